@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+READY := .venv/ready
+
+.PHONY: run test lint bench qt-libraries
+
+run: $(READY) qt-libraries
+	$(BIN)/tensorloupe $(FILES)
+
+test: $(READY)-dev qt-libraries
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)-dev qt-libraries
+	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python scripts/install_torch.py
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(READY)-dev: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+qt-libraries:
+	@sh scripts/qt-libraries.sh
