@@ -1,0 +1,1 @@
+"""Numbers about the values in tensors."""

@@ -1,0 +1,101 @@
+"""A tensor's values as a stream of small arrays, in a type that NumPy computes with quickly."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.dtypes import DTYPES, item_size, numpy_dtype
+from tensorloupe.engine.tensor import Tensor
+
+Array = NDArray[Any]
+
+CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
+SPAN = 1 << 24  # values that one thread takes at a time
+
+
+def has_numbers(tensor: Tensor) -> bool:
+    described = DTYPES[(tensor.decoded or tensor).dtype]
+    return described.kind not in ("opaque", "quantised") and described.bits >= 8
+
+
+def spans(tensor: Tensor) -> list[range]:
+    return [range(start, min(start + SPAN, tensor.count)) for start in range(0, tensor.count, SPAN)]
+
+
+def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
+    """Each chunk and where it starts. An array is only good until the next is taken."""
+    values = tensor.values
+    item = item_size(values.dtype)
+    per_read = max(1, values.source.least_read() // item // size) * size
+    stored = np.empty(min(per_read, len(span)) * item, np.uint8)
+    wide = np.empty(min(size, len(span)), np.uint32)
+    for start in range(span.start, span.stop, per_read):
+        length = min(per_read, span.stop - start)
+        values.source.read_into(stored[: length * item].data, values.offset + start * item)
+        for step in range(0, length, size):
+            raw = stored[step * item : min(step + size, length) * item]
+            yield start + step, _widened(raw, values.dtype, wide[: len(raw) // item])
+            jobs.advance(len(raw) // item)
+
+
+def computable(array: Array) -> Array:
+    """Narrow floats as float32; booleans as 0 and 1."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return _widened(flat.view(np.uint8), array.dtype.name, np.empty(len(flat), np.uint32)).reshape(array.shape)
+
+
+def _widened(raw: Array, dtype: str, wide: Array) -> Array:
+    if dtype == "bfloat16":
+        wide[:] = raw.view(np.uint16)
+        wide <<= 16
+        return wide.view(np.float32)
+    if DTYPES[dtype].kind == "float" and (item := item_size(dtype)) < 4:
+        # A table of every bit pattern is several times faster than NumPy's own conversion.
+        return np.take(_table(dtype), raw.view(f"u{item}"), out=wide.view(np.float32), mode="wrap")
+    return np.minimum(raw, 1) if dtype == "bool" else raw.view(dtype)
+
+
+_tables: dict[str, Array] = {}
+
+
+def _table(dtype: str) -> Array:
+    if dtype not in _tables:
+        patterns = np.arange(1 << DTYPES[dtype].bits).astype(f"u{item_size(dtype)}")
+        with np.errstate(invalid="ignore"):
+            _tables[dtype] = patterns.view(numpy_dtype(dtype)).astype(np.float32)
+    return _tables[dtype]
+
+
+def real(array: Array) -> Array:
+    """Complex values count by their magnitude."""
+    if array.dtype.kind != "c":
+        return array
+    with np.errstate(all="ignore"):
+        return np.where(np.isnan(array), np.nan, np.abs(array.astype(np.complex128)))
+
+
+def position(index: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(index, shape)))
+
+
+def batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
+    """Spans, each with its tensor's number, gathered so that small tensors do not each pay for opening the file."""
+    gathered: list[list[tuple[int, range]]] = []
+    filled = SPAN
+    for number, span in work:
+        if filled >= SPAN // 2:
+            gathered.append([])
+            filled = 0
+        gathered[-1].append((number, span))
+        filled += len(span)
+    return gathered
+
+
+def colour_range(values: Array) -> float:
+    """The magnitude at which a colour scale should end, so that a few outliers do not wash out the rest."""
+    magnitudes = np.abs(real(values).astype(np.float64))
+    magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
+    return float(np.quantile(magnitudes[:: len(magnitudes) // 50_000 + 1], 0.995)) if len(magnitudes) else 0.0

@@ -1,0 +1,123 @@
+"""Exact statistics of a tensor, in one pass. They agree with float64 arithmetic, and are never sampled."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.analysis.chunks import Array
+from tensorloupe.engine.sources.file import many_reads
+from tensorloupe.engine.tensor import Tensor
+
+ROW = 2048  # float32 sums are kept this short, and added up in float64
+_ONES = np.ones(ROW, np.float32)
+
+
+class Stats(Struct, frozen=True, gc=False):
+    """`min`, `max`, `mean`, `std` and `norm` are over the finite values, and None if there are none."""
+
+    name: str
+    count: int
+    nan: int = 0
+    inf: int = 0
+    zeros: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    std: float | None = None
+    norm: float | None = None
+    first_bad: tuple[int, ...] | None = None
+
+    @property
+    def largest(self) -> float:
+        return max(abs(self.min or 0), abs(self.max or 0))
+
+
+class Part(Struct, gc=False):
+    """The statistics of one chunk."""
+
+    finite: int
+    low: float
+    high: float
+    mean: float
+    std: float
+    zeros: int
+    nan: int = 0
+    inf: int = 0
+    first_bad: int | None = None
+
+
+def measure(tensor: Tensor) -> Stats:
+    return measure_all([tensor])[0]
+
+
+def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
+    work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in chunks.spans(tensor)]
+
+    def measure_batch(batch: list[tuple[int, range]]) -> list[list[Part]]:
+        with many_reads(), np.errstate(all="ignore"):
+            return [[_part(*chunk) for chunk in chunks.arrays(tensors[number], span)] for number, span in batch]
+
+    parts: list[list[Part]] = [[] for _ in tensors]
+    results = (result for batch in jobs.parallel(measure_batch, chunks.batches(work)) for result in batch)
+    for (number, _), result in zip(work, results, strict=True):
+        parts[number] += result
+    return [_merged(tensor, own) for tensor, own in jobs.paced(zip(tensors, parts, strict=True))]
+
+
+def _part(start: int, values: Array) -> Part:
+    values = chunks.real(values)
+    low, high = values.min().item(), values.max().item()
+    if math.isfinite(low) and math.isfinite(high):  # a NaN or Inf would show in one of them
+        zeros = int(np.count_nonzero(values == 0)) if low <= 0 <= high else 0
+        return Part(len(values), low, high, *_moments(values, low, high), zeros)
+    good = np.isfinite(values)
+    part = _part(start, values[good]) if good.any() else Part(0, math.inf, -math.inf, 0, 0, 0)
+    part.nan = int(np.count_nonzero(np.isnan(values)))
+    part.inf, part.first_bad = len(values) - part.finite - part.nan, start + int(good.argmin())
+    return part
+
+
+def _moments(values: Array, low: float, high: float) -> tuple[float, float]:
+    if low == high:
+        return float(low), 0.0
+    largest = max(-low, high)
+    if values.dtype == np.float32 and len(values) % ROW == 0 and len(values) > 16 * ROW and 1e-12 < largest < 1e12:
+        rows = values.reshape(-1, ROW)
+        mean = float((rows @ _ONES).sum(dtype=np.float64)) / len(values)
+        square = float(np.vecdot(rows, rows).sum(dtype=np.float64)) / len(values)
+        if mean * mean < square / 16:  # otherwise the difference would cancel digits that float32 does not have
+            return mean, math.sqrt(square - mean * mean)
+    # Integers go down by their minimum first, which is exact; floats by a power of two, so that squares fit.
+    origin, exponent = (low, 0) if values.dtype.kind in "iu" else (0, math.frexp(largest)[1])
+    shifted = (values - origin).view(f"u{values.itemsize}") if origin else values
+    wide = shifted.astype(np.float64)
+    exponent *= abs(exponent) > 400
+    if exponent:
+        np.ldexp(wide, -exponent, out=wide)
+    mean = float(wide.sum()) / len(wide)
+    wide -= mean
+    return origin + math.ldexp(mean, exponent), math.ldexp(math.sqrt(float(wide @ wide) / len(wide)), exponent)
+
+
+def _merged(tensor: Tensor, parts: list[Part]) -> Stats:
+    finite = nan = inf = zeros = 0
+    for part in parts:
+        finite, nan, inf, zeros = finite + part.finite, nan + part.nan, inf + part.inf, zeros + part.zeros
+    bad = min(part.first_bad for part in parts if part.first_bad is not None) if nan or inf else None
+    first_bad = None if bad is None else chunks.position(bad, tensor.shape)
+    if not finite:
+        return Stats(tensor.name, tensor.count, nan, inf, first_bad=first_bad)
+    low, high, mean, std = parts[0].low, parts[0].high, parts[0].mean, parts[0].std
+    if len(parts) > 1:
+        low, high = min(part.low for part in parts), max(part.high for part in parts)
+        mean = float(low) if low == high else math.fsum(part.mean * (part.finite / finite) for part in parts)
+        halves = (
+            math.hypot(part.std / 2, part.mean / 2 - mean / 2) * math.sqrt(part.finite / finite) for part in parts
+        )
+        std = 2 * math.hypot(*halves)
+    norm = math.hypot(mean, std) * math.sqrt(finite)
+    return Stats(tensor.name, tensor.count, nan, inf, zeros, low, high, mean, std, norm, first_bad)

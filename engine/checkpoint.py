@@ -1,0 +1,44 @@
+"""A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.tensor import Tensor
+
+
+class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
+    path: Path  # what was opened: a file, an index or a folder
+    format: str
+    tensors: Mapping[str, Tensor]
+    files: tuple[Path, ...] = ()
+    metadata: Mapping[str, Any] = {}
+    values: Mapping[str, Any] = {}  # what a pickle holds beside its tensors, such as the epoch
+    config: Mapping[str, Any] | None = None
+    config_file: Path | None = None
+    home: Path | None = None  # the folder whose tokenizer and other side files are this model's
+    details: Mapping[str, Any] = {}  # whatever is particular to the format
+    problems: tuple[Problem, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, {self.format}, {len(self.tensors)} tensors)"
+
+
+def by_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
+    """Two tensors that claim one name stay two: the later is `name#2`."""
+    listed = list(tensors)
+    named = {tensor.name: tensor for tensor in listed}
+    if len(named) == len(listed):
+        return named
+    unique: dict[str, Tensor] = {}
+    claims: dict[str, int] = {}
+    for tensor in listed:
+        name = tensor.name
+        while name in unique or (name != tensor.name and name in named):
+            claims[tensor.name] = claims.get(tensor.name, 1) + 1
+            name = f"{tensor.name}#{claims[tensor.name]}"
+        unique[name] = tensor.named(name)
+    return unique

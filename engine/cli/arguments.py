@@ -1,0 +1,108 @@
+"""The commands and their options."""
+
+import re
+import sys
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tensorloupe.engine.text import printable
+
+EXAMPLES = """\
+examples:
+  tensorloupe-cli scan ~/Downloads
+  tensorloupe-cli info model.safetensors
+  tensorloupe-cli convert last.ckpt model.safetensors --dtype float16
+  tensorloupe-cli convert vit-base/ out/ --recipe vit-hf-to-libai
+
+exit status: 0 done and nothing found, 1 done and found something, 2 not done"""
+PATH = "a file, a shard, an index or a model's folder"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
+
+
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any) -> None:
+        from importlib.metadata import version
+
+        sys.stdout.write(f"tensorloupe {version('tensorloupe')}\n")
+        parser.exit()
+
+
+def _formatter(prog: str) -> RawDescriptionHelpFormatter:
+    return RawDescriptionHelpFormatter(prog, max_help_position=32, width=100)  # asking the terminal imports shutil
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ArgumentTypeError(f"{text} is not NAME=VALUE")
+    return key.strip(), value
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower())
+    if not match or not (size := int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))):
+        raise ArgumentTypeError(f"{text} is not a size such as 5GB")
+    return size
+
+
+def _variant(parser: ArgumentParser) -> None:
+    parser.add_argument("--variant", help="in a folder, open the twin of the weights with this tag, such as fp16")
+
+
+def _info(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=PATH)
+    parser.add_argument("--sha256", action="store_true", help="hash each tensor's stored bytes")
+    _variant(parser)
+
+
+def _scan(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="path", help="a model, or a folder to search")
+
+
+def _convert(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("source", help=PATH)
+    add("target", help="a .safetensors file, or else a folder")
+    _variant(parser)
+    add("--root", metavar="KEY", help="the container whose tensors to take; . is everything")
+    add("--select", metavar="REGEX", help="take only the tensors whose names match", **many)
+    add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **many)
+    add("--recipe", dest="steps", metavar="NAME_OR_FILE", help="recipes and renames apply in the order given", **many)
+    add("--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **many)
+    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **many)
+    add("--dtype", help="cast the floats: float16, bfloat16, float32, float8_e4m3fn, ...")
+    add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **many)
+    add("--ties", choices=("each", "once"), default="each", help="write tied tensors under each name, or once")
+    add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **many)
+    add("--strip-metadata", action="store_true", help="leave out the source's metadata")
+    add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
+    add("--verify", action="store_true", help="read the result back and compare every value")
+    add("--dry-run", action="store_true", help="print the plan and write nothing")
+    add("--force", action="store_true", help="replace what is there")
+
+
+COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
+    "info": ("say what a model is, and list its tensors", _info),
+    "scan": ("say whether models are safe to load", _scan),
+    "convert": ("export a model as safetensors", _convert),
+}
+
+
+def parse(arguments: list[str]) -> Namespace:
+    about = "Look inside model checkpoints without running anything in them."
+    parser = _Parser(prog="tensorloupe-cli", description=about, epilog=EXAMPLES, formatter_class=_formatter)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    named = [name for name in COMMANDS if name in arguments[:1]]  # building the others would take a millisecond each
+    for name in named or COMMANDS:
+        summary, add_options = COMMANDS[name]
+        command = commands.add_parser(name, help=summary, description=summary, formatter_class=_formatter)
+        add_options(command)
+        command.add_argument("--json", action="store_true", help="print JSON for programs")
+    return parser.parse_args(arguments)

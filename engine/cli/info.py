@@ -1,0 +1,73 @@
+"""`info`: what a model is and what is in it."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.probes import census
+from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.summary import headline, identity_rows
+from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.text import plural, shape_text, shorten, size_text
+
+
+class Row(Struct, gc=False):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    sha256: str | UnsetType | None = UNSET
+
+
+def run(options: Namespace) -> int:
+    checkpoint = open_checkpoint(options.path, options.variant)
+    identity, counts = identify(checkpoint), census.count(checkpoint)
+    hashes = _hashes(checkpoint) if options.sha256 else {}
+    if options.json:
+        rows = [Row(name, t.dtype, t.shape, hashes.get(name, UNSET)) for name, t in checkpoint.tensors.items()]
+        fields = ("path", "format", "files", "metadata", "values", "config", "details", "problems")
+        described = {field: getattr(checkpoint, field) for field in fields}
+        output.json(described | {"identity": identity, "counts": counts, "tensors": rows})
+    else:
+        _print(checkpoint, identity, counts, hashes)
+    return FOUND if checkpoint.problems else DONE
+
+
+def _hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
+    tensors = list(checkpoint.tensors.values())
+    jobs.stage("Hashing", sum(tensor.nbytes for tensor in tensors))
+    digests = jobs.parallel(lambda tensor: None if tensor.missing else tensor.sha256(), tensors)
+    return dict(zip(checkpoint.tensors, digests, strict=True))
+
+
+def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, hashes: Mapping[str, str | None]) -> None:
+    output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
+    output.table([("Format", checkpoint.format), *identity_rows(identity, counts)])
+    if len(checkpoint.files) > 1:
+        output.say("", "Files", *(f"  {path.name}" for path in checkpoint.files))
+    for title, entries in (
+        ("Details", checkpoint.details),
+        ("Metadata", checkpoint.metadata),
+        ("Values", checkpoint.values),
+    ):
+        _section(title, entries)
+    output.say("", plural(len(checkpoint.tensors), "tensor"))
+    rows = (
+        (name, shape_text(tensor.shape), tensor.dtype, size_text(tensor.nbytes), hashes.get(name) or "")
+        for name, tensor in checkpoint.tensors.items()
+    )
+    output.table(rows, right={1, 3})
+    if checkpoint.problems:
+        output.say("", "Problems", *(f"  {problem.message}" for problem in checkpoint.problems))
+
+
+def _section(title: str, entries: Mapping[str, Any], most: int = 60) -> None:
+    if entries:
+        output.say("", title)
+        output.table((key, shorten(str(value), 100)) for key, value in list(entries.items())[:most])
+    if len(entries) > most:
+        output.say(f"  and {len(entries) - most:,} more, which --json shows")

@@ -1,0 +1,86 @@
+"""Printing. Text from a file never reaches the terminal as anything but text."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from tensorloupe.engine.cli import NOT_DONE
+from tensorloupe.engine.jobs import Job
+from tensorloupe.engine.text import printable
+
+T = TypeVar("T")
+
+_terminal = threading.Lock()
+_bar: list[Any] = []  # the progress bar, once there is one
+
+
+def say(*lines: str) -> None:
+    _write("".join(printable(line) + "\n" for line in lines))
+
+
+def fail(message: str) -> int:
+    print(f"tensorloupe-cli: {printable(message)}", file=sys.stderr, flush=True)
+    return NOT_DONE
+
+
+def table(rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = "  ") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(100, max(map(len, column))) for column in zip(*cells, strict=True)]
+    layout = "  ".join(f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
+    _write("".join(f"{indent}{layout.format(*row).rstrip()}\n" for row in cells))
+
+
+def json(value: Any) -> None:
+    try:
+        text = msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeError:  # a file name that is not UTF-8
+        from json import dumps
+
+        text = dumps(msgspec.to_builtins(value, enc_hook=_plain)).encode()
+    _write("")
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text + b"\n")
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else list(value)
+
+
+def _write(text: str) -> None:
+    with _terminal:
+        for bar in _bar:
+            bar.clear()
+        sys.stdout.write(text)
+
+
+def with_progress(work: Callable[[], T]) -> T:
+    """On a terminal, work that takes a while gets a progress bar."""
+    job, finished = Job(), threading.Event()
+    if not sys.stderr.isatty():
+        return job.run(work)
+    drawer = threading.Thread(target=_draw, args=(job, finished))
+    drawer.start()
+    try:
+        return job.run(work)
+    finally:
+        finished.set()
+        drawer.join()
+
+
+def _draw(job: Job, finished: threading.Event) -> None:
+    if finished.wait(0.3):
+        return
+    from tqdm import tqdm
+
+    tqdm.set_lock(threading.RLock())  # its default lock starts a helper process on some systems
+    with tqdm(total=1, leave=False, delay=1e-6, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}") as bar:
+        _bar.append(bar)
+        while not finished.wait(0.1):
+            with _terminal:
+                bar.desc, bar.n = printable(job.label), min(1, job.done / job.total) if job.total else 0
+                bar.refresh()
+        _bar.pop().clear()

@@ -1,0 +1,34 @@
+"""`scan`: a verdict for each model."""
+
+from argparse import Namespace
+
+from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.scan.scanning import scan_paths
+from tensorloupe.engine.scan.verdict import Verdict
+from tensorloupe.engine.text import some
+
+
+def run(options: Namespace) -> int:
+    verdicts = []
+    for verdict in scan_paths(*options.paths):
+        verdicts.append(verdict)
+        if not options.json:
+            _print(verdict)
+    if not verdicts:
+        raise TensorloupeError(f"{some(options.paths)}: there is no model here. Check the path.")
+    if options.json:
+        output.json(verdicts)
+    return DONE if all(verdict.verdict == "safe" for verdict in verdicts) else FOUND
+
+
+def _print(verdict: Verdict) -> None:
+    lines = []
+    for finding in verdict.findings:
+        place = f" (in {finding.where})" if finding.where else ""
+        lines.append(f"{finding.name}{place}: {finding.reason}" if place else finding.reason)
+        if finding.call and finding.level == "dangerous":
+            lines.append(f"  {finding.call}")
+    if verdict.not_inspected:
+        lines.append(f"Not inspected: {some((path.name for path in verdict.not_inspected), 8)}")
+    output.say(f"{verdict.verdict:<11} {verdict.path}", *(" " * 12 + line for line in lines))

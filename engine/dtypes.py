@@ -1,0 +1,79 @@
+"""Element types. A dtype is known everywhere by its name, which is torch's or ml_dtypes' where they have one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class DType(Struct, frozen=True):
+    name: str
+    bits: int
+    kind: Literal["float", "int", "bool", "complex", "quantised", "opaque"]
+    code: str | None = None  # in safetensors
+    block: int = 1  # the number of values that share `bits`
+
+
+# Those that safetensors has come in the order in which its writer lays them out.
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("uint64", 64, "int", "U64"),
+        DType("int64", 64, "int", "I64"),
+        DType("float64", 64, "float", "F64"),
+        DType("complex64", 64, "complex", "C64"),
+        DType("float32", 32, "float", "F32"),
+        DType("uint32", 32, "int", "U32"),
+        DType("int32", 32, "int", "I32"),
+        DType("bfloat16", 16, "float", "BF16"),
+        DType("float16", 16, "float", "F16"),
+        DType("uint16", 16, "int", "U16"),
+        DType("int16", 16, "int", "I16"),
+        DType("float8_e5m2fnuz", 8, "float", "F8_E5M2FNUZ"),
+        DType("float8_e4m3fnuz", 8, "float", "F8_E4M3FNUZ"),
+        DType("float8_e8m0fnu", 8, "float", "F8_E8M0"),
+        DType("float8_e4m3fn", 8, "float", "F8_E4M3"),
+        DType("float8_e5m2", 8, "float", "F8_E5M2"),
+        DType("int8", 8, "int", "I8"),
+        DType("uint8", 8, "int", "U8"),
+        DType("float6_e3m2fn", 6, "float", "F6_E3M2"),
+        DType("float6_e2m3fn", 6, "float", "F6_E2M3"),
+        DType("float4_e2m1fn", 4, "float", "F4"),
+        DType("bool", 8, "bool", "BOOL"),
+        DType("complex128", 128, "complex"),
+        DType("complex32", 32, "complex"),
+        DType("int4", 4, "int"),
+        DType("uint4", 4, "int"),
+        DType("int2", 2, "int"),
+        DType("uint2", 2, "int"),
+        DType("qint8", 8, "quantised"),
+        DType("quint8", 8, "quantised"),
+        DType("qint32", 32, "quantised"),
+        DType("quint4x2", 4, "quantised"),
+        DType("quint2x4", 2, "quantised"),
+        DType("bits16", 16, "opaque"),
+        *(DType(name, 8, "opaque") for name in ("bits8", "bits1x8", "bits2x4", "bits4x2")),
+        *(DType(name, 0, "opaque") for name in ("string", "structured", "object", "unknown")),
+    )
+}
+BY_CODE = {dtype.code: dtype for dtype in DTYPES.values() if dtype.code}
+
+
+def byte_count(dtype: str, count: int) -> int:
+    described = DTYPES[dtype]
+    return (count // described.block * described.bits + 7) // 8
+
+
+def item_size(dtype: str) -> int:
+    return DTYPES[dtype].bits // 8
+
+
+def numpy_dtype(dtype: str) -> "np.dtype[Any]":
+    import numpy as np
+
+    library = np if hasattr(np, dtype) else import_module("ml_dtypes")
+    result: np.dtype[Any] = np.dtype(getattr(library, dtype))
+    return result

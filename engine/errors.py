@@ -1,0 +1,35 @@
+"""What goes wrong. Every message names the file, the cause and the remedy."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class TensorloupeError(Exception):
+    """The job cannot be done at all."""
+
+
+class Problem(Struct, frozen=True):
+    """Damage in a checkpoint that still opens.
+
+    `lost`: tensors are missing or cut short. `ambiguous`: readers could disagree on what the file holds. Both stop an
+    export of the `tensors` concerned, or of the whole model where those are not known. `excess`: bytes that belong to
+    nothing. `notice`: anything that leaves the weights alone.
+    """
+
+    message: str
+    kind: Literal["lost", "ambiguous", "excess", "notice"] = "notice"
+    tensors: tuple[str, ...] = ()
+
+
+DOWNLOAD_AGAIN = "Download or copy the file again."
+
+
+def from_os(error: OSError, path: object) -> TensorloupeError:
+    remedies = {
+        FileNotFoundError: "Check the path.",
+        NotADirectoryError: "Check the path.",
+        PermissionError: "Check its permissions.",
+    }
+    remedy = remedies.get(type(error), "Check the disk and its free space.")
+    return TensorloupeError(f"{path}: {error.strerror or error}. {remedy}")

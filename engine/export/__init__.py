@@ -1,0 +1,1 @@
+"""Writing a checkpoint as safetensors: exactly right, or not at all."""

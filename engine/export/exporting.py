@@ -1,0 +1,88 @@
+"""Export: lay the files out, write them aside, have them checked, and only then give them their names."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export import staging, writer
+from tensorloupe.engine.export.layout import SUFFIX, Layout, Shard, lay_out
+from tensorloupe.engine.readers import folders
+from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.remap.remapped import Remapped
+
+
+class Export(Struct, frozen=True):
+    files: list[Path]
+    tensors: int
+    bytes: int
+    notes: tuple[str, ...]  # what was left out or changed
+    written: bool
+
+
+def export_checkpoint(
+    checkpoint: Checkpoint,
+    target: str | os.PathLike[str],
+    *,
+    max_shard_size: int | None = None,
+    force: bool = False,
+    verify: bool = False,
+    dry_run: bool = False,
+) -> Export:
+    """Write a checkpoint, or the result of `remap_checkpoint`, to a `.safetensors` file or to a folder."""
+    plan = checkpoint if isinstance(checkpoint, Remapped) else remap_checkpoint(checkpoint)
+    with jobs.collector_paused():
+        layout = lay_out(plan, Path(target), max_shard_size)
+    if os.path.exists(layout.target) and layout.target.is_dir() != layout.is_folder:
+        kind = "folder" if layout.target.is_dir() else "file"
+        raise TensorloupeError(f"{layout.target}: a {kind} of this name already exists. Choose another name.")
+    if not force:
+        staging.refuse_existing([*layout.files, *_outdated(layout)])
+    if not dry_run:
+        _write(layout, force, verify)
+    return Export(list(layout.files), len(plan.tensors), layout.size, (*plan.notes, *layout.notes), not dry_run)
+
+
+def suggested_target(checkpoint: Checkpoint) -> Path:
+    """A free name beside the source: a folder if there is a config to go with the weights."""
+    source, folder = checkpoint.path, checkpoint.path.parent
+    name = (
+        source.name if source.is_dir() else source.name.partition(".")[0] if source.suffix == ".json" else source.stem
+    )
+    if cache := next((parent for parent in source.parents if parent.name.startswith("models--")), None):
+        name, folder = cache.name.rpartition("--")[2], Path.home()  # nothing belongs in a download cache
+    suffix = "" if checkpoint.config_file else SUFFIX
+    tags = ("", "-export", *(f"-export-{number}" for number in range(2, 1000)))
+    names = (folder / f"{name}{tag}{suffix}" for tag in tags[not suffix :])
+    return next((path for path in names if not os.path.lexists(path)), folder / f"{name}{suffix}")
+
+
+def _write(layout: Layout, force: bool, verify: bool) -> None:
+    folder = layout.target if layout.is_folder else layout.target.parent
+    with staging.staged(layout.target, folder, layout.size) as stage:
+        jobs.stage(f"Writing {layout.target.name}", layout.size * (1 + verify))
+        for path, content in layout.files.items():
+            if isinstance(content, Shard):
+                partial = stage.add(path)
+                writer.write_shard(content, partial)
+                writer.check_header(content, partial)
+                if verify:
+                    writer.check_values(content, partial)
+            else:
+                stage.write(path, iter([content]) if isinstance(content, bytes) else content.pieces())
+        jobs.breathe()
+        stage.commit(force, _outdated(layout))
+
+
+def _outdated(layout: Layout) -> list[Path]:
+    """The older shards and indexes that a loader would mix with the new ones or prefer to them; indexes first."""
+    found = []
+    for folder, stem in {(path.parent, re.split("[-.]", path.name)[0]) for path in layout.shards if layout.is_folder}:
+        older = re.compile(rf"{stem}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
+        existing = folders.files_in(folder) if folder.is_dir() else []
+        found += [path for path in existing if older.fullmatch(path.name) and path not in layout.files]
+    return sorted(found, key=lambda path: path.suffix != ".json")

@@ -1,0 +1,96 @@
+"""Streaming one safetensors file to disk, in blocks, on several threads."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from io import FileIO
+from pathlib import Path
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export.layout import Shard
+from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.file import many_reads
+
+BLOCK = 8 << 20
+WRITEBACK = 128 << 20
+
+Piece = tuple[Source, int, int]  # a source, an offset in it, and a length
+Block = tuple[int, list[Piece]]  # a position in the file, and what goes there
+
+
+def write_shard(shard: Shard, path: Path) -> None:
+    size = shard.size
+    with open(path, "xb") as file:
+        file.write(shard.header)
+        file.flush()
+        if hasattr(os, "posix_fallocate") and size > BLOCK:
+            os.posix_fallocate(file.fileno(), 0, size)
+
+        def write(position: int, data: memoryview) -> None:
+            with FileIO(path, "r+") as stream:
+                stream.seek(position)
+                end = position + len(data)
+                while len(data):
+                    data = data[stream.write(data) :]
+            if hasattr(os, "posix_fadvise"):
+                # Starts writing to disk now and recycles the pages, where one sync at the end would take as long again.
+                os.posix_fadvise(file.fileno(), max(0, end - WRITEBACK), min(end, WRITEBACK), os.POSIX_FADV_DONTNEED)
+
+        _each_block(shard, write)
+        os.fsync(file.fileno())
+
+
+def check_header(shard: Shard, path: Path) -> None:
+    """Have the reference library open what was written."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy", backend="pread") as file:
+            if set(file.keys()) != {tensor.name for tensor in shard.tensors}:
+                raise SafetensorError("the names differ")
+    except SafetensorError as error:
+        raise TensorloupeError(f"The safetensors library refuses the export ({error}), so it was not kept.") from error
+
+
+def check_values(shard: Shard, path: Path) -> None:
+    def compare(position: int, data: memoryview) -> None:
+        with open(path, "rb") as stream:
+            stream.seek(position)
+            if not stream.read(len(data)).startswith(data):
+                raise TensorloupeError(f"{path}: what was read back is not what was written. Check the disk.")
+
+    _each_block(shard, compare)
+
+
+def _each_block(shard: Shard, use: Callable[[int, memoryview], None]) -> None:
+    buffers = threading.local()
+
+    def produce(block: Block) -> None:
+        position, pieces = block
+        length = sum(piece[2] for piece in pieces)
+        if len(getattr(buffers, "data", b"")) < length:
+            buffers.data = memoryview(bytearray(length))
+        at = 0
+        with many_reads():
+            for source, offset, size in jobs.paced(pieces):
+                source.read_into(buffers.data[at : at + size], offset)
+                at += size
+        use(position, buffers.data[:length])
+        jobs.advance(length)
+
+    jobs.parallel(produce, list(_blocks(shard)))
+
+
+def _blocks(shard: Shard) -> Iterator[Block]:
+    position, filled = len(shard.header), 0
+    pieces: list[Piece] = []
+    for tensor in jobs.paced(shard.tensors):
+        for start, length in tensor.pieces(BLOCK):
+            if pieces and filled + length > BLOCK:
+                yield position, pieces
+                position, filled, pieces = position + filled, 0, []
+            pieces.append((tensor.source, tensor.offset + start, length))
+            filled += length
+    if pieces:
+        yield position, pieces

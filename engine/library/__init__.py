@@ -1,0 +1,1 @@
+"""Many models at once: a short entry for each."""

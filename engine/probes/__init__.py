@@ -1,0 +1,1 @@
+"""What a model is, told from its names and shapes by the signatures in `resources/signatures/`."""

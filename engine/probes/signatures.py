@@ -1,0 +1,95 @@
+"""Signatures: ordered rules that name a model. The first one whose markers are all there wins."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from tensorloupe import resources
+from tensorloupe.engine import toml_files
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.probes import markers
+from tensorloupe.engine.probes.markers import Layout, Match
+
+Kind = Literal[
+    "main", "adapter", "vae", "controlnet", "t2i-adapter", "ip-adapter", "embedding",
+    "text-encoder", "language-model", "vision-model", "audio-model", "unknown",
+]  # fmt: skip
+Need = str | list[str]  # a marker, or any one of several
+
+
+class Fact(Struct, forbid_unknown_fields=True):
+    """The length of an `axis` of a tensor or, without one, how many numbers stand at the marker's last `N`."""
+
+    of: Need
+    axis: int | None = None
+
+    def read(self, layout: Layout) -> int | None:
+        if self.axis is None:
+            return len({match.numbers[-1:] for marker in _each(self.of) for match in layout.find(marker)}) or None
+        match = met(self.of, layout)
+        return match.shape[self.axis] or None if match and -len(match.shape) <= self.axis < len(match.shape) else None
+
+
+class Signature(Struct, forbid_unknown_fields=True):
+    needs: list[Need]
+    without: list[str] = []
+    kind: Kind | None = None
+    family: list[str] = []  # likeliest first
+    title: str = ""
+    facts: dict[str, int | Fact] = {}
+    variants: dict[str, list[Need]] = {}  # the first that fits replaces the title
+    traits: dict[str, Need] = {}
+    then: str | None = None  # a group of signatures that goes on to tell the family
+
+    def evidence(self, layout: Layout) -> list[Match] | None:
+        found = all_met(self.needs, layout)
+        return None if found is None or met(self.without, layout) else found
+
+    def markers(self) -> Iterator[str]:
+        facts = [fact.of for fact in self.facts.values() if isinstance(fact, Fact)]
+        variants = [need for needs in self.variants.values() for need in needs]
+        for need in (*self.needs, self.without, *facts, *variants, *self.traits.values()):
+            yield from _each(need)
+
+
+def _each(need: Need) -> list[str]:
+    return [need] if isinstance(need, str) else need
+
+
+def met(need: Need, layout: Layout) -> Match | None:
+    return next((match for marker in _each(need) if (match := layout.first(marker))), None)
+
+
+def all_met(needs: list[Need], layout: Layout) -> list[Match] | None:
+    found = []
+    for need in needs:
+        if (match := met(need, layout)) is None:
+            return None
+        found.append(match)
+    return found
+
+
+def group(name: str) -> list[Signature]:
+    """The user's signatures of a group, then our own."""
+    users = [_load(path, path.stat().st_mtime_ns).get(name, []) for path in toml_files.user_files("signatures")]
+    own = resources.FOLDER / "signatures" / f"{name}.toml"
+    return [signature for listed in (*users, _load(own)[name] if own.is_file() else []) for signature in listed]
+
+
+@lru_cache(maxsize=64)
+def _load(path: Path, modified: int | None = None) -> dict[str, list[Signature]]:
+    groups: dict[str, list[Signature]] = {}
+    for name, entries in toml_files.read(path).items():
+        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+            try:
+                signature = msgspec.convert(entry, Signature)
+                for marker in signature.markers() if modified else ():  # our own are checked by the tests
+                    markers.parse(marker)
+            except ValueError as error:
+                raise TensorloupeError(f"{path}: entry {number} of [[{name}]] is wrong: {error}. Mend it.") from error
+            groups.setdefault(name, []).append(signature)
+    return groups

@@ -1,0 +1,33 @@
+"""An identity in words, for the window and the terminal alike."""
+
+from tensorloupe.engine.probes.census import Census
+from tensorloupe.engine.probes.identity import Identity
+from tensorloupe.engine.text import count_text, number_text, size_text
+
+
+def full_title(identity: Identity) -> str:
+    return ", ".join((identity.title, *identity.traits))
+
+
+def headline(identity: Identity, counts: Census) -> list[str]:
+    rank = [f"rank {identity.rank}"] if identity.rank else []
+    parameters = f"{count_text(counts.parameters)} parameter{'s' * (counts.parameters != 1)}"
+    return [full_title(identity), *rank, parameters, *list(counts.dtypes)[:1], size_text(counts.bytes)]
+
+
+def identity_rows(identity: Identity, counts: Census) -> list[tuple[str, str]]:
+    one_of = f"one of {', '.join(identity.candidates)}" if len(identity.candidates) > 1 else identity.family
+    rows = {
+        "Kind": identity.kind,
+        "Base" if identity.kind == "adapter" else "Family": one_of,
+        "Algorithm": identity.algorithm,
+        "Rank": identity.rank,
+        "Alpha": None if identity.alpha is None else number_text(identity.alpha),
+        "Token vector length": identity.token_vector_length,
+        **{name.replace("_", " ").capitalize(): f"{value:,}" for name, value in identity.facts.items()},
+        "Parameters": f"{counts.parameters:,}",
+        "Buffers": f"{counts.buffers:,}" if counts.buffers else None,
+        "Values outside the weights": f"{counts.other:,}" if counts.other else None,
+        "Stored as": ", ".join(f"{dtype} ({size_text(size)})" for dtype, size in counts.dtypes.items()),
+    }
+    return [(label, str(value)) for label, value in rows.items() if value]

@@ -1,0 +1,1 @@
+"""From a path to a `Checkpoint`. Nothing past this folder asks which format it has."""

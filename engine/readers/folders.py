@@ -1,0 +1,231 @@
+"""Which files make up a model, and which models a folder holds. Only names and indexes are read here."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError, from_os
+from tensorloupe.engine.readers import formats
+from tensorloupe.engine.readers.side_files import CONFIG_NAMES, inside, read_index
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.text import natural, some
+
+# Of twins, the one whose suffix comes first is opened.
+MODEL_SUFFIXES: tuple[str, ...] = (
+    ".safetensors",
+    ".sft",
+    ".bin",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".pkl",
+    ".pickle",
+    ".gguf",
+    ".onnx",
+    ".npz",
+)
+MODEL_SUFFIXES += (".npy", ".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
+_NEVER_MODELS = (".json", ".md", ".txt", ".yaml", ".yml", ".py", ".png", ".jpg", ".jpeg", ".webp", ".csv", ".log")
+# The names under which libraries save one model in their several formats.
+_LIBRARY_STEMS = {"model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"}
+_LIBRARY_STEMS |= {"diffusion_pytorch_model", "adapter_model", "open_clip_model", "open_clip_pytorch_model"}
+_TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
+_SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
+
+
+class Model(Struct, frozen=True):
+    """The files of one model."""
+
+    path: Path  # what it is opened by
+    entry: Path  # its weights: a file, an index, or any one of a set of numbered shards
+    is_index: bool = False
+    owns_folder: bool = False  # so the config and the side files there are its own
+    variant: str | None = None
+
+
+def has_model_suffix(name: str) -> bool:
+    return name.lower().endswith(MODEL_SUFFIXES)
+
+
+def locate(path: Path, variant: str | None = None) -> Model:
+    """The one model that a file, a shard, an index or a folder stands for."""
+    if not path.is_dir():
+        return _model_of_file(path)
+    if model := _folder_model(path, variant):
+        return model
+    found = [model for model in _loose_models(path) if not _is_training_file(model.entry.name)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        listed = some(model.path.name for model in found)
+        raise TensorloupeError(f"{path}: this folder holds several models ({listed}). Choose one of them.")
+    raise TensorloupeError(f"{path}: there is no model directly in this folder. Choose a model's file or its folder.")
+
+
+def find_models(path: Path) -> Iterator[Model | tuple[Path, TensorloupeError]]:
+    """Every model at or below a path, and every folder that cannot be searched."""
+    if not path.is_dir():
+        yield _model_of_file(path)
+        return
+    visited: set[Path] = set()
+    pending = [(path, False)]
+    while pending:
+        folder, owned = pending.pop()
+        if (real := folder.resolve()) in visited:
+            continue
+        visited.add(real)
+        try:
+            model = _folder_model(folder, None)
+            yield from [model] if model else [] if owned else _loose_models(folder)
+            pending += [(folder / name, owned or bool(model)) for name in reversed(_listing(folder)[1])]
+        except TensorloupeError as error:
+            yield folder, error
+
+
+def weight_files(model: Model) -> list[Path]:
+    """Those that are there, for a model that does not open."""
+    shards = numbered_shards(model.entry) or []
+    for name in sorted(_shard_names(model.entry)) if model.is_index else ():
+        with suppress(TensorloupeError):
+            shards.append(inside(model.entry.parent, name))
+    return [path for path in dict.fromkeys([model.entry, *shards]) if path.is_file()]
+
+
+def side_files(model: Model) -> Iterator[Path]:
+    """What could be loaded from a model's own folder and below it, short of other models' folders."""
+    pending, visited = [model.path] if model.path.is_dir() else [], set()
+    while pending:
+        folder = pending.pop()
+        if folder.resolve() not in visited and (folder == model.path or not _folder_model(folder, None)):
+            visited.add(folder.resolve())
+            files, folders = _listing(folder)
+            yield from (folder / name for name in files if _could_be_loaded(folder / name))
+            pending += [folder / name for name in folders]
+
+
+def numbered_shards(path: Path) -> list[Path] | None:
+    """All the files of the set that `name-00002-of-00005.ext` belongs to, present or not."""
+    if not (match := _SHARD.fullmatch(path.name)) or not 0 < int(match[2]) <= int(match[3]) <= 99_999:
+        return None
+    stem, number, count, suffix = match.groups()
+    return [path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{suffix}") for n in range(1, int(count) + 1)]
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _listing(folder)[0]]
+
+
+def _listing(folder: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The files and the folders, in natural order and without hidden folders."""
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: natural(entry.name))
+    except OSError as error:
+        raise from_os(error, folder) from error
+    is_folder = {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries}
+    files = tuple(name for name, folder in is_folder.items() if not folder and not name.startswith("._"))
+    return files, tuple(name for name, folder in is_folder.items() if folder and not name.startswith("."))
+
+
+def _is_index(name: str) -> bool:
+    return name.lower().endswith(".json") and ".index." in name.lower()
+
+
+def _is_training_file(name: str) -> bool:
+    return name.lower().startswith(_TRAINING_FILES)
+
+
+def _model_of_file(path: Path) -> Model:
+    if path.name.lower().endswith(".json") and (_is_index(path.name) or _shard_names(path)):
+        return Model(path, path, is_index=True, owns_folder=True)
+    try:
+        indexes = sorted(filter(_is_index, os.listdir(path.parent)))
+    except OSError:
+        indexes = []
+    for index in (path.with_name(name) for name in indexes):
+        if path.name in _shard_names(index):
+            return Model(path, index, is_index=True, owns_folder=True)
+    return Model(path, path, owns_folder=_stem(path.name) in _LIBRARY_STEMS)
+
+
+def _shard_names(index: Path) -> frozenset[str]:
+    try:
+        return _shards_in(File.at(index))
+    except TensorloupeError:
+        return frozenset()
+
+
+@lru_cache(maxsize=8)
+def _shards_in(index: File) -> frozenset[str]:
+    return frozenset(read_index(index).values())
+
+
+def _loose_models(folder: Path) -> Iterator[Model]:
+    files = _listing(folder)[0]
+    taken: set[str] = set()
+    for name in filter(_is_index, files):
+        if shards := _shard_names(folder / name):
+            taken |= shards
+            yield Model(folder / name, folder / name, is_index=True, owns_folder=True)
+    for name in files:
+        jobs.breathe()
+        if name not in taken and _looks_like_model(folder / name):
+            taken |= {shard.name for shard in numbered_shards(folder / name) or ()}
+            yield Model(folder / name, folder / name, owns_folder=_stem(name) in _LIBRARY_STEMS)
+
+
+def _looks_like_model(path: Path) -> bool:
+    """By its extension, so that a broken download is not passed over, or by its content."""
+    if has_model_suffix(path.name):
+        return True
+    try:
+        return not path.name.lower().endswith(_NEVER_MODELS) and formats.is_model(File.at(path))
+    except TensorloupeError:
+        return False
+
+
+def _could_be_loaded(path: Path) -> bool:
+    """A list of words can happen to read as an old pickle, so a text file counts only if it says that it is one."""
+    try:
+        head = File.at(path).head(2)
+    except TensorloupeError:
+        return has_model_suffix(path.name)
+    return not path.name.lower().endswith(_NEVER_MODELS) or head.startswith((b"\x80", b"PK"))
+
+
+def _stem(name: str) -> str:
+    shard = _SHARD.fullmatch(name)
+    return (shard[1] if shard else name).lower().partition(".")[0]
+
+
+def _variant(name: str) -> str | None:
+    """`fp16` for `model.fp16.safetensors`, its shards and `model.safetensors.index.fp16.json`."""
+    parts = re.sub("-[0-9]+-of-[0-9]+", "", name).split(".")[1:]
+    return next((part for part in parts if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index")), None)
+
+
+def _preference(model: Model) -> tuple[bool, int, bool]:
+    name = model.entry.name.lower()
+    suffix = next((rank for rank, suffix in enumerate(MODEL_SUFFIXES) if suffix in name), len(MODEL_SUFFIXES))
+    return _variant(name) is not None, suffix, _stem(name) == "consolidated"
+
+
+def _folder_model(folder: Path, variant: str | None) -> Model | None:
+    """A folder is one model if it has an index or a config, and one set of weights in however many formats."""
+    files = _listing(folder)[0]
+    if not any(name.lower() in CONFIG_NAMES or _is_index(name) for name in files):
+        return None
+    sets = [model for model in _loose_models(folder) if not _is_training_file(model.entry.name)]
+    own = [model for model in sets if model.is_index] or sets
+    stems = {"model" if _stem(m.entry.name) in _LIBRARY_STEMS else m.entry.name.rpartition(".")[0] for m in own}
+    if len(stems) != 1:
+        return None
+    twins = [model for model in sets if model in own or _stem(model.entry.name) in _LIBRARY_STEMS]
+    if variant and not (twins := [model for model in twins if _variant(model.entry.name) == variant]):
+        raise TensorloupeError(f"{folder}: there is no {variant} variant of the weights. Leave out --variant.")
+    return structs.replace(min(twins, key=_preference), path=folder, owns_folder=True, variant=variant)

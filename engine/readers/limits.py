@@ -1,0 +1,24 @@
+"""Sizes past which a file is refused, each well above any real model. docs/formats.md lists them."""
+
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.sources.file import File
+
+HEADER_BYTES = 100_000_000
+TENSORS = 1_000_000
+RANK = 32
+ELEMENTS = 1 << 48
+NESTING = 100
+EXPANSION = 1040  # deflate cannot do better
+PICKLE_OPCODES = 12_000_000
+PICKLE_BYTES = 250_000_000  # long strings and arrays do not count
+PICKLE_VISITS = 3_000_000  # a container counts once for each path that leads to it
+VALUES_SHOWN = 10_000
+
+
+def exceeded(what: str, limit: int, unit: str) -> str:
+    return f"the {what} has more than {limit:,} {unit}, which no real model needs"
+
+
+def check(file: File, what: str, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise TensorloupeError(f"{file.path}: {exceeded(what, limit, unit)}. Do not trust this file.")

@@ -1,0 +1,38 @@
+"""NumPy's type strings (`<f4`), and an array laid out by one."""
+
+import math
+
+from tensorloupe.engine import ops
+from tensorloupe.engine.dtypes import DTYPES, byte_count
+from tensorloupe.engine.readers import decoding
+from tensorloupe.engine.sources.base import Memory, Source
+from tensorloupe.engine.tensor import Tensor
+
+_NUMBERS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+_OTHERS = {"S": "string", "a": "string", "U": "string", "T": "string", "O": "object", "V": "structured"}
+
+
+def dtype_name(code: str) -> str:
+    kind, size = code.lstrip("<>|=")[:1], code.lstrip("<>|=")[1:]
+    if kind == "b":
+        return "bool"
+    if kind in "Mm" and size.startswith("8"):  # dates and durations are counts
+        return "int64"
+    if kind in _NUMBERS and size.isdecimal() and (name := f"{_NUMBERS[kind]}{int(size) * 8}") in DTYPES:
+        return name
+    return _OTHERS.get(kind, "unknown")
+
+
+def array(dtype: str, big_endian: bool, fortran: bool, shape: tuple[int, ...], source: Source, start: int) -> Tensor:
+    if not DTYPES[dtype].bits:
+        return Tensor("", dtype, shape, Memory(b""))
+    tensor = Tensor("", dtype, shape, source, start)
+    if big_endian:
+        tensor = decoding.from_big_endian(tensor)
+    if fortran and DTYPES[dtype].bits >= 8:
+        tensor = ops.view(tensor, 0, shape, ops.row_major(shape[::-1])[::-1])
+    return tensor
+
+
+def array_bytes(dtype: str, shape: tuple[int, ...]) -> int:
+    return byte_count(dtype, math.prod(shape))

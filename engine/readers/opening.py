@@ -1,0 +1,56 @@
+"""Opening a model: its weights, from one file or many, and its config."""
+
+import os
+from pathlib import Path
+
+from msgspec import structs
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import Problem, TensorloupeError
+from tensorloupe.engine.readers import folders, side_files
+from tensorloupe.engine.readers.formats import read_file
+from tensorloupe.engine.sources.file import File
+
+CONFIG_KEY = "config"  # where an export to one file keeps its config, in the metadata
+
+
+def open_checkpoint(path: str | os.PathLike[str], variant: str | None = None) -> Checkpoint:
+    """Describe the model in a file, a shard, an index or a folder. Only headers are read, and nothing is run."""
+    return open_model(folders.locate(Path(path), variant))
+
+
+def open_model(model: folders.Model) -> Checkpoint:
+    jobs.stage("Reading")
+    with jobs.collector_paused():
+        checkpoint = _with_config(_weights(model), model)
+    return structs.replace(checkpoint, path=model.path, home=model.entry.parent if model.owns_folder else None)
+
+
+def _weights(model: folders.Model) -> Checkpoint:
+    numbered = folders.numbered_shards(model.entry)
+    if model.is_index or numbered:
+        from tensorloupe.engine.readers import shards
+
+        return shards.read_numbered(numbered) if numbered else shards.read_indexed(model.entry)
+    checkpoint = read_file(File.at(model.entry))
+    return structs.replace(checkpoint, files=(model.entry, *checkpoint.files))
+
+
+def _with_config(checkpoint: Checkpoint, model: folders.Model) -> Checkpoint:
+    if embedded := side_files.json_object(checkpoint.metadata.get(CONFIG_KEY)):
+        return structs.replace(checkpoint, config=embedded)
+    names = sorted(
+        side_files.CONFIG_NAMES, key=lambda name: name.startswith("adapter") != model.entry.name.startswith("adapter")
+    )
+    path = next((path for name in names if (path := model.entry.with_name(name)).is_file()), None)
+    if path is None:
+        return checkpoint
+    try:
+        config = side_files.read_json(File.at(path))
+    except TensorloupeError as error:
+        problems = (*checkpoint.problems, Problem(str(error))) if model.owns_folder else checkpoint.problems
+        return structs.replace(checkpoint, problems=problems)
+    if model.owns_folder or side_files.agrees(config, checkpoint.tensors.values()):
+        return structs.replace(checkpoint, config=config, config_file=path)
+    return checkpoint

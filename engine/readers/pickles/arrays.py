@@ -1,0 +1,95 @@
+"""NumPy arrays and scalars inside a pickle."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+from tensorloupe.engine import ops
+from tensorloupe.engine.dtypes import DTYPES
+from tensorloupe.engine.readers import numpy_types
+from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Global, OldString, checked_shape
+from tensorloupe.engine.sources.base import Memory, Source
+from tensorloupe.engine.sources.spilled import PIECE, Spilled
+from tensorloupe.engine.tensor import Tensor
+
+
+def _in_numpy(name: str) -> set[str]:
+    return {f"numpy.core.{name}", f"numpy._core.{name}"}
+
+
+RECONSTRUCT = _in_numpy("multiarray._reconstruct")
+FROM_BUFFER = _in_numpy("numeric._frombuffer")
+SCALAR = _in_numpy("multiarray.scalar")
+
+
+class Latin1(Spilled, frozen=True, gc=False):
+    """Protocol 2 has no bytes: it stores them as the UTF-8 form of their Latin-1 reading."""
+
+    start: int
+    length: int
+
+    def produce(self) -> Iterator[bytes]:
+        end = self.start + self.length
+        pieces = (bytes(self.base.read(at, min(PIECE, end - at))) for at in range(self.start, end, PIECE))
+        try:
+            yield from (text.encode("latin-1") for text in codecs.iterdecode(pieces, "utf-8"))
+        except UnicodeError as error:
+            raise self.damaged("its bytes are not properly encoded") from error
+
+
+def rebuild_array(call: Call, label: str) -> Tensor | None:
+    """None for an array of objects, which is a container like any other."""
+    shape: tuple[int, ...]
+    if call.name in SCALAR:
+        (dtype, data), shape, fortran = call.arguments, (), False
+    elif call.name in FROM_BUFFER:
+        data, dtype, shape, order, *axes = call.arguments
+        if axes:
+            return _permuted(call, label)
+        fortran = order == "F"
+    else:
+        shape, dtype, fortran, data = call.state[-4:]
+    name, big_endian = _element_type(dtype)
+    if name == "object":
+        return None
+    shape = checked_shape(shape)
+    source, start = (
+        bytes_of(data, numpy_types.array_bytes(name, shape), label) if DTYPES[name].bits else (Memory(b""), 0)
+    )
+    return numpy_types.array(name, big_endian, bool(fortran), shape, source, start)
+
+
+def _permuted(call: Call, label: str) -> Tensor | None:
+    """Protocol 5 saves a permuted array in memory order, and names the axes."""
+    data, dtype, shape, order, axes = call.arguments
+    stored = rebuild_array(Call(call.function, (data, dtype, shape, order)), label)
+    return stored and (stored if axes is None else ops.permute(stored, checked_shape(axes)))
+
+
+def _element_type(dtype: Any) -> tuple[str, bool]:
+    if type(dtype) is not Call or dtype.name != "numpy.dtype":
+        return "unknown", False
+    code = dtype.arguments[0]
+    if type(code) is Global:  # ml_dtypes' types are saved by class
+        known = code.module == "ml_dtypes" and code.attribute in DTYPES and DTYPES[code.attribute].bits >= 8
+        return code.attribute if known else "unknown", False
+    return numpy_types.dtype_name(code), dtype.state is not None and dtype.state[1] == ">"
+
+
+def bytes_of(node: Any, size: int, label: str) -> tuple[Source, int]:
+    """Where the bytes that `node` stands for are. There must be `size` of them."""
+    for _ in range(2):
+        if type(node) is Call and node.name in ("builtins.bytes", "builtins.bytearray", "_codecs.encode"):
+            node = node.arguments[0] if node.arguments else b""
+    if type(node) is Blob and node.is_text:
+        if not size <= node.length <= 2 * size:
+            raise ValueError("its data does not fit its shape")
+        return Latin1(node.source, size, label, node.start, node.length), 0
+    if isinstance(node, str):
+        node = node.raw if isinstance(node, OldString) else node.encode("latin-1")
+    source, start, length = (
+        (node.source, node.start, node.length) if type(node) is Blob else (Memory(node), 0, len(node))
+    )
+    if size != length or type(node) not in (Blob, bytes):
+        raise ValueError("its data does not fit its shape")
+    return source, start

@@ -1,0 +1,191 @@
+"""A walk over a pickle's result that names its tensors and collects its other values."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint, by_name
+from tensorloupe.engine.dtypes import DTYPES
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.readers import damage, limits
+from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
+from tensorloupe.engine.readers.pickles.rebuild import MALFORMED, TYPED, Rebuilder
+from tensorloupe.engine.readers.pickles.render import render
+from tensorloupe.engine.sources.base import Missing
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Place, Role, Tensor
+from tensorloupe.engine.text import shorten
+
+_NODES = {tuple, list, Dict, Set, Call, Persistent}
+_MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
+_LONGEST_TEXT = 100_000
+
+
+def result_of(file: File, pickle: Pickle) -> Any:
+    if pickle.error:
+        raise TensorloupeError(f"{file.path}: {pickle.error}. Scan it before you load it. {DOWNLOAD_AGAIN}")
+    return pickle.value
+
+
+class Contents:
+    """Names are the keys on the way to a tensor, joined by dots; inside a module, those of its `state_dict()`."""
+
+    def __init__(self, file: File, rebuilder: Rebuilder) -> None:
+        self.file, self.rebuilder = file, rebuilder
+        self.tensors: list[Tensor] = []
+        self.values: dict[str, Any] = {}
+        self.faults: dict[str, str] = {}
+        self.open: set[int] = set()  # the containers being walked: meeting one again is a cycle
+        self.finished: dict[int, bool] = {}  # whether each container had tensors
+        self.visits = 0
+
+    def checkpoint(self, format: str, problems: Iterable[Problem] = (), details: Mapping[str, Any] = {}) -> Checkpoint:
+        return Checkpoint(
+            path=self.file.path,
+            format=format,
+            tensors=by_name(self.tensors),
+            values=self.values,
+            details=details,
+            problems=(*problems, *damage.unreadable_tensors(self.file, self.faults)),
+        )
+
+    def visit(
+        self, node: Any, name: str | None = None, path: Place = (), key: Any = None, role: Role = "weight"
+    ) -> None:
+        """`node` is called `name`, and is under `key` in the container at `path`. Inside a module there is no key."""
+        self.visits += 1
+        if not self.visits & 255:
+            jobs.breathe()
+            limits.check(self.file, "pickle", self.visits, limits.PICKLE_VISITS, "paths to its values")
+            limits.check(self.file, "pickle", len(self.tensors), limits.TENSORS, "tensors")
+        if type(node) not in _NODES:
+            return self.note(name, node, role)
+        try:
+            tensor = self.rebuilder.tensor(node)
+        except MALFORMED as error:
+            cause = str(error) if type(error) is ValueError else "it is described wrongly"
+            self.faults[name or ""] = cause
+            tensor = Tensor("", "unknown", (), Missing(f"{self.file.path}: {name} cannot be read: {cause}."))
+        if tensor is None:
+            return self.enter(node, name, path if key is None else (*path, key), role)
+        self.tensors.append(
+            Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
+        )
+        if type(node) is Call and type(tensor.source) is Missing and node.name in TYPED:
+            self.visit(node.arguments[-1], name, path, None, "attribute")
+
+    def enter(self, node: Any, name: str | None, path: Place, role: Role) -> None:
+        seen = self.finished.get(id(node))
+        # A shared container of weights is listed under each name, as `state_dict()` does; anything else, once.
+        if id(node) in self.open or seen is False or (seen and role == "attribute"):
+            return
+        limits.check(self.file, "pickle", len(self.open), limits.NESTING, "levels of nesting")
+        self.open.add(id(node))
+        before = len(self.tensors)
+        self.container(node, name, path, role)
+        self.open.remove(id(node))
+        if (had_tensors := len(self.tensors) > before) or self.visits > limits.VALUES_SHOWN:
+            self.finished[id(node)] = had_tensors
+
+    def container(self, node: Any, name: str | None, path: Place, role: Role) -> None:
+        state = fields(node.state) if type(node) is Call else {}
+        if "_parameters" in state and "_modules" in state:
+            return self.module(state, name, path, role)
+        if _is_one_value(node):
+            return self.note(name, node, role)
+        if type(node) is Call and node.name not in _MAPPINGS:
+            self.note(name, Call(node.function, node.arguments), role)
+        if role == "weight" and _is_optimiser(node, state):
+            role = "optimiser"
+        prefix = "" if name is None else name + "."
+        for key, child in _entries(node):
+            self.visit(child, f"{prefix}{key}", path, None if role == "attribute" else key, role)
+
+    def module(self, state: dict[str, Any], name: str | None, path: Place, role: Role) -> None:
+        prefix = "" if name is None else name + "."
+        transient = _strings(state.get("_non_persistent_buffers_set"))
+        for key, child in fields(state["_parameters"]).items():
+            if child is not None:
+                self.visit(child, prefix + key, path, None, role)
+        for key, child in fields(state.get("_buffers")).items():
+            if child is not None:
+                kind: Role = "attribute" if key in transient else "buffer" if role == "weight" else role
+                self.visit(child, prefix + key, path, None, kind)
+        for key, child in fields(state["_modules"]).items():
+            if child is not None:
+                self.visit(child, prefix + key, path, None, role)
+        for key, child in state.items():
+            if key not in ("_parameters", "_buffers", "_modules"):
+                self.visit(child, prefix + key, path, None, "attribute")
+
+    def note(self, name: str | None, node: Any, role: Role) -> None:
+        if role != "attribute" and len(self.values) < limits.VALUES_SHOWN:
+            self.values[name or ""] = self.plain(node)
+
+    def plain(self, node: Any) -> Any:
+        if type(node) is Call and node.name in arrays.SCALAR:
+            try:
+                if (scalar := arrays.rebuild_array(node, str(self.file.path))) and DTYPES[scalar.dtype].bits:
+                    node = int(scalar.item()) if DTYPES[scalar.dtype].kind == "int" else scalar.item()
+            except MALFORMED:
+                pass
+        if type(node) is Blob and node.is_text:
+            return node.text(_LONGEST_TEXT)
+        if isinstance(node, str):
+            return shorten(str(node), _LONGEST_TEXT)
+        fits_json = (type(node) in (int, bool) and abs(node) < 1 << 63) or (type(node) is float and math.isfinite(node))
+        return node if fits_json or node is None else render(node)
+
+
+def _entries(node: Any) -> Iterator[tuple[str | int, Any]]:
+    if type(node) in (tuple, list):
+        yield from enumerate(node)
+    elif type(node) is Set:
+        yield from enumerate(node.appended)
+    for key, child in pairs(node):
+        yield key if type(key) is str else _key_text(key), child
+    if type(node) is Call:
+        yield from enumerate(node.appended or ())
+        if node.name in _MAPPINGS:
+            return
+        states = node.state if type(node.state) is tuple and len(node.state) == 2 else (node.state,)
+        if all(state is None or type(state) is Dict for state in states):  # its attributes, then its slots
+            own = {id(value) for _, value in pairs(node)}  # some mappings keep each item as an attribute too
+            yield from (entry for state in states for entry in _entries(state) if id(entry[1]) not in own)
+        elif node.name in arrays.RECONSTRUCT:
+            yield from _entries(node.state[-1])
+        else:
+            yield "state", node.state
+        if type(node.arguments) is tuple:
+            yield from ((number, child) for number, child in enumerate(node.arguments) if not _is_one_value(child))
+        yield from _entries(node.keywords)
+
+
+def _key_text(key: Any) -> str:
+    return str(key) if isinstance(key, str) else key.text(_LONGEST_TEXT) if type(key) is Blob else render(key, 200)
+
+
+def _is_one_value(node: Any) -> bool:
+    """Whether there is nothing in a node to walk into, so that it reads best in one piece."""
+    if type(node) in (tuple, list):
+        return _NODES.isdisjoint(map(type, node))
+    if type(node) is Call:
+        bare = node.state is None and not (node.items or node.appended or node.keywords)
+        simple = type(node.arguments) is tuple and _NODES.isdisjoint(map(type, node.arguments))
+        return node.name in arrays.SCALAR or node.name == "numpy.dtype" or (bare and simple)
+    return type(node) not in _NODES or type(node) is Persistent
+
+
+def _is_optimiser(node: Any, state: dict[str, Any]) -> bool:
+    keys = state or (fields(node) if type(node) in (Dict, Call) and len(node.items or ()) < 64 else {})
+    return "param_groups" in keys and "state" in keys
+
+
+def _strings(node: Any) -> set[str]:
+    """The members of a set of names, which old protocols write as a call."""
+    if type(node) is Call and type(node.arguments) is tuple and node.arguments:
+        node = node.arguments[0]
+    members = node.appended if type(node) is Set else node if type(node) is list else ()
+    return {member for member in members if isinstance(member, str)}

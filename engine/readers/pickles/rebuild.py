@@ -1,0 +1,208 @@
+"""The tensors that torch's rebuild functions would make, worked out from their arguments."""
+
+import math
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine import ops
+from tensorloupe.engine.dtypes import DTYPES, byte_count, item_size
+from tensorloupe.engine.readers import decoding, limits
+from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields
+from tensorloupe.engine.sources.base import Memory, Missing, Source
+from tensorloupe.engine.tensor import Tensor
+
+# Where the storage with a key and a size in bytes is: a source and an offset.
+Locate = Callable[[str, int], tuple[Source, int]]
+# What a malformed argument raises, wherever it is first used.
+MALFORMED = (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError, RecursionError, struct.error)
+
+_CLASSIC = {"Double": "float64", "Float": "float32", "Half": "float16", "Long": "int64", "Int": "int32"}
+_CLASSIC |= {"Short": "int16", "Char": "int8", "Byte": "uint8", "Untyped": "uint8", "_Untyped": "uint8"}
+_CLASSIC |= {"ComplexFloat": "complex64", "ComplexDouble": "complex128", "ComplexHalf": "complex32"}
+_PAIRED_FLOAT4 = "float4_e2m1fn_x2"  # torch counts bytes where everyone else counts values
+# Each takes a tensor first, and changes nothing that is stored.
+_WRAPPERS = {
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "torch._utils._rebuild_device_tensor_from_numpy",
+    "torch._utils._rebuild_xla_tensor",
+    "torch.nn.parameter.Parameter",
+    "torch.autograd.variable.Variable",
+}
+TYPED = {f"torch.{module}._rebuild_from_type{version}" for module in ("_tensor", "tensor") for version in ("", "_v2")}
+
+
+@lru_cache(maxsize=256)
+def storage_dtype(class_name: str) -> str:
+    """torch goes by the class name alone, whatever the module."""
+    stem = class_name.removesuffix("Storage").removesuffix("Tensor")
+    return _known(_CLASSIC.get(stem, stem.lower()))
+
+
+def storage_bytes(reference: Persistent) -> tuple[str, int]:
+    """The key and size of the storage that a reference names."""
+    _, kind, key, _, count = reference.id[:5]
+    if type(count) is not int or count < 0 or not isinstance(key, str | int):
+        raise ValueError("its storage is malformed")
+    return str(key), count * _stored_size(storage_dtype(kind.attribute))
+
+
+def _known(dtype: str) -> str:
+    if dtype != _PAIRED_FLOAT4 and not (dtype in DTYPES and DTYPES[dtype].bits):
+        raise ValueError(f"its element type {dtype} is not known")
+    return dtype
+
+
+@lru_cache(maxsize=256)
+def _stored_size(dtype: str) -> int:
+    return 1 if dtype == _PAIRED_FLOAT4 else max(1, item_size(dtype))
+
+
+@lru_cache(maxsize=4096)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]:
+    """How many elements a view spans, and whether it is row-major."""
+    if math.prod(max(length, 1) for length in shape) > limits.ELEMENTS:
+        raise ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
+    last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return 0 if 0 in shape else last + 1, ops.is_row_major(shape, strides)
+
+
+class Rebuilder:
+    def __init__(self, label: str, locate: Locate, big_endian: bool = False) -> None:
+        self.label, self.locate, self.big_endian = label, locate, big_endian
+        self.makers: dict[str, Callable[..., Tensor]] = {
+            "torch._utils._rebuild_tensor": self.dense,
+            "torch._utils._rebuild_tensor_v2": self.dense,
+            "torch._utils._rebuild_tensor_v3": self.dense_v3,
+            "torch._utils._rebuild_qtensor": self.quantised,
+            "torch._utils._rebuild_sparse_tensor": self.sparse,
+            "torch._utils._rebuild_meta_tensor_no_storage": self.meta,
+            "torch._utils._rebuild_wrapper_subclass": self.subclass,
+        }
+
+    def tensor(self, node: Any) -> Tensor | None:
+        """The tensor that a node stands for, without a name; None if it is something else."""
+        if type(node) is Persistent:
+            return self.whole_storage(node)
+        if type(node) is not Call or type(node.function) is not Global:
+            return None
+        name = node.function.name
+        if maker := self.makers.get(name):
+            return maker(*node.arguments)
+        if name in TYPED:
+            return self.tensor(Call(node.arguments[0], node.arguments[2]))
+        if name in arrays.RECONSTRUCT or name in arrays.FROM_BUFFER:
+            return arrays.rebuild_array(node, f"An array in {self.label}")
+        if name in _WRAPPERS:  # before 0.4, the tensor came first in the state
+            return self.tensor(node.state[0] if type(node.state) is tuple else (*node.arguments, None)[0])
+        if name.startswith("torch.") and name.endswith("Tensor") and type(node.state) is tuple:
+            return self.dense(*node.state)
+        return None
+
+    def required(self, node: Any) -> Tensor:
+        if (tensor := self.tensor(node)) is None:
+            raise ValueError("a part of it is not a tensor")
+        return tensor
+
+    def whole_storage(self, reference: Persistent) -> Tensor | None:
+        if type(reference.id) is not tuple or reference.id[:1] != ("storage",):
+            return None
+        view = reference.id[5] if len(reference.id) > 5 else None
+        return self.dense(reference, 0, (view[2] if view else reference.id[4],), (1,))
+
+    def dense(
+        self,
+        storage: Any,
+        first: Any,
+        shape: Any,
+        strides: Any,
+        _requires_grad: Any = None,
+        _hooks: Any = None,
+        bits: Any = None,
+        dtype: str | None = None,
+    ) -> Tensor:
+        if storage is None:  # an empty tensor, before 0.4
+            return Tensor("", "float32", (0,), Memory(b""))
+        key, size = storage_bytes(storage)
+        source, start = self.locate(key, size)
+        dtype = dtype or storage_dtype(storage.id[1].attribute)
+        if len(storage.id) > 5 and storage.id[5]:  # a storage that is itself a view
+            first += storage.id[5][1]
+        shape, strides = checked_shape(shape), checked_shape(strides)
+        reach, row_major = _reach(shape, strides)
+        item = _stored_size(dtype)
+        if type(first) is not int or first < 0:
+            raise ValueError("its offset is malformed")
+        if reach and (first + reach) * item > size and not self.fits_packed(dtype, first, reach, row_major, size):
+            raise ValueError("it reaches past the end of its storage")
+        tensor = Tensor("", dtype, shape, source, start + first * item)
+        if row_major and bits is None and not self.big_endian and dtype in _ORDINARY:
+            return tensor
+        return self.resolved(tensor, strides, fields(bits))
+
+    @staticmethod
+    def fits_packed(dtype: str, first: int, reach: int, row_major: bool, size: int) -> bool:
+        return dtype in ("quint4x2", "quint2x4") and row_major and not first and byte_count(dtype, reach) <= size
+
+    def resolved(self, tensor: Tensor, strides: tuple[int, ...], bits: dict[str, Any]) -> Tensor:
+        if tensor.dtype == _PAIRED_FLOAT4:
+            pairs = ops.view(structs.replace(tensor, dtype="uint8"), 0, tensor.shape, strides)
+            shape = (*pairs.shape[:-1], 2 * math.prod(pairs.shape[-1:]))
+            return decoding.with_decoding(structs.replace(pairs, dtype="float4_e2m1fn", shape=shape))
+        if not item_size(tensor.dtype):
+            if not ops.is_row_major(tensor.shape, strides):
+                raise ValueError("it is a view of packed values")
+            return tensor
+        tensor = ops.view(tensor, 0, tensor.shape, strides)
+        if self.big_endian:
+            tensor = decoding.from_big_endian(tensor)
+        return decoding.signed(decoding.with_decoding(tensor), bool(bits.get("conj")), bool(bits.get("neg")))
+
+    def dense_v3(self, *arguments: Any) -> Tensor:
+        storage, first, shape, strides, _, _, dtype, *bits = arguments
+        return self.dense(storage, first, shape, strides, None, None, (*bits, None)[0], _known(dtype.attribute))
+
+    def quantised(self, storage: Any, first: Any, shape: Any, strides: Any, parameters: Any, *_: Any) -> Tensor:
+        _, scale, zero_point, *axis = parameters
+        stored = self.dense(storage, first, shape, strides)
+        if DTYPES[stored.dtype].kind != "quantised" or (axis and not 0 <= axis[0] < len(stored.shape)):
+            raise ValueError("its quantisation is malformed")
+        return decoding.quantised(stored, self.numbers(scale), self.numbers(zero_point), (*axis, None)[0])
+
+    def numbers(self, node: Any) -> Tensor:
+        if type(node) is Call:
+            return self.required(node)
+        listed = node if type(node) in (list, tuple) else [node]
+        return Tensor("", "float64", (len(listed),), Memory(struct.pack(f"<{len(listed)}d", *listed)))
+
+    def sparse(self, layout: Any, data: Any) -> Tensor:
+        from tensorloupe.engine.readers import sparse
+
+        name = (layout.arguments[0] if type(layout) is Call else layout.name).removeprefix("torch.sparse_")
+        if name == "coo":
+            return sparse.from_coordinates(self.required(data[0]), self.required(data[1]), checked_shape(data[2]))
+        compressed, plain, values = map(self.required, data[:3])
+        return sparse.from_compressed(name, compressed, plain, values, checked_shape(data[3]))
+
+    def meta(self, dtype: Any, shape: Any, *_: Any) -> Tensor:
+        reason = f"{self.label}: it has tensors that were saved on the meta device, which have no values. "
+        return _without_values(dtype, shape, reason + "Leave them out with --drop.")
+
+    def subclass(self, kind: Any, dtype: Any, shape: Any, *_: Any) -> Tensor:
+        reason = f"{self.label}: only the code of {kind.name} could compute the values of its tensors. "
+        return _without_values(dtype, shape, reason + "Leave them out with --drop, or export their parts with --root .")
+
+
+def _without_values(dtype: Any, shape: Any, reason: str) -> Tensor:
+    return Tensor(
+        "", dtype.attribute if dtype.attribute in DTYPES else "unknown", checked_shape(shape), Missing(reason)
+    )
+
+
+_ORDINARY = {name for name, dtype in DTYPES.items() if dtype.code and dtype.bits >= 8}

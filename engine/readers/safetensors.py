@@ -1,0 +1,122 @@
+"""safetensors: the length of a JSON header, the header, and the tensors' bytes without gaps."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.dtypes import BY_CODE
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.readers import damage, decoding, limits
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import plural, shape_text, some
+
+Size = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Shape = Annotated[tuple[Size, ...], Meta(max_length=limits.RANK)]
+
+
+class Entry(Struct, gc=False):
+    dtype: str
+    shape: Shape
+    data_offsets: tuple[Size, Size]
+
+
+_ENTRY = msgspec.json.Decoder(Entry | tuple[str, Shape, tuple[int, int]])
+
+
+def read(file: File) -> Checkpoint:
+    length = int.from_bytes(file.head(8), "little")
+    limits.check(file, "header", length, limits.HEADER_BYTES, "bytes")
+    if 8 + length > file.size:
+        raise TensorloupeError(
+            f"{file.path}: the file is cut short inside its header, at least {8 + length - file.size:,} bytes early. "
+            + DOWNLOAD_AGAIN
+        )
+    header = file.read(8, length)
+    try:
+        entries = msgspec.json.decode(header, type=dict[str, Raw])
+        repeated = _repeated_names(header) if header.count(b'"data_offsets"') > _tensor_count(entries) else []
+        metadata = msgspec.json.decode(entries.pop("__metadata__", b"null"), type=dict[str, Any] | None) or {}
+    except (ValueError, RecursionError) as error:
+        raise TensorloupeError(f"{file.path}: the safetensors header is damaged ({error}). {DOWNLOAD_AGAIN}") from error
+    limits.check(file, "header", len(entries), limits.TENSORS, "tensors")
+
+    tensors, ranges, faults = _tensors(file, entries, 8 + length)
+    problems = [*damage.unreadable_tensors(file, faults), *_layout_problems(file, ranges, 8 + length, bool(faults))]
+    if repeated:
+        message = f"{file.path}: the header lists {some(repeated)} more than once. Ask its author for a sound copy."
+        problems.append(Problem(message, "ambiguous", tuple(repeated)))
+    if odd := [key for key, value in metadata.items() if not isinstance(value, str)]:
+        message = f"{file.path}: the metadata {some(odd)} is not text, so other programs refuse the file. "
+        problems.append(Problem(message + "Export it for a clean copy."))
+    return Checkpoint(
+        path=file.path, format="safetensors", tensors=tensors, metadata=metadata, problems=tuple(problems)
+    )
+
+
+def _tensor_count(entries: dict[str, Raw]) -> int:
+    return len(entries) - ("__metadata__" in entries)
+
+
+def _repeated_names(header: bytearray) -> list[str]:
+    import json  # msgspec keeps the last of a repeated key and cannot say so
+
+    return [
+        name for name, n in Counter(name for name, _ in json.loads(header, object_pairs_hook=list)).items() if n > 1
+    ]
+
+
+def _tensors(
+    file: File, entries: dict[str, Raw], data: int
+) -> tuple[dict[str, Tensor], list[tuple[int, int, str]], dict[str, str]]:
+    tensors, ranges, faults = {}, [], {}
+    for name, text in jobs.paced(entries.items()):
+        try:
+            entry = _ENTRY.decode(text)
+        except (ValueError, RecursionError) as error:
+            faults[name] = f"its entry is malformed: {error}"
+            continue
+        if not isinstance(entry, Entry):
+            entry = Entry(*entry)
+        begin, end = entry.data_offsets
+        ranges.append((begin, end, name))
+        dtype = BY_CODE.get(entry.dtype)
+        if dtype is None:
+            faults[name] = f"its dtype {entry.dtype} is not known"
+        elif math.prod(entry.shape) * dtype.bits != (end - begin) * 8 or begin < 0:
+            faults[name] = f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}"
+        elif data + end > file.size:
+            tensors[name] = Tensor(name, dtype.name, entry.shape, damage.cut_off(file, name))
+        else:
+            tensor = Tensor(name, dtype.name, entry.shape, file, data + begin)
+            # The format does not say in which order the bits of its 6-bit floats go.
+            tensors[name] = decoding.with_decoding(tensor) if dtype.bits == 4 else tensor
+    return tensors, ranges, faults
+
+
+def _layout_problems(file: File, ranges: list[tuple[int, int, str]], data: int, faulty: bool) -> Iterator[Problem]:
+    overlapping: dict[str, None] = {}
+    unused, reached, last = 0, 0, ""
+    for begin, end, name in jobs.paced(sorted(ranges)):
+        if begin > reached:
+            unused += begin - reached
+        elif begin < reached and end > begin:
+            overlapping |= dict.fromkeys((last, name))
+        if end > reached:
+            reached, last = end, name
+    if overlapping:
+        message = f"{file.path}: the offsets of {some(overlapping)} overlap, so their values cannot be trusted. "
+        yield Problem(message + DOWNLOAD_AGAIN, "ambiguous", tuple(overlapping))
+    elif unused and not faulty:
+        message = f"{file.path}: {plural(unused, 'byte')} between the tensors belong to none of them, so other "
+        yield Problem(message + "programs refuse the file. Export it for a clean copy.", "excess")
+    if data + reached > file.size:
+        yield damage.cut_short(file, data + reached, [name for _, end, name in ranges if data + end > file.size])
+    elif data + reached < file.size and not faulty:
+        yield damage.trailing(file, data + reached)

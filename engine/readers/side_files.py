@@ -1,0 +1,88 @@
+"""The JSON files beside the weights, and the rule that keeps a file from pointing outside its folder."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import msgspec
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.readers import limits
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
+
+CONFIG_NAMES = ("config.json", "adapter_config.json", "params.json")
+_SIZES = ("hidden_size", "intermediate_size", "vocab_size", "n_embd", "d_model", "dim", "embed_dim", "num_features")
+_DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
+
+
+def read_json(file: File) -> dict[str, Any]:
+    import json  # msgspec refuses the Infinity and NaN that configs written by Python contain
+
+    limits.check(file, "file", file.size, limits.HEADER_BYTES, "bytes")
+    try:
+        value = json.loads(file.head(file.size))
+    except (ValueError, RecursionError) as error:
+        raise TensorloupeError(f"{file.path}: this is not valid JSON ({error}). Mend it or get it again.") from error
+    if not isinstance(value, dict):
+        raise TensorloupeError(f"{file.path}: this is not a JSON object. Mend it or get it again.")
+    return value
+
+
+def json_inside(text: object) -> dict[str, Any] | list[Any] | None:
+    """What a metadata string holds, if that is a JSON object or array."""
+    if not (isinstance(text, str) and text.startswith(("{", "["))):
+        return None
+    import json
+
+    try:
+        value: dict[str, Any] | list[Any] = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value
+
+
+def json_object(text: object) -> dict[str, Any] | None:
+    return value if isinstance(value := json_inside(text), dict) else None
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    import json
+
+    return json.dumps(value, indent=indent, default=list)
+
+
+def read_index(file: File) -> dict[str, str]:
+    try:
+        return msgspec.convert(read_json(file).get("weight_map"), dict[str, str])
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise TensorloupeError(
+            f"{file.path}: a shard index needs a weight_map from tensors to files. Mend it or get it again."
+        ) from error
+
+
+def inside(folder: Path, relative: str) -> Path:
+    """The file that a model names, if it is in the model's folder or in the blobs of the same download cache."""
+    path = folder / relative
+    if relative and "\0" not in relative and not PureWindowsPath(relative).anchor:
+        real, home = Path(os.path.realpath(path)), Path(os.path.realpath(folder))
+        blobs = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
+        stays = Path(os.path.normpath(relative)).parts[:1] != ("..",)
+        if stays and (real.is_relative_to(home) or real.parent in blobs):
+            return path
+    raise TensorloupeError(
+        f"{folder}: the model points to {relative}, which is outside its folder, so that is not read. "
+        "If you trust it, copy that file into the folder."
+    )
+
+
+def agrees(config: Mapping[str, Any], tensors: Collection[Tensor]) -> bool:
+    """Whether the sizes and the depth that a config states are all to be seen in the tensors."""
+    sizes = [config[key] for key in _SIZES if type(config.get(key)) is int]
+    lengths = {length for shape in {tensor.shape for tensor in tensors} for length in shape}
+    if not sizes or not lengths.issuperset(sizes):
+        return False
+    numbers = {part for tensor in jobs.paced(tensors) for part in tensor.name.split(".") if part.isdecimal()}
+    return all(str(config[key] - 1) in numbers for key in _DEPTHS if type(config.get(key)) is int)

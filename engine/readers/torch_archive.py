@@ -1,0 +1,92 @@
+"""The zip container that `torch.save`, TorchScript and `.pt2` share, read as torch reads it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.readers import damage, limits, zip
+from tensorloupe.engine.readers.pickles import machine
+from tensorloupe.engine.readers.pickles.nodes import Pickle
+from tensorloupe.engine.readers.pickles.rebuild import MALFORMED, Rebuilder, storage_bytes
+from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import some
+
+
+class Archive:
+    """Members are named from inside the root folder, and in lower case, since torch ignores case."""
+
+    def __init__(self, file: File, start: int = 0, end: int | None = None) -> None:
+        self.file = file
+        listed = zip.directory(file, start, end)
+        self.cut = listed is None
+        self.listed = listed if listed is not None else [] if start else list(_recover(file))
+        root = self.listed[0][0].partition("/")[0] + "/" if self.listed else ""
+        self.root = root if self.listed and self.listed[0][0].startswith(root) else ""
+        skip, root = len(self.root), self.root.lower()
+        self.members = {name.lower()[skip:]: m for name, m in self.listed if name[:skip].lower() == root}
+        self.lost: dict[Source, int] = {}  # the storages that are not there, and their sizes
+
+    def names(self, folder: str) -> list[str]:
+        """The files below a folder, spelled as they are in the archive."""
+        inside = (name[len(self.root) :] for name, _ in self.listed if name.startswith(self.root + folder))
+        return [name for name in inside if not name.endswith("/")]
+
+    def bytes(self, name: str, limit: int = limits.HEADER_BYTES) -> bytes:
+        source, size = self.member(name)
+        limits.check(self.file, f"member {name}", size, limit, "bytes")
+        return bytes(source.read(0, size))
+
+    def member(self, name: str) -> zip.Member:
+        if found := self.members.get(name.lower()):
+            return found
+        raise TensorloupeError(f"{self.file.path}: the archive has no {name}. {DOWNLOAD_AGAIN}")
+
+    def pickle(self, name: str) -> Pickle:
+        source, size = self.member(name)
+        return machine.run(source, 0, size)
+
+    def rebuilder(self, folder: str) -> Rebuilder:
+        def locate(key: str, size: int) -> tuple[Source, int]:
+            found = self.members.get(f"{folder}/{key}".lower())
+            if found and found[1] >= size and type(found[0]) is not Missing:
+                return found[0], 0
+            cause = "is cut off" if self.cut else "is too short" if found else "is missing"
+            missing = Missing(f"{self.file.path}: the storage {folder}/{key} {cause}. {DOWNLOAD_AGAIN}")
+            missing = found[0] if found and type(found[0]) is Missing else missing
+            self.lost[missing] = size
+            return missing, 0
+
+        big_endian = "byteorder" in self.members and self.bytes("byteorder", 16) == b"big"
+        return Rebuilder(str(self.file.path), locate, big_endian)
+
+    def problems(self, tensors: list[Tensor]) -> Iterator[Problem]:
+        hit = [t for t in tensors if any(leaf in self.lost for leaf in t.source.leaves())] if self.lost else []
+        if self.cut and hit:
+            kept = sum(size for _, (_, size) in self.listed)
+            full_size = max(self.file.size + 1, kept + sum(self.lost.values()))
+            yield damage.cut_short(self.file, full_size, [tensor.name for tensor in hit], exact=False)
+        elif self.cut:
+            message = f"{self.file.path}: the archive's directory is cut off or damaged, so torch refuses the file. "
+            yield Problem(message + "Every tensor is whole: export it for a clean copy.", "excess")
+        elif hit:
+            lost = tuple(tensor.name for tensor in hit)
+            yield Problem(f"{hit[0].missing} It hits {some(lost)}.", "lost", lost)
+        names = (name.lower() for name, _ in self.listed) if len(self.members) < len(self.listed) else ()
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            message = f"{self.file.path}: the archive holds {some(repeated)} more than once, and programs differ "
+            yield Problem(message + "in which they take. Ask its author for a sound copy.", "ambiguous")
+
+
+def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:
+    from tensorloupe.engine.readers.zip_recovery import whole_members
+
+    expected: dict[str, int] = {}
+    for name, (source, size) in whole_members(file, expected):
+        yield name, (source, size)
+        if name.endswith("/data.pkl"):
+            with suppress(*MALFORMED):
+                storages = map(storage_bytes, machine.run(source, 0, size).references)
+                expected |= {f"{name.removesuffix('.pkl')}/{key}": length for key, length in storages}

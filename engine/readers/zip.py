@@ -1,0 +1,126 @@
+"""Where a zip's members are. `zipfile` is slower, refuses files that torch loads, and hides repeated names."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
+from tensorloupe.engine.readers import limits
+from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.sources.spilled import PIECE, Spilled
+
+MAGIC = b"PK\x03\x04"
+LOCAL = struct.Struct("<4s2xHH4xIIIHH")  # signature, flags, method, CRC, both sizes, name and extra lengths
+_CENTRAL = struct.Struct("<4s6xH4xIIIHHH8xI")
+_TOO_BIG = 0xFFFFFFFF
+
+# A member: its bytes, and how many there are.
+Member = tuple[Source, int]
+
+
+class Stored(Source, frozen=True, gc=False):
+    """A member's bytes as they lie. Its local header, a seek away, is read only once they are wanted."""
+
+    file: File
+    header: int
+    size: int
+
+    def inputs(self) -> tuple[Source, ...]:
+        return (self.file,)
+
+    def read_into(self, out: memoryview, offset: int) -> None:
+        self.read_runs(out, (offset,), len(out))
+
+    def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
+        start = _data_start(self.file, self.header)
+        self.file.read_runs(out, [start + offset for offset in offsets], length)
+
+
+class Inflated(Spilled, frozen=True, gc=False):
+    packed_size: int
+    checksum: int
+
+    def produce(self) -> Iterator[bytes]:
+        inflater, checksum = zlib.decompressobj(-15), 0
+        for at in range(0, self.packed_size, PIECE):
+            data = bytes(self.base.read(at, min(PIECE, self.packed_size - at)))
+            try:
+                while piece := inflater.decompress(data, PIECE):
+                    data, checksum = inflater.unconsumed_tail, zlib.crc32(piece, checksum)
+                    yield piece
+            except zlib.error as error:
+                raise self.damaged("it cannot be unpacked") from error
+        if self.checksum and checksum != self.checksum:
+            raise self.damaged("its checksum is wrong")
+
+
+@lru_cache(maxsize=64)
+def _data_start(file: File, header: int) -> int:
+    signature, *_, name_length, extra_length = LOCAL.unpack(file.read(header, LOCAL.size))
+    if signature != MAGIC:
+        raise TensorloupeError(f"{file.path}: the archive is damaged at byte {header:,}. {DOWNLOAD_AGAIN}")
+    return int(header + LOCAL.size + name_length + extra_length)
+
+
+def member(file: File, name: str, header: int, method: int, packed_size: int, size: int, checksum: int) -> Member:
+    if method == 0:
+        return Stored(file, header, packed_size), min(size, packed_size)
+    if method == 8 and size <= limits.EXPANSION * max(packed_size, 1):
+        return Inflated(Stored(file, header, packed_size), size, f"{file.path}: {name}", packed_size, checksum), size
+    cause = "claims an impossible size" if method == 8 else "is compressed in a way that torch and NumPy do not write"
+    return Missing(f"{file.path}: {name} {cause}. Unpack the archive and zip it again without compression."), size
+
+
+def directory(file: File, start: int = 0, end: int | None = None) -> list[tuple[str, Member]] | None:
+    """The members of the zip that fills `file` from `start` to `end`; None if its directory is gone or damaged."""
+    end = file.size if end is None else end
+    try:
+        count, size, offset = _directory_place(file, start, end)
+        limits.check(file, "archive", count, 2 * limits.TENSORS, "members")
+        limits.check(file, "archive's directory", size, 2 * limits.HEADER_BYTES, "bytes")
+        if start + offset + size > end:
+            return None
+        return _members(file, start, bytes(file.read(start + offset, size)), count)
+    except (ValueError, struct.error):
+        return None
+
+
+def _directory_place(file: File, start: int, end: int) -> tuple[int, int, int]:
+    length = min(end - start, 65_557 + 20)
+    tail = file.read(end - length, length)
+    at = tail.rindex(b"PK\x05\x06")
+    if tail[max(0, at - 20) : at - 16] == b"PK\x06\x07":
+        record = start + int.from_bytes(tail[at - 12 : at - 4], "little")
+        if record + 56 > end:
+            raise ValueError("the zip64 record is outside the file")
+        return struct.unpack_from("<QQQ", file.read(record, 56), 32)
+    return struct.unpack_from("<HII", tail, at + 10)
+
+
+def _members(file: File, start: int, table: bytes, count: int) -> list[tuple[str, Member]]:
+    members, at = [], 0
+    for _ in jobs.paced(range(count)):
+        signature, method, checksum, packed, size, name_length, extra, comment, header = _CENTRAL.unpack_from(table, at)
+        if signature != b"PK\x01\x02":
+            raise ValueError("not a directory entry")
+        at += _CENTRAL.size + name_length
+        name = table[at - name_length : at].decode("utf-8", "backslashreplace")
+        if extra:
+            size, packed, header = widened(table[at : at + extra], size, packed, header)
+        at += extra + comment
+        members.append((name, member(file, name, start + header, method, packed, size, checksum)))
+    return members
+
+
+def widened(extra: bytes, *numbers: int) -> list[int]:
+    """Those of `numbers` that did not fit 32 bits, from the zip64 field among the extras."""
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        if kind == 1:
+            wide = list(struct.unpack_from(f"<{length // 8}Q", extra, 4))
+            return [wide.pop(0) if number == _TOO_BIG and wide else number for number in numbers]
+        extra = extra[4 + length :]
+    return list(numbers)

@@ -1,0 +1,165 @@
+"""Running a recipe over a checkpoint. Every mistake is found here, before any byte is written."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.remap import expressions, patterns
+from tensorloupe.engine.remap.expressions import Unavailable
+from tensorloupe.engine.remap.operations import OPERATIONS
+from tensorloupe.engine.remap.patterns import Captures
+from tensorloupe.engine.remap.recipe import Recipe, Rule, blaming, listed
+from tensorloupe.engine.remap.remapped import Made, Remapped
+from tensorloupe.engine.remap.scope import Field, ModelScope, RuleScope
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import plural, some
+
+
+class RecipeFailed(TensorloupeError):
+    """With the recipe's fields, since changing one may be the remedy; `needed` is one that has no value."""
+
+    def __init__(self, message: str, needed: str | None = None) -> None:
+        super().__init__(message)
+        self.needed = needed
+        self.fields: list[Field] = []
+
+
+def apply_recipe(recipe: Recipe, source: Remapped, overrides: Mapping[str, Any]) -> Remapped:
+    scope = ModelScope(recipe, source, overrides)
+    fields = _fields(recipe, scope)
+    try:
+        return _apply(recipe, source, scope, fields)
+    except TensorloupeError as error:
+        failure = error if isinstance(error, RecipeFailed) else RecipeFailed(str(error))
+        failure.fields = fields
+        raise failure from error.__cause__
+
+
+def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Field]) -> Remapped:
+    remaining = dict(source.tensors)
+    if not any(scope.matching(text, {}) for _, rule in recipe.all_rules() for text in listed(rule.sources)):
+        raise TensorloupeError(
+            f"the recipe {recipe.name} matches none of its tensors ({some(remaining, 2)}). Check that it suits this "
+            "model; if the names have a prefix, strip it with --rename or --root."
+        )
+    notes = list(_checked(recipe, scope))
+    made: list[Made] = []
+    dropped: list[str] = []
+    for label, rule in recipe.all_rules():
+        with _explained(recipe, label):
+            for captures, inputs in _groups(rule, scope, remaining):
+                names = [tensor.name for tensor in inputs]
+                for name in () if rule.copy else names:
+                    del remaining[name]
+                if rule.drop:
+                    dropped += names
+                else:
+                    made += [(tensor, names, label) for tensor in _outputs(rule, RuleScope(scope, captures, inputs))]
+
+    if remaining and recipe.unmatched == "refuse":
+        raise TensorloupeError(
+            f"the recipe {recipe.name} has no rule for {some(remaining)}. If they are not needed, --drop them."
+        )
+    if recipe.unmatched == "keep":
+        made += [(tensor, [name], "") for name, tensor in remaining.items()]
+        if remaining and recipe.rename:
+            notes.append(f"No rule matched {plural(len(remaining), 'tensor')}, kept as named: {some(remaining)}.")
+    else:
+        dropped += remaining
+    if dropped:
+        notes.append(f"The recipe {recipe.name} dropped {plural(len(dropped), 'tensor')}: {some(dropped)}.")
+    keeps_config = not recipe.config if recipe.keep_config is None else recipe.keep_config
+    config = dict(source.config or {}) if keeps_config else {}
+    config |= {field.name: field.value for field in fields if field.name in recipe.config and field.value is not None}
+    result = source.replaced(made).noting(*notes)
+    file = source.config_file if keeps_config else None
+    return structs.replace(result, config=config or None, config_file=file, fields=(*source.fields, *fields))
+
+
+def _fields(recipe: Recipe, scope: ModelScope) -> list[Field]:
+    fields = []
+    for name in recipe.config | recipe.values:
+        with blaming(f"the recipe {recipe.name}", f"field {name}"):
+            fields.append(scope.field(name))
+    return fields
+
+
+@contextmanager
+def _explained(recipe: Recipe, part: str) -> Iterator[None]:
+    try:
+        with blaming(f"the recipe {recipe.name}", part):
+            yield
+    except Unavailable as error:
+        if error.field:
+            message = f"the recipe {recipe.name} needs {error.field}, but there is no {error.what}. "
+            raise RecipeFailed(message + f"Give it with --set {error.field}=VALUE.", error.field) from error
+        raise TensorloupeError(f"the recipe {recipe.name}, {part}: there is no {error.what}.") from error
+
+
+def _checked(recipe: Recipe, scope: ModelScope) -> Iterator[str]:
+    """A check on a value that the model does not have passes."""
+    for number, check in enumerate(recipe.checks, 1):
+        with blaming(f"the recipe {recipe.name}", f"check {number}"):
+            try:
+                if expressions.evaluate(check.that, RuleScope(scope, {})):
+                    continue
+                message = _filled(check.otherwise, RuleScope(scope, {}))
+            except Unavailable:
+                continue
+        if check.refuse:
+            raise TensorloupeError(f"the recipe {recipe.name} does not fit: {message}")
+        yield message
+
+
+def _filled(template: str, scope: RuleScope) -> str:
+    return patterns.fill(template, lambda text: expressions.evaluate(text, scope))
+
+
+def _groups(rule: Rule, scope: ModelScope, remaining: Mapping[str, Tensor]) -> Iterator[tuple[Captures, list[Tensor]]]:
+    """The tensors that a rule takes together: one for each of its patterns, all with the same captures."""
+    sources = listed(rule.sources)
+    groups: dict[frozenset[Any], list[list[Tensor]]] = {} if sources else {frozenset(): []}
+    for slot, text in enumerate(sources):
+        for captures, tensor in scope.matching(text, {}):
+            if tensor.name in remaining:
+                groups.setdefault(frozenset(captures.items()), [[] for _ in sources])[slot].append(tensor)
+    for key, slots in jobs.paced(groups.items()):
+        captures, present = dict(key), [tensor for slot in slots for tensor in slot]
+        for inputs in [[tensor] for tensor in present] if len(sources) == 1 else [present]:
+            if rule.when != "true" and not expressions.evaluate(rule.when, RuleScope(scope, captures, inputs)):
+                continue
+            if len(sources) > 1 and not rule.drop:
+                _check_whole(sources, slots, captures)
+            yield captures, inputs
+
+
+def _check_whole(sources: list[str], slots: list[list[Tensor]], captures: Captures) -> None:
+    for text, slot in zip(sources, slots, strict=True):
+        if len(slot) > 1:
+            raise ValueError(f"{some(tensor.name for tensor in slot)} collide in one group; drop all but one")
+        if not slot:
+            present = some(tensor.name for slot in slots for tensor in slot)
+            raise ValueError(f"there is {present}, but no {patterns.pattern(text).spelled(captures)} to go with it")
+
+
+def _outputs(rule: Rule, scope: RuleScope) -> list[Tensor]:
+    inputs = scope.tensors
+    names = [_filled(target, scope) for target in listed(rule.targets)] or [tensor.name for tensor in inputs]
+    for text in listed(rule.do):
+        step = expressions.parse(text)
+        assert isinstance(step, ast.Call)
+        try:
+            arguments = [expressions.value_of(argument, scope) for argument in step.args]
+            scope.tensors = OPERATIONS[ast.unparse(step.func)](scope.tensors, *arguments)
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            raise ValueError(f"{text} does not fit {some(tensor.name for tensor in inputs)}: {error}") from error
+    if len(scope.tensors) != len(names):
+        raise ValueError(
+            f"it makes {plural(len(scope.tensors), 'tensor')} but has {plural(len(names), 'name')} for them"
+        )
+    return [tensor.named(name) for tensor, name in zip(scope.tensors, names, strict=True)]

@@ -1,0 +1,57 @@
+"""A checkpoint on its way to being exported, with an account of how it came about."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.remap.scope import Field
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import plural, some
+
+
+class Origin(Struct, frozen=True, gc=False):
+    sources: tuple[str, ...]  # by their names in the checkpoint that was opened
+    rule: str = ""
+
+
+# A tensor under its new name, the names that it was made from, and the rule that made it.
+Made = tuple[Tensor, Iterable[str], str]
+
+
+class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
+    origins: Mapping[str, Origin] = {}
+    fields: tuple[Field, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Remapped":
+        return checkpoint if isinstance(checkpoint, Remapped) else cls(**structs.asdict(checkpoint))
+
+    def origin(self, name: str) -> Origin:
+        return self.origins.get(name) or Origin((name,))
+
+    def noting(self, *notes: str) -> "Remapped":
+        return structs.replace(self, notes=(*self.notes, *notes))
+
+    def replaced(self, made: Iterable[Made]) -> "Remapped":
+        """With other tensors. Two that claim one name are refused."""
+        tensors: dict[str, Tensor] = {}
+        origins: dict[str, Origin] = {}
+        collisions: dict[str, list[str]] = {}
+        for tensor, sources, rule in jobs.paced(made):
+            earlier = [self.origin(source) for source in sources]
+            rules = dict.fromkeys(filter(None, (*(origin.rule for origin in earlier), rule)))
+            origin = Origin(tuple(name for origin in earlier for name in origin.sources), ", ".join(rules))
+            if tensor.name in tensors:
+                collisions.setdefault(tensor.name, list(origins[tensor.name].sources)).extend(origin.sources)
+            tensors[tensor.name], origins[tensor.name] = tensor, origin
+        if collisions:
+            name, claimants = next(iter(collisions.items()))
+            others = f" ({plural(len(collisions) - 1, 'other name')} too)" if len(collisions) > 1 else ""
+            raise TensorloupeError(
+                f"names collide: {some(claimants)} would all be called {name}{others}. Drop some or rename them apart."
+            )
+        return structs.replace(self, tensors=tensors, origins=origins)

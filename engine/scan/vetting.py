@@ -1,0 +1,163 @@
+"""Judging what a pickle would do, by an exact allowlist."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from msgspec import Struct, convert
+
+from tensorloupe import resources
+from tensorloupe.engine import jobs, toml_files
+from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles.nodes import Call, Global, Pickle, children, named
+from tensorloupe.engine.readers.pickles.rebuild import TYPED
+from tensorloupe.engine.readers.pickles.render import render
+from tensorloupe.engine.scan.second_opinion import is_denied
+from tensorloupe.engine.scan.verdict import Finding, Level
+
+GETATTR, PARTIAL = "builtins.getattr", "functools.partial"
+JUDGED_BY_ARGUMENTS = {GETATTR, PARTIAL}
+CALLS_SHOWN = 5  # for each dangerous name
+NAMES_JUDGED = 5000
+
+_DENIED = "It can run programs, or reach files or the network."
+_UNKNOWN = "It is not on the list of things that only build data."
+# What only reaches for the interpreter's insides; picklescan's list lacks these.
+_INSIDES = {"builtins.__import__", "builtins.globals", "builtins.setattr", "importlib.import_module", "marshal.loads"}
+
+
+class Allowlist(Struct, forbid_unknown_fields=True):
+    calls: frozenset[str]
+    containers: frozenset[str]
+    names: frozenset[str]
+
+
+@cache
+def allowlist() -> Allowlist:
+    return convert(toml_files.read(resources.FOLDER / "allowlist.toml"), Allowlist)
+
+
+def vet(pickle: Pickle, where: str) -> list[Finding]:
+    found: dict[tuple[str, Level], list[Finding]] = {}
+    for level, name, reason, node in _objections(pickle):
+        shown = found.setdefault((name, level), [])
+        if len(shown) < (CALLS_SHOWN if level == "dangerous" else 1) and (node is not None or not shown):
+            call = None if node is None else render(node, 2000 if level == "dangerous" else 200)
+            if not any(call == finding.call for finding in shown):
+                shown.append(Finding(level, name, reason, call, where))
+        if len(found) > NAMES_JUDGED:
+            return [*_flat(found), Finding("unreadable", where, "It names too many classes to judge them all.")]
+    return _flat(found)
+
+
+def _flat(found: dict[tuple[str, Level], list[Finding]]) -> list[Finding]:
+    return [finding for findings in found.values() for finding in findings]
+
+
+Objection = tuple[Level, str, str, Any]
+
+
+def _objections(pickle: Pickle) -> Iterator[Objection]:
+    allowed = allowlist()
+    plain = allowed.calls - TYPED - arrays.SCALAR - arrays.FROM_BUFFER - {"_codecs.encode"}
+    for call in jobs.paced(pickle.calls):
+        untouched = call.state is None and call.items is None and call.appended is None
+        if not (untouched and call.name in plain):
+            yield from _judge_call(call, call)
+    for name in jobs.paced(pickle.globals):
+        if name.name not in JUDGED_BY_ARGUMENTS:
+            yield from _judge_name(name, None)
+    if any(name.name in JUDGED_BY_ARGUMENTS for name in pickle.globals):
+        for name in _handed_on(pickle):
+            yield "dangerous", name.name, "It is handed on, to be called with arguments that cannot be checked.", None
+    for action, target in pickle.oddities:
+        yield "unverified", render(target, 80), f"The pickle {action} this, which no honest writer does.", None
+
+
+def _judge_name(name: Global, call: Call | None) -> Iterator[Objection]:
+    allowed = allowlist()
+    if name.name in allowed.calls or name.name in allowed.containers or name.name in allowed.names:
+        return
+    inside = any(part.startswith("__") and part.endswith("__") for part in name.attribute.split(".")[1:])
+    if inside or name.name in _INSIDES or is_denied(name.module, name.attribute):
+        yield "dangerous", name.name, _DENIED, call
+    else:
+        yield "unverified", name.name, _UNKNOWN, call
+
+
+def _judge_call(call: Call, shown: Call, depth: int = 0) -> Iterator[Objection]:
+    allowed = allowlist()
+    function = _resolved(call.function)
+    arguments = call.arguments if type(call.arguments) is tuple else (call.arguments,)
+    if function is None or depth > 8:
+        inner = call.function
+        for _ in range(8):  # `getattr(__import__("os"), "system")("…")` is shown whole, under the name that is denied
+            if type(inner) is not Call:
+                break
+            if origin := _resolved(inner.function):
+                skip = origin.name in JUDGED_BY_ARGUMENTS
+                yield from () if skip else (found for found in _judge_name(origin, shown) if found[0] == "dangerous")
+            inner = (*children(inner.arguments), None)[0] if inner.name in JUDGED_BY_ARGUMENTS else inner.function
+        yield "unverified", render(call.function, 80), "It calls something that is only known once it runs.", shown
+    elif function.name == GETATTR:
+        yield from _judge_getattr(call, arguments, shown)
+    elif function.name == PARTIAL:
+        for function_first in (arguments, call.state if type(call.state) is tuple else ()):
+            if function_first:
+                yield from _judge_call(Call(function_first[0], function_first[1:]), shown, depth + 1)
+    elif objections := list(_judge_name(function, shown)):
+        yield from objections
+    elif function.name in allowed.names:
+        yield "unverified", function.name, "It is harmless as a name, but here it is called.", shown
+    elif function.name not in allowed.containers and (call.state, call.items, call.appended) != (None, None, None):
+        yield "unverified", function.name, "Its result is changed afterwards, which no honest writer does.", shown
+    elif function.name in TYPED and len(arguments) > 2:
+        yield from _judge_call(Call(arguments[0], arguments[2]), shown, depth + 1)
+    elif function.name in TYPED or not _has_plain_arguments(function.name, arguments):
+        yield "unverified", function.name, "It is given arguments that it is not known to be harmless with.", shown
+
+
+def _has_plain_arguments(name: str, arguments: tuple[Any, ...]) -> bool:
+    if name == "_codecs.encode":  # any other codec is imported by name
+        return len(arguments) == 2 and arguments[1] in ("latin1", "latin-1")
+    if name in arrays.SCALAR or name in arrays.FROM_BUFFER:  # the bytes of an object would be a pointer
+        dtypes = [node for node in arguments[:2] if type(node) is Call and node.name == "numpy.dtype"]
+        codes = [(*children(dtype.arguments), None)[0] for dtype in dtypes]
+        return bool(codes) and all(isinstance(code, str) and "O" not in code for code in codes)
+    return True
+
+
+def _judge_getattr(call: Call, arguments: tuple[Any, ...], shown: Call) -> Iterator[Objection]:
+    attribute = arguments[1] if len(arguments) == 2 else None
+    if not isinstance(attribute, str) or attribute.startswith("__"):
+        yield "dangerous", GETATTR, "It reaches for an attribute through which any code can be run.", shown
+    elif name := _resolved(call):
+        yield from _judge_name(name, shown)
+    else:
+        yield "unverified", GETATTR, f"It takes the attribute {attribute} of an object.", shown
+
+
+def _resolved(node: Any) -> Global | None:
+    """The name that a node stands for. Protocol 2 spells a nested class `getattr(Outer, "Inner")`."""
+    attributes: list[str] = []
+    while type(node) is Call and node.name == GETATTR and len(attributes) < 8:
+        if type(node.arguments) is not tuple or len(node.arguments) != 2 or not isinstance(node.arguments[1], str):
+            return None
+        node, attributes = node.arguments[0], [node.arguments[1], *attributes]
+    if type(node) is not Global:
+        return None
+    return named(node.module, ".".join([node.attribute, *attributes])) if attributes else node
+
+
+def _handed_on(pickle: Pickle) -> Iterator[Global]:
+    """`getattr` and `partial`, wherever they are a value and not what is called."""
+    pending = [pickle.value, *pickle.calls]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if type(node) is Global and node.name in JUDGED_BY_ARGUMENTS:
+            yield node
+        elif (inner := children(node)) and id(node) not in seen:
+            seen.add(id(node))
+            pending += inner[1:] if type(node) is Call else inner
+            jobs.breathe()

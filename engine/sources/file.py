@@ -1,0 +1,98 @@
+"""A file on disk, as it was when it was opened.
+
+It is read by position and never mapped: mapped pages count as memory, and a file that shrinks under a map kills the
+process.
+"""
+
+import os
+import stat
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
+from tensorloupe.engine.sources.base import Source
+
+
+class File(Source, frozen=True, gc=False, cache_hash=True):
+    path: Path
+    size: int
+    modified: int
+    inode: int
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise from_os(error, path) from error
+        if not stat.S_ISREG(status.st_mode):
+            raise TensorloupeError(f"{path}: this is not a regular file. Choose a model file or its folder.")
+        return cls(path, status.st_size, status.st_mtime_ns, status.st_ino)
+
+    def head(self, length: int) -> bytes:
+        return bytes(self.read(0, min(length, self.size)))
+
+    def pieces(self, size: int = 4 << 20) -> Iterator[bytearray]:
+        for start in range(0, self.size, size):
+            yield self.read(start, min(size, self.size - start))
+            jobs.advance(min(size, self.size - start))
+
+    def read_into(self, out: memoryview, offset: int) -> None:
+        self.read_runs(out, (offset,), len(out))
+
+    def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
+        held: dict[File, FileIO] | None = getattr(_thread, "held", None)
+        try:
+            if held is None:
+                with FileIO(self.path) as stream:
+                    return self._read(stream, out, offsets, length)
+            if self not in held:
+                _release(held)
+                held[self] = FileIO(self.path)
+            self._read(held[self], out, offsets, length)
+        except FileNotFoundError as error:
+            raise TensorloupeError(f"{self.path}: the file was moved or deleted. Open it again.") from error
+        except OSError as error:
+            raise from_os(error, self.path) from error
+
+    def _read(self, stream: FileIO, out: memoryview, offsets: Iterable[int], length: int) -> None:
+        filled, whole = 0, True
+        for offset in offsets:
+            end = filled + length
+            whole = 0 <= offset <= self.size - length
+            if whole:
+                stream.seek(offset)
+            while whole and filled < end:
+                count = stream.readinto(out[filled:end]) or 0
+                filled, whole = filled + count, count > 0
+            if not whole:
+                break
+        status = os.fstat(stream.fileno())  # after reading, so that a write under way is seen too
+        if (status.st_size, status.st_mtime_ns, status.st_ino) != (self.size, self.modified, self.inode):
+            raise TensorloupeError(f"{self.path}: the file has changed since it was opened. Open it again.")
+        if not whole:
+            raise TensorloupeError(f"{self.path}: the file points past its own end. {DOWNLOAD_AGAIN}")
+
+
+_thread = threading.local()
+
+
+def _release(held: dict[File, FileIO]) -> None:
+    while held:
+        held.popitem()[1].close()
+
+
+@contextmanager
+def many_reads() -> Iterator[None]:
+    """Keep this thread's last file open between reads."""
+    outer = getattr(_thread, "held", None)
+    _thread.held = {}
+    try:
+        yield
+    finally:
+        _release(_thread.held)
+        _thread.held = outer

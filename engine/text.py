@@ -1,0 +1,64 @@
+"""Numbers, shapes and untrusted text, as people read them."""
+
+import re
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could move a cursor, reverse a line or hide."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _scaled(number: float, units: tuple[str, ...]) -> str:
+    for unit in units:
+        if number < 999.5 or unit == units[-1]:
+            break
+        number /= 1000
+    return f"{number:.3g} {unit}".strip()
+
+
+def size_text(size: int) -> str:
+    return _scaled(size, ("B", "kB", "MB", "GB", "TB", "PB"))
+
+
+def count_text(count: int) -> str:
+    return _scaled(count, ("", "k", "M", "B", "T"))
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
+def number_text(number: complex | None) -> str:
+    if number is None:
+        return "–"
+    return str(number) if isinstance(number, int) else f"{number:.5g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """`a, b, c and 9 more`."""
+    listed = list(names)
+    shown = ", ".join(shorten(name, 200) or '""' for name in listed[:most])
+    return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
+
+
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def natural(name: str) -> str:
+    """A sort key that puts 2 before 10, and keeps the names under one dotted prefix together."""
+    return _DIGITS.sub(lambda number: f"0{chr(32 + min(len(number[0]), 90))}{number[0]}", name).replace(".", "\0")

@@ -1,0 +1,67 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import Calls, assert_same, load, weights
+from safetensors.torch import save_file
+
+
+def cli(*arguments, status=0):
+    program = Path(sys.executable).with_name("tensorloupe-cli")
+    done = subprocess.run([program, *arguments], capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+    return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+
+def test_info():
+    torch.save({"state_dict": weights(), "loss": float("nan")}, "m.pt")
+    info = cli("info", "m.pt", "--json", "--sha256")
+    digest = hashlib.sha256(weights()["head.bias"].numpy().tobytes()).hexdigest()
+    assert info["tensors"][-1] == {"name": "state_dict.head.bias", "dtype": "float32", "shape": [5], "sha256": digest}
+    assert (info["format"], info["identity"]["kind"], info["values"]) == ("torch-zip", "unknown", {"loss": "nan"})
+    assert all(name in cli("info", "m.pt") for name in weights())
+
+
+def test_text_from_a_file_cannot_drive_the_terminal():
+    save_file({"a\x1b[2J\u202e": torch.ones(1)}, "m", {"k\r": "\x9b1m"})
+    assert all(line.isprintable() for line in cli("info", "m").split("\n"))
+
+
+def test_scan():
+    os.mkdir("zoo")
+    torch.save(weights(), "zoo/good.pt")
+    assert cli("scan", "zoo", "--json")[0]["verdict"] == "safe"
+    torch.save(Calls(os.system, "touch ran"), "zoo/bad")
+    assert "system('touch ran')" in cli("scan", "zoo", status=1)
+
+
+def test_convert():
+    save_file(weights(), "m")
+    options = ("--rename", "^", "a.", "--rename", "^a", "b", "--drop", "embed")
+    assert "b.head.bias" in cli("convert", "m", "out.safetensors", *options, "--dry-run") and os.listdir() == ["m"]
+    assert cli("convert", "m", "out.safetensors", *options, "--json")["tensors"] == 4
+    assert_same(load("out.safetensors"), {f"b.{name}": t for name, t in weights().items() if "embed" not in name})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("info", "gone"), "gone"),
+        (("scan", "gone"), "gone"),
+        (("convert", "m", "o", "--rename", "(", ""), "not a regular expression"),
+        (("convert", "m", "o", "--rename", "a", r"\9"), "replacement"),
+        (("convert", "m", "o", "--recipe", "nope"), "vit-hf-to-libai"),
+        (("convert", "m", "o", "--dtype", "int8"), "float16"),
+        (("convert", "m", "o", "--max-shard-size", "big"), "5GB"),
+        (("convert", "m", "m/o.safetensors"), "m/o.safetensors"),
+    ],
+)
+def test_one_plain_message(arguments, cause):
+    save_file(weights(), "m")
+    message = cli(*arguments, status=2)
+    assert cause in message and message.count("\n") == 1
