@@ -1,0 +1,114 @@
+"""Every command, with its menu and its shortcut."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from tensorloupe.gui import settings, theme
+from tensorloupe.gui.widgets import cell_text
+
+if TYPE_CHECKING:
+    from tensorloupe.gui.window import Window
+
+
+@dataclass(frozen=True)
+class Command:
+    title: str
+    run: Callable[[], Any]
+    shortcut: str = ""
+    enabled: Callable[[], Any] = lambda: True
+
+
+@dataclass(frozen=True)
+class Submenu:
+    title: str
+    fill: Callable[[QMenu], None]  # each time that it opens
+
+
+SEPARATOR = None
+
+
+def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
+    browser = window.browser
+
+    def has_tensors() -> bool:
+        return bool(browser.document and browser.document.tensors)
+
+    def browsing() -> bool:
+        return window.pages.currentWidget() is browser
+
+    return {
+        "&File": [
+            Command("&Open…", window.choose_files, "Ctrl+O"),
+            Command("Open &Folder…", window.choose_folder, "Ctrl+Shift+O"),
+            Submenu("Open &Recent", partial(_fill_recent, window)),
+            Command("Open the &Sample Model", window.open_sample),
+            SEPARATOR,
+            Command("&Export…", window.export, "Ctrl+E", has_tensors),
+            SEPARATOR,
+            Command("Re&load", lambda: browser.load(browser.item), "F5", lambda: browser.document),
+            Command("&Close", window.close_file, "Ctrl+W", browser.files.current),
+            Command("&Quit", window.close, "Ctrl+Q"),
+        ],
+        "&Edit": [
+            Command("&Copy", window.copy, "Ctrl+C", browsing),
+            Command("&Filter", window.focus_filter, "Ctrl+F", browsing),
+        ],
+        "&View": [
+            Command("&Back to the Model", window.back, "Esc", lambda: browser.document),
+            Command("&Safety", lambda: window.back("Safety"), "Ctrl+I", lambda: browser.document),
+            Command("&Next Tab", partial(browser.detail.turn, 1), "Ctrl+Tab", browsing),
+            Command("&Previous Tab", partial(browser.detail.turn, -1), "Ctrl+Shift+Tab", browsing),
+            SEPARATOR,
+            Submenu("&Theme", _fill_themes),
+        ],
+        "&Help": [Command("&About Tensorloupe", window.about)],
+    }
+
+
+def install(window: "Window") -> Callable[[], None]:
+    """Build the menu bar. Returns what brings the commands' enabled states up to date."""
+    actions: list[tuple[QAction, Command]] = []
+    for title, entries in menus(window).items():
+        menu = window.menuBar().addMenu(title)
+        for entry in entries:
+            if isinstance(entry, Command):
+                action = menu.addAction(entry.title)
+                action.setShortcut(QKeySequence(entry.shortcut))
+                action.triggered.connect(lambda _=False, run=entry.run: run())
+                actions.append((action, entry))
+            elif entry:
+                submenu = menu.addMenu(entry.title)
+                submenu.aboutToShow.connect(partial(_refill, submenu, entry.fill))
+            else:
+                menu.addSeparator()
+
+    def update() -> None:
+        for action, command in actions:
+            action.setEnabled(bool(command.enabled()))
+
+    return update
+
+
+def _refill(menu: QMenu, fill: Callable[[QMenu], None]) -> None:
+    menu.clear()
+    fill(menu)
+
+
+def _fill_recent(window: "Window", menu: QMenu) -> None:
+    for path in settings.recent():
+        menu.addAction(cell_text(str(path)).replace("&", "&&"), partial(window.open, [path]))
+    menu.addSeparator()
+    menu.addAction("Clear the List", lambda: settings.remember(recent=[])).setEnabled(bool(settings.recent()))
+
+
+def _fill_themes(menu: QMenu) -> None:
+    group = QActionGroup(menu)
+    for choice in get_args(theme.Choice):
+        action = group.addAction(menu.addAction(f"&{choice.capitalize()}", partial(theme.choose, choice)))
+        action.setCheckable(True)
+        action.setChecked(settings.recall("theme", "system") == choice)

@@ -1,0 +1,89 @@
+"""The main workspace. The file tree picks the model, the structure tree narrows the table, the table picks a tensor."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Signal
+
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.gui.banner import Banner
+from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import Document, Loader
+from tensorloupe.gui.files.survey import Survey
+from tensorloupe.gui.files.tree import FileItem, FileTree
+from tensorloupe.gui.structure.tree import StructureTree
+from tensorloupe.gui.table.pane import TablePane
+from tensorloupe.gui.widgets import STRETCH, Label, Panel, column, row, splitter
+from tensorloupe.gui.worker import Worker
+
+
+class Browser(Panel):
+    changed = Signal()
+
+    def __init__(self, worker: Worker, export: Callable[[], None]) -> None:
+        super().__init__()
+        self.document: Document | None = None
+        self.item: FileItem | None = None
+        self.loader = Loader(worker)
+        self.files, self.structure = FileTree(), StructureTree()
+        self.survey = Survey(self.files, worker)
+        self.banner = Banner(lambda: self.show_model("Safety"), export)
+        self.tensors, self.detail = TablePane(worker), DetailPane(worker)
+
+        def captioned(widget: Panel | FileTree | StructureTree, left: str, right: str = "") -> Panel:
+            caption = row(Label(left, "caption"), STRETCH, Label(right, "caption"), margins=(12, 12, 10, 6))
+            return Panel(layout=column(caption, widget))
+
+        trees = (captioned(self.files, "FILES"), 220), (captioned(self.structure, "STRUCTURE", "PARAMETERS"), 500)
+        sidebar = Panel("sidebar", column(splitter("trees", *trees, vertical=True)))
+        panes = splitter("panes", (self.tensors, 610), (self.detail, 460))
+        self.content = Panel("content", column(self.banner, panes, grow=panes))
+        sides = splitter("sides", (sidebar, 290), (self.content, 1060))
+        sides.setStretchFactor(1, 1)
+        self.setLayout(column(sides))
+
+        self.files.chosen.connect(self.load)
+        self.loader.changed.connect(self._on_loaded)
+        self.structure.chosen.connect(self.tensors.narrow)
+        self.tensors.chosen.connect(self._on_tensor)
+        self.detail.left_tensor.connect(self.show_model)
+        self.detail.asked_for.connect(self.reveal)
+
+    def load(self, item: FileItem | None) -> None:
+        if self.item and self.item.model and not self.item.entry and self.item is not item:
+            self.survey.enqueue(self.item)
+        self.item = item
+        self.loader.channel.drop()
+        self.document = self.loader.load(item.model) if item and item.model else None
+        self._present()
+
+    def show_model(self, tab: str = "") -> None:
+        self.tensors.table.selectionModel().clear()
+        self.detail.present(Subject(self.document) if self.document else None, tab)
+
+    def reveal(self, name: str, position: tuple[int, ...] | None = None) -> None:
+        tensors = self.document.tensors if self.document else ()
+        number = next((number for number, tensor in enumerate(tensors) if tensor.name == name), None)
+        if self.document and number is not None:
+            self.structure.reset_choice()
+            self.tensors.reveal(number)
+            self.detail.present(Subject(self.document, tensors[number], position), "Values" if position else "")
+
+    def _on_loaded(self, document: Document) -> None:
+        assert self.item
+        newly_judged = document.entry is not None and document.tree is None
+        self.item.entry, self.item.error = document.entry or self.item.entry, str(document.error or "")
+        self.item.redraw()
+        self._present()
+        if newly_judged and document.entry and document.entry.verdict.verdict == "dangerous":
+            self.show_model("Safety")
+
+    def _present(self) -> None:
+        self.banner.present(self.document)
+        self.tensors.present(self.document)
+        self.structure.present(self.document.tree if self.document else None)
+        self._on_tensor(self.tensors.table.current())
+        self.changed.emit()
+
+    def _on_tensor(self, tensor: Tensor | None) -> None:
+        self.detail.present(Subject(self.document, tensor) if self.document else None)

@@ -1,0 +1,1 @@
+"""The detail pane, and one module for each of its views."""

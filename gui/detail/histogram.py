@@ -1,0 +1,50 @@
+"""The histogram of a tensor, with a choice of scale and range."""
+
+from PySide6.QtWidgets import QCheckBox
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis.histogram import Histogram, histogram
+from tensorloupe.engine.analysis.statistics import Stats
+from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.plots.histogram import HistogramPlot
+from tensorloupe.gui.widgets import STRETCH, Label, column, row
+from tensorloupe.gui.worker import Worker
+
+
+class HistogramView(View):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self.subject: Subject | None = None
+        self.plot = HistogramPlot()
+        self.logarithmic = QCheckBox("Logarithmic")
+        self.robust = QCheckBox("Robust range")
+        self.robust.setToolTip("Leave out the lowest and the highest 0.1% of the values")
+        self.note = Label(role="muted", wrap=True)
+        self.logarithmic.toggled.connect(self.plot.set_logarithmic)
+        self.robust.toggled.connect(lambda: self.subject and self.present(self.subject))
+        controls = row(
+            self.logarithmic, self.robust, STRETCH, self.plot.save_button(), margins=(14, 8, 10, 0), spacing=14
+        )
+        self.setLayout(column(controls, self.plot, row(self.note, margins=(14, 0, 14, 10)), grow=self.plot))
+
+    def present(self, subject: Subject) -> None:
+        self.subject, tensor, robust = subject, subject.tensor, self.robust.isChecked()
+        assert tensor
+
+        def count() -> tuple[Stats, Histogram | None]:
+            stats = subject.stats()
+            jobs.stage("Counting", tensor.count * (1 + robust))
+            return stats, histogram(tensor, stats, 160, robust)
+
+        self.plot.present(None)
+        self.note.setText("")
+        self.channel.submit(count, self._show, self.fail)
+
+    def _show(self, result: tuple[Stats, Histogram | None]) -> None:
+        stats, counted = result
+        if counted is None:
+            return self.failed.emit("This tensor has no finite values to count.")
+        self.plot.present(counted)
+        left = {"below the range": counted.below, "above it": counted.above, "NaN": stats.nan, "Inf": stats.inf}
+        told = ", ".join(f"{count:,} {what}" for what, count in left.items() if count)
+        self.note.setText(f"Not shown: {told}." if told else f"All {stats.count:,} values are counted.")

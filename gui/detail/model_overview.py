@@ -1,0 +1,33 @@
+"""What a model is, why we think so, and what is wrong with it."""
+
+from tensorloupe.engine.probes.summary import identity_rows
+from tensorloupe.engine.text import shape_text
+from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
+from tensorloupe.gui.detail.view import Subject
+
+
+class ModelOverview(PageView):
+    def write(self, subject: Subject) -> None:
+        page, document = self.page, subject.document
+        checkpoint, entry = document.checkpoint, document.entry
+        problems = [str(document.error)] if document.error else []
+        problems += [problem.message for problem in checkpoint.problems] if checkpoint else []
+        if problems:
+            page.heading("Problems")
+        for problem in problems[:20]:
+            page.paragraph(styled(problem, "dangerous"))
+        if entry and entry.counts:
+            page.heading("Identity")
+            page.facts(identity_rows(entry.identity, entry.counts))
+            if entry.identity.evidence:
+                page.heading("Evidence")
+            for evidence in entry.identity.evidence:
+                shows = styled(f"{shape_text(evidence.shape)}  ·  {evidence.shows}", "muted")
+                page.paragraph(self.tensor_link(evidence.tensor), LINE_BREAK, shows)
+        if checkpoint:
+            page.heading("Files")
+            folder = document.model.entry.parent
+            files = [*checkpoint.files, *filter(None, [checkpoint.config_file])]
+            names = [str(path.relative_to(folder) if path.is_relative_to(folder) else path) for path in files]
+            rows = [("Format", checkpoint.format), ("Folder", str(folder))]
+            page.facts(rows + [("" if number else "Files", name) for number, name in enumerate(names)])

@@ -1,0 +1,117 @@
+"""A page of headings, facts and paragraphs. Everything that goes onto it is escaped here, and nowhere else."""
+
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import Any
+
+from PySide6.QtCore import QUrl
+from PySide6.QtWidgets import QTextBrowser
+
+from tensorloupe.engine.text import printable_lines, shorten
+from tensorloupe.gui import theme
+from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.widgets import column
+from tensorloupe.gui.worker import Worker
+
+MOST = 60  # rows of one list; a long page is slow to lay out
+
+
+class Markup(str):
+    """Text that has been escaped already."""
+
+
+LINE_BREAK = Markup("<br>")
+
+
+def _html(text: str) -> str:
+    return text if isinstance(text, Markup) else escape(printable_lines(shorten(text, 3000))).replace("\n", "<br>")
+
+
+def styled(text: str, colour: str = "text", bold: bool = False) -> Markup:
+    return Markup(f'<span class="{colour}"{" style=font-weight:600" * bold}>{_html(text)}</span>')
+
+
+def joined(*parts: str) -> Markup:
+    return Markup("".join(map(_html, parts)))
+
+
+class Page(QTextBrowser):
+    def __init__(self, name: str) -> None:
+        super().__init__(openLinks=False)
+        self.setAccessibleName(name)
+        self.document().setDocumentMargin(14)
+        self.parts: list[str] = []
+        self.links: list[Callable[[], Any]] = []
+        self.anchorClicked.connect(self._follow)
+        theme.current.changed.connect(self.finish)
+
+    def start(self) -> None:
+        self.parts, self.links = [], []
+
+    def heading(self, text: str) -> None:
+        self.parts.append(
+            f'<p class="heading" style="margin-top:{18 if self.parts else 2}px">{_html(text.upper())}</p>'
+        )
+
+    def paragraph(self, *parts: str) -> None:
+        self.parts.append(f"<p>{joined(*parts)}</p>")
+
+    def code(self, text: str, colour: str = "text") -> None:
+        cell = f'<td class="code">{styled(text, colour)}</td>'
+        self.parts.append(
+            f'<table width="100%" cellspacing="0" cellpadding="9" style="margin: 4px 0"><tr>{cell}</tr></table>'
+        )
+
+    def facts(self, rows: Iterable[Sequence[str]]) -> None:
+        listed = list(rows)
+        more = [("", f"and {len(listed) - MOST:,} more")] if len(listed) > MOST else []
+        lines = (
+            f'<tr><td class="label">{_html(label)}</td>{"".join(f"<td class=fact>{_html(c)}</td>" for c in cells)}</tr>'
+            for label, *cells in (*listed[:MOST], *more)
+        )
+        self.parts.append(f'<table cellspacing="0" cellpadding="0">{"".join(lines)}</table>')
+
+    def link(self, text: str, action: Callable[[], Any]) -> Markup:
+        self.links.append(action)
+        return Markup(f'<a href="#{len(self.links) - 1}">{_html(text)}</a>')
+
+    def finish(self) -> None:
+        names = ("text", "muted", "accent", "safe", "unverified", "dangerous", "unreadable")
+        self.document().setDefaultStyleSheet(
+            "".join(f".{name} {{ color: {theme.code(name)} }}" for name in names)
+            + f"""
+            p {{ margin: 5px 0; line-height: 118% }}
+            a {{ color: {theme.code("accent")}; text-decoration: none }}
+            .heading {{ color: {theme.code("muted")}; font-size: 8pt; font-weight: 600; margin-bottom: 4px }}
+            .label {{ color: {theme.code("muted")}; padding: 3px 18px 3px 0; white-space: nowrap }}
+            .fact {{ padding: 3px 12px 3px 0 }}
+            .code {{ background: {theme.code("window")}; font-family: "{theme.monospace().family()}", monospace }}"""
+        )
+        self.setHtml("".join(self.parts))
+
+    def loadResource(self, kind: int, name: QUrl | str) -> None:
+        return None
+
+    def _follow(self, url: QUrl) -> None:
+        self.links[int(url.fragment())]()
+
+
+class PageView(View):
+    """A view that is one page."""
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self.page = Page(type(self).__name__)
+        self.box = column(self.page)
+        self.setLayout(self.box)
+
+    def present(self, subject: Subject) -> None:
+        self.page.start()
+        self.write(subject)
+        self.page.finish()
+
+    def write(self, subject: Subject) -> None:
+        raise NotImplementedError
+
+    def tensor_link(self, name: str, position: tuple[int, ...] | None = None) -> Markup:
+        return self.page.link(name or "(no name)", lambda: self.asked_for.emit(name, position))

@@ -1,0 +1,113 @@
+"""The detail pane: a title, the tabs that suit its subject, and one view at a time."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QTabBar
+
+from tensorloupe.gui.detail.tabs import Tab, tabs_for
+from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, column, copy_text, row
+from tensorloupe.gui.worker import Channel, Worker
+
+
+class DetailPane(Panel):
+    left_tensor = Signal()
+    asked_for = Signal(str, object)
+
+    def __init__(self, worker: Worker, tabs: Callable[[Subject], list[Tab]] = tabs_for) -> None:
+        super().__init__("detailPane")
+        self.worker, self.importer, self.tabs_for = worker, Channel(worker, "measure", self), tabs
+        self.subject: Subject | None = None
+        self.tabs: list[Tab] = []
+        self.views: dict[str, View] = {}
+        self.preferred: dict[bool, str] = {}  # the tab last chosen for a tensor, and for a model
+        self.title = Line("title", Qt.TextElideMode.ElideMiddle)
+        self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
+        self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
+        self.bar = QTabBar(expanding=False)
+        self.bar.setAccessibleName("Views")
+        self.bar.currentChanged.connect(self._on_tab)
+        self.message = Label(role="muted", wrap=True)
+        self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.message.setMargin(24)
+        self.stack = QStackedWidget()
+        self.stack.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.stack.addWidget(self.message)
+        self.setMinimumWidth(340)
+        heading = row(self.back, self.title, self.copy_button, margins=(6, 2, 2, 0), spacing=4, grow=self.title)
+        self.head = Panel("bar", column(heading, self.bar, margins=(8, 8, 8, 1), spacing=2))
+        self.setLayout(column(self.head, self.stack, grow=self.stack))
+        self.head.hide()
+
+    def present(self, subject: Subject | None, tab: str = "") -> None:
+        previous, self.subject = self.subject, subject
+        if (
+            subject
+            and previous
+            and subject.tensor
+            and subject.tensor is previous.tensor
+            and not (tab or subject.position)
+        ):
+            return
+        self.head.setVisible(subject is not None)
+        if subject is None:
+            return self.say("")
+        tensor = subject.tensor
+        self.title.setText((tensor.name or "(no name)") if tensor else subject.document.name)
+        self.back.setVisible(tensor is not None)
+        self.tabs = self.tabs_for(subject)
+        titles = [tab.title for tab in self.tabs]
+        wanted = tab or self.preferred.get(tensor is not None)
+        if tab and tensor:
+            self.preferred[True] = tab
+        elif not tab and previous and not (tensor or previous.tensor) and previous.document is subject.document:
+            wanted = self.bar.tabText(self.bar.currentIndex())
+        self.bar.blockSignals(True)
+        if titles != [self.bar.tabText(number) for number in range(self.bar.count())]:
+            while self.bar.count():
+                self.bar.removeTab(0)
+            for title in titles:
+                self.bar.addTab(title)
+        self.bar.setCurrentIndex(titles.index(wanted) if wanted in titles else 0)
+        self.bar.blockSignals(False)
+        self._show_view()
+
+    def turn(self, step: int) -> None:
+        if self.bar.count():
+            self.bar.setCurrentIndex((self.bar.currentIndex() + step) % self.bar.count())
+
+    def say(self, message: str) -> None:
+        self.worker.forget(self)
+        self.message.setText(message)
+        self.stack.setCurrentWidget(self.message)
+
+    def _on_tab(self, number: int) -> None:
+        if self.subject:
+            self.preferred[self.subject.tensor is not None] = self.tabs[number].title
+            self._show_view()
+
+    def _show_view(self) -> None:
+        assert self.subject
+        tab = self.tabs[self.bar.currentIndex()]
+        if view := self.views.get(tab.view):
+            self.worker.forget(self)  # whatever the last view was still waiting for
+            self.stack.setCurrentWidget(view)
+            return view.present(self.subject)
+        module, name = tab.view.rsplit(".", 1)
+        self.say("")
+        self.importer.submit(
+            lambda: getattr(import_module(f".{module}", __package__), name), lambda kind: self._add(tab, kind)
+        )
+
+    def _add(self, tab: Tab, kind: Callable[[Worker], View]) -> None:
+        view = self.views[tab.view] = kind(self.worker)
+        view.asked_for.connect(self.asked_for)
+        view.failed.connect(self.say)
+        self.stack.addWidget(view)
+        self._show_view()
+
+    def _copy_name(self) -> None:
+        if subject := self.subject:
+            copy_text(subject.tensor.name if subject.tensor else str(subject.document.model.path))

@@ -1,0 +1,102 @@
+"""Nested values as a tree, built a page at a time as it is opened. JSON inside a string is opened too."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem
+
+from tensorloupe.engine.readers.side_files import json_inside
+from tensorloupe.engine.text import plural, printable_lines, shorten
+from tensorloupe.gui import theme
+from tensorloupe.gui.widgets import Panel, cell_text, column, copy_text, splitter
+from tensorloupe.gui.worker import Channel, Worker
+
+PAGE = 200
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes) and len(value) > 0
+
+
+def _page(value: Any, start: int) -> list[tuple[str, Any]]:
+    """For the worker: a long array may have to be read from the file."""
+    if isinstance(value, Mapping):
+        entries = list(islice(value.items(), start, start + PAGE))
+    else:
+        entries = list(enumerate(value[start : start + PAGE], start))
+    return [(str(key), json_inside(inner) or inner) for key, inner in entries]
+
+
+def _summary(value: Any) -> str:
+    if not _is_nested(value):
+        return str(value)
+    short = isinstance(value, list | tuple) and len(value) <= 8 and not any(map(_is_nested, value))
+    return ", ".join(map(str, value)) if short else plural(len(value), "item")
+
+
+class ValueItem(QTreeWidgetItem):
+    def __init__(self, key: str, value: Any, start: int | None = None) -> None:
+        """With a `start`, it stands for the rest of its parent's value."""
+        super().__init__([cell_text(key), "" if start else cell_text(_summary(value))])
+        self.value, self.start, self.filled = value, start, False
+        if _is_nested(value) and start is None:
+            self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+
+
+class _Tree(QTreeWidget):
+    def copy(self) -> None:
+        if isinstance(item := self.currentItem(), ValueItem):
+            copy_text(_summary(item.value))
+
+
+class ValueTree(Panel):
+    def __init__(self, name: str, worker: Worker) -> None:
+        super().__init__()
+        self.worker = worker
+        self.tree = _Tree()
+        self.tree.setAccessibleName(name)
+        self.tree.setHeaderLabels(["Key", "Value"])
+        self.tree.setUniformRowHeights(True)
+        self.tree.setIndentation(14)
+        self.tree.setColumnWidth(0, 230)
+        self.tree.itemExpanded.connect(self._fill)
+        self.tree.currentItemChanged.connect(self._on_current)
+        self.text = QPlainTextEdit(readOnly=True)
+        self.text.setAccessibleName("The whole value")
+        self.text.setFont(theme.monospace())
+        self.text.hide()
+        self.setLayout(column(splitter("", (self.tree, 300), (self.text, 200), vertical=True)))
+
+    def present(self, sections: Mapping[str, Any]) -> None:
+        self.worker.forget(self)
+        self.tree.clear()
+        bold = self.font()
+        bold.setBold(True)
+        for title, value in sections.items():
+            item = ValueItem(title, value)
+            item.setFont(0, bold)
+            self.tree.addTopLevelItem(item)
+            item.setExpanded(True)
+
+    def _fill(self, item: QTreeWidgetItem, start: int = 0) -> None:
+        assert isinstance(item, ValueItem)
+        if item.filled and not start:
+            return
+        item.filled, value = True, item.value
+
+        def add(entries: list[tuple[str, Any]]) -> None:
+            item.addChildren([ValueItem(key, inner) for key, inner in entries])
+            if (left := len(value) - start - PAGE) > 0:
+                item.addChild(ValueItem(f"{left:,} more…", value, start + PAGE))
+
+        Channel(self.worker, "view", self).submit(lambda: _page(value, start), add)
+
+    def _on_current(self, item: QTreeWidgetItem | None) -> None:
+        value = item.value if isinstance(item, ValueItem) else None
+        if isinstance(item, ValueItem) and item.start and (parent := item.parent()):
+            item.setHidden(True)
+            self._fill(parent, item.start)
+        is_long = isinstance(value, str) and (len(value) > 30 or "\n" in value)
+        self.text.setVisible(is_long)
+        self.text.setPlainText(printable_lines(shorten(str(value), 20_000)) if is_long else "")

@@ -1,0 +1,52 @@
+"""What the detail pane's views have in common."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.worker import Channel, Lane, Worker
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.analysis.statistics import Stats
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, one of its tensors, or a position in that."""
+
+    document: Document
+    tensor: Tensor | None = None
+    position: tuple[int, ...] | None = None
+
+    def stats(self) -> "Stats":
+        """For the worker."""
+        from tensorloupe.engine.analysis.statistics import measure
+
+        assert self.tensor
+        for leaf in self.tensor.source.leaves():
+            leaf.read(0, 0)  # what was measured before does not stand for a file that has changed
+        if self.tensor.name not in self.document.stats:
+            jobs.stage("Measuring", self.tensor.count)
+            self.document.stats[self.tensor.name] = measure(self.tensor)
+        return self.document.stats[self.tensor.name]
+
+
+class View(QWidget):
+    asked_for = Signal(str, object)  # a tensor's name, and a position in it or None
+    failed = Signal(str)
+
+    def __init__(self, worker: Worker, lane: Lane = "measure") -> None:
+        super().__init__()
+        self.worker, self.channel = worker, Channel(worker, lane, self)
+
+    def present(self, subject: Subject) -> None:
+        raise NotImplementedError
+
+    def fail(self, error: TensorloupeError) -> None:
+        self.failed.emit(str(error))

@@ -1,0 +1,70 @@
+"""The few dialogs that there are."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+
+from tensorloupe.engine.text import printable_lines
+from tensorloupe.gui import icons, settings
+
+
+def last_folder() -> str:
+    return next((str(path.parent) for path in settings.recent()), "")
+
+
+def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None:
+    """`kinds` is a file dialog's filter, such as `PNG image (*.png);;SVG drawing (*.svg)`."""
+    safe_name = "".join(char if char.isalnum() or char in "._- " else "_" for char in name)[-150:]
+    dialog = QFileDialog(parent, title, str(Path(last_folder(), safe_name)), kinds)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(name.rpartition(".")[2])
+    dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(kind.rpartition(".")[2].rstrip(")")))
+    chosen = dialog.selectedFiles() if dialog.exec() else []
+    dialog.deleteLater()
+    return Path(chosen[0]) if chosen else None
+
+
+def message_box(parent: QWidget, title: str, text: str, icon: QMessageBox.Icon) -> QMessageBox:
+    box = QMessageBox(icon, title, printable_lines(text), parent=parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return box
+
+
+def warn(parent: QWidget, text: str) -> None:
+    message_box(parent, "Tensorloupe", text, QMessageBox.Icon.Warning).open()
+
+
+def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
+    box = message_box(
+        parent, "Replace?", f"There is already a model at {target}. Replace it?", QMessageBox.Icon.Question
+    )
+    box.addButton("Replace", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
+    box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+    box.open()
+
+
+def about(parent: QWidget) -> None:
+    from importlib.metadata import version
+
+    text = f"Tensorloupe {version('tensorloupe')}\n\nA browser for model checkpoints. Nothing in a file is ever run."
+    box = message_box(parent, "About Tensorloupe", text, QMessageBox.Icon.NoIcon)
+    box.setIconPixmap(icons.pixmap("tensorloupe", 64))
+    box.open()
+
+
+def unexpected(parent: QWidget, error: BaseException) -> None:
+    import traceback
+
+    details = "".join(traceback.format_exception(error))
+    if sys.stderr:
+        sys.stderr.write(details)
+    if not parent.findChild(QMessageBox, "unexpected"):  # a fault in painting would otherwise open hundreds
+        text = "Something went wrong in Tensorloupe. You can go on working; please report it with the details."
+        box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)
+        box.setObjectName("unexpected")
+        box.setDetailedText(details)
+        box.open()

@@ -1,0 +1,131 @@
+"""The choices of an export: root, recipe and its fields, dtype and target."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QLineEdit, QWidget
+
+from tensorloupe.engine.remap import casting
+from tensorloupe.engine.remap.recipe import Recipe
+from tensorloupe.engine.remap.scope import Field, parse_value, value_text
+from tensorloupe.engine.roots import EVERYTHING, Root
+from tensorloupe.engine.text import plural
+from tensorloupe.gui.widgets import STRETCH, Label, Line, Panel, Role, cell_text, column, restyle, row, tooltip
+
+OTHER_FILE = "other file"
+SHARD_SIZES = {"One file": None, **{f"Shards of {size} GB": size * 10**9 for size in (1, 2, 5, 10)}}
+
+
+def _choice(name: str) -> QComboBox:
+    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setAccessibleName(name)
+    return box
+
+
+class ExportForm(Panel):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.root, self.recipe, self.dtype, self.shards = map(_choice, ("Weights", "Recipe", "Precision", "Shards"))
+        self.recipe.addItem("None: keep the names", None)
+        self.dtype.addItem("As it is", None)
+        for dtype in casting.TARGETS:
+            self.dtype.addItem(dtype, dtype)
+        self.shards.addItems(list(SHARD_SIZES))
+        self.keep_dtype = QLineEdit(placeholderText="Do not cast names that match…")
+        self.select = QLineEdit(placeholderText="Only names that match…")
+        self.drop = QLineEdit(placeholderText="Leave out names that match…")
+        self.strip = QCheckBox("Leave out the metadata")
+        self.editors: dict[str, tuple[QLineEdit, Line]] = {}
+        self.fields = QFormLayout(verticalSpacing=4)
+        self.fields_caption = self._caption("Config")
+        self.fields_caption.hide()
+        for choice in (self.root, self.dtype, self.shards):
+            choice.currentIndexChanged.connect(self.changed)
+        self.recipe.currentIndexChanged.connect(self._on_recipe)
+        self.dtype.currentIndexChanged.connect(lambda index: self.keep_dtype.setVisible(index > 0))
+        for box in (self.select, self.drop, self.keep_dtype):
+            box.setAccessibleName(box.placeholderText())
+            box.setToolTip("A regular expression")
+            box.textChanged.connect(self.changed)
+        self.strip.toggled.connect(self.changed)
+        parts: list[Any] = [self._caption("Weights"), self.root, self.select, self.drop]
+        parts += [self._caption("Output"), row(self.dtype, self.shards), self.keep_dtype, self.strip]
+        parts += [self._caption("Recipe"), self.recipe, self.fields_caption, self.fields, STRETCH]
+        self.setLayout(column(*parts, margins=(16, 4, 16, 12), spacing=7))
+        self.keep_dtype.hide()
+
+    @staticmethod
+    def _caption(text: str) -> QWidget:
+        caption = Label(text.upper(), "caption")
+        caption.setContentsMargins(0, 10, 0, 0)
+        return caption
+
+    def offer(self, roots: Sequence[Root], recipes: Sequence[tuple[Recipe, bool]], total: int) -> None:
+        """Each recipe with whether it suits the model."""
+        self.blockSignals(True)
+        if len(roots) > 1:
+            self.root.addItem("Choose a set of weights…", None)
+        for root in roots:
+            name = "The weights" if root.key == EVERYTHING else cell_text(root.key)
+            self.root.addItem(f"{name} ({plural(len(root.tensors), 'tensor')})", root.key if len(roots) > 1 else None)
+        if roots[0].depth or len(roots[0].tensors) < total:
+            self.root.addItem(f"Everything ({plural(total, 'tensor')})", EVERYTHING)
+        for group in ([recipe for recipe, suits in recipes if suits is wanted] for wanted in (True, False)):
+            if group:
+                self.recipe.insertSeparator(self.recipe.count())
+            for recipe in group:
+                self.recipe.addItem(cell_text(recipe.name), recipe.name)
+                self.recipe.setItemData(self.recipe.count() - 1, tooltip(recipe.title), Role.ToolTipRole)
+        self.recipe.insertSeparator(self.recipe.count())
+        self.recipe.addItem("From a file…", OTHER_FILE)
+        self.blockSignals(False)
+
+    def steps(self) -> list[str]:
+        return [name] if (name := self.recipe.currentData()) not in (None, OTHER_FILE) else []
+
+    def options(self) -> dict[str, Any]:
+        """As `remap_checkpoint` takes them."""
+        patterns = {"select": self.select, "drop": self.drop, "keep_dtype": self.keep_dtype}
+        return {
+            "root": self.root.currentData(),
+            "dtype": self.dtype.currentData(),
+            "overrides": {
+                name: parse_value(box.text()) for name, (box, _) in self.editors.items() if box.text().strip()
+            },
+            "strip_metadata": self.strip.isChecked(),
+            **{option: [box.text()] for option, box in patterns.items() if box.text()},
+        }
+
+    def max_shard_size(self) -> int | None:
+        return SHARD_SIZES[self.shards.currentText()]
+
+    def show_fields(self, fields: Sequence[Field], needed: str | None) -> None:
+        """What is typed overrides the value, which otherwise shows in its place."""
+        self.fields_caption.setVisible(bool(fields))
+        for field in fields:
+            if field.name not in self.editors:
+                box, origin = self.editors[field.name] = QLineEdit(), Line("muted")
+                box.setFixedWidth(72)
+                box.setAccessibleName(field.name)
+                box.textChanged.connect(self.changed)
+                self.fields.addRow(Label(field.name), row(box, origin, grow=origin))
+            box, origin = self.editors[field.name]
+            if not box.text().strip():
+                box.setPlaceholderText(cell_text(value_text(field.value)))
+            origin.setText(field.origin)
+            restyle(box, invalid=field.name == needed)
+
+    def _on_recipe(self) -> None:
+        if self.recipe.currentData() == OTHER_FILE:
+            path, _ = QFileDialog.getOpenFileName(self, "Open a Recipe", "", "Recipes (*.toml)")
+            if path:
+                self.recipe.addItem(cell_text(Path(path).name), path)
+            return self.recipe.setCurrentIndex(self.recipe.count() - 1 if path else 0)
+        self.editors.clear()
+        while self.fields.rowCount():
+            self.fields.removeRow(0)
+        self.changed.emit()

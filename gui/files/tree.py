@@ -1,0 +1,130 @@
+"""The tree of models, each with its verdict and what it is."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
+
+from tensorloupe.engine.readers.folders import Model
+from tensorloupe.gui import icons, theme
+from tensorloupe.gui.document import display_name
+from tensorloupe.gui.widgets import Index, Role, cell_text, tooltip
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.library.entries import Entry
+
+
+REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
+
+
+class FileItem(QTreeWidgetItem):
+    """A model, or without one a folder."""
+
+    def __init__(self, path: Path, model: Model | None = None) -> None:
+        super().__init__([cell_text(display_name(model) if model else path.name or str(path))])
+        self.path, self.model = path, model
+        self.entry: Entry | None = None
+        self.error = ""
+        self.redraw()
+
+    def redraw(self) -> None:
+        entry = self.entry
+        problem = self.error or (entry.problems[0] if entry and entry.problems else "")
+        level = entry.verdict.verdict if entry else "unreadable" if problem else None
+        self.setIcon(0, icons.icon(level, level) if level else icons.icon("pending" if self.model else "folder"))
+        known = entry.identity.title if entry and entry.identity.kind != "unknown" else ""
+        alarming = level if problem or level == "dangerous" else None
+        remark = (
+            "Dangerous" if level == "dangerous" else _cause(problem, self.path) or known or (entry and entry.format)
+        )
+        self.setData(0, REMARK, cell_text(remark or ("Waiting…" if self.model else "")))
+        self.setData(0, REMARK_COLOUR, alarming or "muted")
+        told = "\n".join(filter(None, (str(self.path), level and level.capitalize(), known, problem)))
+        self.setToolTip(0, tooltip(told))
+        self.setData(0, Qt.ItemDataRole.AccessibleDescriptionRole, told)
+
+
+def _cause(message: str, path: Path) -> str:
+    """The row already names the file."""
+    cause = message.partition(": ")[2] if message.startswith(str(path.parent)) else message
+    cause = cause.removeprefix("this is ").removeprefix("the file is ")
+    return cause[:1].upper() + cause[1:]
+
+
+class TwoLines(QStyledItemDelegate):
+    """A model's name, and under it what it is or what is wrong."""
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        return QSize(0, option.fontMetrics.height() * (2 if index.data(REMARK) else 1) + 10)
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        option.text = ""
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        super().paint(painter, option, index)
+        area, elide = option.rect.adjusted(27, 5, -8, -5), option.fontMetrics.elidedText
+        painter.setPen(theme.colour("text"))
+        painter.drawText(
+            area, Qt.AlignmentFlag.AlignTop, elide(index.data(), Qt.TextElideMode.ElideMiddle, area.width())
+        )
+        painter.setPen(theme.colour(index.data(REMARK_COLOUR)))
+        remark = elide(index.data(REMARK), Qt.TextElideMode.ElideRight, area.width())
+        painter.drawText(area, Qt.AlignmentFlag.AlignBottom, remark)
+
+
+class FileTree(QTreeWidget):
+    chosen = Signal(object)  # a FileItem, or None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("fileTree")
+        self.setAccessibleName("Files")
+        self.setHeaderHidden(True)
+        self.setItemDelegate(TwoLines(self))
+        self.setIndentation(14)
+        self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
+        self.items_by_path: dict[Path, FileItem] = {}
+        self.currentItemChanged.connect(lambda item, _: self.chosen.emit(item))
+        theme.current.changed.connect(self.redraw)
+
+    def add(self, path: Path, model: Model | None, root: Path) -> FileItem:
+        """Under its folders, as far up as `root`."""
+        if item := self.items_by_path.get(path):
+            item.model = model or item.model
+            item.setText(0, cell_text(display_name(item.model)) if item.model else item.text(0))
+            return item
+        item = self.items_by_path[path] = FileItem(path, model)
+        if path == root or not path.is_relative_to(root):
+            self.addTopLevelItem(item)
+        else:
+            parent = self.add(path.parent, None, root)
+            parent.addChild(item)
+            parent.setExpanded(True)
+        return item
+
+    def remove(self, item: FileItem) -> None:
+        for inner in list(self.below(item)):
+            del self.items_by_path[inner.path]
+        (item.parent() or self.invisibleRootItem()).removeChild(item)
+
+    def below(self, item: FileItem) -> Iterator[FileItem]:
+        yield item
+        for number in range(item.childCount()):
+            child = item.child(number)
+            assert isinstance(child, FileItem)
+            yield from self.below(child)
+
+    def current(self) -> FileItem | None:
+        item = self.currentItem()
+        return item if isinstance(item, FileItem) else None
+
+    def selected_models(self) -> list[Model]:
+        return [item.model for item in self.selectedItems() if isinstance(item, FileItem) and item.model]
+
+    def redraw(self) -> None:
+        for item in self.items_by_path.values():
+            item.redraw()

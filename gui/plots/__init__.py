@@ -1,0 +1,1 @@
+"""Plots. These modules import pyqtgraph, so the worker imports them, on first need."""

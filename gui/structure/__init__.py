@@ -1,0 +1,1 @@
+"""The tree that a model's names make."""

@@ -1,0 +1,99 @@
+"""The filter box and the table of tensors under it."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtGui import QKeyEvent
+
+from tensorloupe.engine import query
+from tensorloupe.engine.structure import Branch
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import natural, plural, shape_text, size_text
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.records import Column, RecordTable
+from tensorloupe.gui.widgets import Panel, SearchBox, column, restyle, row, tooltip
+from tensorloupe.gui.worker import Worker
+
+FILTER_HELP = """Every word has to fit:
+attention\tpart of the name
+-bias\tleaves those out
+dtype:f16\tthe type
+shape:768\tan axis, or shape:768x768 for all of them
+/\\.[0-3]\\./\ta regular expression"""
+
+
+def _name_colour(tensor: Tensor) -> str | None:
+    return "dangerous" if tensor.missing else "muted" if tensor.role in ("optimiser", "attribute") else None
+
+
+def columns_for(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
+    sample = tensors[:: len(tensors) // 500 + 1]
+    shape = max((shape_text(tensor.shape)[:26] for tensor in sample), key=len, default="")
+    dtype = max((tensor.dtype for tensor in sample), key=len, default="")
+    return [
+        Column("Key", lambda t: t.name or "(no name)", lambda t: natural(t.name), colour=_name_colour),
+        Column("Shape", lambda t: shape_text(t.shape), lambda t: (t.count, t.shape), shape or "-", numeric=True),
+        Column("Type", lambda t: t.dtype, width=dtype or "-", colour=lambda _: "muted"),
+        Column("Size", lambda t: size_text(t.nbytes), lambda t: t.nbytes, "88.8 MB", numeric=True),
+    ]
+
+
+class TablePane(Panel):
+    chosen = Signal(object)  # a Tensor, or None
+    counted = Signal(str)
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__()
+        self.document: Document | None = None
+        self.branch: Branch | None = None
+        self.filter = SearchBox("Filter the tensors", "Filter: attention -bias dtype:f16 shape:768")
+        self.filter.setObjectName("filterBox")
+        self.filter.setToolTip(tooltip(FILTER_HELP))
+        self.filter.textChanged.connect(self.refilter)
+        self.filter.installEventFilter(self)
+        self.table = RecordTable[Tensor]("Tensors", columns_for(()), worker)
+        self.table.setObjectName("tensorTable")
+        self.table.on_shown = self._on_shown
+        self.table.selectionModel().currentRowChanged.connect(lambda: self.chosen.emit(self.table.current()))
+        self.setLayout(column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
+
+    def present(self, document: Document | None) -> None:
+        tensors = document.tensors if document else ()
+        self.document = document
+        if tensors is not self.table.records:
+            self.branch = None
+            self.table.present(tensors, tuple)
+            self.table.set_columns(columns_for(tensors))
+            self.refilter()
+
+    def narrow(self, branch: Branch | None) -> None:
+        self.branch = branch
+        self.refilter()
+
+    def refilter(self) -> None:
+        tensors, text = self.table.records, self.filter.text()
+        rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(tensors))
+        self.table.present(tensors, lambda: query.matching_rows(tensors, rows, text))
+
+    def reveal(self, number: int) -> None:
+        """Make a tensor current, by its place in reading order."""
+        self.table.wanted = number
+        if number not in self.table.source.rows:
+            self.filter.clear()
+        self.refilter()
+
+    def _on_shown(self, error: str | None) -> None:
+        restyle(self.filter, invalid=bool(error))
+        shown, total = self.table.source.rowCount(), len(self.table.records)
+        count = plural(total, "tensor") if shown == total else f"{shown:,} of {plural(total, 'tensor')}"
+        self.counted.emit(error or (count if self.document and self.document.checkpoint else ""))
+        self.chosen.emit(self.table.current())
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Down or Enter goes from the filter to its first match."""
+        keys = (Qt.Key.Key_Down, Qt.Key.Key_Return, Qt.Key.Key_Enter)
+        if event.type() == QEvent.Type.KeyPress and isinstance(event, QKeyEvent) and event.key() in keys:
+            self.table.setCurrentIndex(self.table.source.index(0, 0))
+            self.table.setFocus()
+            return True
+        return False

@@ -1,0 +1,149 @@
+"""The main window: it takes drops, holds the workspaces, and carries out the menus' commands."""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QByteArray, QSize, QStandardPaths, Qt
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
+from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QSplitter, QStackedWidget, QWidget
+
+from tensorloupe.engine.text import printable
+from tensorloupe.gui import actions, dialogs, icons, settings
+from tensorloupe.gui.browser import Browser
+from tensorloupe.gui.status import StatusBar
+from tensorloupe.gui.welcome import Welcome
+from tensorloupe.gui.widgets import Label, copy_text
+from tensorloupe.gui.worker import Worker
+
+
+class Window(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setWindowIcon(QIcon(icons.pixmap("tensorloupe", 128)))
+        self.setAcceptDrops(True)
+        self.worker = Worker(self)
+        self.worker.unexpected.connect(self.report_unexpected)
+        self.status = StatusBar(self.worker)
+        self.setStatusBar(self.status)
+        self.browser = Browser(self.worker, self.export)
+        self.pages = QStackedWidget()
+        self.pages.addWidget(self.browser)
+        self.setCentralWidget(self.pages)
+        self.veil = Label("Drop to open", "hero")
+        self.veil.setObjectName("dropVeil")
+        self.veil.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.veil.setParent(self)
+        self.veil.hide()
+        self.update_actions = actions.install(self)
+        self.browser.changed.connect(self._on_changed)
+        self.browser.tensors.counted.connect(self.status.show_count)
+        self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
+        self.restoreGeometry(settings.recall("geometry", QByteArray()))
+        for splitter in self.browser.findChildren(QSplitter):
+            splitter.restoreState(settings.recall(splitter.objectName(), QByteArray()))
+        self._on_changed()
+
+    def open(self, paths: list[Path]) -> None:
+        paths = [Path(os.path.abspath(path)) for path in paths]
+        for path in paths:
+            self.browser.survey.search(path, show=path is paths[0])
+        if paths:
+            self._turn_to(self.browser)
+            self.worker.submit("survey", lambda: settings.add_recent(paths), lambda _: None)
+        elif not self.browser.files.items_by_path:
+            self._turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
+
+    def choose_files(self) -> None:
+        names, _ = QFileDialog.getOpenFileNames(self, "Open Models", dialogs.last_folder())
+        self.open([Path(name) for name in names])
+
+    def choose_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self, "Open a Folder", dialogs.last_folder()):
+            self.open([Path(name)])
+
+    def open_sample(self) -> None:
+        folder = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.CacheLocation), "sample-vit")
+        write: Callable[[], Path] = lambda: import_module("tensorloupe.engine.sample").write_sample(folder)  # noqa: E731
+        self.worker.submit("write", write, lambda path: self.open([path]))
+
+    def close_file(self) -> None:
+        if item := self.browser.files.current():
+            self._turn_to(self.browser)
+            self.browser.files.remove(item)
+            self.open([])
+
+    def export(self) -> None:
+        if (document := self.browser.document) and document.checkpoint:
+            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(document, self))
+
+    def back(self, tab: str = "") -> None:
+        if tab or self.pages.currentWidget() is self.browser:
+            self.browser.show_model(tab)
+        self._turn_to(self.browser)
+
+    def copy(self) -> None:
+        """What has the focus copies itself, if it can; otherwise it is the names of the selected tensors."""
+        focus = QApplication.focusWidget()
+        if own := getattr(focus, "copy", None):
+            own()
+        elif focus is self.browser.files and self.browser.item:
+            copy_text(str(self.browser.item.path))
+        elif tensors := self.browser.tensors.table.selected():
+            copy_text("\n".join(tensor.name for tensor in tensors))
+
+    def focus_filter(self) -> None:
+        self.browser.tensors.filter.setFocus()
+        self.browser.tensors.filter.selectAll()
+
+    def about(self) -> None:
+        dialogs.about(self)
+
+    def report_unexpected(self, error: BaseException) -> None:
+        dialogs.unexpected(self, error)
+
+    def _open_workspace(self, module: str, make: Callable[[Any], QWidget]) -> None:
+        self.worker.submit("view", lambda: import_module(f"{__package__}.{module}"), lambda m: self._turn_to(make(m)))
+
+    def _turn_to(self, page: QWidget) -> None:
+        """Only the browser outlives being left."""
+        previous = self.pages.currentWidget()
+        if previous and page is not previous:
+            if page is not self.browser:
+                self.pages.addWidget(page)
+            self.pages.setCurrentWidget(page)
+            if previous is not self.browser:
+                self.pages.removeWidget(previous)
+                self.worker.forget(previous)
+                previous.deleteLater()
+        self.update_actions()
+
+    def _on_changed(self) -> None:
+        document = self.browser.document
+        self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
+        self.update_actions()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.setDropAction(Qt.DropAction.CopyAction)  # on a move, the file manager would delete the file
+            event.accept()
+            self.veil.setGeometry(self.pages.geometry().adjusted(12, 12, -12, -12))
+            self.veil.raise_()
+            self.veil.show()
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        self.veil.hide()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.veil.hide()
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        self.open([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.findChildren(QSplitter)}
+        settings.remember(geometry=self.saveGeometry(), **sizes)
+        self.hide()
+        self.worker.stop()

@@ -1,0 +1,62 @@
+import gc
+import threading
+from pathlib import Path
+
+import pytest
+
+from tensorloupe.gui import theme
+from tensorloupe.gui.window import Window
+
+
+class User:
+    """Acts in the window, and waits for it to settle."""
+
+    def __init__(self, window, qtbot):
+        self.window, self.browser, self.qtbot = window, window.browser, qtbot
+
+    def wait(self):
+        self.qtbot.wait(1)
+        self.qtbot.waitUntil(lambda: not self.window.worker.busy, timeout=30_000)
+
+    def open(self, *paths):
+        self.window.open([Path(path) for path in paths])
+        self.wait()
+
+    def pick(self, name):
+        self.browser.reveal(name)
+        self.wait()
+
+    def tab(self, title, pane=None):
+        pane = pane or self.browser.detail
+        pane.bar.setCurrentIndex([tab.title for tab in pane.tabs].index(title))
+        self.wait()
+        return pane.stack.currentWidget()
+
+    def cells(self, table=None, column=0):
+        self.wait()
+        model = (table or self.browser.tensors.table).model()
+        return [model.index(row, column).data() for row in range(model.rowCount())]
+
+    def workspace(self, command):
+        command()
+        self.wait()
+        return self.window.pages.currentWidget()
+
+
+@pytest.fixture
+def user(qtbot):
+    gc.disable()  # as in the application, where it never runs on a worker
+    threads, faults = set(threading.enumerate()), []
+    theme.apply()
+    window = Window()
+    window.worker.unexpected.connect(faults.append)
+    window.resize(1400, 860)
+    window.open([])
+    window.show()
+    yield User(window, qtbot)
+    window.close()
+    window.deleteLater()
+    qtbot.wait(1)
+    gc.enable()
+    gc.collect(1)
+    assert not faults and set(threading.enumerate()) <= threads
