@@ -1,0 +1,50 @@
+"""What a competent user would write instead: python scripts.py JOB ARGUMENT..."""
+
+import os
+import sys
+
+
+def tensors_of(path):
+    import torch
+    from safetensors.torch import load_file
+
+    return torch.load(path, mmap=True) if path.endswith(".pt") else load_file(path)
+
+
+def info(path):
+    if path.endswith(".safetensors"):
+        from safetensors import safe_open
+
+        with safe_open(path, "pt") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+    import torch
+    from picklescan.scanner import scan_file_path
+
+    return scan_file_path(path), torch.load(path, map_location="meta")
+
+
+def convert(source, target, dtype=None):
+    import torch
+    from safetensors.torch import save_file
+
+    tensors = {name.removeprefix("model."): tensor.contiguous() for name, tensor in tensors_of(source).items()}
+    save_file({name: t.to(getattr(torch, dtype)) for name, t in tensors.items()} if dtype else tensors, target)
+    with open(target, "r+b") as file:
+        os.fsync(file.fileno())
+
+
+def empty_window():
+    from PySide6.QtWidgets import QApplication, QMainWindow, QTableWidget
+
+    app = QApplication([])
+    window = QMainWindow()
+    window.setCentralWidget(QTableWidget(40, 4))
+    window.show()
+    app.processEvents()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would slow torch on a small machine
+    bytearray(30 << 20)  # once it has freed a large block, glibc stops mapping fresh pages for each chunk
+    globals()[sys.argv[1]](*sys.argv[2:])
