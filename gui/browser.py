@@ -65,7 +65,8 @@ class Browser(Panel):
         tensors = self.document.tensors if self.document else ()
         number = next((number for number, tensor in enumerate(tensors) if tensor.name == name), None)
         if self.document and number is not None:
-            self.structure.reset_choice()
+            if (branch := self.tensors.branch) and not branch.start <= number < branch.stop:
+                self.structure.reset_choice()
             self.tensors.reveal(number)
             self.detail.present(Subject(self.document, tensors[number], position), "Values" if position else "")
 

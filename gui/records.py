@@ -82,7 +82,7 @@ class RecordTable(Rows, Generic[T]):
         self.setModel(self.source)
         self.channel = Channel(worker, "view", self)
         self.records: Sequence[T] = ()
-        self.choose: Callable[[], Sequence[int]] = tuple
+        self.choose: Callable[[], Sequence[int]] | None = None
         self.wanted: int | None = None  # the record to make current once the rows are there
         self.on_shown: Callable[[str | None], Any] = lambda error: None
         header = self.horizontalHeader()
@@ -105,7 +105,7 @@ class RecordTable(Rows, Generic[T]):
         if records is not self.records:
             self.records, self.wanted = records, None
             self.source.show(records, ())
-        self.choose = choose or (lambda: range(len(records)))
+        self.choose = choose
         self.refresh()
 
     def refresh(self) -> None:
@@ -115,14 +115,18 @@ class RecordTable(Rows, Generic[T]):
         keep = self.current_number() if self.wanted is None else self.wanted
 
         def arrange() -> tuple[Sequence[int], int | None]:
-            rows = choose()
+            rows = choose() if choose else range(len(records))
             if column:
                 keys = {row: (column.key or column.text)(records[row]) for row in jobs.paced(rows)}
                 known = [row for row in rows if keys[row] is not None]
                 rows = jobs.sorted_rows(known, keys.__getitem__, descending) + [r for r in rows if keys[r] is None]
             return rows, rows.index(keep) if keep is not None and keep in rows else None
 
-        self.channel.submit(arrange, self._show, lambda error: self.on_shown(str(error)))
+        if choose or column:
+            self.channel.submit(arrange, self._show, lambda error: self.on_shown(str(error)))
+        else:  # every record in its place, which takes no work
+            self.channel.drop()
+            self._show(arrange())
 
     def _show(self, arranged: tuple[Sequence[int], int | None]) -> None:
         rows, current = arranged

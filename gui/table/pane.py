@@ -1,6 +1,7 @@
 """The filter box and the table of tensors under it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QKeyEvent
@@ -62,24 +63,27 @@ class TablePane(Panel):
         self.document = document
         if tensors is not self.table.records:
             self.branch = None
-            self.table.present(tensors, tuple)
+            self._filter(tensors)
             self.table.set_columns(columns_for(tensors))
-            self.refilter()
 
     def narrow(self, branch: Branch | None) -> None:
         self.branch = branch
         self.refilter()
 
     def refilter(self) -> None:
-        tensors, text = self.table.records, self.filter.text()
+        self._filter(self.table.records)
+
+    def _filter(self, tensors: Sequence[Tensor]) -> None:
+        text = self.filter.text()
         rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(tensors))
-        self.table.present(tensors, lambda: query.matching_rows(tensors, rows, text))
+        narrowed = text or len(rows) < len(tensors)
+        self.table.present(tensors, partial(query.matching_rows, tensors, rows, text) if narrowed else None)
 
     def reveal(self, number: int) -> None:
         """Make a tensor current, by its place in reading order."""
-        self.table.wanted = number
         if number not in self.table.source.rows:
             self.filter.clear()
+        self.table.wanted = number
         self.refilter()
 
     def _on_shown(self, error: str | None) -> None:
