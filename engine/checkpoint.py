@@ -1,13 +1,43 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.tensor import Tensor
+
+
+class Text(Struct, frozen=True):
+    """Source code or another file inside a model, read when it is looked at."""
+
+    source: Source
+    offset: int
+    size: int
+
+    def read(self, limit: int) -> str:
+        return self.source.read(self.offset, min(self.size, limit)).decode(errors="replace")
+
+
+class LongArray(Sequence[Any]):
+    """A metadata value that stays in the file until it is indexed."""
+
+    item_type: str
+
+    def __repr__(self) -> str:
+        return f"[{len(self):,} × {self.item_type}]"
+
+
+class Node(Struct, frozen=True, gc=False):
+    """An operation in a model's graph."""
+
+    name: str
+    operator: str
+    inputs: tuple[str, ...]  # a weight goes by its tensor's name
+    outputs: tuple[str, ...]
 
 
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
@@ -21,6 +51,9 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
     config_file: Path | None = None
     home: Path | None = None  # the folder whose tokenizer and other side files are this model's
     details: Mapping[str, Any] = {}  # whatever is particular to the format
+    texts: Mapping[str, Text] = {}
+    nodes: Sequence[Node] = ()
+    components: Mapping[str, "Checkpoint"] = {}  # the models of a pipeline, by the prefix of their tensors
     problems: tuple[Problem, ...] = ()
 
     def __repr__(self) -> str:

@@ -17,6 +17,15 @@ class DType(Struct, frozen=True):
     block: int = 1  # the number of values that share `bits`
 
 
+# GGUF's, by the number of values in a block, with the bytes that one takes.
+_BLOCKS = {
+    32: {"Q4_0": 18, "Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36, "IQ4_NL": 18, "MXFP4": 17},
+    64: {"NVFP4": 36},
+    128: {"Q1_0": 18},
+    256: {"Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292, "TQ1_0": 54, "TQ2_0": 66}
+    | {"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98, "IQ3_S": 110, "IQ4_XS": 136},
+}
+
 # Those that safetensors has come in the order in which its writer lays them out.
 DTYPES = {
     dtype.name: dtype
@@ -54,6 +63,7 @@ DTYPES = {
         DType("qint32", 32, "quantised"),
         DType("quint4x2", 4, "quantised"),
         DType("quint2x4", 2, "quantised"),
+        *(DType(name, 8 * size, "quantised", None, n) for n, sizes in _BLOCKS.items() for name, size in sizes.items()),
         DType("bits16", 16, "opaque"),
         *(DType(name, 8, "opaque") for name in ("bits8", "bits1x8", "bits2x4", "bits4x2")),
         *(DType(name, 0, "opaque") for name in ("string", "structured", "object", "unknown")),

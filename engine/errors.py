@@ -1,12 +1,19 @@
 """What goes wrong. Every message names the file, the cause and the remedy."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
 
 
 class TensorloupeError(Exception):
     """The job cannot be done at all."""
+
+    metadata: Mapping[str, Any] = {}  # whatever could be read of the model before that
+
+
+class AlreadyExists(TensorloupeError):
+    """A file would be replaced, and that was not asked for."""
 
 
 class Problem(Struct, frozen=True):

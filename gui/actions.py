@@ -49,6 +49,7 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Command("Open the &Sample Model", window.open_sample),
             SEPARATOR,
             Command("&Export…", window.export, "Ctrl+E", has_tensors),
+            Command("Copy &Model To…", window.copy_model, "", lambda: browser.document and browser.document.checkpoint),
             SEPARATOR,
             Command("Re&load", lambda: browser.load(browser.item), "F5", lambda: browser.document),
             Command("&Close", window.close_file, "Ctrl+W", browser.files.current),

@@ -31,7 +31,7 @@ class Banner(Panel):
     def redraw(self) -> None:
         document = self.document
         entry, error = (document.entry, document.error) if document else (None, None)
-        level = entry.verdict.verdict if entry else None
+        level = entry.verdict if entry else None
         self.verdict.setVisible(document is not None)
         self.verdict.setText(f" {level.capitalize()}" if level else " Not scanned" if error else " Scanning…")
         self.verdict.setIcon(icons.pixmap(level or "pending", 20, level or "muted"))

@@ -76,7 +76,7 @@ class Browser(Panel):
         self.item.entry, self.item.error = document.entry or self.item.entry, str(document.error or "")
         self.item.redraw()
         self._present()
-        if newly_judged and document.entry and document.entry.verdict.verdict == "dangerous":
+        if newly_judged and document.entry and document.entry.verdict == "dangerous":
             self.show_model("Safety")
 
     def _present(self) -> None:

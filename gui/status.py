@@ -29,6 +29,7 @@ class StatusBar(QStatusBar):
         self.fader.timeout.connect(lambda: self.show_count(self.count))
         worker.progressed.connect(self.refresh)
         worker.failed.connect(lambda message: self.tell(message, "error"))
+        worker.succeeded.connect(self.tell)
 
     def show_count(self, text: str) -> None:
         self.count = text

@@ -8,6 +8,7 @@ from PySide6.QtCore import QItemSelectionModel, QItemSelectionRange, QModelIndex
 from PySide6.QtGui import QGuiApplication, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QComboBox,
     QLabel,
     QLayout,
     QLineEdit,
@@ -93,6 +94,12 @@ def button(text: str, action: Callable[[], Any], role: str = "") -> QPushButton:
     result.setProperty("role", role)
     result.clicked.connect(lambda: action())
     return result
+
+
+def choice(name: str) -> QComboBox:
+    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setAccessibleName(name)
+    return box
 
 
 class IconButton(QToolButton):

@@ -6,17 +6,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QByteArray, QSize, QStandardPaths, Qt
+from PySide6.QtCore import QByteArray, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QSplitter, QStackedWidget, QWidget
 
+from tensorloupe import engine
+from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.text import printable
+from tensorloupe.engine.user_folders import cache_folder
 from tensorloupe.gui import actions, dialogs, icons, settings
 from tensorloupe.gui.browser import Browser
 from tensorloupe.gui.status import StatusBar
 from tensorloupe.gui.welcome import Welcome
 from tensorloupe.gui.widgets import Label, copy_text
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.worker import Stopped, Worker
 
 
 class Window(QMainWindow):
@@ -65,7 +68,7 @@ class Window(QMainWindow):
             self.open([Path(name)])
 
     def open_sample(self) -> None:
-        folder = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.CacheLocation), "sample-vit")
+        folder = cache_folder() / "sample-vit"
         write: Callable[[], Path] = lambda: import_module("tensorloupe.engine.sample").write_sample(folder)  # noqa: E731
         self.worker.submit("write", write, lambda path: self.open([path]))
 
@@ -78,6 +81,28 @@ class Window(QMainWindow):
     def export(self) -> None:
         if (document := self.browser.document) and document.checkpoint:
             self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(document, self))
+
+    def copy_model(self) -> None:
+        checkpoint = self.browser.document.checkpoint if self.browser.document else None
+        if checkpoint and (
+            folder := QFileDialog.getExistingDirectory(self, "Copy the Model To", dialogs.last_folder())
+        ):
+            self.write(
+                Path(folder),
+                lambda force: engine.copy_checkpoint(checkpoint, folder, force=force),
+                f"Copied to {folder}",
+            )
+
+    def write(self, target: Path, work: Callable[[bool], Any], done: str, force: bool = False) -> None:
+        """Run `work(force)`, and ask before it replaces anything."""
+
+        def failed(error: TensorloupeError) -> None:
+            if isinstance(error, AlreadyExists):
+                dialogs.confirm_replacing(self, target, lambda: self.write(target, work, done, True))
+            elif not isinstance(error, Stopped):
+                dialogs.warn(self, str(error))
+
+        self.worker.submit("write", lambda: work(force), lambda _: self.status.tell(done), failed)
 
     def back(self, tab: str = "") -> None:
         if tab or self.pages.currentWidget() is self.browser:

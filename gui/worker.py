@@ -35,6 +35,7 @@ class Request(Job):
 class Worker(QObject):
     unexpected = Signal(object)  # an exception that is a fault of ours
     failed = Signal(str)  # a message that its requester has no place for
+    succeeded = Signal(str)
     progressed = Signal()
     _answered = Signal(object)
 

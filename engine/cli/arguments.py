@@ -54,9 +54,16 @@ def _variant(parser: ArgumentParser) -> None:
     parser.add_argument("--variant", help="in a folder, open the twin of the weights with this tag, such as fp16")
 
 
+def _force(parser: ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace what is there")
+
+
 def _info(parser: ArgumentParser) -> None:
     parser.add_argument("path", help=PATH)
     parser.add_argument("--sha256", action="store_true", help="hash each tensor's stored bytes")
+    parser.add_argument("--operators", metavar="FILE", help="check a mobile model against this list, not against torch")
+    parser.add_argument("--write-operators", metavar="FILE", help="save a mobile model's root operators as YAML")
+    _force(parser)
     _variant(parser)
 
 
@@ -84,13 +91,21 @@ def _convert(parser: ArgumentParser) -> None:
     add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
     add("--verify", action="store_true", help="read the result back and compare every value")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
-    add("--force", action="store_true", help="replace what is there")
+    _force(parser)
+
+
+def _copy(parser: ArgumentParser) -> None:
+    parser.add_argument("source", help=PATH)
+    parser.add_argument("folder")
+    _variant(parser)
+    _force(parser)
 
 
 COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "info": ("say what a model is, and list its tensors", _info),
     "scan": ("say whether models are safe to load", _scan),
     "convert": ("export a model as safetensors", _convert),
+    "copy": ("copy a model with every file that belongs to it", _copy),
 }
 
 

@@ -15,6 +15,8 @@ from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.text import plural, shape_text, shorten, size_text
 
+_SHOWN_OTHERWISE = ("methods", "metadata_types", "inputs", "outputs", "external_files")
+
 
 class Row(Struct, gc=False):
     name: str
@@ -25,6 +27,10 @@ class Row(Struct, gc=False):
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
+    if "bytecode_version" in checkpoint.details or options.operators or options.write_operators:
+        from tensorloupe.engine.cli import bytecode
+
+        checkpoint = bytecode.checked(checkpoint, options)
     identity, counts = identify(checkpoint), census.count(checkpoint)
     hashes = _hashes(checkpoint) if options.sha256 else {}
     if options.json:
@@ -50,11 +56,17 @@ def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, ha
     if len(checkpoint.files) > 1:
         output.say("", "Files", *(f"  {path.name}" for path in checkpoint.files))
     for title, entries in (
-        ("Details", checkpoint.details),
+        ("Details", {key: value for key, value in checkpoint.details.items() if key not in _SHOWN_OTHERWISE}),
         ("Metadata", checkpoint.metadata),
         ("Values", checkpoint.values),
     ):
         _section(title, entries)
+    for method in checkpoint.details.get("methods", ()):
+        output.say("", f"{method.name}{method.schema}  [{plural(method.register_size or 0, 'register')}]")
+        output.table(
+            ((str(n), i.opcode, str(i.x), str(i.n), i.meaning, i.module) for n, i in enumerate(method.instructions)),
+            {0, 2, 3},
+        )
     output.say("", plural(len(checkpoint.tensors), "tensor"))
     rows = (
         (name, shape_text(tensor.shape), tensor.dtype, size_text(tensor.nbytes), hashes.get(name) or "")
@@ -66,8 +78,13 @@ def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, ha
 
 
 def _section(title: str, entries: Mapping[str, Any], most: int = 60) -> None:
-    if entries:
+    rows = []
+    for key, value in entries.items():
+        lines = [f"{k}: {v}" for k, v in value.items()] if isinstance(value, dict) else [value]
+        lines = value if title == "Details" and isinstance(value, list) else lines
+        rows += [("" if number else key, shorten(str(line), 100)) for number, line in enumerate(lines)]
+    if rows:
         output.say("", title)
-        output.table((key, shorten(str(value), 100)) for key, value in list(entries.items())[:most])
-    if len(entries) > most:
-        output.say(f"  and {len(entries) - most:,} more, which --json shows")
+        output.table(rows if title == "Details" else rows[:most])
+    if len(rows) > most and title != "Details":
+        output.say(f"  and {len(rows) - most:,} more, which --json shows")

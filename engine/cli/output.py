@@ -47,7 +47,7 @@ def json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else list(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def _write(text: str) -> None:

@@ -4,8 +4,7 @@ from argparse import Namespace
 
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.scan.scanning import scan_paths
-from tensorloupe.engine.scan.verdict import Verdict
+from tensorloupe.engine.library.entries import Entry, scan_paths
 from tensorloupe.engine.text import some
 
 
@@ -22,7 +21,7 @@ def run(options: Namespace) -> int:
     return DONE if all(verdict.verdict == "safe" for verdict in verdicts) else FOUND
 
 
-def _print(verdict: Verdict) -> None:
+def _print(verdict: Entry) -> None:
     lines = []
     for finding in verdict.findings:
         place = f" (in {finding.where})" if finding.where else ""
@@ -31,4 +30,5 @@ def _print(verdict: Verdict) -> None:
             lines.append(f"  {finding.call}")
     if verdict.not_inspected:
         lines.append(f"Not inspected: {some((path.name for path in verdict.not_inspected), 8)}")
-    output.say(f"{verdict.verdict:<11} {verdict.path}", *(" " * 12 + line for line in lines))
+    known = f"  ({verdict.identity.title})" if verdict.identity.kind != "unknown" else ""
+    output.say(f"{verdict.verdict:<11} {verdict.path}{known}", *(" " * 12 + line for line in lines))

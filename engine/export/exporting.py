@@ -73,7 +73,7 @@ def _write(layout: Layout, force: bool, verify: bool) -> None:
                 if verify:
                     writer.check_values(content, partial)
             else:
-                stage.write(path, iter([content]) if isinstance(content, bytes) else content.pieces())
+                stage.write(path, [content] if isinstance(content, bytes) else content.pieces())
         jobs.breathe()
         stage.commit(force, _outdated(layout))
 

@@ -1,6 +1,5 @@
 """What an export will consist of: which files, which tensors in each, and their headers."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export.companions import companions
 from tensorloupe.engine.readers import folders, limits
 from tensorloupe.engine.readers.opening import CONFIG_KEY
 from tensorloupe.engine.readers.side_files import json_object, json_text
@@ -23,10 +23,7 @@ from tensorloupe.engine.text import natural, plural, some
 SUFFIX = ".safetensors"
 _ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # widest first, which aligns every tensor
 _DATA_HASHES = ("sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256")
-_COMPANIONS = re.compile(
-    r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|generation_config|chat_template)\.(json|txt|jinja)"
-    r"|(\w*processor)_config\.json|merges\.txt|normalizer\.json|(tokenizer|spiece|sentencepiece\.bpe)\.model"
-)
+_OF_GGUF_STORAGE = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
 
 
 class Shard(Struct, frozen=True):
@@ -62,26 +59,69 @@ def lay_out(checkpoint: Checkpoint, target: Path, max_shard_size: int | None = N
     if not checkpoint.tensors:
         raise TensorloupeError(f"{checkpoint.path}: there are no tensors to export. Choose another file.")
     tensors, notes = _storable(checkpoint)
-    parts = _sharded(tensors, max_shard_size)
-    metadata = {
-        key: value if isinstance(value, str) else json_text(value) for key, value in checkpoint.metadata.items()
-    }
-    if stale := [key for key in _DATA_HASHES if key in metadata and not _is_same_data(parts)]:
-        notes.append(f"Dropped the metadata {some(stale)}: the data is no longer what was hashed.")
-    metadata = {key: value for key, value in metadata.items() if key not in stale} | {
-        "format": metadata.get("format", "pt")
-    }
-    if json_object(metadata.get(CONFIG_KEY)) and checkpoint.config != json_object(metadata[CONFIG_KEY]):
-        del metadata[CONFIG_KEY]
-        notes.append("Replaced the config in the metadata.")
-
+    metadata = _metadata(checkpoint, notes)
     if is_folder:
-        return Layout(target, True, _folder(checkpoint, target, parts, metadata), tuple(notes))
+        files = {
+            target / path.relative_to(checkpoint.home): File.at(path)
+            for path in companions(checkpoint)
+            if checkpoint.home
+        }
+        return Layout(
+            target,
+            True,
+            {**files, **_models(checkpoint, target, tensors, metadata, max_shard_size, notes)},
+            tuple(notes),
+        )
+    parts = _sharded(tensors, max_shard_size)
     if len(parts) > 1:
         raise TensorloupeError(f"{target}: {len(parts)} shards cannot be one file. Name a folder instead.")
     if checkpoint.config and (not checkpoint.config_file or _is_adapter_config(checkpoint.config)):
         metadata.setdefault(CONFIG_KEY, json_text(checkpoint.config))
-    return Layout(target, False, {target: _shard(parts[0], metadata, target)}, tuple(notes))
+    return Layout(
+        target, False, {target: _shard(parts[0], _with_true_hashes(metadata, parts, notes), target)}, tuple(notes)
+    )
+
+
+def _metadata(checkpoint: Checkpoint, notes: list[str]) -> dict[str, str]:
+    entries = checkpoint.metadata.items()
+    long = [key for key, value in entries if isinstance(value, LongArray)]
+    untrue = [key for key, _ in entries if checkpoint.format == "gguf" and key.startswith(_OF_GGUF_STORAGE)]
+    if json_object(checkpoint.metadata.get(CONFIG_KEY)) not in (None, checkpoint.config):
+        untrue.append(CONFIG_KEY)
+    if long:
+        notes.append(f"Left out the long arrays in the metadata: {some(long)}.")
+    if untrue:
+        notes.append(f"Replaced or dropped the metadata {some(untrue)}, which no longer holds.")
+    kept = {
+        key: value if isinstance(value, str) else json_text(value) for key, value in entries if key not in long + untrue
+    }
+    return {"format": "pt"} | kept
+
+
+def _with_true_hashes(metadata: Mapping[str, str], parts: Sequence[list[Tensor]], notes: list[str]) -> dict[str, str]:
+    if stale := [key for key in _DATA_HASHES if key in metadata and not _is_same_data(parts)]:
+        notes.append(f"Dropped the metadata {some(stale)}: the data is no longer what was hashed.")
+    return {key: value for key, value in metadata.items() if key not in stale}
+
+
+def _models(
+    checkpoint: Checkpoint,
+    target: Path,
+    tensors: list[Tensor],
+    metadata: Mapping[str, str],
+    limit: int | None,
+    notes: list[str],
+) -> dict[Path, Shard | bytes | File]:
+    """A pipeline whose tensors still carry their components' names gets a folder for each."""
+    owners = {tensor.name.partition(".")[0] for tensor in tensors}
+    if owners != checkpoint.components.keys():
+        parts = _sharded(tensors, limit)
+        return _folder(checkpoint.config or {}, target, parts, _with_true_hashes(metadata, parts, notes))
+    files: dict[Path, Shard | bytes | File] = {}
+    for name, component in checkpoint.components.items():
+        own = [tensor.named(tensor.name[len(name) + 1 :]) for tensor in tensors if tensor.name.startswith(f"{name}.")]
+        files |= _folder(component.config or {}, target / name, _sharded(own, limit), metadata)
+    return files | {target / checkpoint.files[0].name: File.at(checkpoint.files[0])}
 
 
 def _storable(checkpoint: Checkpoint) -> tuple[list[Tensor], list[str]]:
@@ -155,19 +195,14 @@ def _is_adapter_config(config: Mapping[str, Any]) -> bool:
 
 
 def _folder(
-    checkpoint: Checkpoint, target: Path, parts: list[list[Tensor]], metadata: Mapping[str, str]
+    config: Mapping[str, Any], target: Path, parts: list[list[Tensor]], metadata: Mapping[str, str]
 ) -> dict[Path, Shard | bytes | File]:
-    config = checkpoint.config or {}
     stem, config_name = "model", "config.json"
     if _is_adapter_config(config):
         stem, config_name = "adapter_model", "adapter_config.json"
     elif "_diffusers_version" in config:
         stem = "diffusion_pytorch_model"
     files: dict[Path, Shard | bytes | File] = {}
-    if home := checkpoint.home:
-        files |= {
-            target / path.name: File.at(path) for path in folders.files_in(home) if _COMPANIONS.fullmatch(path.name)
-        }
     if config:
         files[target / config_name] = (json_text(config, indent=2) + "\n").encode()
     numbers = [f"-{n:05}-of-{len(parts):05}" for n in range(1, len(parts) + 1)] if len(parts) > 1 else [""]

@@ -3,18 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tensorloupe.engine.errors import TensorloupeError, from_os
+from tensorloupe.engine.errors import AlreadyExists, TensorloupeError, from_os
 from tensorloupe.engine.text import size_text, some
 
 PREFIX = ".tensorloupe-partial-"
-
-
-class AlreadyExists(TensorloupeError):
-    """The target would be replaced, and that was not asked for."""
 
 
 def refuse_existing(paths: Collection[Path]) -> None:
@@ -32,7 +28,7 @@ class Stage:
         self.files[final] = self.folder / f"{len(self.files)}.part"
         return self.files[final]
 
-    def write(self, final: Path, pieces: Iterator[bytes | bytearray]) -> None:
+    def write(self, final: Path, pieces: Iterable[bytes | bytearray]) -> None:
         with open(self.add(final), "xb") as file:
             file.writelines(pieces)
             file.flush()
@@ -48,8 +44,10 @@ class Stage:
         done: list[tuple[Path, Path]] = []
         try:
             for source, target in moves:
-                if source.is_dir():
-                    raise TensorloupeError(f"{source}: a folder has this name. Choose another.")
+                if source.is_dir() or target.is_dir():
+                    raise TensorloupeError(
+                        f"{source if source.is_dir() else target}: a folder has this name. Choose another."
+                    )
                 target.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(source, target)
                 done.append((source, target))
@@ -99,3 +97,10 @@ def _clear_abandoned(home: Path) -> None:
             with suppress(OSError), _claimed(home / name):
                 if not any(part.startswith("old-") for part in os.listdir(home / name)):
                     shutil.rmtree(home / name, ignore_errors=True)
+
+
+def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool) -> None:
+    """One file, whole or not at all."""
+    with staged(target, target.parent, 0) as stage:
+        stage.write(target, pieces)
+        stage.commit(force)

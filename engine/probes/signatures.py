@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from tensorloupe import resources
-from tensorloupe.engine import toml_files
+from tensorloupe.engine import toml_files, user_folders
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes import markers
 from tensorloupe.engine.probes.markers import Layout, Match
@@ -75,7 +75,7 @@ def all_met(needs: list[Need], layout: Layout) -> list[Match] | None:
 
 def group(name: str) -> list[Signature]:
     """The user's signatures of a group, then our own."""
-    users = [_load(path, path.stat().st_mtime_ns).get(name, []) for path in toml_files.user_files("signatures")]
+    users = [_load(path, path.stat().st_mtime_ns).get(name, []) for path in user_folders.user_files("signatures")]
     own = resources.FOLDER / "signatures" / f"{name}.toml"
     return [signature for listed in (*users, _load(own)[name] if own.is_file() else []) for signature in listed]
 

@@ -36,6 +36,9 @@ _NEVER_MODELS = (".json", ".md", ".txt", ".yaml", ".yml", ".py", ".png", ".jpg",
 _LIBRARY_STEMS = {"model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"}
 _LIBRARY_STEMS |= {"diffusion_pytorch_model", "adapter_model", "open_clip_model", "open_clip_pytorch_model"}
 _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
+# The file that marks each format that is a folder, and its reader.
+_LAYOUTS = {"model_index.json": "diffusers", ".metadata": "distributed", "__0.metadata": "distributed"}
+_LAYOUTS |= {"pickled_data": "oneflow", "snapshot_done": "oneflow"}
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
 
 
@@ -47,6 +50,7 @@ class Model(Struct, frozen=True):
     is_index: bool = False
     owns_folder: bool = False  # so the config and the side files there are its own
     variant: str | None = None
+    layout: str | None = None  # the reader of a format that is a whole folder
 
 
 def has_model_suffix(name: str) -> bool:
@@ -60,12 +64,23 @@ def locate(path: Path, variant: str | None = None) -> Model:
     if model := _folder_model(path, variant):
         return model
     found = [model for model in _loose_models(path) if not _is_training_file(model.entry.name)]
+    # A training run keeps its model in a folder beside the optimiser's.
+    found = found or [model for inner in folders_in(path) if (model := _folder_model(inner, variant))]
+    found = [model for model in found if model.path.name == "model"] or found
+    if variant and not (found := [model for model in found if variant in (model.variant, _variant(model.entry.name))]):
+        raise no_variant(path, variant)
     if len(found) == 1:
         return found[0]
     if found:
         listed = some(model.path.name for model in found)
         raise TensorloupeError(f"{path}: this folder holds several models ({listed}). Choose one of them.")
+    if package := next(path.glob("Data/*/*.mlmodel"), None):
+        return Model(path, package)
     raise TensorloupeError(f"{path}: there is no model directly in this folder. Choose a model's file or its folder.")
+
+
+def no_variant(folder: Path, variant: str | None) -> TensorloupeError:
+    return TensorloupeError(f"{folder}: there is no {variant} variant of the weights. Leave out --variant.")
 
 
 def find_models(path: Path) -> Iterator[Model | tuple[Path, TensorloupeError]]:
@@ -83,9 +98,15 @@ def find_models(path: Path) -> Iterator[Model | tuple[Path, TensorloupeError]]:
         try:
             model = _folder_model(folder, None)
             yield from [model] if model else [] if owned else _loose_models(folder)
-            pending += [(folder / name, owned or bool(model)) for name in reversed(_listing(folder)[1])]
+            if not (model and model.layout):
+                pending += [(inner, owned or bool(model)) for inner in reversed(folders_in(folder))]
         except TensorloupeError as error:
             yield folder, error
+
+
+def may_be_a_part(found: "Model | tuple[Path, TensorloupeError]") -> bool:
+    """Sorting by this puts ONNX models before the files that may turn out to be their data."""
+    return not (isinstance(found, Model) and found.entry.suffix.lower() == ".onnx")
 
 
 def weight_files(model: Model) -> list[Path]:
@@ -97,15 +118,17 @@ def weight_files(model: Model) -> list[Path]:
     return [path for path in dict.fromkeys([model.entry, *shards]) if path.is_file()]
 
 
-def side_files(model: Model) -> Iterator[Path]:
+def side_files(model: Model, every: bool = False) -> Iterator[Path]:
     """What could be loaded from a model's own folder and below it, short of other models' folders."""
     pending, visited = [model.path] if model.path.is_dir() else [], set()
     while pending:
         folder = pending.pop()
-        if folder.resolve() not in visited and (folder == model.path or not _folder_model(folder, None)):
+        if folder.resolve() not in visited and (
+            folder == model.path or model.layout or not _folder_model(folder, None)
+        ):
             visited.add(folder.resolve())
             files, folders = _listing(folder)
-            yield from (folder / name for name in files if _could_be_loaded(folder / name))
+            yield from (folder / name for name in files if every or _could_be_loaded(folder / name))
             pending += [folder / name for name in folders]
 
 
@@ -119,6 +142,10 @@ def numbered_shards(path: Path) -> list[Path] | None:
 
 def files_in(folder: Path) -> list[Path]:
     return [folder / name for name in _listing(folder)[0]]
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _listing(folder)[1]]
 
 
 def _listing(folder: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -141,6 +168,8 @@ def _is_training_file(name: str) -> bool:
 
 
 def _model_of_file(path: Path) -> Model:
+    if (path.name in _LAYOUTS or path.suffix == ".distcp") and (model := _folder_model(path.parent, None)):
+        return model
     if path.name.lower().endswith(".json") and (_is_index(path.name) or _shard_names(path)):
         return Model(path, path, is_index=True, owns_folder=True)
     try:
@@ -195,7 +224,11 @@ def _could_be_loaded(path: Path) -> bool:
         head = File.at(path).head(2)
     except TensorloupeError:
         return has_model_suffix(path.name)
-    return not path.name.lower().endswith(_NEVER_MODELS) or head.startswith((b"\x80", b"PK"))
+    return (
+        not path.name.lower().endswith(_NEVER_MODELS)
+        or path.suffix.lower() == ".py"
+        or head.startswith((b"\x80", b"PK"))
+    )
 
 
 def _stem(name: str) -> str:
@@ -217,7 +250,12 @@ def _preference(model: Model) -> tuple[bool, int, bool]:
 
 def _folder_model(folder: Path, variant: str | None) -> Model | None:
     """A folder is one model if it has an index or a config, and one set of weights in however many formats."""
-    files = _listing(folder)[0]
+    files, inner = _listing(folder)
+    marker = next((name for name in _LAYOUTS if name in files), None)
+    if marker and (marker != ".metadata" or formats.declares_pickle(File.at(folder / marker).head(2))):
+        return Model(folder, folder / marker, owns_folder=True, variant=variant, layout=_LAYOUTS[marker])
+    if inner and all((folder / inner[0] / name).is_file() for name in ("meta", "out")):
+        return Model(folder, folder / inner[0] / "meta", layout="oneflow")
     if not any(name.lower() in CONFIG_NAMES or _is_index(name) for name in files):
         return None
     sets = [model for model in _loose_models(folder) if not _is_training_file(model.entry.name)]
@@ -227,5 +265,5 @@ def _folder_model(folder: Path, variant: str | None) -> Model | None:
         return None
     twins = [model for model in sets if model in own or _stem(model.entry.name) in _LIBRARY_STEMS]
     if variant and not (twins := [model for model in twins if _variant(model.entry.name) == variant]):
-        raise TensorloupeError(f"{folder}: there is no {variant} variant of the weights. Leave out --variant.")
+        raise no_variant(folder, variant)
     return structs.replace(min(twins, key=_preference), path=folder, owns_folder=True, variant=variant)

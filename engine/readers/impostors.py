@@ -5,11 +5,11 @@ from typing import NoReturn
 
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.readers.folders import has_model_suffix
-from tensorloupe.engine.readers.torch_archive import Archive
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import shorten, size_text, some
 
-_UNPACK = "Unpack it and open what is inside."
+_CONVERT = "which is not supported. Export it to safetensors or ONNX with its own library first."
+UNPACK = "Unpack it and open what is inside."
 _ARCHIVES = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bzip2",
@@ -20,7 +20,7 @@ _ARCHIVES = {
 }
 
 
-def read(file: File) -> NoReturn:
+def refuse(file: File) -> NoReturn:
     raise TensorloupeError(f"{file.path}: {_diagnosis(file, file.head(4096))}")
 
 
@@ -44,18 +44,35 @@ def _diagnosis(file: File, head: bytes) -> str:
         says = shorten(" ".join(text.split()), 160)
         return f"this is JSON, probably a server's error saved in place of the model: {says} {DOWNLOAD_AGAIN}"
     if packer := next((name for magic, name in _ARCHIVES.items() if head.startswith(magic)), None):
-        return f"this is a {packer} archive, which may wrap a model. {_UNPACK}"
+        return f"this is a {packer} archive, which may wrap a model. {UNPACK}"
+    if framework := _framework(file, head):
+        return unsupported(framework)
     if len(head) == file.size and text.isprintable() and len(text) < 200:
         return f'this is not a model but a line of text: "{text}". {DOWNLOAD_AGAIN}'
     return "this is not a model in any format that Tensorloupe reads. Check that it is the right file, and whole."
 
 
-def foreign_archive(archive: Archive) -> TensorloupeError:
-    names = [name for name, _ in archive.listed]
-    if archive.cut:
-        cause = f"this zip archive is cut short before its list of tensors ends. {DOWNLOAD_AGAIN}"
-    elif models := [name for name in names if has_model_suffix(name)]:
-        cause = f"this is a zip archive that wraps {some(models)}. {_UNPACK}"
-    else:
-        cause = f"this is a zip archive with no model in it ({some(names) or 'it is empty'}). Choose a model file."
-    return TensorloupeError(f"{archive.file.path}: {cause}")
+def unsupported(framework: str) -> str:
+    return f"this is a {framework} model, {_CONVERT}"
+
+
+def _framework(file: File, head: bytes) -> str | None:
+    name, ending = file.path.name.lower(), bytes(file.read(max(0, file.size - 8), min(8, file.size)))
+    is_protobuf = head[:1] in (b"\x08", b"\x0a")
+    tests = {
+        "Keras (HDF5)": head.startswith(b"\x89HDF\r\n"),
+        "TensorFlow Lite (TFLite)": head[4:8] == b"TFL3",
+        "GGML (the format before GGUF)": head[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"),
+        "Core ML": is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()),
+        "TensorFlow": ending == bytes.fromhex("57fb808b247547db")
+        or ".data-0" in name
+        or (is_protobuf and (name.endswith(".pb") or b"Placeholder" in head or b"tensorflow" in head)),
+        "Flax (MessagePack)": re.match(rb"([\x81-\x8f]|\xde..)[\xa1-\xbf]\w", head, re.DOTALL),
+    }
+    return next((framework for framework, passed in tests.items() if passed), None)
+
+
+def wrapper(kind: str, names: list[str]) -> str:
+    if models := [name for name in names if has_model_suffix(name)]:
+        return f"this is a {kind} archive that wraps {some(models)}. {UNPACK}"
+    return f"this is a {kind} archive with no model in it ({some(names) or 'it is empty'}). Choose a model file."

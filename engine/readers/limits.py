@@ -12,6 +12,10 @@ EXPANSION = 1040  # deflate cannot do better
 PICKLE_OPCODES = 12_000_000
 PICKLE_BYTES = 250_000_000  # long strings and arrays do not count
 PICKLE_VISITS = 3_000_000  # a container counts once for each path that leads to it
+METADATA_ITEMS = 2_000_000  # in GGUF, where a long array's strings count an eighth each and its numbers not at all
+GRAPH_BYTES = 200_000_000
+GRAPH_FIELDS = 5_000_000
+FLATBUFFER_BYTES = 60_000_000
 VALUES_SHOWN = 10_000
 
 

@@ -4,7 +4,7 @@ import math
 
 from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES, byte_count
-from tensorloupe.engine.readers import decoding
+from tensorloupe.engine.readers import decoding, limits
 from tensorloupe.engine.sources.base import Memory, Source
 from tensorloupe.engine.tensor import Tensor
 
@@ -16,10 +16,12 @@ def dtype_name(code: str) -> str:
     kind, size = code.lstrip("<>|=")[:1], code.lstrip("<>|=")[1:]
     if kind == "b":
         return "bool"
-    if kind in "Mm" and size.startswith("8"):  # dates and durations are counts
+    if kind in ("M", "m") and size.startswith("8"):  # dates and durations are counts
         return "int64"
     if kind in _NUMBERS and size.isdecimal() and (name := f"{_NUMBERS[kind]}{int(size) * 8}") in DTYPES:
         return name
+    if kind == "V" and size in ("1", "2"):  # all that is left of bfloat16 and its kin
+        return "bits16" if size == "2" else "bits8"
     return _OTHERS.get(kind, "unknown")
 
 
@@ -35,4 +37,6 @@ def array(dtype: str, big_endian: bool, fortran: bool, shape: tuple[int, ...], s
 
 
 def array_bytes(dtype: str, shape: tuple[int, ...]) -> int:
+    if math.prod(max(length, 1) for length in shape) > limits.ELEMENTS:
+        raise ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
     return byte_count(dtype, math.prod(shape))

@@ -1,6 +1,8 @@
 """Opening a model: its weights, from one file or many, and its config."""
 
+import logging
 import os
+from importlib import import_module
 from pathlib import Path
 
 from msgspec import structs
@@ -12,6 +14,9 @@ from tensorloupe.engine.readers import folders, side_files
 from tensorloupe.engine.readers.formats import read_file
 from tensorloupe.engine.sources.file import File
 
+_log = logging.getLogger("tensorloupe")
+_log.addHandler(logging.NullHandler())
+
 CONFIG_KEY = "config"  # where an export to one file keeps its config, in the metadata
 
 
@@ -22,12 +27,22 @@ def open_checkpoint(path: str | os.PathLike[str], variant: str | None = None) ->
 
 def open_model(model: folders.Model) -> Checkpoint:
     jobs.stage("Reading")
-    with jobs.collector_paused():
-        checkpoint = _with_config(_weights(model), model)
+    _log.info("Opening %r", str(model.path))
+    try:
+        with jobs.collector_paused():
+            checkpoint = _with_config(_weights(model), model)
+    except TensorloupeError as error:
+        _log.warning("Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
+        raise
+    described = checkpoint.format, len(checkpoint.tensors), len(checkpoint.problems), checkpoint.metadata
+    _log.info("Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
     return structs.replace(checkpoint, path=model.path, home=model.entry.parent if model.owns_folder else None)
 
 
 def _weights(model: folders.Model) -> Checkpoint:
+    if model.layout:
+        whole: Checkpoint = import_module(f"{__package__}.{model.layout}").read_folder(model)
+        return whole
     numbered = folders.numbered_shards(model.entry)
     if model.is_index or numbered:
         from tensorloupe.engine.readers import shards

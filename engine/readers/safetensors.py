@@ -91,6 +91,8 @@ def _tensors(
             faults[name] = f"its dtype {entry.dtype} is not known"
         elif math.prod(entry.shape) * dtype.bits != (end - begin) * 8 or begin < 0:
             faults[name] = f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}"
+        elif 0 in entry.shape and math.prod(filter(None, entry.shape)) > limits.ELEMENTS:
+            faults[name] = limits.exceeded("shape", limits.ELEMENTS, "elements")
         elif data + end > file.size:
             tensors[name] = Tensor(name, dtype.name, entry.shape, damage.cut_off(file, name))
         else:
@@ -101,19 +103,10 @@ def _tensors(
 
 
 def _layout_problems(file: File, ranges: list[tuple[int, int, str]], data: int, faulty: bool) -> Iterator[Problem]:
-    overlapping: dict[str, None] = {}
-    unused, reached, last = 0, 0, ""
-    for begin, end, name in jobs.paced(sorted(ranges)):
-        if begin > reached:
-            unused += begin - reached
-        elif begin < reached and end > begin:
-            overlapping |= dict.fromkeys((last, name))
-        if end > reached:
-            reached, last = end, name
-    if overlapping:
-        message = f"{file.path}: the offsets of {some(overlapping)} overlap, so their values cannot be trusted. "
-        yield Problem(message + DOWNLOAD_AGAIN, "ambiguous", tuple(overlapping))
-    elif unused and not faulty:
+    """The ranges must cover the data exactly."""
+    yield from (overlaps := list(damage.overlaps(file, ranges)))
+    reached = max((end for _, end, _ in ranges), default=0)
+    if not (overlaps or faulty) and (unused := reached - sum(end - begin for begin, end, _ in ranges)):
         message = f"{file.path}: {plural(unused, 'byte')} between the tensors belong to none of them, so other "
         yield Problem(message + "programs refuse the file. Export it for a clean copy.", "excess")
     if data + reached > file.size:

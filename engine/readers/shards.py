@@ -1,6 +1,7 @@
 """Several files read as one model."""
 
-from collections import defaultdict
+import os
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
     for name, tensors in promised.items():
         try:
             files.append(inside(entry.parent, name))
-            if not files[-1].exists():
+            if not os.path.exists(files[-1]):
                 holds = f" It holds {plural(len(tensors), 'tensor')}." if tensors else ""
                 raise TensorloupeError(f"{files[-1]}: this shard is missing.{holds} Download it into the folder.")
             parts.append(read_file(File.at(files[-1])))
@@ -56,7 +57,7 @@ def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
         parts[0],
         tensors=tensors_by_name,
         files=tuple(files),
-        metadata={key: value for part in reversed(parts) for key, value in part.metadata.items()},
+        metadata=dict(ChainMap(*(dict(part.metadata) for part in (*parts, parts[0])))),
         values={key: value for part in parts for key, value in part.values.items()},
         problems=tuple(problems),
     )

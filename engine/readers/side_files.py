@@ -51,7 +51,7 @@ def json_object(text: object) -> dict[str, Any] | None:
 def json_text(value: object, indent: int | None = None) -> str:
     import json
 
-    return json.dumps(value, indent=indent, default=list)
+    return json.dumps(value, indent=indent, default=str)
 
 
 def read_index(file: File) -> dict[str, str]:
@@ -65,8 +65,8 @@ def read_index(file: File) -> dict[str, str]:
 
 def inside(folder: Path, relative: str) -> Path:
     """The file that a model names, if it is in the model's folder or in the blobs of the same download cache."""
-    path = folder / relative
-    if relative and "\0" not in relative and not PureWindowsPath(relative).anchor:
+    path = folder / os.path.normpath(relative)
+    if 0 < len(relative) < 1000 and relative.isprintable() and not PureWindowsPath(relative).anchor:
         real, home = Path(os.path.realpath(path)), Path(os.path.realpath(folder))
         blobs = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
         stays = Path(os.path.normpath(relative)).parts[:1] != ("..",)

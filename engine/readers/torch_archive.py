@@ -1,14 +1,15 @@
 """The zip container that `torch.save`, TorchScript and `.pt2` share, read as torch reads it."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tensorloupe.engine.checkpoint import Text
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.readers import damage, limits, zip
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
-from tensorloupe.engine.readers.pickles.rebuild import MALFORMED, Rebuilder, storage_bytes
+from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
+from tensorloupe.engine.readers.pickles.storages import storage_bytes
 from tensorloupe.engine.sources.base import Missing, Source
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
@@ -18,11 +19,12 @@ from tensorloupe.engine.text import some
 class Archive:
     """Members are named from inside the root folder, and in lower case, since torch ignores case."""
 
-    def __init__(self, file: File, start: int = 0, end: int | None = None) -> None:
+    def __init__(self, file: File, nested: tuple[Source, int, int] | None = None) -> None:
+        """The archive that is all of `file`, or one `nested` in it: a source, a start and an end."""
         self.file = file
-        listed = zip.directory(file, start, end)
+        listed = zip.directory(file, *(nested or (file, 0, file.size)))
         self.cut = listed is None
-        self.listed = listed if listed is not None else [] if start else list(_recover(file))
+        self.listed = listed if listed is not None else [] if nested else list(_recover(file))
         root = self.listed[0][0].partition("/")[0] + "/" if self.listed else ""
         self.root = root if self.listed and self.listed[0][0].startswith(root) else ""
         skip, root = len(self.root), self.root.lower()
@@ -34,10 +36,18 @@ class Archive:
         inside = (name[len(self.root) :] for name, _ in self.listed if name.startswith(self.root + folder))
         return [name for name in inside if not name.endswith("/")]
 
-    def bytes(self, name: str, limit: int = limits.HEADER_BYTES) -> bytes:
+    def read(self, name: str, limit: int = limits.HEADER_BYTES) -> bytes:
         source, size = self.member(name)
         limits.check(self.file, f"member {name}", size, limit, "bytes")
         return bytes(source.read(0, size))
+
+    def inner(self, name: str) -> "Archive":
+        source, size = self.member(name)
+        return Archive(self.file, (source, 0, size))
+
+    def text(self, name: str) -> Text:
+        source, size = self.member(name)
+        return Text(source, 0, size)
 
     def member(self, name: str) -> zip.Member:
         if found := self.members.get(name.lower()):
@@ -59,13 +69,13 @@ class Archive:
             self.lost[missing] = size
             return missing, 0
 
-        big_endian = "byteorder" in self.members and self.bytes("byteorder", 16) == b"big"
+        big_endian = "byteorder" in self.members and self.read("byteorder", 16) == b"big"
         return Rebuilder(str(self.file.path), locate, big_endian)
 
     def problems(self, tensors: list[Tensor]) -> Iterator[Problem]:
         hit = [t for t in tensors if any(leaf in self.lost for leaf in t.source.leaves())] if self.lost else []
         if self.cut and hit:
-            kept = sum(size for _, (_, size) in self.listed)
+            kept = sum(source.size for _, (source, _) in self.listed if isinstance(source, zip.Stored))
             full_size = max(self.file.size + 1, kept + sum(self.lost.values()))
             yield damage.cut_short(self.file, full_size, [tensor.name for tensor in hit], exact=False)
         elif self.cut:
@@ -74,10 +84,8 @@ class Archive:
         elif hit:
             lost = tuple(tensor.name for tensor in hit)
             yield Problem(f"{hit[0].missing} It hits {some(lost)}.", "lost", lost)
-        names = (name.lower() for name, _ in self.listed) if len(self.members) < len(self.listed) else ()
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            message = f"{self.file.path}: the archive holds {some(repeated)} more than once, and programs differ "
-            yield Problem(message + "in which they take. Ask its author for a sound copy.", "ambiguous")
+        if len(self.members) < len(self.listed):
+            yield from damage.repeated_members(self.file, (name.lower() for name, _ in self.listed))
 
 
 def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:
@@ -87,6 +95,6 @@ def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:
     for name, (source, size) in whole_members(file, expected):
         yield name, (source, size)
         if name.endswith("/data.pkl"):
-            with suppress(*MALFORMED):
+            with suppress(*damage.MALFORMED):
                 storages = map(storage_bytes, machine.run(source, 0, size).references)
                 expected |= {f"{name.removesuffix('.pkl')}/{key}": length for key, length in storages}

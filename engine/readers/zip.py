@@ -24,19 +24,19 @@ Member = tuple[Source, int]
 class Stored(Source, frozen=True, gc=False):
     """A member's bytes as they lie. Its local header, a seek away, is read only once they are wanted."""
 
-    file: File
+    base: Source
     header: int
     size: int
 
     def inputs(self) -> tuple[Source, ...]:
-        return (self.file,)
+        return (self.base,)
 
     def read_into(self, out: memoryview, offset: int) -> None:
         self.read_runs(out, (offset,), len(out))
 
     def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
-        start = _data_start(self.file, self.header)
-        self.file.read_runs(out, [start + offset for offset in offsets], length)
+        start = _data_start(self.base, self.header)
+        self.base.read_runs(out, [start + offset for offset in offsets], length)
 
 
 class Inflated(Spilled, frozen=True, gc=False):
@@ -58,49 +58,49 @@ class Inflated(Spilled, frozen=True, gc=False):
 
 
 @lru_cache(maxsize=64)
-def _data_start(file: File, header: int) -> int:
-    signature, *_, name_length, extra_length = LOCAL.unpack(file.read(header, LOCAL.size))
+def _data_start(base: Source, header: int) -> int:
+    signature, *_, name_length, extra_length = LOCAL.unpack(base.read(header, LOCAL.size))
     if signature != MAGIC:
-        raise TensorloupeError(f"{file.path}: the archive is damaged at byte {header:,}. {DOWNLOAD_AGAIN}")
+        path = next((leaf.path for leaf in base.leaves() if isinstance(leaf, File)), "A file")
+        raise TensorloupeError(f"{path}: the archive is damaged at byte {header:,}. {DOWNLOAD_AGAIN}")
     return int(header + LOCAL.size + name_length + extra_length)
 
 
-def member(file: File, name: str, header: int, method: int, packed_size: int, size: int, checksum: int) -> Member:
+def member(file: File, name: str, stored: Stored, method: int, size: int, checksum: int) -> Member:
     if method == 0:
-        return Stored(file, header, packed_size), min(size, packed_size)
-    if method == 8 and size <= limits.EXPANSION * max(packed_size, 1):
-        return Inflated(Stored(file, header, packed_size), size, f"{file.path}: {name}", packed_size, checksum), size
+        return stored, min(size, stored.size)
+    if method == 8 and size <= limits.EXPANSION * max(stored.size, 1):
+        return Inflated(stored, size, f"{file.path}: {name}", stored.size, checksum), size
     cause = "claims an impossible size" if method == 8 else "is compressed in a way that torch and NumPy do not write"
     return Missing(f"{file.path}: {name} {cause}. Unpack the archive and zip it again without compression."), size
 
 
-def directory(file: File, start: int = 0, end: int | None = None) -> list[tuple[str, Member]] | None:
-    """The members of the zip that fills `file` from `start` to `end`; None if its directory is gone or damaged."""
-    end = file.size if end is None else end
+def directory(file: File, base: Source, start: int, end: int) -> list[tuple[str, Member]] | None:
+    """The members of the zip from `start` to `end` of `base`, in `file`; None if its directory is gone or damaged."""
     try:
-        count, size, offset = _directory_place(file, start, end)
+        count, size, offset, directory_end = _directory_place(base, start, end)
+        if start + offset + size != directory_end:  # readers differ in which of the two they believe
+            return None
         limits.check(file, "archive", count, 2 * limits.TENSORS, "members")
         limits.check(file, "archive's directory", size, 2 * limits.HEADER_BYTES, "bytes")
-        if start + offset + size > end:
-            return None
-        return _members(file, start, bytes(file.read(start + offset, size)), count)
+        return _members(file, base, range(start, end), bytes(base.read(start + offset, size)), count)
     except (ValueError, struct.error):
         return None
 
 
-def _directory_place(file: File, start: int, end: int) -> tuple[int, int, int]:
+def _directory_place(base: Source, start: int, end: int) -> tuple[int, ...]:
     length = min(end - start, 65_557 + 20)
-    tail = file.read(end - length, length)
+    tail = base.read(end - length, length)
     at = tail.rindex(b"PK\x05\x06")
     if tail[max(0, at - 20) : at - 16] == b"PK\x06\x07":
         record = start + int.from_bytes(tail[at - 12 : at - 4], "little")
-        if record + 56 > end:
-            raise ValueError("the zip64 record is outside the file")
-        return struct.unpack_from("<QQQ", file.read(record, 56), 32)
-    return struct.unpack_from("<HII", tail, at + 10)
+        if record + 56 != end - length + at - 20:
+            raise ValueError("the zip64 record is not in its place")
+        return *struct.unpack_from("<QQQ", base.read(record, 56), 32), record
+    return *struct.unpack_from("<HII", tail, at + 10), end - length + at
 
 
-def _members(file: File, start: int, table: bytes, count: int) -> list[tuple[str, Member]]:
+def _members(file: File, base: Source, place: range, table: bytes, count: int) -> list[tuple[str, Member]]:
     members, at = [], 0
     for _ in jobs.paced(range(count)):
         signature, method, checksum, packed, size, name_length, extra, comment, header = _CENTRAL.unpack_from(table, at)
@@ -111,7 +111,9 @@ def _members(file: File, start: int, table: bytes, count: int) -> list[tuple[str
         if extra:
             size, packed, header = widened(table[at : at + extra], size, packed, header)
         at += extra + comment
-        members.append((name, member(file, name, start + header, method, packed, size, checksum)))
+        if place.start + header + packed > place.stop:
+            raise ValueError("a member lies outside the archive")
+        members.append((name, member(file, name, Stored(base, place.start + header, packed), method, size, checksum)))
     return members
 
 

@@ -54,6 +54,8 @@ def remap_checkpoint(
     try:
         with jobs.collector_paused():
             _check_overrides(overrides, loaded)
+            if root and root in checkpoint.components:
+                checkpoint, root = checkpoint.components[root], None
             result = _selected(take_root(checkpoint, root), select, drop)
             groups = quantisation.find_groups(result.tensors)
             for step in loaded:
@@ -199,10 +201,13 @@ def _cast(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
         name: tensor if name in spared or any(e.finds(name) for e in expressions) else casting.cast(tensor, dtype)
         for name, tensor in jobs.paced(source.tensors.items())
     }
-    config = source.config
-    if config and DTYPES[dtype].bits > 8:  # the config's dtype is the one to compute in
-        config = {key: dtype if key in ("dtype", "torch_dtype") else value for key, value in config.items()}
-    result = structs.replace(source, tensors=tensors, config=config)
+
+    def updated(config: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        names = ("dtype", "torch_dtype") if DTYPES[dtype].bits > 8 else ()  # it is the dtype to compute in
+        return config and {key: dtype if key in names else value for key, value in config.items()}
+
+    components = {name: structs.replace(part, config=updated(part.config)) for name, part in source.components.items()}
+    result = structs.replace(source, tensors=tensors, config=updated(source.config), components=components)
     return result.noting(f"Left {plural(len(groups), 'quantised weight')} uncast.") if groups else result
 
 

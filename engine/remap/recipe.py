@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from tensorloupe import resources
-from tensorloupe.engine import toml_files
+from tensorloupe.engine import toml_files, user_folders
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.remap import expressions, patterns
@@ -74,7 +74,7 @@ def blaming(recipe: str, part: str) -> Iterator[None]:
 def recipe_files() -> dict[str, Path]:
     """By name. A user's recipe replaces ours of the same name."""
     own = sorted((resources.FOLDER / "recipes").glob("*.toml"))
-    return {path.stem: path for path in (*own, *toml_files.user_files("recipes"))}
+    return {path.stem: path for path in (*own, *user_folders.user_files("recipes"))}
 
 
 def available_recipes(identity: Identity | None = None) -> list[tuple[Recipe, bool]]:

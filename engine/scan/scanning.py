@@ -2,92 +2,108 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.readers import folders, formats
 from tensorloupe.engine.readers.opening import open_model
-from tensorloupe.engine.scan.streams import pickles_in
+from tensorloupe.engine.scan.streams import Search, Stream
 from tensorloupe.engine.scan.verdict import LEVELS, Finding, Level, Verdict, worst
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.sources.file import File, many_reads
 from tensorloupe.engine.text import some
 
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
-
-
-def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Verdict]:
-    """A verdict for each model at or below the paths."""
-    for path in map(Path, paths):
-        if not os.path.lexists(path):
-            raise TensorloupeError(f"{path}: there is no such file or folder. Check the path.")
-    for path in map(Path, paths):
-        for found in folders.find_models(path):
-            if isinstance(found, folders.Model):
-                yield scan_model(found, try_open(found))
-            else:
-                yield Verdict(found[0], "unreadable", (Finding("unreadable", found[0].name, str(found[1])),))
+_PYTHON = "It is Python code, which a library runs if it is told to trust the model. That code is not judged."
 
 
 def try_open(model: folders.Model) -> Checkpoint | TensorloupeError:
     try:
         return open_model(model)
     except TensorloupeError as error:
-        return error.with_traceback(None)
+        return TensorloupeError(str(error))  # without the traceback, which holds all that was read
 
 
 def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> Verdict:
     jobs.stage("Scanning")
+    scan = _Scan(model)
     if isinstance(opened, Checkpoint):
-        own = [path for path in opened.files if path.is_file()]
+        own = dict.fromkeys(path for path in opened.files if os.path.isfile(path))
         levels = ((_PROBLEM_LEVELS.get(problem.kind), problem) for problem in opened.problems)
-        findings = [Finding(level, model.path.name, problem.message) for level, problem in levels if level]
+        scan.findings += [Finding(level, model.path.name, problem.message) for level, problem in levels if level]
     else:
-        own = folders.weight_files(model)
-        findings = [Finding("unreadable", model.path.name, str(opened))]
-
-    alarms: set[str] | None = None
+        own = dict.fromkeys(folders.weight_files(model))
+        scan.findings.append(Finding("unreadable", model.path.name, str(opened)))
     not_inspected = []
-    for path in dict.fromkeys([*own, *folders.side_files(model)]):
-        with jobs.collector_paused():
-            found, raised = _scan_file(path, model.path if model.path.is_dir() else model.path.parent)
-        findings += found
-        if raised is not None:
-            alarms = raised | (alarms or set())
-        elif path not in own and folders.has_model_suffix(path.name):
-            not_inspected.append(path)
-    findings.sort(key=lambda finding: -LEVELS.index(finding.level))
+    with jobs.collector_paused(), many_reads():
+        for path in own:
+            scan.file(path, is_own=True)
+        try:
+            others = [path for path in folders.side_files(model) if path not in own]
+        except TensorloupeError as error:
+            others = []
+            scan.findings.append(Finding("unreadable", model.path.name, str(error)))
+        for path in others:
+            if not scan.file(path, is_own=False) and folders.has_model_suffix(path.name):
+                not_inspected.append(path)
+    findings = sorted(dict.fromkeys(scan.findings), key=lambda finding: -LEVELS.index(finding.level))
     verdict = worst(finding.level for finding in findings)
-    return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), _opinion(alarms, verdict))
+    return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), _opinion(scan.alarms, verdict))
 
 
-def _scan_file(path: Path, folder: Path) -> tuple[list[Finding], set[str] | None]:
-    """The findings, and picklescan's alarms if the file has a pickle."""
-    findings: list[Finding] = []
-    alarms: set[str] | None = None
-    shown = os.path.relpath(path, folder)
-    try:
-        for member, pickle in pickles_in(File.at(path)):
-            from tensorloupe.engine.scan import second_opinion, vetting  # a safetensors file needs neither
+class _Scan:
+    def __init__(self, model: folders.Model) -> None:
+        self.model = model
+        self.folder = model.path if model.path.is_dir() else model.path.parent
+        self.findings: list[Finding] = []
+        self.alarms: set[str] | None = None  # picklescan's, once there has been a pickle
 
-            where = f"{shown} › {member}" if member else shown
-            vetted = vetting.vet(pickle, where)
-            if pickle.error:
-                vetted.append(Finding("unreadable", shown, f"It breaks off: {pickle.error}.", None, where))
-            raised = second_opinion.alarms(pickle)
-            # A name that picklescan saw and we did not means that the two read the bytes differently.
-            ours = {f"{name.module}.{name.attribute}" for name in pickle.globals} | {
-                name.name for name in pickle.globals
-            }
-            for name in sorted(raised - ours):
-                if "unknown" not in name:
-                    vetted.append(Finding("unverified", name, "picklescan reads this name in the file.", None, where))
-            findings += vetted
-            alarms = raised | (alarms or set())
-    except TensorloupeError as error:
-        findings.append(Finding("unreadable", shown, str(error)))
-    return findings, alarms
+    def file(self, path: Path, is_own: bool) -> bool:
+        """Whether there was anything in it to judge."""
+        where, judged = os.path.relpath(path, self.folder), False
+        if path.suffix.lower() == ".py" and not is_own:
+            self.findings.append(Finding("unverified", path.name, _PYTHON, None, where))
+        try:
+            for found in self._search(File.at(path), where, is_own):
+                judged = True
+                self.findings += [found] if isinstance(found, Finding) else self._judge(found)
+        except TensorloupeError as error:
+            self.findings.append(Finding("unreadable", where, str(error)))
+        return judged
+
+    def _search(self, file: File, where: str, is_own: bool) -> Iterator[Stream | Finding]:
+        if self.model.layout == "distributed" and file.path.suffix == ".distcp":
+            from tensorloupe.engine.readers import distributed
+
+            with suppress(TensorloupeError):
+                for piece in distributed.pieces_in(file):
+                    yield from Search(file).content(
+                        file, piece.start, piece.end, f"{where} at byte {piece.start:,}", True
+                    )
+                return
+        is_pickle = formats.reader_for(file.head(formats.HEAD)) in ("bare_pickle", "torch_legacy")
+        is_data = is_own and self.model.entry != file.path and not self.model.is_index  # such as ONNX's external data
+        yield from Search(file).whole_file(where, is_pickle and not is_data)
+
+    def _judge(self, stream: Stream) -> list[Finding]:
+        from tensorloupe.engine.scan import second_opinion, vetting  # a safetensors file needs neither
+
+        pickle, where = stream.pickle, stream.where
+        findings = vetting.vet(pickle, where, stream.scripted)
+        if pickle.error:
+            findings.append(Finding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
+        raised = second_opinion.alarms(pickle)
+        self.alarms = raised | (self.alarms or set())
+        # A name that picklescan saw and we did not would mean that the two read the bytes differently.
+        unseen = raised - {
+            spelling for name in pickle.globals for spelling in (name.name, f"{name.module}.{name.attribute}")
+        }
+        reason = "picklescan reads this name in the file."
+        return findings + [
+            Finding("unverified", name, reason, None, where) for name in sorted(unseen) if "unknown" not in name
+        ]
 
 
 def _opinion(alarms: set[str] | None, verdict: Level) -> str | None:

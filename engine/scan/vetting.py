@@ -1,5 +1,6 @@
 """Judging what a pickle would do, by an exact allowlist."""
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -8,12 +9,17 @@ from msgspec import Struct, convert
 
 from tensorloupe import resources
 from tensorloupe.engine import jobs, toml_files
+from tensorloupe.engine.readers import formats
+from tensorloupe.engine.readers.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
-from tensorloupe.engine.readers.pickles.nodes import Call, Global, Pickle, children, named
-from tensorloupe.engine.readers.pickles.rebuild import TYPED
+from tensorloupe.engine.readers.pickles.contents import entries
+from tensorloupe.engine.readers.pickles.legacy import LegacyStream
+from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Global, Persistent, Pickle, children, named
+from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, TYPED
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.scan.second_opinion import is_denied
 from tensorloupe.engine.scan.verdict import Finding, Level
+from tensorloupe.engine.text import shorten
 
 GETATTR, PARTIAL = "builtins.getattr", "functools.partial"
 JUDGED_BY_ARGUMENTS = {GETATTR, PARTIAL}
@@ -37,33 +43,53 @@ def allowlist() -> Allowlist:
     return convert(toml_files.read(resources.FOLDER / "allowlist.toml"), Allowlist)
 
 
-def vet(pickle: Pickle, where: str) -> list[Finding]:
-    found: dict[tuple[str, Level], list[Finding]] = {}
-    for level, name, reason, node in _objections(pickle):
-        shown = found.setdefault((name, level), [])
-        if len(shown) < (CALLS_SHOWN if level == "dangerous" else 1) and (node is not None or not shown):
-            call = None if node is None else render(node, 2000 if level == "dangerous" else 200)
-            if not any(call == finding.call for finding in shown):
-                shown.append(Finding(level, name, reason, call, where))
+def vet(pickle: Pickle, where: str, scripted: bool = False) -> list[Finding]:
+    """`scripted`: the pickle's own classes are those of TorchScript code, which has one finding for them all."""
+    found: dict[tuple[str, Level], dict[str | None, Objection]] = {}
+    for objection in _objections(pickle):
+        level, name, _, node = objection
+        if scripted and level == "unverified" and name.startswith(("__torch__", "torch.jit._pickle.", "torch.")):
+            continue
+        calls = found.setdefault((name, level), {})
+        if len(calls) < (CALLS_SHOWN if level == "dangerous" else 1) and (node is not None or not calls):
+            calls.setdefault(None if node is None else render(node, 2000 if level == "dangerous" else 200), objection)
         if len(found) > NAMES_JUDGED:
-            return [*_flat(found), Finding("unreadable", where, "It names too many classes to judge them all.")]
-    return _flat(found)
+            found[where, "unreadable"] = {None: ("unreadable", where, "It names too many classes to judge.", None)}
+            break
+    shown = [(call, objection) for calls in found.values() for call, objection in calls.items()]
+    keys = _keys_to(pickle.value, {id(objection[3]) for call, objection in shown if call})
+    return [
+        Finding(level, name, reason, call, f"{where} › {key}" if (key := keys.get(id(node))) else where)
+        for call, (level, name, reason, node) in shown
+    ]
 
 
-def _flat(found: dict[tuple[str, Level], list[Finding]]) -> list[Finding]:
-    return [finding for findings in found.values() for finding in findings]
+def _keys_to(value: Any, wanted: set[int]) -> dict[int, str]:
+    """The keys on the shortest way to each of some nodes."""
+    found: dict[int, str] = {}
+    pending, seen = deque([(value, "")]), {id(value)}
+    while pending and len(found) < len(wanted):
+        node, key = pending.popleft()
+        if id(node) in wanted:
+            found[id(node)] = key
+        if type(node) is not Call or not node.name.startswith("torch._utils."):
+            for step, child in jobs.paced(entries(node)):
+                if type(child) in (tuple, list, Dict, Call) and id(child) not in seen:
+                    seen.add(id(child))
+                    pending.append((child, shorten(f"{key}.{step}" if key else str(step), 200)))
+    return found
 
 
 Objection = tuple[Level, str, str, Any]
 
 
-def _objections(pickle: Pickle) -> Iterator[Objection]:
+def _objections(pickle: Pickle, depth: int = 0) -> Iterator[Objection]:
     allowed = allowlist()
-    plain = allowed.calls - TYPED - arrays.SCALAR - arrays.FROM_BUFFER - {"_codecs.encode"}
+    plain = allowed.calls - TYPED - arrays.SCALAR - arrays.FROM_BUFFER - {"_codecs.encode", FROM_BYTES}
     for call in jobs.paced(pickle.calls):
         untouched = call.state is None and call.items is None and call.appended is None
         if not (untouched and call.name in plain):
-            yield from _judge_call(call, call)
+            yield from _judge_call(call, call, depth)
     for name in jobs.paced(pickle.globals):
         if name.name not in JUDGED_BY_ARGUMENTS:
             yield from _judge_name(name, None)
@@ -111,10 +137,27 @@ def _judge_call(call: Call, shown: Call, depth: int = 0) -> Iterator[Objection]:
         yield "unverified", function.name, "It is harmless as a name, but here it is called.", shown
     elif function.name not in allowed.containers and (call.state, call.items, call.appended) != (None, None, None):
         yield "unverified", function.name, "Its result is changed afterwards, which no honest writer does.", shown
+    elif function.name == FROM_BYTES:
+        yield from _judge_inner_file(arguments, shown, depth)
     elif function.name in TYPED and len(arguments) > 2:
         yield from _judge_call(Call(arguments[0], arguments[2]), shown, depth + 1)
     elif function.name in TYPED or not _has_plain_arguments(function.name, arguments):
         yield "unverified", function.name, "It is given arguments that it is not known to be harmless with.", shown
+
+
+def _judge_inner_file(arguments: tuple[Any, ...], shown: Call, depth: int) -> Iterator[Objection]:
+    """Plain pickling saves a storage as a call of `torch.load` on a whole file of the old format."""
+    try:
+        source, start, end = arrays.span_of(arguments[0], "A storage")
+        inner = LegacyStream(source, start, end, "A storage").pickles
+        head = bytes(source.read(start, min(formats.HEAD, end - start)))
+        sound = formats.reader_for(head) == "torch_legacy" and not formats.may_be_tar(head)
+    except MALFORMED:
+        inner, sound = [], False
+    for pickle in inner:
+        yield from _objections(pickle, depth + 3) if depth < 3 else ()
+    if not sound or depth >= 3 or any(pickle.error for pickle in inner):
+        yield "dangerous", FROM_BYTES, "It hands hidden bytes to `torch.load`, which would run what they hold.", shown
 
 
 def _has_plain_arguments(name: str, arguments: tuple[Any, ...]) -> bool:
@@ -139,6 +182,8 @@ def _judge_getattr(call: Call, arguments: tuple[Any, ...], shown: Call) -> Itera
 
 def _resolved(node: Any) -> Global | None:
     """The name that a node stands for. Protocol 2 spells a nested class `getattr(Outer, "Inner")`."""
+    if type(node) is Persistent and type(node.id) is tuple and len(node.id) > 1:  # a class, saved with its source
+        node = node.id[1] if node.id[0] == "module" else node.id[0]
     attributes: list[str] = []
     while type(node) is Call and node.name == GETATTR and len(attributes) < 8:
         if type(node.arguments) is not tuple or len(node.arguments) != 2 or not isinstance(node.arguments[1], str):

@@ -29,5 +29,10 @@ class ModelOverview(PageView):
             folder = document.model.entry.parent
             files = [*checkpoint.files, *filter(None, [checkpoint.config_file])]
             names = [str(path.relative_to(folder) if path.is_relative_to(folder) else path) for path in files]
-            rows = [("Format", checkpoint.format), ("Folder", str(folder))]
+            details = ((key, value) for key, value in checkpoint.details.items() if type(value) in (str, int))
+            rows = [
+                ("Format", checkpoint.format),
+                *((key.replace("_", " ").capitalize(), str(value)) for key, value in details),
+            ]
+            rows += [("Folder", str(folder))]
             page.facts(rows + [("" if number else "Files", name) for number, name in enumerate(names)])

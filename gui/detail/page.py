@@ -66,8 +66,8 @@ class Page(QTextBrowser):
         listed = list(rows)
         more = [("", f"and {len(listed) - MOST:,} more")] if len(listed) > MOST else []
         lines = (
-            f'<tr><td class="label">{_html(label)}</td>{"".join(f"<td class=fact>{_html(c)}</td>" for c in cells)}</tr>'
-            for label, *cells in (*listed[:MOST], *more)
+            f'<tr><td class="label">{_html(shorten(label, 40))}</td><td class="fact">{_html(text)}</td></tr>'
+            for label, text in (*listed[:MOST], *more)
         )
         self.parts.append(f'<table cellspacing="0" cellpadding="0">{"".join(lines)}</table>')
 

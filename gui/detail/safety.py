@@ -13,7 +13,7 @@ class Safety(PageView):
             return page.paragraph(
                 styled("It has not been scanned." if subject.document.error else "Scanning…", "muted")
             )
-        verdict = entry.verdict
+        verdict = entry
         page.paragraph(
             styled(f"{verdict.verdict.capitalize()}. ", verdict.verdict, bold=True), MEANINGS[verdict.verdict]
         )

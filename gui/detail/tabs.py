@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.gui.detail.view import Subject
 
 
@@ -14,19 +15,25 @@ class Tab:
     suits: Callable[[Subject], Any] = lambda subject: True
 
 
-def _opened(subject: Subject) -> bool:
-    return subject.document.checkpoint is not None
+def _has(test: Callable[[Checkpoint], Any]) -> Callable[[Subject], Any]:
+    return lambda subject: subject.document.checkpoint and test(subject.document.checkpoint)
 
 
 MODEL_TABS = (
     Tab("Overview", "model_overview.ModelOverview"),
     Tab("Safety", "safety.Safety"),
-    Tab("Metadata", "metadata.Metadata", _opened),
+    Tab("Metadata", "metadata.Metadata", _has(bool)),
+    Tab("Bytecode", "bytecode.Bytecode", _has(lambda checkpoint: "methods" in checkpoint.details)),
+    Tab("Graph", "graph.Graph", _has(lambda checkpoint: "opsets" in checkpoint.details)),
+    Tab("Nodes", "nodes.Nodes", _has(lambda checkpoint: checkpoint.nodes)),
+    Tab("Code", "code.Code", _has(lambda checkpoint: checkpoint.texts and checkpoint.format != "gguf")),
+    Tab("Chat Template", "code.Code", _has(lambda checkpoint: checkpoint.texts and checkpoint.format == "gguf")),
 )
 TENSOR_TABS = (
     Tab("Overview", "tensor_overview.TensorOverview"),
     Tab("Values", "values.Values"),
     Tab("Histogram", "histogram.HistogramView"),
+    Tab("Used By", "nodes.Nodes", _has(lambda checkpoint: checkpoint.nodes)),
 )
 
 

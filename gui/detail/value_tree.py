@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.readers.side_files import json_inside
@@ -56,10 +57,13 @@ class ValueTree(Panel):
         self.worker = worker
         self.tree = _Tree()
         self.tree.setAccessibleName(name)
-        self.tree.setHeaderLabels(["Key", "Value"])
+        self.tree.setHeaderLabels(["Key", "Value", "Type"])
+        self.tree.header().moveSection(2, 1)
+        self.types: Mapping[str, str] = {}
         self.tree.setUniformRowHeights(True)
         self.tree.setIndentation(14)
-        self.tree.setColumnWidth(0, 230)
+        self.tree.setColumnWidth(0, 210)
+        self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.tree.itemExpanded.connect(self._fill)
         self.tree.currentItemChanged.connect(self._on_current)
         self.text = QPlainTextEdit(readOnly=True)
@@ -68,7 +72,10 @@ class ValueTree(Panel):
         self.text.hide()
         self.setLayout(column(splitter("", (self.tree, 300), (self.text, 200), vertical=True)))
 
-    def present(self, sections: Mapping[str, Any]) -> None:
+    def present(self, sections: Mapping[str, Any], types: Mapping[str, str]) -> None:
+        """`types` names the type of the keys that have one."""
+        self.types = types
+        self.tree.setColumnHidden(2, not types)
         self.worker.forget(self)
         self.tree.clear()
         bold = self.font()
@@ -86,7 +93,10 @@ class ValueTree(Panel):
         item.filled, value = True, item.value
 
         def add(entries: list[tuple[str, Any]]) -> None:
-            item.addChildren([ValueItem(key, inner) for key, inner in entries])
+            children = [ValueItem(key, inner) for key, inner in entries]
+            for child, (key, _) in zip(children, entries, strict=True):
+                child.setText(2, "" if item.parent() else self.types.get(key, ""))
+            item.addChildren(children)
             if (left := len(value) - start - PAGE) > 0:
                 item.addChild(ValueItem(f"{left:,} more…", value, start + PAGE))
 

@@ -5,23 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.recipe import Recipe
 from tensorloupe.engine.remap.scope import Field, parse_value, value_text
 from tensorloupe.engine.roots import EVERYTHING, Root
 from tensorloupe.engine.text import plural
-from tensorloupe.gui.widgets import STRETCH, Label, Line, Panel, Role, cell_text, column, restyle, row, tooltip
+from tensorloupe.gui.widgets import STRETCH, Label, Line, Panel, Role, cell_text, choice, column, restyle, row, tooltip
 
 OTHER_FILE = "other file"
 SHARD_SIZES = {"One file": None, **{f"Shards of {size} GB": size * 10**9 for size in (1, 2, 5, 10)}}
-
-
-def _choice(name: str) -> QComboBox:
-    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setAccessibleName(name)
-    return box
 
 
 class ExportForm(Panel):
@@ -29,7 +23,7 @@ class ExportForm(Panel):
 
     def __init__(self) -> None:
         super().__init__()
-        self.root, self.recipe, self.dtype, self.shards = map(_choice, ("Weights", "Recipe", "Precision", "Shards"))
+        self.root, self.recipe, self.dtype, self.shards = map(choice, ("Weights", "Recipe", "Precision", "Shards"))
         self.recipe.addItem("None: keep the names", None)
         self.dtype.addItem("As it is", None)
         for dtype in casting.TARGETS:
@@ -43,8 +37,8 @@ class ExportForm(Panel):
         self.fields = QFormLayout(verticalSpacing=4)
         self.fields_caption = self._caption("Config")
         self.fields_caption.hide()
-        for choice in (self.root, self.dtype, self.shards):
-            choice.currentIndexChanged.connect(self.changed)
+        for menu in (self.root, self.dtype, self.shards):
+            menu.currentIndexChanged.connect(self.changed)
         self.recipe.currentIndexChanged.connect(self._on_recipe)
         self.dtype.currentIndexChanged.connect(lambda index: self.keep_dtype.setVisible(index > 0))
         for box in (self.select, self.drop, self.keep_dtype):
@@ -64,7 +58,9 @@ class ExportForm(Panel):
         caption.setContentsMargins(0, 10, 0, 0)
         return caption
 
-    def offer(self, roots: Sequence[Root], recipes: Sequence[tuple[Recipe, bool]], total: int) -> None:
+    def offer(
+        self, roots: Sequence[Root], recipes: Sequence[tuple[Recipe, bool]], total: int, components: Sequence[str]
+    ) -> None:
         """Each recipe with whether it suits the model."""
         self.blockSignals(True)
         if len(roots) > 1:
@@ -74,6 +70,8 @@ class ExportForm(Panel):
             self.root.addItem(f"{name} ({plural(len(root.tensors), 'tensor')})", root.key if len(roots) > 1 else None)
         if roots[0].depth or len(roots[0].tensors) < total:
             self.root.addItem(f"Everything ({plural(total, 'tensor')})", EVERYTHING)
+        for name in components:
+            self.root.addItem(cell_text(f"Only {name}"), name)
         for group in ([recipe for recipe, suits in recipes if suits is wanted] for wanted in (True, False)):
             if group:
                 self.recipe.insertSeparator(self.recipe.count())

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea
 
 from tensorloupe.engine import roots, structure
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.export.exporting import Export, export_checkpoint, suggested_target
-from tensorloupe.engine.export.staging import AlreadyExists
 from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.remap.applying import RecipeFailed
 from tensorloupe.engine.remap.plan import NeedsRoot, remap_checkpoint
@@ -83,7 +82,7 @@ class ExportWorkspace(Panel):
         return roots.find_roots(self.checkpoint.tensors.values()), recipes, suggested_target(self.checkpoint)
 
     def _offer(self, choices: tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]) -> None:
-        self.form.offer(choices[0], choices[1], len(self.checkpoint.tensors))
+        self.form.offer(choices[0], choices[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
         self.target.setText(str(choices[2]))
         self.replan()
 

@@ -33,7 +33,7 @@ class FileItem(QTreeWidgetItem):
     def redraw(self) -> None:
         entry = self.entry
         problem = self.error or (entry.problems[0] if entry and entry.problems else "")
-        level = entry.verdict.verdict if entry else "unreadable" if problem else None
+        level = entry.verdict if entry else "unreadable" if problem else None
         self.setIcon(0, icons.icon(level, level) if level else icons.icon("pending" if self.model else "folder"))
         known = entry.identity.title if entry and entry.identity.kind != "unknown" else ""
         alarming = level if problem or level == "dangerous" else None

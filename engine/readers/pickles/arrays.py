@@ -53,9 +53,10 @@ def rebuild_array(call: Call, label: str) -> Tensor | None:
     if name == "object":
         return None
     shape = checked_shape(shape)
-    source, start = (
-        bytes_of(data, numpy_types.array_bytes(name, shape), label) if DTYPES[name].bits else (Memory(b""), 0)
-    )
+    size = numpy_types.array_bytes(name, shape)
+    source, start, end = span_of(data if size else b"", label, size)
+    if end - start != size:
+        raise ValueError("its data does not fit its shape")
     return numpy_types.array(name, big_endian, bool(fortran), shape, source, start)
 
 
@@ -76,20 +77,19 @@ def _element_type(dtype: Any) -> tuple[str, bool]:
     return numpy_types.dtype_name(code), dtype.state is not None and dtype.state[1] == ">"
 
 
-def bytes_of(node: Any, size: int, label: str) -> tuple[Source, int]:
-    """Where the bytes that `node` stands for are. There must be `size` of them."""
+def span_of(node: Any, label: str, size: int | None = None) -> tuple[Source, int, int]:
+    """Where the bytes that `node` stands for start and end. Knowing their `size` spares counting encoded ones."""
     for _ in range(2):
         if type(node) is Call and node.name in ("builtins.bytes", "builtins.bytearray", "_codecs.encode"):
             node = node.arguments[0] if node.arguments else b""
     if type(node) is Blob and node.is_text:
-        if not size <= node.length <= 2 * size:
-            raise ValueError("its data does not fit its shape")
-        return Latin1(node.source, size, label, node.start, node.length), 0
+        if size is None or not size <= node.length <= 2 * size:
+            size = sum(map(len, Latin1(node.source, 0, label, node.start, node.length).produce()))
+        return Latin1(node.source, size, label, node.start, node.length), 0, size
+    if type(node) is Blob:
+        return node.source, node.start, node.start + node.length
     if isinstance(node, str):
         node = node.raw if isinstance(node, OldString) else node.encode("latin-1")
-    source, start, length = (
-        (node.source, node.start, node.length) if type(node) is Blob else (Memory(node), 0, len(node))
-    )
-    if size != length or type(node) not in (Blob, bytes):
-        raise ValueError("its data does not fit its shape")
-    return source, start
+    if type(node) is not bytes:
+        raise ValueError("its data is not bytes")
+    return Memory(node), 0, len(node)

@@ -1,7 +1,7 @@
 """A walk over a pickle's result that names its tensors and collects its other values."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorloupe.engine import jobs
@@ -9,16 +9,17 @@ from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.readers import damage, limits
+from tensorloupe.engine.readers.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
-from tensorloupe.engine.readers.pickles.rebuild import MALFORMED, TYPED, Rebuilder
+from tensorloupe.engine.readers.pickles.rebuild import TYPED, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.sources.base import Missing
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Place, Role, Tensor
 from tensorloupe.engine.text import shorten
 
-_NODES = {tuple, list, Dict, Set, Call, Persistent}
+_NODES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
 _MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
 _LONGEST_TEXT = 100_000
 
@@ -38,17 +39,14 @@ class Contents:
         self.values: dict[str, Any] = {}
         self.faults: dict[str, str] = {}
         self.open: set[int] = set()  # the containers being walked: meeting one again is a cycle
-        self.finished: dict[int, bool] = {}  # whether each container had tensors
-        self.visits = 0
+        self.finished: dict[int, tuple[bool, Any]] = {}  # whether each had tensors; and itself, to keep its id taken
+        self.visits = self.next_check = self.spelled = self.hits = 0
 
-    def checkpoint(self, format: str, problems: Iterable[Problem] = (), details: Mapping[str, Any] = {}) -> Checkpoint:
+    def checkpoint(self, format: str, problems: Iterable[Problem] = (), **others: Any) -> Checkpoint:
+        problems = (*problems, *damage.unreadable_tensors(self.file, self.faults))
+        tensors = by_name(self.tensors)
         return Checkpoint(
-            path=self.file.path,
-            format=format,
-            tensors=by_name(self.tensors),
-            values=self.values,
-            details=details,
-            problems=(*problems, *damage.unreadable_tensors(self.file, self.faults)),
+            path=self.file.path, format=format, tensors=tensors, values=self.values, problems=problems, **others
         )
 
     def visit(
@@ -56,52 +54,58 @@ class Contents:
     ) -> None:
         """`node` is called `name`, and is under `key` in the container at `path`. Inside a module there is no key."""
         self.visits += 1
-        if not self.visits & 255:
+        self.spelled += len(name or "")
+        if self.visits > self.next_check:
+            self.next_check = self.visits + 128
             jobs.breathe()
             limits.check(self.file, "pickle", self.visits, limits.PICKLE_VISITS, "paths to its values")
             limits.check(self.file, "pickle", len(self.tensors), limits.TENSORS, "tensors")
+            limits.check(self.file, "pickle", self.spelled, limits.PICKLE_BYTES, "characters of names")
         if type(node) not in _NODES:
             return self.note(name, node, role)
         try:
             tensor = self.rebuilder.tensor(node)
         except MALFORMED as error:
-            cause = str(error) if type(error) is ValueError else "it is described wrongly"
+            cause = damage.cause(error)
             self.faults[name or ""] = cause
             tensor = Tensor("", "unknown", (), Missing(f"{self.file.path}: {name} cannot be read: {cause}."))
         if tensor is None:
-            return self.enter(node, name, path if key is None else (*path, key), role)
+            return self.enter(node, name, path if key is None else (*path, key), role, key is None and name is not None)
+        self.hits += 1
         self.tensors.append(
             Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
         )
         if type(node) is Call and type(tensor.source) is Missing and node.name in TYPED:
             self.visit(node.arguments[-1], name, path, None, "attribute")
 
-    def enter(self, node: Any, name: str | None, path: Place, role: Role) -> None:
-        seen = self.finished.get(id(node))
+    def enter(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:
+        seen, _ = self.finished.get(id(node), (None, None))
         # A shared container of weights is listed under each name, as `state_dict()` does; anything else, once.
         if id(node) in self.open or seen is False or (seen and role == "attribute"):
+            self.hits += seen is not False
             return
         limits.check(self.file, "pickle", len(self.open), limits.NESTING, "levels of nesting")
         self.open.add(id(node))
-        before = len(self.tensors)
-        self.container(node, name, path, role)
+        before = self.hits
+        self.visits += len(node) // 16 if type(node) in (tuple, list) else 0
+        self.container(node, name, path, role, in_module)
         self.open.remove(id(node))
-        if (had_tensors := len(self.tensors) > before) or self.visits > limits.VALUES_SHOWN:
-            self.finished[id(node)] = had_tensors
+        if self.hits > before or self.visits > limits.VALUES_SHOWN:
+            self.finished[id(node)] = self.hits > before, node
 
-    def container(self, node: Any, name: str | None, path: Place, role: Role) -> None:
+    def container(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:
         state = fields(node.state) if type(node) is Call else {}
         if "_parameters" in state and "_modules" in state:
             return self.module(state, name, path, role)
-        if _is_one_value(node):
+        if _is_one_value(node) or type(node) is Persistent:
             return self.note(name, node, role)
         if type(node) is Call and node.name not in _MAPPINGS:
             self.note(name, Call(node.function, node.arguments), role)
         if role == "weight" and _is_optimiser(node, state):
             role = "optimiser"
         prefix = "" if name is None else name + "."
-        for key, child in _entries(node):
-            self.visit(child, f"{prefix}{key}", path, None if role == "attribute" else key, role)
+        for key, child in entries(node):
+            self.visit(child, f"{prefix}{key}", path, None if in_module else key, role)
 
     def module(self, state: dict[str, Any], name: str | None, path: Place, role: Role) -> None:
         prefix = "" if name is None else name + "."
@@ -139,7 +143,7 @@ class Contents:
         return node if fits_json or node is None else render(node)
 
 
-def _entries(node: Any) -> Iterator[tuple[str | int, Any]]:
+def entries(node: Any) -> Iterator[tuple[str | int, Any]]:
     if type(node) in (tuple, list):
         yield from enumerate(node)
     elif type(node) is Set:
@@ -153,14 +157,19 @@ def _entries(node: Any) -> Iterator[tuple[str | int, Any]]:
         states = node.state if type(node.state) is tuple and len(node.state) == 2 else (node.state,)
         if all(state is None or type(state) is Dict for state in states):  # its attributes, then its slots
             own = {id(value) for _, value in pairs(node)}  # some mappings keep each item as an attribute too
-            yield from (entry for state in states for entry in _entries(state) if id(entry[1]) not in own)
-        elif node.name in arrays.RECONSTRUCT:
-            yield from _entries(node.state[-1])
+            yield from (entry for state in states for entry in entries(state) if id(entry[1]) not in own)
+        elif (
+            node.name in arrays.RECONSTRUCT
+            and type(node.state) is tuple
+            and node.state
+            and type(node.state[-1]) is list
+        ):
+            yield from enumerate(node.state[-1])
         else:
             yield "state", node.state
         if type(node.arguments) is tuple:
             yield from ((number, child) for number, child in enumerate(node.arguments) if not _is_one_value(child))
-        yield from _entries(node.keywords)
+        yield from entries(node.keywords) if type(node.keywords) is Dict else ()
 
 
 def _key_text(key: Any) -> str:
@@ -175,7 +184,7 @@ def _is_one_value(node: Any) -> bool:
         bare = node.state is None and not (node.items or node.appended or node.keywords)
         simple = type(node.arguments) is tuple and _NODES.isdisjoint(map(type, node.arguments))
         return node.name in arrays.SCALAR or node.name == "numpy.dtype" or (bare and simple)
-    return type(node) not in _NODES or type(node) is Persistent
+    return type(node) not in _NODES
 
 
 def _is_optimiser(node: Any, state: dict[str, Any]) -> bool:

@@ -12,19 +12,21 @@ from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES, byte_count, item_size
 from tensorloupe.engine.readers import decoding, limits
 from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields
+from tensorloupe.engine.readers.pickles.storages import (
+    PAIRED_FLOAT4,
+    known_dtype,
+    storage_bytes,
+    storage_dtype,
+    stored_size,
+)
 from tensorloupe.engine.sources.base import Memory, Missing, Source
 from tensorloupe.engine.tensor import Tensor
 
 # Where the storage with a key and a size in bytes is: a source and an offset.
 Locate = Callable[[str, int], tuple[Source, int]]
-# What a malformed argument raises, wherever it is first used.
-MALFORMED = (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError, RecursionError, struct.error)
 
-_CLASSIC = {"Double": "float64", "Float": "float32", "Half": "float16", "Long": "int64", "Int": "int32"}
-_CLASSIC |= {"Short": "int16", "Char": "int8", "Byte": "uint8", "Untyped": "uint8", "_Untyped": "uint8"}
-_CLASSIC |= {"ComplexFloat": "complex64", "ComplexDouble": "complex128", "ComplexHalf": "complex32"}
-_PAIRED_FLOAT4 = "float4_e2m1fn_x2"  # torch counts bytes where everyone else counts values
 # Each takes a tensor first, and changes nothing that is stored.
 _WRAPPERS = {
     "torch._utils._rebuild_parameter",
@@ -35,33 +37,8 @@ _WRAPPERS = {
     "torch.nn.parameter.Parameter",
     "torch.autograd.variable.Variable",
 }
+FROM_BYTES = "torch.storage._load_from_bytes"
 TYPED = {f"torch.{module}._rebuild_from_type{version}" for module in ("_tensor", "tensor") for version in ("", "_v2")}
-
-
-@lru_cache(maxsize=256)
-def storage_dtype(class_name: str) -> str:
-    """torch goes by the class name alone, whatever the module."""
-    stem = class_name.removesuffix("Storage").removesuffix("Tensor")
-    return _known(_CLASSIC.get(stem, stem.lower()))
-
-
-def storage_bytes(reference: Persistent) -> tuple[str, int]:
-    """The key and size of the storage that a reference names."""
-    _, kind, key, _, count = reference.id[:5]
-    if type(count) is not int or count < 0 or not isinstance(key, str | int):
-        raise ValueError("its storage is malformed")
-    return str(key), count * _stored_size(storage_dtype(kind.attribute))
-
-
-def _known(dtype: str) -> str:
-    if dtype != _PAIRED_FLOAT4 and not (dtype in DTYPES and DTYPES[dtype].bits):
-        raise ValueError(f"its element type {dtype} is not known")
-    return dtype
-
-
-@lru_cache(maxsize=256)
-def _stored_size(dtype: str) -> int:
-    return 1 if dtype == _PAIRED_FLOAT4 else max(1, item_size(dtype))
 
 
 @lru_cache(maxsize=4096)
@@ -73,9 +50,14 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]
     return 0 if 0 in shape else last + 1, ops.is_row_major(shape, strides)
 
 
+def no_storages(key: str, size: int) -> tuple[Source, int]:
+    raise ValueError("its storage is not in this file")
+
+
 class Rebuilder:
     def __init__(self, label: str, locate: Locate, big_endian: bool = False) -> None:
         self.label, self.locate, self.big_endian = label, locate, big_endian
+        self.inlined: dict[int, tuple[Call, LegacyStream]] = {}
         self.makers: dict[str, Callable[..., Tensor]] = {
             "torch._utils._rebuild_tensor": self.dense,
             "torch._utils._rebuild_tensor_v2": self.dense,
@@ -88,6 +70,8 @@ class Rebuilder:
 
     def tensor(self, node: Any) -> Tensor | None:
         """The tensor that a node stands for, without a name; None if it is something else."""
+        if type(node) is Tensor:
+            return node
         if type(node) is Persistent:
             return self.whole_storage(node)
         if type(node) is not Call or type(node.function) is not Global:
@@ -100,7 +84,8 @@ class Rebuilder:
         if name in arrays.RECONSTRUCT or name in arrays.FROM_BUFFER:
             return arrays.rebuild_array(node, f"An array in {self.label}")
         if name in _WRAPPERS:  # before 0.4, the tensor came first in the state
-            return self.tensor(node.state[0] if type(node.state) is tuple else (*node.arguments, None)[0])
+            in_state = type(node.state) is tuple and type(node.state[0]) is Call
+            return self.tensor(node.state[0] if in_state else (*node.arguments, None)[0])
         if name.startswith("torch.") and name.endswith("Tensor") and type(node.state) is tuple:
             return self.dense(*node.state)
         return None
@@ -129,14 +114,13 @@ class Rebuilder:
     ) -> Tensor:
         if storage is None:  # an empty tensor, before 0.4
             return Tensor("", "float32", (0,), Memory(b""))
-        key, size = storage_bytes(storage)
-        source, start = self.locate(key, size)
+        storage, source, start, size = self.storage(storage)
         dtype = dtype or storage_dtype(storage.id[1].attribute)
         if len(storage.id) > 5 and storage.id[5]:  # a storage that is itself a view
             first += storage.id[5][1]
         shape, strides = checked_shape(shape), checked_shape(strides)
         reach, row_major = _reach(shape, strides)
-        item = _stored_size(dtype)
+        item = stored_size(dtype)
         if type(first) is not int or first < 0:
             raise ValueError("its offset is malformed")
         if reach and (first + reach) * item > size and not self.fits_packed(dtype, first, reach, row_major, size):
@@ -146,12 +130,23 @@ class Rebuilder:
             return tensor
         return self.resolved(tensor, strides, fields(bits))
 
+    def storage(self, node: Any) -> tuple[Persistent, Source, int, int]:
+        """The reference that a node stands for, and where its bytes are and how many."""
+        locate = self.locate
+        if type(node) is Call and node.name == FROM_BYTES:  # plain pickling puts a whole legacy file in here
+            if id(node) not in self.inlined:
+                self.inlined[id(node)] = node, LegacyStream(*arrays.span_of(node.arguments[0], self.label), self.label)
+            stream = self.inlined[id(node)][1]
+            node, locate = stream.value(), stream.locate
+        key, size = storage_bytes(node)
+        return node, *locate(key, size), size
+
     @staticmethod
     def fits_packed(dtype: str, first: int, reach: int, row_major: bool, size: int) -> bool:
         return dtype in ("quint4x2", "quint2x4") and row_major and not first and byte_count(dtype, reach) <= size
 
     def resolved(self, tensor: Tensor, strides: tuple[int, ...], bits: dict[str, Any]) -> Tensor:
-        if tensor.dtype == _PAIRED_FLOAT4:
+        if tensor.dtype == PAIRED_FLOAT4:
             pairs = ops.view(structs.replace(tensor, dtype="uint8"), 0, tensor.shape, strides)
             shape = (*pairs.shape[:-1], 2 * math.prod(pairs.shape[-1:]))
             return decoding.with_decoding(structs.replace(pairs, dtype="float4_e2m1fn", shape=shape))
@@ -166,7 +161,7 @@ class Rebuilder:
 
     def dense_v3(self, *arguments: Any) -> Tensor:
         storage, first, shape, strides, _, _, dtype, *bits = arguments
-        return self.dense(storage, first, shape, strides, None, None, (*bits, None)[0], _known(dtype.attribute))
+        return self.dense(storage, first, shape, strides, None, None, (*bits, None)[0], known_dtype(dtype.attribute))
 
     def quantised(self, storage: Any, first: Any, shape: Any, strides: Any, parameters: Any, *_: Any) -> Tensor:
         _, scale, zero_point, *axis = parameters

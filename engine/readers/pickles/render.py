@@ -60,7 +60,8 @@ def _pieces(node: Any, depth: int, limit: int) -> Iterator[str]:
     elif type(node) is tuple:
         yield from listed("(", node, ",)" if len(node) == 1 else ")")
     elif type(node) is Persistent:
-        yield "<storage>"
+        is_class = type(node.id) is tuple and node.id[:1] == ("module",)
+        yield from _pieces(node.id[1], depth - 1, limit) if is_class and len(node.id) > 1 else ["<storage>"]
     elif type(node) is Blob:
         yield repr(node.text(limit)) if node.is_text else f"<{node.length:,} bytes>"
     else:

@@ -1,0 +1,1 @@
+"""PyTorch mobile models, whose bytecode is listed and never run."""

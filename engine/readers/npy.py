@@ -1,0 +1,76 @@
+"""NumPy's `.npy`: a Python literal that describes one array, and its bytes or, for objects, a pickle."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.dtypes import DTYPES
+from tensorloupe.engine.readers import damage, numpy_types
+from tensorloupe.engine.readers.pickles import machine
+from tensorloupe.engine.readers.pickles.contents import Contents, result_of
+from tensorloupe.engine.readers.pickles.nodes import checked_shape
+from tensorloupe.engine.readers.pickles.rebuild import Rebuilder, no_storages
+from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.file import File
+
+MAGIC = b"\x93NUMPY"
+LONGEST_HEADER = 1 << 16
+
+
+class Header(Struct):
+    descr: Any
+    fortran: bool
+    shape: tuple[int, ...]
+    end: int
+
+    @property
+    def is_pickled(self) -> bool:
+        return bool(re.search(r"'[<>|=]?O[0-9]*'", repr(self.descr)))
+
+
+def read_header(source: Source, size: int) -> Header:
+    start = bytes(source.read(0, min(size, 12)))
+    width = 2 if start[6:7] == b"\1" else 4
+    length = int.from_bytes(start[8 : 8 + width], "little")
+    if not start.startswith(MAGIC) or length > min(LONGEST_HEADER, size - 8 - width):
+        raise ValueError("it is cut short or too long")
+    text = source.read(8 + width, length).decode("utf-8" if start[6] > 2 else "latin-1")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            table = ast.literal_eval(re.sub(r"(?<=[0-9])L\b", "", text).strip())  # Python 2 wrote `3L`
+    except (SyntaxError, MemoryError, ValueError) as error:
+        raise ValueError("it is not a Python literal") from error
+    return Header(table["descr"], bool(table["fortran_order"]), checked_shape(table["shape"]), 8 + width + length)
+
+
+def add_array(contents: Contents, name: str | None, source: Source, size: int) -> int | None:
+    """Returns the size that the file should have, where that is known."""
+    header = read_header(source, size)
+    is_plain = isinstance(header.descr, str)
+    dtype = numpy_types.dtype_name(header.descr) if is_plain else "structured"
+    if header.is_pickled:
+        pickle, before = machine.run(source, header.end, size), len(contents.tensors)
+        value = result_of(contents.file, pickle)
+        if dtype == "object":  # `np.save` wraps a dict of arrays in an array without axes
+            contents.visit(value if header.shape else value.state[-1][0], name)
+        if len(contents.tensors) > before:
+            return pickle.end
+    end = header.end + numpy_types.array_bytes(dtype, header.shape)
+    tensor = numpy_types.array(
+        dtype, is_plain and header.descr[:1] == ">", header.fortran, header.shape, source, header.end
+    )
+    if end > size:
+        tensor = structs.replace(tensor, source=damage.cut_off(contents.file, name or "the array"))
+    contents.visit(tensor, name)
+    return end if DTYPES[dtype].bits else None
+
+
+def read(file: File) -> Checkpoint:
+    contents = Contents(file, Rebuilder(str(file.path), no_storages))
+    with damage.parsing(file, "its header"):
+        end = add_array(contents, None, file, file.size)
+    return contents.checkpoint("npy", damage.wrong_size(file, end or file.size, contents.tensors))

@@ -1,0 +1,1 @@
+"""ONNX, listed without reading the weights."""

@@ -1,0 +1,98 @@
+"""An ONNX model: its tensors, its interface, and the files that it needs."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tensorloupe.engine.checkpoint import Checkpoint, by_name
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.readers import damage, impostors
+from tensorloupe.engine.readers.onnx.graph import Walk
+from tensorloupe.engine.readers.onnx.skeleton import Skeleton
+from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, External, Tensors, text
+from tensorloupe.engine.sources.file import File, many_reads
+from tensorloupe.engine.text import some
+
+
+def read(file: File) -> Checkpoint:
+    with many_reads(), damage.parsing(file, "the ONNX graph"):
+        bones = Skeleton(file)
+    try:
+        model = onnx.ModelProto.FromString(bones.data)
+    except DecodeError as error:
+        raise TensorloupeError(f"{file.path}: the ONNX graph is damaged. {DOWNLOAD_AGAIN}") from error
+    if not model.HasField("graph"):
+        impostors.refuse(file)
+    reader = Tensors(bones)
+    walk = Walk(model, reader)
+    external = list(reader.external.values())
+    problems = [*damage.unreadable_tensors(file, walk.faults), *_external_problems(external)]
+    if bones.full_size > file.size:  # whatever was listed after the cut is lost too, so no export is whole
+        hit = [tensor.name for tensor in walk.tensors if tensor.missing]
+        problems.append(Problem(damage.cut_short(file, bones.full_size, hit, exact=False).message, "lost"))
+    elif bones.sound_end < file.size:
+        problems.append(damage.trailing(file, bones.sound_end))
+    return Checkpoint(
+        path=file.path,
+        format="onnx",
+        tensors=by_name(walk.tensors),
+        files=tuple(dict.fromkeys(each.path for each in external if each.path and each.path != file.path)),
+        metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
+        details=_details(model, walk, external),
+        nodes=walk.nodes,
+        problems=tuple(problems),
+    )
+
+
+def _external_problems(external: list[External]) -> Iterator[Problem]:
+    for each in external:
+        if not isinstance(each.source, File):
+            yield Problem(f"{each.source.reason} It holds {some(each.users)}.", "lost", tuple(each.users))
+        elif each.users:
+            yield damage.cut_short(each.source, each.needed, each.users)
+
+
+def _details(model: onnx.ModelProto, walk: Walk, external: list[External]) -> dict[str, Any]:
+    weights = {proto.name for proto in model.graph.initializer}  # old graphs declare these as inputs
+    inputs = {text(each.name): _type_text(each.type) for each in model.graph.input if each.name not in weights}
+    outputs = {text(each.name): _type_text(each.type) for each in model.graph.output}
+    sizes = {
+        os.path.normpath(each.location).replace(os.sep, "/"): each.source.size
+        if isinstance(each.source, File)
+        else None
+        for each in external
+    }
+    return {
+        "ir_version": model.ir_version,
+        "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
+        "opsets": {text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
+        "inputs": list(inputs),
+        "input_types": inputs,
+        "outputs": list(outputs),
+        "output_types": outputs,
+        "operator_counts": dict(Counter(node.operator for node in walk.nodes).most_common()),
+        "external_files": list(sizes),
+        "external_sizes": sizes,  # None for one that is not there
+    }
+
+
+def _type_text(kind: onnx.TypeProto) -> str:
+    """`float32[batch, 3, 224, 224]`."""
+    match which := kind.WhichOneof("value"):
+        case "tensor_type" | "sparse_tensor_type":
+            tensor = getattr(kind, which)
+            axes = (
+                str(axis.dim_value) if axis.HasField("dim_value") else text(axis.dim_param) or "?"
+                for axis in tensor.shape.dim
+            )
+            shape = f"[{', '.join(axes)}]" if tensor.HasField("shape") else ""
+            return f"{'sparse ' if which != 'tensor_type' else ''}{DTYPE_NAMES.get(tensor.elem_type, 'unknown')}{shape}"
+        case "sequence_type" | "optional_type":
+            return f"{which.removesuffix('_type')} of {_type_text(getattr(kind, which).elem_type)}"
+        case "map_type":
+            return f"map from {DTYPE_NAMES.get(kind.map_type.key_type)} to {_type_text(kind.map_type.value_type)}"
+    return "unknown"

@@ -1,0 +1,67 @@
+"""The nodes of a graph: all of them, or those that use one weight."""
+
+from functools import partial
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Node
+from tensorloupe.engine.text import plural
+from tensorloupe.gui.detail.page import Page
+from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.records import Column, RecordTable
+from tensorloupe.gui.widgets import Label, SearchBox, column, row, splitter
+from tensorloupe.gui.worker import Worker
+
+COLUMNS = [
+    Column[Node]("Operator", lambda node: node.operator, width="LayerNormalization"),
+    Column[Node]("Name", lambda node: node.name),
+]
+
+
+class Nodes(View):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self.subject: Subject | None = None
+        self.search, self.count = SearchBox("Search the nodes", "Operator, name, input or output"), Label(role="muted")
+        self.table, self.page = RecordTable("Nodes", COLUMNS, worker), Page("Node")
+        self.search.textChanged.connect(self._filter)
+        self.table.on_shown = self._on_shown
+        self.table.selectionModel().currentRowChanged.connect(self._describe)
+        parts = splitter("", (self.table, 400), (self.page, 180), vertical=True)
+        self.setLayout(column(row(self.search, self.count, margins=(12, 8, 12, 2)), parts, grow=parts))
+
+    def present(self, subject: Subject) -> None:
+        self.subject = subject
+        self._filter()
+
+    def _filter(self) -> None:
+        assert self.subject and self.subject.document.checkpoint
+        nodes, tensor, words = (
+            self.subject.document.checkpoint.nodes,
+            self.subject.tensor,
+            self.search.text().lower().split(),
+        )
+
+        def fits(node: Node) -> bool:
+            text = " ".join((node.operator, node.name, *node.inputs, *node.outputs)).lower()
+            return (tensor is None or tensor.name in node.inputs) and all(word in text for word in words)
+
+        self.table.present(nodes, lambda: [number for number, node in jobs.paced(enumerate(nodes)) if fits(node)])
+
+    def _on_shown(self, _: str | None) -> None:
+        self.count.setText(plural(self.table.source.rowCount(), "node"))
+        if not self.table.current():
+            self.table.setCurrentIndex(self.table.source.index(0, 0))
+        self._describe()
+
+    def _describe(self) -> None:
+        assert self.subject and self.subject.document.checkpoint
+        page, weights = self.page, self.subject.document.checkpoint.tensors
+        page.start()
+        if node := self.table.current():
+            page.heading(node.operator)
+            links = (
+                page.link(name, partial(self.asked_for.emit, name, None)) if name in weights else name
+                for name in node.inputs
+            )
+            page.facts([*(("Input", link) for link in links), *(("Output", name) for name in node.outputs)])
+        page.finish()
