@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint bench qt-libraries
+.PHONY: run test lint bench fuzz qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
@@ -18,6 +18,10 @@ lint: $(READY)-dev
 
 bench: $(READY)-dev qt-libraries
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+fuzz: $(READY)-dev
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python tests/fuzz/run.py $(ARGS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

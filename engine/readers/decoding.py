@@ -7,7 +7,8 @@ from msgspec import structs
 
 from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES, item_size, numpy_dtype
-from tensorloupe.engine.sources.derived import Computed, Operand
+from tensorloupe.engine.sources.base import Memory
+from tensorloupe.engine.sources.derived import Computed, Joined, Operand
 from tensorloupe.engine.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ def with_decoding(tensor: Tensor) -> Tensor:
     plain = "float32" if dtype.kind == "float" else "int8" if tensor.dtype.startswith("int") else "uint8"
     unit = math.lcm(dtype.bits, 8)
     packed = Operand(tensor.source, tensor.offset, "uint8", unit // 8)
+    if lacking := -tensor.nbytes % packed.count:  # the last group of 6-bit values may be a part one
+        padded = Joined((tensor.source, Memory(bytes(lacking))), (tensor.offset, 0), (tensor.nbytes, lacking))
+        packed = structs.replace(packed, source=padded, start=0)
     narrow = f"uint{dtype.bits}" if dtype.kind == "quantised" else tensor.dtype
     source = Computed(_unpacked, (packed,), (dtype.bits, narrow, plain), unit // dtype.bits * item_size(plain))
     return structs.replace(tensor, decoded=Tensor("", plain, tensor.shape, source))

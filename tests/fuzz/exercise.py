@@ -1,0 +1,26 @@
+"""Everything that a file from a stranger goes through. The only outcomes allowed are a result or our own error."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from tensorloupe.engine import TensorloupeError, export_checkpoint, structure
+from tensorloupe.engine.library.entries import describe
+from tensorloupe.engine.readers import folders
+from tensorloupe.engine.scan.scanning import try_open
+
+
+def exercise(path):
+    model = folders.locate(Path(path))
+    opened = try_open(model)
+    msgspec.json.encode(describe(model, opened), enc_hook=str)
+    if isinstance(opened, TensorloupeError):
+        return
+    msgspec.json.encode([opened.metadata, opened.values, opened.details, opened.problems], enc_hook=str)
+    structure.build_tree(structure.in_reading_order(opened.tensors.values()))
+    for tensor in list(opened.tensors.values())[:20]:
+        with suppress(TensorloupeError):
+            tensor.flat(0, min(tensor.count, 1000))
+    with suppress(TensorloupeError):
+        export_checkpoint(opened, "never-written.safetensors", dry_run=True)

@@ -1,0 +1,83 @@
+"""Fuzz our parsers, guided by coverage: python run.py [SECONDS for each family] [FAMILY...]
+
+An input that fails is left in `cases/`, where the tests replay it.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import import_module
+from pathlib import Path
+from pkgutil import walk_packages
+
+HERE = Path(__file__).resolve().parent
+WORK = Path(tempfile.gettempdir(), "tensorloupe-fuzz")
+FAMILIES = {
+    "pickle": ["pickle", "torch-legacy", "torch-tar"],
+    "zip": ["torch-zip", "torchscript", "torch-mobile", "torch-export", "npz"],
+    "flatbuffer": ["torch-mobile-flatbuffer"],
+    "onnx": ["onnx"],
+    "headers": ["safetensors", "gguf", "npy"],
+    "distributed": [],
+}
+
+
+def write_seeds(family):
+    sys.path.insert(0, str(HERE.parent))
+    import samples
+    import torch.distributed.checkpoint as distributed
+
+    seeds = WORK / family / "corpus"
+    seeds.mkdir(parents=True, exist_ok=True)
+    for name in FAMILIES[family]:
+        samples.WRITERS[name](seeds / name)
+        if name.startswith("torch") and zipfile.is_zipfile(seeds / name):  # deflated members would not survive a change
+            samples.rezip(seeds / name, seeds / f"{name}-stored")
+    if family == "distributed":
+        state = {"model": samples.weights(), "epoch": 1}
+        distributed.save(state, checkpoint_id=WORK / family / "model", no_dist=True)
+        (seeds / "table").write_bytes((WORK / family / "model/.metadata").read_bytes())
+
+
+def fuzz(family, seconds):
+    import atheris
+
+    with atheris.instrument_imports(include=["tensorloupe"]):
+        from tensorloupe.engine import readers, scan
+
+        for package in (readers, scan):
+            for module in walk_packages(package.__path__, f"{package.__name__}."):
+                import_module(module.name)
+        from exercise import exercise
+
+    path = WORK / family / ("model/.metadata" if family == "distributed" else "input")
+
+    def one(data):
+        path.unlink(missing_ok=True)
+        path.write_bytes(data)
+        exercise(path)
+
+    options = [
+        f"-max_total_time={seconds}",
+        "-timeout=25",
+        "-rss_limit_mb=2000",
+        f"-artifact_prefix={HERE}/cases/{family}-",
+    ]
+    atheris.Setup([sys.argv[0], str(WORK / family / "corpus"), "-verbosity=0", "-print_final_stats=1", *options], one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    if family := os.environ.get("FUZZ_FAMILY"):
+        fuzz(family, sys.argv[1])
+    seconds, *families = sys.argv[1:] or ["600"]
+    (HERE / "cases").mkdir(exist_ok=True)
+    failed = []
+    for family in families or FAMILIES:
+        write_seeds(family)
+        print(f"Fuzzing {family} for {seconds} s", flush=True)
+        if subprocess.run([sys.executable, __file__, seconds], env=os.environ | {"FUZZ_FAMILY": family}).returncode:
+            failed.append(family)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
