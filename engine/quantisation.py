@@ -1,10 +1,13 @@
 """Schemes that spread one quantised weight over a group of ordinary tensors."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
+import msgspec
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.tensor import Tensor
 
 # The endings of the tensors that go with a layer's packed weight.
@@ -29,11 +32,29 @@ _COMPANIONS = {
 _ENDINGS = tuple({ending for endings in _COMPANIONS.values() for ending in endings})
 
 
+class _QuantState(Struct):
+    shape: tuple[int, ...]
+
+
 class Group(Struct, frozen=True):
     scheme: str
     weight: Tensor
     companions: tuple[Tensor, ...]
     parameters: int  # unpacked
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the weight that it stands for; 0 where the tensors do not show a length."""
+        if self.parameters == self.weight.count:
+            return self.weight.shape
+        if self.weight.name.endswith(".qweight"):
+            rows = next((t.shape[-1] for t in self.companions if t.name.endswith(".scales") and t.shape), 0)
+            return rows, self.parameters // rows if rows else 0
+        if state := next((t for t in self.companions if ".quant_state." in t.name and t.nbytes < 4096), None):
+            with suppress(TensorloupeError, msgspec.DecodeError):
+                return msgspec.json.decode(state.source.read(state.offset, state.nbytes), type=_QuantState).shape
+        rows = 0 if self.scheme.startswith("bitsandbytes") else (*self.weight.shape, 0)[0]
+        return rows, self.parameters // rows if rows else 0
 
     @property
     def names(self) -> list[str]:

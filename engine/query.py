@@ -13,12 +13,21 @@ from tensorloupe.engine.tensor import Tensor
 Test = Callable[[Tensor], bool]
 
 
-def matching_rows(tensors: Sequence[Tensor], rows: Sequence[int], query: str) -> Sequence[int]:
+def narrowed(rows: Sequence[int], query: str, test_for: Callable[[str], Callable[[int], bool]]) -> Sequence[int]:
+    """The rows that every word fits; a word after a minus must not fit."""
     for word in query.split():
         excludes = word.startswith("-") and len(word) > 1
-        test = _test(word[excludes:])
-        rows = [row for row in jobs.paced(rows) if test(tensors[row]) != excludes]
+        test = test_for(word[excludes:])
+        rows = [row for row in jobs.paced(rows) if test(row) != excludes]
     return rows
+
+
+def matching_rows(tensors: Sequence[Tensor], rows: Sequence[int], query: str) -> Sequence[int]:
+    def test_for(word: str) -> Callable[[int], bool]:
+        test = _test(word)
+        return lambda row: test(tensors[row])
+
+    return narrowed(rows, query, test_for)
 
 
 def _test(word: str) -> Test:

@@ -33,7 +33,7 @@ class Branch(Struct, eq=False, gc=False):
 
 def _dotted(name: str) -> str:
     if not name.startswith(_FLATTENED):
-        return name
+        return name.replace("/", ".")
     module, dot, rest = name.partition(".")
     return module.replace("_", ".") + dot + rest
 
@@ -83,4 +83,4 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
     return branch(0, len(tensors), 0, -1, 0)
 
 
-_NUMBERED = re.compile(r"[0-9]+($|[._])")
+_NUMBERED = re.compile(r"[0-9]+($|[._/])")

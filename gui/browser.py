@@ -1,8 +1,11 @@
 """The main workspace. The file tree picks the model, the structure tree narrows the table, the table picks a tensor."""
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
 
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui.banner import Banner
@@ -16,15 +19,20 @@ from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import STRETCH, Label, Panel, column, row, splitter
 from tensorloupe.gui.worker import Worker
 
+if TYPE_CHECKING:
+    from tensorloupe.gui.library.view import Library
+
 
 class Browser(Panel):
     changed = Signal()
+    counted = Signal(str)
 
     def __init__(self, worker: Worker, export: Callable[[], None]) -> None:
         super().__init__()
         self.document: Document | None = None
         self.item: FileItem | None = None
-        self.loader = Loader(worker)
+        self.worker, self.loader = worker, Loader(worker)
+        self.library: Library | None = None
         self.files, self.structure = FileTree(), StructureTree()
         self.survey = Survey(self.files, worker)
         self.banner = Banner(lambda: self.show_model("Safety"), export)
@@ -34,15 +42,23 @@ class Browser(Panel):
             caption = row(Label(left, "caption"), STRETCH, Label(right, "caption"), margins=(12, 12, 10, 6))
             return Panel(layout=column(caption, widget))
 
-        trees = (captioned(self.files, "FILES"), 220), (captioned(self.structure, "STRUCTURE", "PARAMETERS"), 500)
+        self.outline = captioned(self.structure, "STRUCTURE", "PARAMETERS")
+        trees = (captioned(self.files, "FILES"), 270), (self.outline, 450)
         sidebar = Panel("sidebar", column(splitter("trees", *trees, vertical=True)))
         panes = splitter("panes", (self.tensors, 610), (self.detail, 460))
         self.content = Panel("content", column(self.banner, panes, grow=panes))
-        sides = splitter("sides", (sidebar, 290), (self.content, 1060))
+        self.stack = QStackedWidget()
+        self.stack.addWidget(self.content)
+        sides = splitter("sides", (sidebar, 290), (self.stack, 1060))
         sides.setStretchFactor(1, 1)
         self.setLayout(column(sides))
 
+        self.splitters = [sidebar.findChildren(QSplitter)[0], panes, sides]
+
         self.files.chosen.connect(self.load)
+        self.survey.replaced.connect(self.load)
+        self.tensors.counted.connect(self.counted)
+        self.detail.export_asked.connect(export)
         self.loader.changed.connect(self._on_loaded)
         self.structure.chosen.connect(self.tensors.narrow)
         self.tensors.chosen.connect(self._on_tensor)
@@ -56,6 +72,28 @@ class Browser(Panel):
         self.loader.channel.drop()
         self.document = self.loader.load(item.model) if item and item.model else None
         self._present()
+        self.outline.setVisible(bool(self.document))
+        if item and not item.model:
+            self.loader.channel.submit(
+                lambda: import_module("tensorloupe.gui.library.view").Library, self._show_library
+            )
+        else:
+            self.stack.setCurrentWidget(self.content)
+
+    def _show_library(self, kind: "type[Library]") -> None:
+        assert self.item
+        if not self.library:
+            self.library = kind(self.files, self.worker)
+            self.library.chosen.connect(self.files.setCurrentItem)
+            self.library.counted.connect(self.counted)
+            self.survey.changed.connect(self.library.refresh_soon)
+            self.stack.addWidget(self.library)
+        self.stack.setCurrentWidget(self.library)
+        self.library.present(self.item)
+
+    @property
+    def filter(self) -> QLineEdit:
+        return self.library.filter if self.library and self.library.isVisible() else self.tensors.filter
 
     def show_model(self, tab: str = "") -> None:
         self.tensors.table.selectionModel().clear()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
@@ -28,6 +29,7 @@ class Document:
     tree: Branch | None = None
     entry: "Entry | None" = None  # the verdict and the identity
     error: TensorloupeError | None = None
+    hashes: dict[Path, dict[str, str]] = field(default_factory=dict)
     stats: "dict[str, Stats]" = field(default_factory=dict)
 
     @property

@@ -156,7 +156,7 @@ class RecordTable(Rows, Generic[T]):
         ]
         share = (self.viewport().width() - sum(widths)) // max(1, widths.count(0))
         for section, width in enumerate(widths):
-            self.setColumnWidth(section, width or max(share, 26 * metrics.averageCharWidth()))
+            self.setColumnWidth(section, width or max(share, 18 * metrics.averageCharWidth()))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

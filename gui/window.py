@@ -8,7 +8,7 @@ from typing import Any
 
 from PySide6.QtCore import QByteArray, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QSplitter, QStackedWidget, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWidget, QWidget
 
 from tensorloupe import engine
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
@@ -42,10 +42,10 @@ class Window(QMainWindow):
         self.veil.hide()
         self.update_actions = actions.install(self)
         self.browser.changed.connect(self._on_changed)
-        self.browser.tensors.counted.connect(self.status.show_count)
+        self.browser.counted.connect(self.status.show_count)
         self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
         self.restoreGeometry(settings.recall("geometry", QByteArray()))
-        for splitter in self.browser.findChildren(QSplitter):
+        for splitter in self.browser.splitters:
             splitter.restoreState(settings.recall(splitter.objectName(), QByteArray()))
         self._on_changed()
 
@@ -75,7 +75,7 @@ class Window(QMainWindow):
     def close_file(self) -> None:
         if item := self.browser.files.current():
             self._turn_to(self.browser)
-            self.browser.files.remove(item)
+            self.browser.survey.close(item)
             self.open([])
 
     def export(self) -> None:
@@ -120,8 +120,8 @@ class Window(QMainWindow):
             copy_text("\n".join(tensor.name for tensor in tensors))
 
     def focus_filter(self) -> None:
-        self.browser.tensors.filter.setFocus()
-        self.browser.tensors.filter.selectAll()
+        self.browser.filter.setFocus()
+        self.browser.filter.selectAll()
 
     def about(self) -> None:
         dialogs.about(self)
@@ -168,7 +168,7 @@ class Window(QMainWindow):
         self.open([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.findChildren(QSplitter)}
+        sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.splitters}
         settings.remember(geometry=self.saveGeometry(), **sizes)
         self.hide()
         self.worker.stop()

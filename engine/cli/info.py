@@ -52,7 +52,9 @@ def _hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
 
 def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, hashes: Mapping[str, str | None]) -> None:
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
-    output.table([("Format", checkpoint.format), *identity_rows(identity, counts)])
+    evidence = [("Evidence", f"{each.tensor} is {shape_text(each.shape)}: {each.shows}") for each in identity.evidence]
+    conflicts = [("Conflict", conflict) for conflict in identity.conflicts]
+    output.table([("Format", checkpoint.format), *identity_rows(identity, counts), *evidence, *conflicts])
     if len(checkpoint.files) > 1:
         output.say("", "Files", *(f"  {path.name}" for path in checkpoint.files))
     for title, entries in (

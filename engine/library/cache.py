@@ -14,20 +14,12 @@ import msgspec
 
 from tensorloupe import resources
 from tensorloupe.engine import user_folders
+from tensorloupe.engine.library.stamps import Stamp, stamp
 
 T = TypeVar("T")
 
-Stamp = tuple[str, int, int, int, int, int]
 # File systems keep time coarsely, so a file this fresh could change again without its stamp changing.
 SETTLED_NS = 50_000_000
-
-
-def stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return str(path), 0, 0, 0, 0, 0
-    return str(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def key(purpose: str, stamps: list[Stamp]) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -11,12 +10,12 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library import cache
-from tensorloupe.engine.probes import census
+from tensorloupe.engine.library.stamps import Stamp, of_model, stamp
+from tensorloupe.engine.probes import card, census
 from tensorloupe.engine.probes.census import Census
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.readers import folders
 from tensorloupe.engine.readers.folders import Model
-from tensorloupe.engine.readers.side_files import CONFIG_NAMES
 from tensorloupe.engine.scan.verdict import Finding, Verdict
 
 
@@ -28,11 +27,17 @@ class Entry(Verdict, frozen=True):
     files: tuple[Path, ...] = ()
     size: int = 0  # of its files
     modified: float = 0
+    trigger_phrase: str | None = None
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        """The files that could be taken for models of their own, but are this one's external data."""
+        return self.files[1:] if self.format == "onnx" else ()
 
 
 class _Remembered(Struct):
     entry: Entry
-    stamps: list[cache.Stamp]  # of the files that only reading the model revealed
+    stamps: list[Stamp]  # of the files that only reading the model revealed
 
 
 def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:
@@ -54,36 +59,24 @@ def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:
         elif found.path in loose:
             with jobs.step("Scanning models", number, len(listed)):
                 entry = describe(found)
-            loose -= parts_of(entry)
+            loose -= set(entry.parts)
             yield entry
-
-
-def parts_of(entry: Entry) -> set[Path]:
-    """The files that belong to a model, such as ONNX's external data, and so are not models themselves."""
-    return set(entry.files[1:]) if entry.format == "onnx" else set()
 
 
 def describe(model: Model, opened: Checkpoint | TensorloupeError | None = None) -> Entry:
     """From the cache if none of the model's files has changed, unless it is `opened` already."""
-    stamps = [cache.stamp(path) for path in _known_files(model)]
+    stamps = of_model(model)
     slot, key = os.path.abspath(model.path), cache.key("entry", stamps)
     remembered = None if opened else cache.recall(slot, key, _Remembered)
-    if remembered and all(cache.stamp(Path(stamp[0])) == stamp for stamp in remembered.stamps):
+    if remembered and all(stamp(each[0]) == each for each in remembered.stamps):
         return remembered.entry
     entry = _judged(model, opened)
-    own = [cache.stamp(path) for path in entry.files]
+    own = [stamp(path) for path in entry.files]
     # What was opened earlier may be older than the stamps, and a failure may pass.
-    unchanged = all(cache.stamp(Path(stamp[0])) == stamp for stamp in stamps) and cache.is_settled([*stamps, *own])
+    unchanged = all(stamp(each[0]) == each for each in stamps) and cache.is_settled([*stamps, *own])
     if unchanged and not opened and entry.verdict != "unreadable" and not entry.problems:
         cache.remember(slot, key, _Remembered(entry, own))
     return entry
-
-
-def _known_files(model: Model) -> list[Path]:
-    files = [model.entry, *(model.entry.with_name(name) for name in CONFIG_NAMES), *folders.weight_files(model)]
-    with suppress(TensorloupeError):
-        files += folders.side_files(model, every=True)
-    return list(dict.fromkeys(files))
 
 
 def _judged(model: Model, opened: Checkpoint | TensorloupeError | None) -> Entry:
@@ -92,8 +85,8 @@ def _judged(model: Model, opened: Checkpoint | TensorloupeError | None) -> Entry
     opened = opened or try_open(model)
     verdict = scan_model(model, opened)
     files = opened.files if isinstance(opened, Checkpoint) else tuple(folders.weight_files(model))
-    stamps = [cache.stamp(path) for path in files]
-    size, modified = sum(stamp[3] for stamp in stamps), max((stamp[4] / 1e9 for stamp in stamps), default=0)
+    stamps = [stamp(path) for path in files]
+    size, modified = sum(each[3] for each in stamps), max((each[4] / 1e9 for each in stamps), default=0)
     entry = Entry(**structs.asdict(verdict), files=files, size=size, modified=modified)
     if isinstance(opened, TensorloupeError):
         return structs.replace(entry, problems=(str(opened),))
@@ -104,5 +97,10 @@ def _judged(model: Model, opened: Checkpoint | TensorloupeError | None) -> Entry
         identity = Identity()
         problems.append(str(error))
     return structs.replace(
-        entry, identity=identity, counts=census.count(opened), format=opened.format, problems=tuple(problems)
+        entry,
+        identity=identity,
+        counts=census.count(opened),
+        format=opened.format,
+        trigger_phrase=card.trigger_phrase(opened.metadata),
+        problems=tuple(problems),
     )

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine import quantisation
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.probes import adapters, signatures
+from tensorloupe.engine.probes import adapters, claims, signatures
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.markers import Layout, Match, Shape
 from tensorloupe.engine.probes.signatures import Fact, Kind, Signature
@@ -13,6 +14,9 @@ from tensorloupe.engine.tensor import Tensor
 
 ALGORITHM_TITLES = {"lora": "LoRA", "locon": "LoCon", "dora": "DoRA", "loha": "LoHa", "lokr": "LoKr", "ia3": "IA³"}
 ALGORITHM_TITLES |= {"oft": "OFT", "diff": "Full-difference adapter"}
+
+
+_UNNAMED = ("Unknown model", "Diffusion model")
 
 
 class Evidence(Struct, frozen=True):
@@ -33,13 +37,40 @@ class Identity(Struct, frozen=True):
     token_vector_length: int | None = None
     facts: dict[str, int] = {}
     evidence: tuple[Evidence, ...] = ()
+    conflicts: tuple[str, ...] = ()  # what the metadata claims against the shapes
 
 
 def identify(checkpoint: Checkpoint) -> Identity:
     tensors = _model_tensors(checkpoint)
-    layout = Layout({tensor.name: tensor.shape for tensor in tensors})
-    modules = _modules(checkpoint, tensors, layout)
-    return _adapter(modules) if modules else _described(list(_matching("models", layout)), layout)
+    layout = Layout(_unpacked_shapes(checkpoint, tensors))
+    if modules := _modules(checkpoint, tensors, layout):
+        identity = _adapter(modules)
+    else:
+        identity = _described(list(_matching("models", layout)), layout)
+    traits = list(identity.traits)
+    if identity.kind == "main":
+        traits += [bundle.title for bundle in signatures.group("bundles") if bundle.evidence(layout)]
+        traits += (
+            ["v-prediction"] if claims.says_v_prediction(checkpoint.metadata) and "v-prediction" not in traits else []
+        )
+    stated = claims.stated_family(checkpoint)
+    if stated in identity.candidates:
+        identity = structs.replace(identity, family=stated)
+    elif stated and identity.kind == "language-model" and len(identity.candidates) != 1:
+        traits.append(f"stated to be {stated}")
+    evidence = tuple(each for each in identity.evidence if each.tensor in checkpoint.tensors)
+    conflicts = claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)
+    return structs.replace(
+        identity, traits=tuple(traits), evidence=evidence or identity.evidence, conflicts=tuple(conflicts)
+    )
+
+
+def _unpacked_shapes(checkpoint: Checkpoint, tensors: list[Tensor]) -> dict[str, Shape]:
+    """A packed weight's stored shape says nothing of its widths, so the layer's real one stands in for it."""
+    shapes = {tensor.name: tensor.shape for tensor in tensors}
+    for group in quantisation.find_groups(checkpoint.tensors):
+        shapes[group.weight.name.replace(".qweight", ".weight").replace(".weight_packed", ".weight")] = group.shape
+    return shapes
 
 
 def adapter_modules(checkpoint: Checkpoint) -> list[Module]:
@@ -75,7 +106,7 @@ def _adapter(modules: list[Module]) -> Identity:
     return structs.replace(
         base,
         kind="adapter",
-        title=f"{title} for {base.title}" if base.evidence else f"{title} for an unknown base",
+        title=f"{title} for {base.title}" if base.title not in _UNNAMED else f"{title} for an unknown base",
         algorithm=algorithm,
         rank=adapters.shared(module.rank for module in modules),
         alpha=adapters.shared(module.alpha for module in modules),
@@ -108,22 +139,23 @@ def _described(chain: list[tuple[Signature, list[Match]]], layout: Layout) -> Id
     evidence: dict[str, Evidence] = {}
     title = "{}"  # where each signature leaves room for the next one's
     for signature, matches in chain:
-        read = {name: fact.read(layout) if isinstance(fact, Fact) else fact for name, fact in signature.facts.items()}
-        facts |= {name: value for name, value in read.items() if value}
+        for name, fact in signature.facts.items():
+            if value := fact.read(layout, facts) if isinstance(fact, Fact) else fact:
+                facts[name] = value
         traits += [trait for trait, need in signature.traits.items() if signatures.met(need, layout)]
         variants = (name for name, needs in signature.variants.items() if signatures.all_met(needs, layout) is not None)
         own = next(variants, signature.title)
         for name, value in facts.items():
             own = own.replace(f"{{{name}}}", str(value))
         title = title.replace("{}", own or "{}")
-        shows = own.replace("{}", "").strip() or "its kind"
+        shows = own.replace(" for {}", "") or "the architecture"
         evidence |= {match.name: Evidence(match.name, match.shape, shows) for match in matches}
     family = next((signature.family for signature, _ in reversed(chain) if signature.family), [])
     return Identity(
         kind=next((signature.kind for signature, _ in chain if signature.kind), "unknown"),
         family=family[0] if family else None,
         candidates=tuple(family),
-        title=title.replace("{}", "").strip(),
+        title=title.replace(" for {}", "").replace("{}", "Diffusion model"),
         traits=tuple(traits),
         token_vector_length=facts.pop("token_vector_length", None),
         facts=facts,

@@ -16,7 +16,7 @@ from tensorloupe.engine import jobs
 Shape = tuple[int, ...]  # 0 where a length is not known
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")
-_WRAPPERS = r"(?:\.(?:module|orig\.mod|model|net|backbone|state\.dict|))*"
+_WRAPPERS = r"(?:\.(?:module|orig\.mod|model|net|backbone|state\.dict|)){0,6}"
 
 
 class Match(Struct, frozen=True, order=True):
@@ -87,7 +87,7 @@ def _spelling(name: str) -> Spelling:
     expression, least, words = r"\n" + _WRAPPERS if name.startswith("^") else "", [], ["."]
     for segment in name.strip("^$").replace("_", ".").split("."):
         if segment == "*":
-            expression += r"(?:\.[^\n]*)?"
+            expression += r"(?:\.[^\n]{0,200})?"
             words.append(".")
         elif segment == "N" or (segment.endswith("+") and segment[:-1].isdecimal()):
             expression += r"\.([0-9]{1,9})"

@@ -1,6 +1,7 @@
 """Signatures: ordered rules that name a model. The first one whose markers are all there wins."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -26,8 +27,19 @@ class Fact(Struct, forbid_unknown_fields=True):
 
     of: Need
     axis: int | None = None
+    per: str | None = None  # an earlier fact to divide by
 
-    def read(self, layout: Layout) -> int | None:
+    def read(self, layout: Layout, earlier: Mapping[str, int]) -> int | None:
+        value = self._measure(layout)
+        return (
+            value
+            if value is None or self.per is None
+            else value // earlier[self.per]
+            if earlier.get(self.per)
+            else None
+        )
+
+    def _measure(self, layout: Layout) -> int | None:
         if self.axis is None:
             return len({match.numbers[-1:] for marker in _each(self.of) for match in layout.find(marker)}) or None
         match = met(self.of, layout)
@@ -37,6 +49,7 @@ class Fact(Struct, forbid_unknown_fields=True):
 class Signature(Struct, forbid_unknown_fields=True):
     needs: list[Need]
     without: list[str] = []
+    at_most: dict[Literal["tensors", "values"], int] = {}
     kind: Kind | None = None
     family: list[str] = []  # likeliest first
     title: str = ""
@@ -46,6 +59,10 @@ class Signature(Struct, forbid_unknown_fields=True):
     then: str | None = None  # a group of signatures that goes on to tell the family
 
     def evidence(self, layout: Layout) -> list[Match] | None:
+        if len(layout.names) > self.at_most.get("tensors", len(layout.names)):
+            return None
+        if "values" in self.at_most and sum(map(math.prod, layout.shapes.values())) > self.at_most["values"]:
+            return None
         found = all_met(self.needs, layout)
         return None if found is None or met(self.without, layout) else found
 

@@ -12,7 +12,13 @@ def full_title(identity: Identity) -> str:
 def headline(identity: Identity, counts: Census) -> list[str]:
     rank = [f"rank {identity.rank}"] if identity.rank else []
     parameters = f"{count_text(counts.parameters)} parameter{'s' * (counts.parameters != 1)}"
-    return [full_title(identity), *rank, parameters, *list(counts.dtypes)[:1], size_text(counts.bytes)]
+    return [
+        full_title(identity),
+        *rank,
+        parameters,
+        counts.quantisation or next(iter(counts.dtypes), "no tensors"),
+        size_text(counts.bytes),
+    ]
 
 
 def identity_rows(identity: Identity, counts: Census) -> list[tuple[str, str]]:
@@ -24,10 +30,14 @@ def identity_rows(identity: Identity, counts: Census) -> list[tuple[str, str]]:
         "Rank": identity.rank,
         "Alpha": None if identity.alpha is None else number_text(identity.alpha),
         "Token vector length": identity.token_vector_length,
-        **{name.replace("_", " ").capitalize(): f"{value:,}" for name, value in identity.facts.items()},
+        **{
+            name.replace("_", " ").capitalize().replace("Mlp", "MLP"): f"{value:,}"
+            for name, value in identity.facts.items()
+        },
         "Parameters": f"{counts.parameters:,}",
         "Buffers": f"{counts.buffers:,}" if counts.buffers else None,
         "Values outside the weights": f"{counts.other:,}" if counts.other else None,
+        "Quantisation": counts.quantisation,
         "Stored as": ", ".join(f"{dtype} ({size_text(size)})" for dtype, size in counts.dtypes.items()),
     }
     return [(label, str(value)) for label, value in rows.items() if value]

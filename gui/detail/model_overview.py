@@ -1,12 +1,31 @@
 """What a model is, why we think so, and what is wrong with it."""
 
+from pathlib import Path
+
+from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.probes.summary import identity_rows
 from tensorloupe.engine.text import shape_text
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.worker import Channel, Worker
 
 
 class ModelOverview(PageView):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self.hasher = Channel(worker, "long")
+
+    def compute_hashes(self, subject: Subject) -> None:
+        document = subject.document
+        paths = [path for path in document.checkpoint.files if path.suffix != ".json"] if document.checkpoint else []
+
+        def computed(hashes: dict[Path, dict[str, str]]) -> None:
+            document.hashes = hashes
+            if self.subject and self.subject.document is document:
+                self.present(self.subject)
+
+        self.hasher.submit(lambda: {path: file_hashes(path) for path in paths}, computed)
+
     def write(self, subject: Subject) -> None:
         page, document = self.page, subject.document
         checkpoint, entry = document.checkpoint, document.entry
@@ -19,6 +38,8 @@ class ModelOverview(PageView):
         if entry and entry.counts:
             page.heading("Identity")
             page.facts(identity_rows(entry.identity, entry.counts))
+            for conflict in entry.identity.conflicts:
+                page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
             if entry.identity.evidence:
                 page.heading("Evidence")
             for evidence in entry.identity.evidence:
@@ -36,3 +57,12 @@ class ModelOverview(PageView):
             ]
             rows += [("Folder", str(folder))]
             page.facts(rows + [("" if number else "Files", name) for number, name in enumerate(names)])
+            page.heading("Hashes")
+            if not document.hashes:
+                page.paragraph(
+                    page.link("Compute SHA-256, AutoV1, AutoV2 and AutoV3", lambda: self.compute_hashes(subject))
+                )
+            for path, hashes in list(document.hashes.items())[:100]:
+                if len(document.hashes) > 1:
+                    page.paragraph(path.name)
+                page.facts((name, page.copyable(value)) for name, value in hashes.items())

@@ -5,12 +5,13 @@ from html import escape
 from typing import Any
 
 from PySide6.QtCore import QUrl
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QTextBrowser
 
 from tensorloupe.engine.text import printable_lines, shorten
 from tensorloupe.gui import theme
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.widgets import column
+from tensorloupe.gui.widgets import column, copy_text
 from tensorloupe.gui.worker import Worker
 
 MOST = 60  # rows of one list; a long page is slow to lay out
@@ -41,6 +42,7 @@ class Page(QTextBrowser):
         self.setAccessibleName(name)
         self.document().setDocumentMargin(14)
         self.parts: list[str] = []
+        self.image: QImage | None = None
         self.links: list[Callable[[], Any]] = []
         self.anchorClicked.connect(self._follow)
         theme.current.changed.connect(self.finish)
@@ -71,11 +73,30 @@ class Page(QTextBrowser):
         )
         self.parts.append(f'<table cellspacing="0" cellpadding="0">{"".join(lines)}</table>')
 
+    def bars(self, counts: Sequence[tuple[str, int]]) -> None:
+        most = max(count for _, count in counts)
+        line = (
+            '<tr><td width="42%">{}</td><td valign="middle"><table width="{}%" cellspacing="0"><tr>'
+            '<td class="bar">&nbsp;</td></tr></table></td><td width="12%" align="right" class="muted">{:,}</td></tr>'
+        )
+        lines = (line.format(_html(shorten(label, 28)), max(1, 100 * count // most), count) for label, count in counts)
+        self.parts.append(f'<table width="100%" cellspacing="0" cellpadding="2">{"".join(lines)}</table>')
+
+    def picture(self, image: QImage) -> None:
+        """One to a page, at half its size so that it is sharp on any screen."""
+        self.image = image
+        self.parts.append(
+            f'<div><img src="{image.cacheKey()}" width="{image.width() // 2}" height="{image.height() // 2}"></div>'
+        )
+
     def link(self, text: str, action: Callable[[], Any]) -> Markup:
         self.links.append(action)
         return Markup(f'<a href="#{len(self.links) - 1}">{_html(text)}</a>')
 
-    def finish(self) -> None:
+    def copyable(self, text: str) -> Markup:
+        return joined(text, "  ", self.link("Copy", lambda: copy_text(text)))
+
+    def finish(self, keep_place: bool = False) -> None:
         names = ("text", "muted", "accent", "safe", "unverified", "dangerous", "unreadable")
         self.document().setDefaultStyleSheet(
             "".join(f".{name} {{ color: {theme.code(name)} }}" for name in names)
@@ -84,13 +105,16 @@ class Page(QTextBrowser):
             a {{ color: {theme.code("accent")}; text-decoration: none }}
             .heading {{ color: {theme.code("muted")}; font-size: 8pt; font-weight: 600; margin-bottom: 4px }}
             .label {{ color: {theme.code("muted")}; padding: 3px 18px 3px 0; white-space: nowrap }}
+            .bar {{ background: {theme.code("accent")}; font-size: 5pt }}
             .fact {{ padding: 3px 12px 3px 0 }}
             .code {{ background: {theme.code("window")}; font-family: "{theme.monospace().family()}", monospace }}"""
         )
+        place = self.verticalScrollBar().value()
         self.setHtml("".join(self.parts))
+        self.verticalScrollBar().setValue(place if keep_place else 0)
 
-    def loadResource(self, kind: int, name: QUrl | str) -> None:
-        return None
+    def loadResource(self, kind: int, name: QUrl | str) -> QImage | None:
+        return self.image
 
     def _follow(self, url: QUrl) -> None:
         self.links[int(url.fragment())]()
@@ -102,13 +126,15 @@ class PageView(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.page = Page(type(self).__name__)
+        self.subject: Subject | None = None
         self.box = column(self.page)
         self.setLayout(self.box)
 
     def present(self, subject: Subject) -> None:
+        previous, self.subject = self.subject, subject
         self.page.start()
         self.write(subject)
-        self.page.finish()
+        self.page.finish(keep_place=subject == previous)
 
     def write(self, subject: Subject) -> None:
         raise NotImplementedError

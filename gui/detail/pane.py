@@ -15,6 +15,7 @@ from tensorloupe.gui.worker import Channel, Worker
 class DetailPane(Panel):
     left_tensor = Signal()
     asked_for = Signal(str, object)
+    export_asked = Signal()
 
     def __init__(self, worker: Worker, tabs: Callable[[Subject], list[Tab]] = tabs_for) -> None:
         super().__init__("detailPane")
@@ -104,6 +105,7 @@ class DetailPane(Panel):
     def _add(self, tab: Tab, kind: Callable[[Worker], View]) -> None:
         view = self.views[tab.view] = kind(self.worker)
         view.asked_for.connect(self.asked_for)
+        view.export_asked.connect(self.export_asked)
         view.failed.connect(self.say)
         self.stack.addWidget(view)
         self._show_view()

@@ -17,6 +17,8 @@ class Safety(PageView):
         page.paragraph(
             styled(f"{verdict.verdict.capitalize()}. ", verdict.verdict, bold=True), MEANINGS[verdict.verdict]
         )
+        if verdict.verdict != "safe" and subject.document.tensors:
+            page.paragraph(page.link("Export weights only…", self.export_asked.emit))
         if verdict.findings:
             page.heading("Findings")
         for finding in verdict.findings[:MOST]:

@@ -19,9 +19,19 @@ def _has(test: Callable[[Checkpoint], Any]) -> Callable[[Subject], Any]:
     return lambda subject: subject.document.checkpoint and test(subject.document.checkpoint)
 
 
+def _is_adapter(subject: Subject) -> Any:
+    return subject.document.entry and subject.document.entry.identity.algorithm
+
+
+def _has_card(checkpoint: Checkpoint) -> bool:
+    return any(key.startswith(("modelspec.", "ss_")) for key in checkpoint.metadata)
+
+
 MODEL_TABS = (
     Tab("Overview", "model_overview.ModelOverview"),
     Tab("Safety", "safety.Safety"),
+    Tab("Card", "card.CardView", lambda subject: _is_adapter(subject) or _has(_has_card)(subject)),
+    Tab("Modules", "modules.Modules", _is_adapter),
     Tab("Metadata", "metadata.Metadata", _has(bool)),
     Tab("Bytecode", "bytecode.Bytecode", _has(lambda checkpoint: "methods" in checkpoint.details)),
     Tab("Graph", "graph.Graph", _has(lambda checkpoint: "opsets" in checkpoint.details)),

@@ -40,6 +40,7 @@ class Subject:
 class View(QWidget):
     asked_for = Signal(str, object)  # a tensor's name, and a position in it or None
     failed = Signal(str)
+    export_asked = Signal()
 
     def __init__(self, worker: Worker, lane: Lane = "measure") -> None:
         super().__init__()

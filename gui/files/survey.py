@@ -1,15 +1,17 @@
-"""Finding the models in what was dropped, and giving each row its verdict in the background."""
+"""Finding the models in what was dropped, judging each in the background, and following changes on disk."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, QTimer, Signal
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.library import stamps
 from tensorloupe.engine.readers import folders
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.gui.files.tree import FileItem, FileTree
@@ -19,23 +21,43 @@ from tensorloupe.gui.worker import Channel, Stopped, Worker
 if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
 
-Found = Model | tuple[Path, TensorloupeError]
+# A model and the state of its files, or a folder and why it cannot be searched.
+Found = tuple[Path, Model | TensorloupeError, Any]
 BATCH = 100  # rows added at a time
+WATCH_SECONDS = 2.0
+
+
+def _found_in(root: Path) -> Iterator[Found]:
+    for found in folders.find_models(root):
+        yield (found.path, found, stamps.of_model(found)) if isinstance(found, Model) else (*found, None)
 
 
 class Survey(QObject):
     changed = Signal()
+    replaced = Signal(object)  # a FileItem whose files have changed
 
     def __init__(self, tree: FileTree, worker: Worker) -> None:
         super().__init__(tree)
         self.tree, self.worker = tree, worker
-        self.channel = Channel(worker, "survey")
+        self.judge, self.watcher = Channel(worker, "survey"), Channel(worker, "watch")
         self.waiting: deque[FileItem] = deque()
         self.finished = 0
+        self.roots: dict[Path, None] = {}
+        self.hidden: set[Path] = set()  # closed by the user, or found to be a part of another model
+        # By looking, because the systems' own notices miss writes in place and network drives.
+        self.clock = QTimer(self, singleShot=True)
+        self.clock.timeout.connect(self.look_again)
 
     def search(self, root: Path, show: bool) -> None:
-        """Add the models at or below `root`; `show` makes the first of them current."""
-        self._next_batch(root, folders.find_models(root), show, True)
+        """Add the models at or below `root`; `show` makes it current."""
+        self.hidden = {path for path in self.hidden if not path.is_relative_to(root)}
+        self.watcher.drop()
+        self._next_batch(root, _found_in(root), show, True)
+
+    def close(self, item: FileItem) -> None:
+        self.roots = {root: None for root in self.roots if not root.is_relative_to(item.path)}
+        self.hidden |= {inner.path for inner in self.tree.below(item)}
+        self.tree.remove(item)
 
     def _next_batch(self, root: Path, found: Iterator[Found], show: bool, first: bool) -> None:
         def take() -> list[Found]:
@@ -44,42 +66,70 @@ class Survey(QObject):
 
         def add(batch: list[Found]) -> None:
             if first and not batch:
-                batch = [(root, TensorloupeError(f"{root}: there is no model in this folder. Choose another."))]
+                batch = [(root, TensorloupeError(f"{root}: there is no model in this folder. Choose another."), None)]
             items = [self._add(each, root) for each in batch]
             if show and first:
                 self.tree.setCurrentIndex(TOP)  # so that a file dropped again is read again
-                self.tree.setCurrentItem(items[0])
-            self.waiting += [item for item in items if item.model and item is not self.tree.current()]
+                self.tree.setCurrentItem(self.tree.items_by_path.get(root, items[0]) if len(items) > 1 else items[0])
             if len(batch) == BATCH:
                 self._next_batch(root, found, show, False)
-            self.changed.emit()
-            self._go_on()
+            else:
+                self.roots[root] = None
+                self.clock.start(round(WATCH_SECONDS * 1000))
+            self.enqueue(*(item for item in items if item is not self.tree.current()))
 
         self.worker.submit("open", take, add)
 
     def _add(self, found: Found, root: Path) -> FileItem:
-        if isinstance(found, Model):
-            item = self.tree.add(found.path, found, root)
-            item.entry, item.error = None, ""
-        else:
-            item = self.tree.add(found[0], None, root)
-            item.error = str(found[1])
+        path, model, state = found
+        item = self.tree.add(path, model if isinstance(model, Model) else None, root)
+        item.entry, item.error, item.state = None, "" if isinstance(model, Model) else str(model), state
         item.redraw()
         return item
 
-    def enqueue(self, item: FileItem) -> None:
-        self.waiting.append(item)
+    def look_again(self) -> None:
+        if self.worker.busy or not self.tree.window().isVisible():
+            return self.clock.start(round(WATCH_SECONDS * 1000))
+        roots, started = list(self.roots), time.monotonic()
+        known = {path: item.state for path, item in self.tree.items_by_path.items() if item.model}
+
+        def compare() -> tuple[list[tuple[Found, Path]], list[Path]]:
+            now = {found[0]: (found, root) for root in roots for found in _found_in(root)}
+            changed = [now[path] for path in now if path not in self.hidden and now[path][0][2] != known.get(path)]
+            return changed[:BATCH], [path for path in known if path not in now and any(map(path.is_relative_to, roots))]
+
+        def apply(changes: tuple[list[tuple[Found, Path]], list[Path]]) -> None:
+            for path in changes[1]:
+                if item := self.tree.items_by_path.get(path):
+                    self.tree.remove(item)
+            for item in (self._add(found, root) for found, root in changes[0] if root in self.roots):
+                self.replaced.emit(item) if item is self.tree.current() else self.enqueue(item)
+            if any(changes):
+                self.changed.emit()
+            self.clock.start(round(max(WATCH_SECONDS, 20 * (time.monotonic() - started)) * 1000))
+
+        self.watcher.submit(compare, apply, lambda _: apply(([], [])))
+
+    def enqueue(self, *items: FileItem) -> None:
+        self.waiting += [item for item in items if item.model]
+        self.changed.emit()
         self._go_on()
+
+    def hide_parts(self, entry: "Entry") -> None:
+        for path in entry.parts:
+            self.hidden.add(path)
+            if (item := self.tree.items_by_path.get(path)) and item.parent():
+                self.tree.remove(item)
 
     def _go_on(self) -> None:
         while self.waiting and (self.waiting[0].entry or self.waiting[0].path not in self.tree.items_by_path):
             self.waiting.popleft()
-        if not self.waiting:
+        if not self.waiting and not self.judge.busy:
             self.finished = 0
-        if self.channel.busy or not self.waiting:
+        if self.judge.busy or not self.waiting:
             return
         item = self.waiting.popleft()
-        model, finished, total = item.model, self.finished, self.finished + len(self.waiting) + 1
+        model, state, finished, total = item.model, item.state, self.finished, self.finished + len(self.waiting) + 1
         assert model
 
         def describe() -> "Entry":
@@ -91,10 +141,14 @@ class Survey(QObject):
         def described(entry: "Entry | TensorloupeError") -> None:
             if isinstance(entry, Stopped):
                 return self.waiting.clear()
-            item.entry, item.error = (None, str(entry)) if isinstance(entry, TensorloupeError) else (entry, "")
+            if isinstance(entry, TensorloupeError):
+                item.error = str(entry)
+            elif item.state is state:
+                item.entry = entry
+                self.hide_parts(entry)
             item.redraw()
             self.finished += 1
             self.changed.emit()
             self._go_on()
 
-        self.channel.submit(describe, described, described)
+        self.judge.submit(describe, described, described)

@@ -28,6 +28,7 @@ class FileItem(QTreeWidgetItem):
         self.path, self.model = path, model
         self.entry: Entry | None = None
         self.error = ""
+        self.state: object = None  # of its files, when they were last seen
         self.redraw()
 
     def redraw(self) -> None:
@@ -37,17 +38,15 @@ class FileItem(QTreeWidgetItem):
         self.setIcon(0, icons.icon(level, level) if level else icons.icon("pending" if self.model else "folder"))
         known = entry.identity.title if entry and entry.identity.kind != "unknown" else ""
         alarming = level if problem or level == "dangerous" else None
-        remark = (
-            "Dangerous" if level == "dangerous" else _cause(problem, self.path) or known or (entry and entry.format)
-        )
-        self.setData(0, REMARK, cell_text(remark or ("Waiting…" if self.model else "")))
+        remark = "Dangerous" if level == "dangerous" else cause(problem, self.path) or known or (entry and entry.format)
+        self.setData(0, REMARK, cell_text(remark or ("Waiting…" if self.model else "Folder")))
         self.setData(0, REMARK_COLOUR, alarming or "muted")
         told = "\n".join(filter(None, (str(self.path), level and level.capitalize(), known, problem)))
         self.setToolTip(0, tooltip(told))
         self.setData(0, Qt.ItemDataRole.AccessibleDescriptionRole, told)
 
 
-def _cause(message: str, path: Path) -> str:
+def cause(message: str, path: Path) -> str:
     """The row already names the file."""
     cause = message.partition(": ")[2] if message.startswith(str(path.parent)) else message
     cause = cause.removeprefix("this is ").removeprefix("the file is ")
@@ -58,7 +57,7 @@ class TwoLines(QStyledItemDelegate):
     """A model's name, and under it what it is or what is wrong."""
 
     def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        return QSize(0, option.fontMetrics.height() * (2 if index.data(REMARK) else 1) + 10)
+        return QSize(0, option.fontMetrics.height() * 2 + 10)
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
@@ -84,6 +83,7 @@ class FileTree(QTreeWidget):
         self.setObjectName("fileTree")
         self.setAccessibleName("Files")
         self.setHeaderHidden(True)
+        self.setUniformRowHeights(True)
         self.setItemDelegate(TwoLines(self))
         self.setIndentation(14)
         self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
@@ -101,14 +101,15 @@ class FileTree(QTreeWidget):
         if path == root or not path.is_relative_to(root):
             self.addTopLevelItem(item)
         else:
-            parent = self.add(path.parent, None, root)
+            in_cache = path.parent.name == "snapshots" and path.parents[1].parent.is_relative_to(root)
+            parent = self.add(path.parents[1].parent if in_cache else path.parent, None, root)
             parent.addChild(item)
             parent.setExpanded(True)
         return item
 
     def remove(self, item: FileItem) -> None:
         for inner in list(self.below(item)):
-            del self.items_by_path[inner.path]
+            self.items_by_path.pop(inner.path, None)
         (item.parent() or self.invisibleRootItem()).removeChild(item)
 
     def below(self, item: FileItem) -> Iterator[FileItem]:

@@ -107,7 +107,8 @@ class StructureTree(QTreeWidget):
         while pending:
             pending.sort(key=lambda item: item.branch.parameters)
             item = pending.pop()
-            if not item.branch.repeats and 0 < len(item.branch.children) <= 16 - rows:
+            is_large = self.root and item.branch.parameters * 5 >= self.root.parameters
+            if is_large and not item.branch.repeats and 0 < len(item.branch.children) <= 16 - rows:
                 item.setExpanded(True)
                 rows += item.childCount()
                 pending += self._children(item)

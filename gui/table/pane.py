@@ -1,5 +1,6 @@
 """The filter box and the table of tensors under it."""
 
+import random
 from collections.abc import Sequence
 from functools import partial
 
@@ -28,7 +29,7 @@ def _name_colour(tensor: Tensor) -> str | None:
 
 
 def columns_for(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
-    sample = tensors[:: len(tensors) // 500 + 1]
+    sample = random.Random(0).sample(tensors, min(len(tensors), 600))
     shape = max((shape_text(tensor.shape)[:26] for tensor in sample), key=len, default="")
     dtype = max((tensor.dtype for tensor in sample), key=len, default="")
     return [

@@ -1,0 +1,42 @@
+"""Entries as the rows of a table: what each field shows, and the filter over them."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tensorloupe.engine.library.entries import Entry
+
+FIELDS: dict[str, Callable[[Entry], Any]] = {
+    "verdict": lambda entry: entry.verdict,
+    "path": lambda entry: str(entry.path),
+    "kind": lambda entry: entry.identity.kind,
+    "family": lambda entry: ", ".join(entry.identity.candidates),
+    "title": lambda entry: entry.identity.title,
+    "algorithm": lambda entry: entry.identity.algorithm,
+    "trigger": lambda entry: entry.trigger_phrase,
+    "format": lambda entry: entry.format,
+    "parameters": lambda entry: entry.counts and entry.counts.parameters,
+    "dtype": lambda entry: entry.counts and (entry.counts.quantisation or next(iter(entry.counts.dtypes), None)),
+    "size": lambda entry: entry.size,
+    "modified": lambda entry: datetime.fromtimestamp(min(max(entry.modified, 0), 2**32)).isoformat(" ", "minutes"),
+    "problems": lambda entry: " ".join(entry.problems),
+}
+_EXACT = ("verdict", "kind", "family", "algorithm")  # so that family:sdxl leaves out the refiner
+
+
+def fits(word: str, path: Path, entry: Entry | None) -> bool:
+    """Whether a word of the filter fits: `family:sdxl` a field, and any other the name, title or trigger."""
+    field, colon, wanted = word.lower().partition(":")
+    if not (colon and field in FIELDS):
+        known = (entry.identity.title, entry.trigger_phrase or "") if entry else ()
+        return word.lower() in " ".join((str(path), *known)).lower()
+    value = str(FIELDS[field](entry) or "").lower() if entry else ""
+    if field == "dtype":
+        wanted = re.sub("^(b?)fp?(?=[0-9])", r"\1float", wanted)
+    return not wanted or (
+        wanted in value.split(", ")
+        if field in _EXACT
+        else re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None
+    )

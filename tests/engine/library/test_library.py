@@ -1,0 +1,92 @@
+import csv
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import Calls, verdict, weights, write_shards
+from safetensors.torch import save_file
+
+from tensorloupe.engine import scan_paths, spreadsheet, user_folders
+from tensorloupe.engine.library import cache, entries
+from tensorloupe.engine.library.duplicates import find_duplicates
+from tensorloupe.engine.library.hashes import file_hashes
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The models that were really read, rather than remembered."""
+    calls, real = [], entries._judged
+    monkeypatch.setattr(cache, "SETTLED_NS", -1)
+    monkeypatch.setattr(entries, "_judged", lambda *arguments: (calls.append(arguments[0]), real(*arguments))[1])
+    return calls
+
+
+def test_a_row_for_whatever_is_or_claims_to_be_a_model():
+    write_shards("sharded", weights())
+    save_file(weights(), "no-suffix")
+    Path("broken.CKPT").write_text("<html>")
+    Path("notes.txt").write_text("hello")
+    os.symlink(".", "loop")
+    os.symlink("gone", "dangling.pt")
+    rows = {entry.path.name: entry.verdict for entry in scan_paths(".")}
+    assert rows == {"sharded": "safe", "no-suffix": "safe", "broken.CKPT": "unreadable", "dangling.pt": "unreadable"}
+
+
+def test_a_second_look_is_remembered_but_a_replaced_file_inherits_nothing(judged):
+    torch.save(Calls(os.getcwd), "bad.pt")
+    torch.save(Calls(dict), "m.pt")
+    assert verdict("m.pt") == verdict("m.pt") and len(judged) == 1
+    before = os.stat("m.pt")
+    Path("m.pt").write_bytes(Path("m.pt").read_bytes().replace(b"\ndict\n", b"\neval\n"))
+    os.utime("m.pt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert verdict("m.pt").verdict == "dangerous"
+
+
+def test_any_file_of_a_model_and_the_rules_outdate_its_entry(judged):
+    write_shards("m", weights())
+    assert verdict("m").verdict == "safe"
+    torch.save(Calls(os.getcwd), "m/training_args.bin")
+    assert verdict("m").verdict == verdict("m").verdict == "dangerous" and len(judged) == 2
+    user_folders.user_folder("signatures").mkdir(parents=True)
+    (user_folders.user_folder("signatures") / "a.toml").write_text('[[models]]\nfamily = ["x"]\nneeds = ["head"]')
+    assert verdict("m").identity.family == "x"
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:50], lambda data: data.replace(b'"dangerous"', b'"safe"')])
+def test_a_damaged_cache_is_thrown_away(judged, damage):
+    torch.save(Calls(os.getcwd), "m.pt")
+    verdict("m.pt")
+    (record,) = (user_folders.cache_folder() / "entries").iterdir()
+    record.write_bytes(damage(record.read_bytes()))
+    assert verdict("m.pt").verdict == "dangerous" and len(judged) == 2
+
+
+def test_duplicates_go_by_the_data():
+    tensors = weights() | {"big": torch.randn(5000)}
+    changed, swapped = dict(tensors), dict(tensors)
+    changed["big"] = torch.cat([tensors["big"][:-1], torch.ones(1)])
+    swapped["layers.0.fc.weight"], swapped["layers.1.fc.weight"] = (
+        tensors["layers.1.fc.weight"],
+        tensors["layers.0.fc.weight"],
+    )
+    save_file(tensors, "a", {"note": "x"})
+    torch.save({"state_dict": tensors | {"tied": tensors["big"]}}, "b")
+    save_file(changed, "c")
+    save_file(swapped, "d")
+    assert find_duplicates(map(Path, "abcd")) == [[Path("a"), Path("b")]]
+
+
+def test_hashes():
+    save_file({"w": torch.randn(300_000)}, "m", {"a": "b"})
+    data = Path("m").read_bytes()
+    whole, window, body = (
+        hashlib.sha256(part).hexdigest() for part in (data, data[0x100000:0x110000], data[-1_200_000:])
+    )
+    assert file_hashes("m") == {"SHA-256": whole, "AutoV1": window[:8], "AutoV2": whole[:10], "AutoV3": body[:12]}
+
+
+def test_cells_stay_text():
+    text = spreadsheet.to_csv(["a", "b", "c"], [["=cmd()", -1.5, "x\ny"]]).decode("utf-8-sig")
+    assert list(csv.reader(text.splitlines()))[1] == ["'=cmd()", "-1.5", "x\\ny"]

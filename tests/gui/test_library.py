@@ -1,0 +1,61 @@
+import json
+import os
+from pathlib import Path
+
+import torch
+from helpers import Calls, weights
+from PySide6.QtGui import QGuiApplication
+from safetensors.torch import save_file
+
+from tensorloupe.gui import dialogs
+
+STEM = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"
+
+
+def write_zoo():
+    Path("zoo/loras").mkdir(parents=True)
+    for name, width in (("old", 768), ("new", 2048)):
+        tensors = {f"{STEM}.lora_down.weight": torch.ones(4, width), f"{STEM}.lora_up.weight": torch.ones(9, 4)}
+        save_file(tensors, f"zoo/loras/{name}", {"modelspec.trigger_phrase": f"<b>{name}"})
+    save_file(weights(), "zoo/a.safetensors")
+    torch.save(weights(), "zoo/b.pt")
+
+
+def test_filtering_duplicates_and_saving(user, monkeypatch):
+    write_zoo()
+    user.open("zoo")
+    library = user.browser.library
+    library.filter.setText("kind:adapter family:sdxl")
+    assert user.cells(library.table, 9) == ["<b>new"]
+    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("models.json"))
+    user.workspace(library.save)
+    assert [row["identity"]["family"] for row in json.loads(Path("models.json").read_text())] == ["sdxl"]
+    library.filter.clear()
+    library.duplicates.click()
+    assert user.cells(library.table, 2) == ["a.safetensors", "b.pt"]
+
+
+def test_changes_on_disk_are_followed(user):
+    write_zoo()
+    user.open("zoo")
+    os.remove("zoo/a.safetensors")
+    torch.save(Calls(os.getcwd), "zoo/b.pt")
+    save_file(weights(), "zoo/c.safetensors")
+    user.workspace(user.browser.survey.look_again)
+    user.browser.library.refresh()
+    rows = dict(zip(*(user.cells(user.browser.library.table, column) for column in (1, 0)), strict=True))
+    assert rows == {"b.pt": "Dangerous", "c.safetensors": "Safe", "loras/new": "Safe", "loras/old": "Safe"}
+
+
+def test_the_card_the_modules_and_the_hashes(user):
+    write_zoo()
+    user.open("zoo/loras/new")
+    page = user.tab("Card").page
+    page.links[0]()
+    assert "<b>new" in page.toPlainText() and QGuiApplication.clipboard().text() == "<b>new"
+    assert user.cells(user.tab("Modules").table, 2) == ["4"]
+    page = user.tab("Overview").page
+    user.workspace(page.links[-1])
+    assert "AutoV3" in page.toPlainText() and "Compute" not in page.toPlainText()
+    user.workspace(page.links[0])
+    assert user.browser.tensors.table.current().name == f"{STEM}.lora_down.weight"
