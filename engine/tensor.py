@@ -12,6 +12,7 @@ from tensorloupe.engine.dtypes import DTYPES, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.sources.base import Missing, Source
 from tensorloupe.engine.sources.derived import Strided
+from tensorloupe.engine.sources.file import File
 
 if TYPE_CHECKING:
     import torch
@@ -57,6 +58,8 @@ class Tensor(Struct, frozen=True, gc=False):
     @property
     def missing(self) -> str | None:
         """Why the bytes cannot be read, if they cannot."""
+        if type(self.source) is File:
+            return None
         return next((leaf.reason for leaf in self.source.leaves() if isinstance(leaf, Missing)), None)
 
     @property

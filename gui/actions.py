@@ -9,6 +9,8 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu
 
 from tensorloupe.gui import settings, theme
+from tensorloupe.gui.table import statistics
+from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import cell_text
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             SEPARATOR,
             Command("&Export…", window.export, "Ctrl+E", has_tensors),
             Command("Copy &Model To…", window.copy_model, "", lambda: browser.document and browser.document.checkpoint),
+            Command("Save the &Table as CSV…", window.save_table, "Ctrl+S", window.table),
             SEPARATOR,
             Command("Re&load", lambda: browser.load(browser.item), "F5", lambda: browser.document),
             Command("&Close", window.close_file, "Ctrl+W", browser.files.current),
@@ -60,12 +63,18 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Command("&Filter", window.focus_filter, "Ctrl+F", browsing),
         ],
         "&View": [
-            Command("&Back to the Model", window.back, "Esc", lambda: browser.document),
+            Command("&Back to the Model", window.back, "Esc"),
             Command("&Safety", lambda: window.back("Safety"), "Ctrl+I", lambda: browser.document),
             Command("&Next Tab", partial(browser.detail.turn, 1), "Ctrl+Tab", browsing),
             Command("&Previous Tab", partial(browser.detail.turn, -1), "Ctrl+Shift+Tab", browsing),
             SEPARATOR,
+            Command("Statistics in the T&able", partial(_toggle_statistics, browser.tensors), "Ctrl+T", browsing),
+            Submenu("&Columns", partial(_fill_columns, browser.tensors)),
             Submenu("&Theme", _fill_themes),
+        ],
+        "&Tools": [
+            Command("Check &Health", lambda: window.back("Health"), "Ctrl+Shift+H", has_tensors),
+            Command("&Compare…", window.compare, "Ctrl+D"),
         ],
         "&Help": [Command("&About Tensorloupe", window.about)],
     }
@@ -113,3 +122,14 @@ def _fill_themes(menu: QMenu) -> None:
         action = group.addAction(menu.addAction(f"&{choice.capitalize()}", partial(theme.choose, choice)))
         action.setCheckable(True)
         action.setChecked(settings.recall("theme", "system") == choice)
+
+
+def _toggle_statistics(pane: TablePane) -> None:
+    pane.choose_columns([] if pane.extra_columns else statistics.USUAL)
+
+
+def _fill_columns(pane: TablePane, menu: QMenu) -> None:
+    for title in (statistics.HISTOGRAM, *statistics.FIELDS):
+        action = menu.addAction(title, partial(pane.choose_columns, list({*pane.extra_columns} ^ {title})))
+        action.setCheckable(True)
+        action.setChecked(title in pane.extra_columns)

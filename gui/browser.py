@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
 
+from tensorloupe.engine.readers.folders import Model
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui.banner import Banner
 from tensorloupe.gui.detail.pane import DetailPane
@@ -63,6 +64,10 @@ class Browser(Panel):
         self.structure.chosen.connect(self.tensors.narrow)
         self.tensors.chosen.connect(self._on_tensor)
         self.detail.left_tensor.connect(self.show_model)
+        self.tensors.outgrown.connect(
+            lambda more: panes.setSizes([panes.sizes()[0] + more, max(1, panes.sizes()[1] - more)])
+        )
+        self.detail.branch_chosen.connect(self.structure.reveal)
         self.detail.asked_for.connect(self.reveal)
 
     def load(self, item: FileItem | None) -> None:
@@ -95,9 +100,14 @@ class Browser(Panel):
     def filter(self) -> QLineEdit:
         return self.library.filter if self.library and self.library.isVisible() else self.tensors.filter
 
+    def selected_models(self) -> list[Model]:
+        if self.library and self.library.isVisible():
+            return [item.model for item in self.library.table.selected() if item.model]
+        return self.files.selected_models()
+
     def show_model(self, tab: str = "") -> None:
         self.tensors.table.selectionModel().clear()
-        self.detail.present(Subject(self.document) if self.document else None, tab)
+        self.detail.present(Subject(self.document, branch=self.tensors.branch) if self.document else None, tab)
 
     def reveal(self, name: str, position: tuple[int, ...] | None = None) -> None:
         tensors = self.document.tensors if self.document else ()
@@ -125,4 +135,4 @@ class Browser(Panel):
         self.changed.emit()
 
     def _on_tensor(self, tensor: Tensor | None) -> None:
-        self.detail.present(Subject(self.document, tensor) if self.document else None)
+        self.detail.present(Subject(self.document, tensor, branch=self.tensors.branch) if self.document else None)

@@ -17,6 +17,7 @@ from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui.worker import Channel, Stopped, Worker
 
 if TYPE_CHECKING:
+    from tensorloupe.engine.analysis.health import Health
     from tensorloupe.engine.analysis.statistics import Stats
     from tensorloupe.engine.library.entries import Entry
 
@@ -29,6 +30,7 @@ class Document:
     tree: Branch | None = None
     entry: "Entry | None" = None  # the verdict and the identity
     error: TensorloupeError | None = None
+    health: "Health | None" = None
     hashes: dict[Path, dict[str, str]] = field(default_factory=dict)
     stats: "dict[str, Stats]" = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from PySide6.QtCore import QAbstractTableModel, QObject, Qt
 from PySide6.QtGui import QResizeEvent
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import jobs, spreadsheet
 from tensorloupe.gui import icons, theme
 from tensorloupe.gui.widgets import LEFT, RIGHT, TOP, Index, Role, Rows, cell_text, tooltip
 from tensorloupe.gui.worker import Channel, Worker
@@ -148,6 +148,19 @@ class RecordTable(Rows, Generic[T]):
     def selected(self) -> list[T]:
         return [self.source.record(row) for row in self.selected_rows()]
 
+    def csv(self) -> Callable[[], bytes]:
+        """What is shown now, for the worker to write. Numbers are whole, not as they are rounded for the eye."""
+        records, rows = self.source.records, self.source.rows
+        columns = self.source.columns
+
+        def cell(column: Column[T], record: T) -> Any:
+            value = column.key(record) if column.key and column.numeric else None
+            return value if isinstance(value, int | float) else column.text(record)
+
+        return lambda: spreadsheet.to_csv(
+            [c.title for c in columns], ([cell(c, records[row]) for c in columns] for row in rows)
+        )
+
     def fit_columns(self) -> None:
         metrics, columns = self.fontMetrics(), self.source.columns
         widths = [
@@ -156,7 +169,11 @@ class RecordTable(Rows, Generic[T]):
         ]
         share = (self.viewport().width() - sum(widths)) // max(1, widths.count(0))
         for section, width in enumerate(widths):
-            self.setColumnWidth(section, width or max(share, 18 * metrics.averageCharWidth()))
+            self.setColumnWidth(
+                section,
+                width
+                or max(share, (26 if widths.count(0) == 1 and len(widths) > 4 else 18) * metrics.averageCharWidth()),
+            )
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

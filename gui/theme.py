@@ -33,8 +33,15 @@ _COLOURS = {
     "unreadable": ("#7048b8", "#bba0f5"),
     "negative": ("#2166c8", "#58a6ff"),
     "positive": ("#d6452b", "#ff8a5c"),
+    "most_negative": ("#0b2a66", "#d8ecff"),
+    "zero": ("#f7f7f7", "#1b1d24"),
+    "most_positive": ("#6b0d12", "#fff0d0"),
     "bad_value": ("#00a84f", "#3dff8f"),
 }
+_SERIES = (
+    "3f5fe0 e0702b 1c9c6b cf3b5a 8a56d6 1597b8 b08a00 d150b0 6b7f1c 8c5a3c 5c6b8a 1c2029",
+    "7d98ff ffa160 4fd6a0 ff7f9b c09aff 52cfee e8c84a f590dc aec956 d1a184 9fadcc e5e8ef",
+)
 
 
 class _Theme(QObject):
@@ -53,6 +60,12 @@ def colour(name: str, alpha: float = 1) -> QColor:
     result = QColor(code(name))
     result.setAlphaF(alpha)
     return result
+
+
+def series(number: int, alpha: float = 1) -> QColor:
+    """A colour for each of several lines."""
+    codes = _SERIES[current.dark].split()
+    return QColor(f"#{round(alpha * 255):02x}{codes[number % len(codes)]}")
 
 
 @cache

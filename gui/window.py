@@ -14,8 +14,9 @@ from tensorloupe import engine
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.text import printable
 from tensorloupe.engine.user_folders import cache_folder
-from tensorloupe.gui import actions, dialogs, icons, settings
+from tensorloupe.gui import actions, dialogs, icons, saving, settings
 from tensorloupe.gui.browser import Browser
+from tensorloupe.gui.records import RecordTable
 from tensorloupe.gui.status import StatusBar
 from tensorloupe.gui.welcome import Welcome
 from tensorloupe.gui.widgets import Label, copy_text
@@ -82,6 +83,25 @@ class Window(QMainWindow):
         if (document := self.browser.document) and document.checkpoint:
             self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(document, self))
 
+    def compare(self) -> None:
+        """The two models that are selected, or else the current one with one still to be chosen."""
+        chosen = [model.path for model in self.browser.selected_models()][:2]
+        known = [path for path, item in self.browser.files.items_by_path.items() if item.model]
+        self._open_workspace("compare.workspace", lambda module: module.CompareWorkspace(chosen, known, self))
+
+    def table(self) -> RecordTable[Any] | None:
+        """The one that has the focus, or else the first that is in view."""
+        page = self.pages.currentWidget()
+        tables = [table for table in page.findChildren(RecordTable) if table.isVisibleTo(page)] if page else []
+        return max(tables, key=lambda table: (table.hasFocus(), table.width()), default=None)
+
+    def save_table(self) -> None:
+        if table := self.table():
+            content = table.csv()
+            saving.ask_and_save(
+                self, self.worker, f"{table.accessibleName().lower()}.csv", "CSV (*.csv)", lambda _: [content()]
+            )
+
     def copy_model(self) -> None:
         checkpoint = self.browser.document.checkpoint if self.browser.document else None
         if checkpoint and (
@@ -108,6 +128,8 @@ class Window(QMainWindow):
         if tab or self.pages.currentWidget() is self.browser:
             self.browser.show_model(tab)
         self._turn_to(self.browser)
+        self.browser.tensors.refilter()
+        self.open([])
 
     def copy(self) -> None:
         """What has the focus copies itself, if it can; otherwise it is the names of the selected tensors."""
@@ -165,7 +187,8 @@ class Window(QMainWindow):
         self.veil.hide()
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
-        self.open([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+        take = getattr(self.pages.currentWidget(), "take", self.open)  # a workspace may want the files itself
+        take([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
 
     def closeEvent(self, event: QCloseEvent) -> None:
         sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.splitters}

@@ -13,7 +13,7 @@ from tensorloupe.engine.jobs import Cancelled, Job
 
 T = TypeVar("T")
 # A thread each, so that a click is never queued behind a long job.
-Lane = Literal["open", "view", "measure", "survey", "watch", "long", "write"]
+Lane = Literal["open", "view", "measure", "columns", "survey", "watch", "long", "write"]
 
 BEAT = 0.004
 

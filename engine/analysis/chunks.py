@@ -1,6 +1,6 @@
 """A tensor's values as a stream of small arrays, in a type that NumPy computes with quickly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,17 @@ from tensorloupe.engine.tensor import Tensor
 Array = NDArray[Any]
 
 CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
+ROW = 2048  # float32 sums are kept this short, and added up in float64
 SPAN = 1 << 24  # values that one thread takes at a time
 
 
 def has_numbers(tensor: Tensor) -> bool:
     described = DTYPES[(tensor.decoded or tensor).dtype]
     return described.kind not in ("opaque", "quantised") and described.bits >= 8
+
+
+def is_readable(tensor: Tensor) -> bool:
+    return has_numbers(tensor) and not tensor.missing
 
 
 def spans(tensor: Tensor) -> list[range]:
@@ -29,6 +34,8 @@ def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int
     """Each chunk and where it starts. An array is only good until the next is taken."""
     values = tensor.values
     item = item_size(values.dtype)
+    if not span:
+        return
     per_read = max(1, values.source.least_read() // item // size) * size
     stored = np.empty(min(per_read, len(span)) * item, np.uint8)
     wide = np.empty(min(size, len(span)), np.uint32)
@@ -99,3 +106,16 @@ def colour_range(values: Array) -> float:
     magnitudes = np.abs(real(values).astype(np.float64))
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.quantile(magnitudes[:: len(magnitudes) // 50_000 + 1], 0.995)) if len(magnitudes) else 0.0
+
+
+def sum_of_squares(values: Array) -> float:
+    whole = len(values) - len(values) % ROW
+    rows, rest = values[:whole].reshape(-1, ROW), values[whole:]
+    return float(np.vecdot(rows, rows).sum(dtype=np.float64)) + (float(rest @ rest) if len(rest) else 0)
+
+
+def first_where(tensor: Tensor, test: Callable[[Array], Array]) -> tuple[int, ...] | None:
+    for start, values in arrays(tensor, range(tensor.count)):
+        if (hits := test(values)).any():
+            return position(start + int(hits.argmax()), tensor.shape)
+    return None

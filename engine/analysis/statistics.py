@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
+from tensorloupe.engine.analysis.chunks import ROW, Array
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
-ROW = 2048  # float32 sums are kept this short, and added up in float64
 _ONES = np.ones(ROW, np.float32)
 
 
@@ -54,6 +54,16 @@ def measure(tensor: Tensor) -> Stats:
     return measure_all([tensor])[0]
 
 
+def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> dict[str, Stats]:
+    """Of every tensor that has numbers. `known` holds those that need not be measured again, and gains the others."""
+    known = {} if known is None else known
+    readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
+    wanted = [tensor for tensor in readable if tensor.name not in known]
+    jobs.stage("Measuring", sum(tensor.count for tensor in wanted))
+    known |= {stats.name: stats for stats in measure_all(wanted)}
+    return {tensor.name: known[tensor.name] for tensor in readable}
+
+
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
     work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in chunks.spans(tensor)]
 
@@ -88,7 +98,7 @@ def _moments(values: Array, low: float, high: float) -> tuple[float, float]:
     if values.dtype == np.float32 and len(values) % ROW == 0 and len(values) > 16 * ROW and 1e-12 < largest < 1e12:
         rows = values.reshape(-1, ROW)
         mean = float((rows @ _ONES).sum(dtype=np.float64)) / len(values)
-        square = float(np.vecdot(rows, rows).sum(dtype=np.float64)) / len(values)
+        square = chunks.sum_of_squares(values) / len(values)
         if mean * mean < square / 16:  # otherwise the difference would cancel digits that float32 does not have
             return mean, math.sqrt(square - mean * mean)
     # Integers go down by their minimum first, which is exact; floats by a power of two, so that squares fit.

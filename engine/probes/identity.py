@@ -56,7 +56,7 @@ def identify(checkpoint: Checkpoint) -> Identity:
     stated = claims.stated_family(checkpoint)
     if stated in identity.candidates:
         identity = structs.replace(identity, family=stated)
-    elif stated and identity.kind == "language-model" and len(identity.candidates) != 1:
+    elif stated not in identity.title.lower() and identity.kind == "language-model" and len(identity.candidates) != 1:
         traits.append(f"stated to be {stated}")
     evidence = tuple(each for each in identity.evidence if each.tensor in checkpoint.tensors)
     conflicts = claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)

@@ -64,7 +64,8 @@ class Search:
             islice(back_to_back(source, start, end), 5 if _is_legacy(source, start, end) else 50)
         ):
             # Any bytes start like a broken pickle. They matter if they get as far as a name that could exist.
-            names_something = pickle.globals and pickle.globals[0].name.replace(".", "_").isidentifier()
+            first = next((name.name for name in pickle.globals if name.module != "extension"), "")
+            names_something = first.replace(".", "_").isidentifier()
             if names_something or (must_parse and not (number and pickle.error)):
                 yield Stream(where, pickle)
 

@@ -51,7 +51,7 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
                 with FileIO(self.path) as stream:
                     return self._read(stream, out, offsets, length)
             if self not in held:
-                _release(held)
+                _release(held, keep=1)  # a comparison reads two files in turn
                 held[self] = FileIO(self.path)
             self._read(held[self], out, offsets, length)
         except FileNotFoundError as error:
@@ -81,14 +81,14 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
 _thread = threading.local()
 
 
-def _release(held: dict[File, FileIO]) -> None:
-    while held:
-        held.popitem()[1].close()
+def _release(held: dict[File, FileIO], keep: int = 0) -> None:
+    while len(held) > keep:
+        held.pop(next(iter(held))).close()
 
 
 @contextmanager
 def many_reads() -> Iterator[None]:
-    """Keep this thread's last file open between reads."""
+    """Keep this thread's last two files open between reads."""
     outer = getattr(_thread, "held", None)
     _thread.held = {}
     try:

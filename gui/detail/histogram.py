@@ -23,7 +23,7 @@ class HistogramView(View):
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
         self.robust.toggled.connect(lambda: self.subject and self.present(self.subject))
         controls = row(
-            self.logarithmic, self.robust, STRETCH, self.plot.save_button(), margins=(14, 8, 10, 0), spacing=14
+            self.logarithmic, self.robust, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0), spacing=14
         )
         self.setLayout(column(controls, self.plot, row(self.note, margins=(14, 0, 14, 10)), grow=self.plot))
 

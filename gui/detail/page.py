@@ -12,7 +12,7 @@ from tensorloupe.engine.text import printable_lines, shorten
 from tensorloupe.gui import theme
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.widgets import column, copy_text
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.worker import Lane, Worker
 
 MOST = 60  # rows of one list; a long page is slow to lay out
 
@@ -50,9 +50,9 @@ class Page(QTextBrowser):
     def start(self) -> None:
         self.parts, self.links = [], []
 
-    def heading(self, text: str) -> None:
+    def heading(self, text: str, colour: str = "muted") -> None:
         self.parts.append(
-            f'<p class="heading" style="margin-top:{18 if self.parts else 2}px">{_html(text.upper())}</p>'
+            f'<p class="heading" style="margin-top:{18 if self.parts else 2}px">{styled(text.upper(), colour)}</p>'
         )
 
     def paragraph(self, *parts: str) -> None:
@@ -97,7 +97,7 @@ class Page(QTextBrowser):
         return joined(text, "  ", self.link("Copy", lambda: copy_text(text)))
 
     def finish(self, keep_place: bool = False) -> None:
-        names = ("text", "muted", "accent", "safe", "unverified", "dangerous", "unreadable")
+        names = ("text", "muted", "accent", "safe", "unverified", "dangerous", "unreadable", "positive")
         self.document().setDefaultStyleSheet(
             "".join(f".{name} {{ color: {theme.code(name)} }}" for name in names)
             + f"""
@@ -123,8 +123,10 @@ class Page(QTextBrowser):
 class PageView(View):
     """A view that is one page."""
 
+    LANE: Lane = "measure"
+
     def __init__(self, worker: Worker) -> None:
-        super().__init__(worker)
+        super().__init__(worker, self.LANE)
         self.page = Page(type(self).__name__)
         self.subject: Subject | None = None
         self.box = column(self.page)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from importlib import import_module
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QTabBar
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
+from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab, tabs_for
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, column, copy_text, row
@@ -16,6 +17,7 @@ class DetailPane(Panel):
     left_tensor = Signal()
     asked_for = Signal(str, object)
     export_asked = Signal()
+    branch_chosen = Signal(object)
 
     def __init__(self, worker: Worker, tabs: Callable[[Subject], list[Tab]] = tabs_for) -> None:
         super().__init__("detailPane")
@@ -27,9 +29,8 @@ class DetailPane(Panel):
         self.title = Line("title", Qt.TextElideMode.ElideMiddle)
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
-        self.bar = QTabBar(expanding=False)
-        self.bar.setAccessibleName("Views")
-        self.bar.currentChanged.connect(self._on_tab)
+        self.bar = TabBar()
+        self.bar.chosen.connect(self._on_tab)
         self.message = Label(role="muted", wrap=True)
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.message.setMargin(24)
@@ -64,20 +65,13 @@ class DetailPane(Panel):
         if tab and tensor:
             self.preferred[True] = tab
         elif not tab and previous and not (tensor or previous.tensor) and previous.document is subject.document:
-            wanted = self.bar.tabText(self.bar.currentIndex())
-        self.bar.blockSignals(True)
-        if titles != [self.bar.tabText(number) for number in range(self.bar.count())]:
-            while self.bar.count():
-                self.bar.removeTab(0)
-            for title in titles:
-                self.bar.addTab(title)
-        self.bar.setCurrentIndex(titles.index(wanted) if wanted in titles else 0)
-        self.bar.blockSignals(False)
+            wanted = self.bar.titles[self.bar.currentIndex()] if self.bar.titles else None
+        self.bar.present(titles, titles.index(wanted) if wanted in titles else 0)
         self._show_view()
 
     def turn(self, step: int) -> None:
-        if self.bar.count():
-            self.bar.setCurrentIndex((self.bar.currentIndex() + step) % self.bar.count())
+        if self.subject:
+            self.bar.setCurrentIndex((self.bar.currentIndex() + step) % len(self.tabs))
 
     def say(self, message: str) -> None:
         self.worker.forget(self)
@@ -86,7 +80,8 @@ class DetailPane(Panel):
 
     def _on_tab(self, number: int) -> None:
         if self.subject:
-            self.preferred[self.subject.tensor is not None] = self.tabs[number].title
+            if self.tabs[number].sticks:
+                self.preferred[self.subject.tensor is not None] = self.tabs[number].title
             self._show_view()
 
     def _show_view(self) -> None:
@@ -106,6 +101,7 @@ class DetailPane(Panel):
         view = self.views[tab.view] = kind(self.worker)
         view.asked_for.connect(self.asked_for)
         view.export_asked.connect(self.export_asked)
+        view.branch_chosen.connect(self.branch_chosen)
         view.failed.connect(self.say)
         self.stack.addWidget(view)
         self._show_view()

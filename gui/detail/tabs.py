@@ -11,8 +11,9 @@ from tensorloupe.gui.detail.view import Subject
 @dataclass(frozen=True)
 class Tab:
     title: str
-    view: str  # `module.Class` in this folder; the worker imports it on first use
+    view: str  # `module.Class` from this folder, as in a relative import; the worker imports it on first use
     suits: Callable[[Subject], Any] = lambda subject: True
+    sticks: bool = True  # whether the next model opens on it; not if that would read the whole model
 
 
 def _has(test: Callable[[Checkpoint], Any]) -> Callable[[Subject], Any]:
@@ -27,12 +28,25 @@ def _has_card(checkpoint: Checkpoint) -> bool:
     return any(key.startswith(("modelspec.", "ss_")) for key in checkpoint.metadata)
 
 
+def _is_matrix(subject: Subject) -> bool:
+    shape = subject.tensor.shape if subject.tensor else ()
+    return 0 not in shape and sum(length > 1 for length in shape) > 1
+
+
+def _has_filters(subject: Subject) -> bool:
+    shape = subject.tensor.shape if subject.tensor else ()
+    return len(shape) == 4 and 0 not in shape and 1 < min(shape[2:]) <= max(shape[2:]) <= 32
+
+
 MODEL_TABS = (
     Tab("Overview", "model_overview.ModelOverview"),
     Tab("Safety", "safety.Safety"),
     Tab("Card", "card.CardView", lambda subject: _is_adapter(subject) or _has(_has_card)(subject)),
     Tab("Modules", "modules.Modules", _is_adapter),
     Tab("Metadata", "metadata.Metadata", _has(bool)),
+    Tab("Sizes", "sizes.Sizes", _has(lambda checkpoint: checkpoint.tensors)),
+    Tab("Layers", "layers.Layers", _has(lambda checkpoint: checkpoint.tensors), sticks=False),
+    Tab("Health", "health.HealthView", _has(lambda checkpoint: checkpoint.tensors), sticks=False),
     Tab("Bytecode", "bytecode.Bytecode", _has(lambda checkpoint: "methods" in checkpoint.details)),
     Tab("Graph", "graph.Graph", _has(lambda checkpoint: "opsets" in checkpoint.details)),
     Tab("Nodes", "nodes.Nodes", _has(lambda checkpoint: checkpoint.nodes)),
@@ -43,6 +57,9 @@ TENSOR_TABS = (
     Tab("Overview", "tensor_overview.TensorOverview"),
     Tab("Values", "values.Values"),
     Tab("Histogram", "histogram.HistogramView"),
+    Tab("Map", "map.Map", _is_matrix),
+    Tab("Filters", "filters.FiltersView", _has_filters),
+    Tab("Spectrum", "spectrum.SpectrumView", _is_matrix),
     Tab("Used By", "nodes.Nodes", _has(lambda checkpoint: checkpoint.nodes)),
 )
 

@@ -8,9 +8,11 @@ from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.analysis.npy_file import npy_pieces
 from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.text import shape_text
+from tensorloupe.gui import saving
 from tensorloupe.gui.detail.grid import GridModel
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
@@ -49,7 +51,8 @@ class Values(View):
         self.model.dataChanged.connect(self._show_current)
         self.grid.selectionModel().currentChanged.connect(self._show_current)
         copy = IconButton("copy", "Copy the selected values", self.copy)
-        self.tools = row(self.go_to, button("First NaN", self._find_bad), copy, margins=(12, 8, 10, 2), spacing=6)
+        save = IconButton("save", "Save the tensor as .npy", self.save)
+        self.tools = row(self.go_to, button("First NaN", self._find_bad), copy, save, margins=(12, 8, 10, 2), spacing=6)
         self.setLayout(column(self.tools, self.slicer, self.grid, row(self.readout, margins=(12, 6, 12, 6))))
 
     def present(self, subject: Subject) -> None:
@@ -75,6 +78,13 @@ class Values(View):
             return "\n".join("\t".join(map(str, jobs.paced(line))) for line in values)
 
         self.channel.submit(read, copy_text, lambda error: self.readout.setText(str(error)))
+
+    def save(self) -> None:
+        assert self.subject and self.subject.tensor
+        tensor = self.subject.tensor
+        saving.ask_and_save(
+            self, self.worker, f"{tensor.name or 'tensor'}.npy", "NumPy array (*.npy)", lambda _: npy_pieces(tensor)
+        )
 
     def _show(self, position: tuple[int, ...] | None) -> None:
         assert self.subject and self.subject.tensor

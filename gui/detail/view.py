@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.structure import Branch
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.worker import Channel, Lane, Worker
@@ -23,6 +24,7 @@ class Subject:
     document: Document
     tensor: Tensor | None = None
     position: tuple[int, ...] | None = None
+    branch: Branch | None = None  # the structure tree's
 
     def stats(self) -> "Stats":
         """For the worker."""
@@ -41,6 +43,7 @@ class View(QWidget):
     asked_for = Signal(str, object)  # a tensor's name, and a position in it or None
     failed = Signal(str)
     export_asked = Signal()
+    branch_chosen = Signal(object)
 
     def __init__(self, worker: Worker, lane: Lane = "measure") -> None:
         super().__init__()

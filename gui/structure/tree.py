@@ -83,6 +83,8 @@ class StructureTree(QTreeWidget):
         self._open_outline()
 
     def reveal(self, branch: Branch) -> None:
+        if branch is self.root:
+            return self.reset_choice()
         parent = self.invisibleRootItem()
         while item := next(
             (c for c in self._children(parent) if c.branch is not self.root and _holds(c.branch, branch)), None

@@ -13,6 +13,7 @@ from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import natural, plural, shape_text, size_text
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.records import Column, RecordTable
+from tensorloupe.gui.table.statistics import Statistics
 from tensorloupe.gui.widgets import Panel, SearchBox, column, restyle, row, tooltip
 from tensorloupe.gui.worker import Worker
 
@@ -43,6 +44,7 @@ def columns_for(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
 class TablePane(Panel):
     chosen = Signal(object)  # a Tensor, or None
     counted = Signal(str)
+    outgrown = Signal(int)  # the pixels that its columns lack
 
     def __init__(self, worker: Worker) -> None:
         super().__init__()
@@ -55,6 +57,8 @@ class TablePane(Panel):
         self.filter.installEventFilter(self)
         self.table = RecordTable[Tensor]("Tensors", columns_for(()), worker)
         self.table.setObjectName("tensorTable")
+        self.statistics = Statistics(self.table, worker)
+        self.extra_columns: list[str] = []
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(lambda: self.chosen.emit(self.table.current()))
         self.setLayout(column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
@@ -65,7 +69,14 @@ class TablePane(Panel):
         if tensors is not self.table.records:
             self.branch = None
             self._filter(tensors)
-            self.table.set_columns(columns_for(tensors))
+            self.choose_columns(self.extra_columns)
+
+    def choose_columns(self, titles: list[str]) -> None:
+        self.extra_columns = titles
+        self.statistics.present(self.document, titles)
+        self.table.set_columns([*columns_for(self.table.records), *self.statistics.columns()])
+        if titles and (lacking := self.table.horizontalHeader().length() - self.table.viewport().width()) > 0:
+            self.outgrown.emit(lacking)
 
     def narrow(self, branch: Branch | None) -> None:
         self.branch = branch
@@ -93,6 +104,7 @@ class TablePane(Panel):
         count = plural(total, "tensor") if shown == total else f"{shown:,} of {plural(total, 'tensor')}"
         self.counted.emit(error or (count if self.document and self.document.checkpoint else ""))
         self.chosen.emit(self.table.current())
+        self.statistics.go_on()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """Down or Enter goes from the filter to its first match."""

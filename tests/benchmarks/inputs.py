@@ -46,12 +46,60 @@ TENSORS = {
 }
 
 
-def write(name, path):
+def write_onnx(path):
+    """1 GB of weights inside the file, and 5,000 nodes."""
+    import numpy as np
+    from onnx import helper, numpy_helper, save
+
+    weights = [numpy_helper.from_array(np.full((1000, 1000), n, "f4"), f"w{n}") for n in range(250)]
+    nodes = [helper.make_node("MatMul", [f"x{n}", f"w{n % 250}"], [f"x{n + 1}"]) for n in range(5000)]
+    save(helper.make_model(helper.make_graph(nodes, "g", [], [], weights)), str(path))
+
+
+def write_gguf(path):
+    """A vocabulary of 150,000 tokens, and 140 million values in Q8_0."""
+    import gguf
+    import numpy as np
+
+    writer, kind = gguf.GGUFWriter(path, "llama"), gguf.GGMLQuantizationType.Q8_0
+    writer.add_token_list([f"token{n}" for n in range(150_000)])
+    writer.add_token_types([1] * 150_000)
+    writer.add_token_merges([f"to ken{n}" for n in range(150_000)])
+    blocks = gguf.quantize(np.random.default_rng(0).normal(size=(700, 1024)).astype("f4"), kind)
+    for number in range(200):
+        writer.add_tensor(f"blk.{number}.ffn_up.weight", blocks, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_library(path):
+    """1,000 files: language models of 92 tensors and adapters of 288, as safetensors and as pickles."""
+    import torch
+
+    stems = [f"lora_unet_up_blocks_{n // 24}_attentions_0_transformer_blocks_{n % 24}_attn2_to_k" for n in range(96)]
+    parts = {"lora_down.weight": (1, 2048), "lora_up.weight": (64, 1), "alpha": ()}
+    adapter = {f"{stem}.{part}": torch.ones(shape).half() for stem in stems for part, shape in parts.items()}
+    kinds = [adapter, language_model(width=32, layers=10, vocabulary=100)]
+    path.mkdir()
+    for number in range(1000):
+        suffix = ("safetensors", "pt")[number % 2]
+        write_tensors(kinds[number // 2 % 2], suffix, path / f"{number}.{suffix}")
+
+
+def write_tensors(tensors, suffix, path):
     import torch
     from safetensors.torch import save_file
 
-    stem, suffix = name.split(".")
-    {"pt": torch.save, "safetensors": save_file}[suffix](TENSORS[stem](), path)
+    {"pt": torch.save, "safetensors": save_file}[suffix](tensors, path)
+
+
+def write(name, path):
+    stem, _, suffix = name.partition(".")
+    if special := {"onnx": write_onnx, "gguf": write_gguf, "": write_library}.get(suffix):
+        return special(path)
+    write_tensors(TENSORS[stem](), suffix, path)
 
 
 if __name__ == "__main__":

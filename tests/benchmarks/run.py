@@ -24,6 +24,14 @@ def jobs():
     """Name, input files, our command, and the script's."""
     for file in (f"{size}.{suffix}" for size in ("small", "large", "some", "many") for suffix in ("safetensors", "pt")):
         yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
+    for file in ("inline.onnx", "vocabulary.gguf"):
+        yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
+    for look in ("first", "again"):
+        yield f"scan library, {look}", ["library"], [*CLI, "scan", "library", "--json"], ["scan", "library"]
+    for file in (f"{stem}.safetensors" for stem in ("small", "large", "float16", "float32", "many")):
+        yield f"stats {file}", [file], [*CLI, "stats", file, "--json"], ["stats", file]
+    for files in (["large.safetensors", "tuned.safetensors"], ["small.safetensors", "small.pt"]):
+        yield f"diff {files[0]}", files, [*CLI, "diff", *files, "--json"], ["diff", *files]
     yield "python large.pt", ["large.pt"], [sys.executable, "-c", FROM_PYTHON, "large.pt"], ["info", "large.pt"]
     yield "launch large.pt", ["large.pt"], [sys.executable, str(HERE / "launch.py"), "large.pt"], ["empty_window"]
     for file in ("small.pt", "large.safetensors", "large.pt", "many.safetensors", "transposed.pt"):
@@ -38,9 +46,10 @@ def jobs():
         yield f"cast to {dtype}", [file], [*CLI, "convert", file, OUT, "--dtype", dtype], ["convert", file, OUT, dtype]
 
 
-def measure(command):
+def measure(command, remembers=False):
     """Seconds and peak megabytes."""
-    shutil.rmtree(FOLDER / "cache", ignore_errors=True)
+    if not remembers:
+        shutil.rmtree(FOLDER / "cache", ignore_errors=True)
     environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "XDG_CONFIG_HOME": str(FOLDER / "cache")}
     environment |= {"XDG_CACHE_HOME": str(FOLDER / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
     start = time.perf_counter()
@@ -60,7 +69,9 @@ def main():
             continue
         if missing := [file for file in files if not (FOLDER / file).exists()]:
             subprocess.run([sys.executable, HERE / "inputs.py", *missing], check=True)
-        runs = [(measure(ours), measure([*SCRIPT, *theirs])) for _ in range(RUNS)]
+        if again := name.endswith("again"):
+            measure(ours)
+        runs = [(measure(ours, again), measure([*SCRIPT, *theirs], again)) for _ in range(RUNS)]
         (seconds, memory), (other, other_memory) = map(min, zip(*runs, strict=True))
         cells = (
             name,

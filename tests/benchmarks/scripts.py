@@ -17,10 +17,37 @@ def info(path):
 
         with safe_open(path, "pt") as file:
             return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+    if path.endswith(".onnx"):
+        import onnx
+
+        return onnx.load(path)
+    if path.endswith(".gguf"):
+        import gguf
+
+        return gguf.GGUFReader(path)
     import torch
     from picklescan.scanner import scan_file_path
 
     return scan_file_path(path), torch.load(path, map_location="meta")
+
+
+def scan(folder):
+    for name in os.listdir(folder):
+        info(os.path.join(folder, name))
+
+
+def stats(path):
+    for tensor in tensors_of(path).values():
+        for part in (chunk.float() for chunk in tensor.flatten().split(1 << 20)):
+            part.aminmax(), part.mean(), part.std(), part.isfinite().all(), part.count_nonzero()
+
+
+def diff(first, second):
+    others = tensors_of(second)
+    for name, tensor in tensors_of(first).items():
+        for a, b in zip(tensor.flatten().split(1 << 20), others[name].flatten().split(1 << 20), strict=True):
+            a, b = a.float(), b.float()
+            (a - b).abs().max(), a @ a, a @ b, b @ b
 
 
 def convert(source, target, dtype=None):

@@ -65,7 +65,7 @@ def built(name, **options):
         ("T2IAdapter", {"adapter_type": "full_adapter_xl", "downscale_factor": 16}, "t2i-adapter", "sdxl"),
         ("AutoencoderKL", {"latent_channels": 16}, "vae", "flux1"),
         ("AutoencoderKLWan", {}, "vae", "wan"),
-        ("SD3Transformer2DModel", {"num_layers": 2}, "main", "sd3"),
+        ("SD3Transformer2DModel", {"num_layers": 2, "num_attention_heads": 24}, "main", "sd3"),
         ("SD3ControlNetModel", {"num_layers": 2}, "controlnet", "sd3"),
         ("FluxTransformer2DModel", {"num_layers": 1, "num_single_layers": 1}, "main", "flux1"),
         ("FluxControlNetModel", {"num_layers": 1, "num_single_layers": 0}, "controlnet", "flux1"),
@@ -87,7 +87,7 @@ def test_the_libraries_own_architectures_and_adapters_of_them(name, options, kin
     assert (found.kind, found.family) == (kind, family) and found.evidence
     wrapped = identify(described({f"module.{key}": shapes[key] for key in reversed(shapes)}, "bfloat16"))
     assert (wrapped.title, wrapped.facts) == (found.title, found.facts)
-    if kind in ("main", "language-model") and family:
+    if kind in ("main", "language-model") and family not in (None, "gpt2"):  # GPT-2 has no nn.Linear
         linear = {key: layer for key, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)}
         lora = {f"base_model.model.{key}.lora_A.weight": (4, layer.in_features) for key, layer in linear.items()}
         lora |= {f"base_model.model.{key}.lora_B.weight": (layer.out_features, 4) for key, layer in linear.items()}

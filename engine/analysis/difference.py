@@ -1,0 +1,140 @@
+"""How far apart two tensors of one shape are. NaN at the same position on both sides is no difference."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tensorloupe.engine import jobs, ops
+from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.analysis.chunks import Array
+from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.sources.file import many_reads
+from tensorloupe.engine.tensor import Tensor
+
+
+class Difference(Struct, gc=False):
+    """The norms are over the positions that are finite on both sides."""
+
+    max_abs: float = 0.0
+    norm_a: float = 0.0
+    norm_b: float = 0.0
+    norm: float = 0.0  # of the difference
+    non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
+    within_rounding: bool = True  # of the two dtypes
+
+    def add(self, other: "Difference") -> None:
+        self.max_abs = max(self.max_abs, other.max_abs)
+        self.norm_a, self.norm_b = math.hypot(self.norm_a, other.norm_a), math.hypot(self.norm_b, other.norm_b)
+        self.norm = math.hypot(self.norm, other.norm)
+        self.non_finite += other.non_finite
+        self.within_rounding &= other.within_rounding
+
+    @property
+    def is_none(self) -> bool:
+        return not (self.max_abs or self.non_finite)
+
+    @property
+    def relative_norm(self) -> float | None:
+        return self.norm / self.norm_a if self.norm_a else None if self.norm else 0.0
+
+    @property
+    def cosine(self) -> float | None:
+        if not (self.norm_a and self.norm_b):
+            return None
+        a, b, d = (norm / max(self.norm_a, self.norm_b) for norm in (self.norm_a, self.norm_b, self.norm))
+        return max(-1.0, min(1.0, 1 - (d * d - (a - b) ** 2) / (2 * a * b))) if a * b else None
+
+
+def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
+    work = [(number, span) for number, (a, _) in enumerate(jobs.paced(pairs)) for span in chunks.spans(a)]
+
+    def compare_batch(batch: list[tuple[int, range]]) -> list[Difference]:
+        with many_reads(), np.errstate(all="ignore"):
+            return [_over(*pairs[number], span) for number, span in batch]
+
+    totals = [Difference() for _ in pairs]
+    results = (result for batch in jobs.parallel(compare_batch, chunks.batches(work)) for result in batch)
+    for (number, _), result in jobs.paced(zip(work, results, strict=True)):
+        totals[number].add(result)
+    return totals
+
+
+def _over(a: Tensor, b: Tensor, span: range) -> Difference:
+    total, rounding = Difference(), _rounding(a.values.dtype, b.values.dtype)
+    size = chunks.CHUNK // 2
+    scratch = np.empty(min(size, len(span)), np.float32)
+    for (_, x), (_, y) in zip(chunks.arrays(a, span, size), chunks.arrays(b, span, size), strict=True):
+        part = _quickly(x, y, scratch[: len(x)]) or _carefully(x, y)
+        part.within_rounding = part.is_none or bool(rounding and total.within_rounding and _is_close(x, y, *rounding))
+        total.add(part)
+    return total
+
+
+def _quickly(x: Array, y: Array, scratch: Array) -> Difference | None:
+    """In float32, where that loses nothing that matters."""
+    if x.dtype != np.float32 or y.dtype != np.float32:
+        return None
+    delta = np.subtract(x, y, out=scratch)
+    largest, norm_a = max(float(delta.max()), -float(delta.min())), _float32_norm(x)
+    if not (1e-10 < norm_a < 1e15 and (largest == 0 or 1e-12 < largest < 1e12)):
+        return None
+    return (
+        Difference(largest, norm_a, _float32_norm(y), _float32_norm(delta))
+        if largest
+        else Difference(0.0, norm_a, norm_a)
+    )
+
+
+def _float32_norm(values: Array) -> float:
+    return math.sqrt(chunks.sum_of_squares(values))
+
+
+def _carefully(x: Array, y: Array) -> Difference:
+    if x.dtype.kind in "iu" and y.dtype.kind in "iu":  # float64 cannot tell large integers apart
+        exact = object if np.promote_types(x.dtype, y.dtype).kind == "f" else np.promote_types(x.dtype, y.dtype)
+        high, low = np.maximum(x.astype(exact), y.astype(exact)), np.minimum(x.astype(exact), y.astype(exact))
+        delta = (high - low if exact is object else (high - low).view(f"u{high.itemsize}")).astype(np.float64)
+        return Difference(float(delta.max()), _norm(x.astype(np.float64)), _norm(y.astype(np.float64)), _norm(delta))
+    wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
+    x, y = x.astype(wide), y.astype(wide)
+    finite, unmatched = np.isfinite(x) & np.isfinite(y), 0
+    if not finite.all():
+        unmatched = int(np.count_nonzero(~(finite | (x == y) | (np.isnan(x) & np.isnan(y)))))
+        x, y = x[finite], y[finite]
+    delta = np.abs(x - y)
+    return Difference(float(delta.max(initial=0)), _norm(x), _norm(y), _norm(delta), unmatched)
+
+
+def _norm(values: Array) -> float:
+    largest = float(np.abs(values).max(initial=0))
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest
+
+
+def _rounding(*dtypes: str) -> tuple[float, float] | None:
+    """How far two roundings of one number can be apart: in proportion, and near zero."""
+    if dtypes[0] == dtypes[1] or any(DTYPES[dtype].kind != "float" for dtype in dtypes):
+        return None
+    import ml_dtypes
+
+    limits = [ml_dtypes.finfo(numpy_dtype(dtype)) for dtype in dtypes]  # type: ignore[no-untyped-call]
+    return sum(float(each.eps) for each in limits) / 2, sum(float(each.smallest_subnormal) for each in limits) / 2
+
+
+def _is_close(x: Array, y: Array, relative: float, absolute: float) -> bool:
+    close = np.abs(x - y) <= np.maximum(np.abs(x), np.abs(y)) * relative + absolute
+    return bool(((close & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y))).all())
+
+
+def subtracted(a: Tensor, b: Tensor) -> Tensor:
+    """`b - a`, lazily."""
+    kinds = {DTYPES[tensor.values.dtype].kind for tensor in (a, b)}
+    is_narrow = kinds == {"float"} and "float64" not in (a.values.dtype, b.values.dtype)
+    dtype = "complex128" if "complex" in kinds else "float32" if is_narrow else "float64"
+    return ops.elementwise(_subtract, [a, b], dtype, dtype)
+
+
+def _subtract(a: Array, b: Array, dtype: str) -> Array:
+    x, y = (chunks.computable(side).astype(dtype) for side in (a, b))
+    return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, y - x).astype(dtype)

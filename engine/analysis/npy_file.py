@@ -1,0 +1,21 @@
+"""A tensor as the bytes of a `.npy` file, in pieces."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.tensor import Tensor
+
+
+def npy_pieces(tensor: Tensor) -> Iterator[bytes]:
+    """NumPy's files have no bfloat16 or 8-bit floats, so those are widened to float32, which changes no value."""
+    dtype = np.dtype(getattr(np, tensor.values.dtype, np.float32))
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": tensor.shape})
+    yield header.getvalue()
+    jobs.stage("Saving", tensor.count)
+    for _, values in chunks.arrays(tensor, range(tensor.count)):
+        yield values.astype(dtype).tobytes()

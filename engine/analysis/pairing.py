@@ -1,0 +1,124 @@
+"""Which tensor of one checkpoint is which of another: by name, then under another prefix, then by content."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import product
+
+import numpy as np
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.analysis.difference import differences
+from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.sources.file import many_reads
+from tensorloupe.engine.structure import in_reading_order
+from tensorloupe.engine.tensor import Tensor
+
+SAMPLE = 64
+PREFIX_SEGMENTS = 5
+ROUNDS = 12  # of prefixes
+
+
+class Pairing:
+    def __init__(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
+        self.pairs = [(tensor, b[name]) for name, tensor in a.items() if name in b]
+        self.only_a = {name: tensor for name, tensor in a.items() if name not in b}
+        self.only_b = {name: tensor for name, tensor in b.items() if name not in a}
+        for _ in range(ROUNDS):
+            if not self._by_prefix():
+                break
+        self._by_content()
+
+    def _join(self, a: str, b: str) -> None:
+        self.pairs.append((self.only_a.pop(a), self.only_b.pop(b)))
+
+    def _by_prefix(self) -> bool:
+        """Exchange the two prefixes that pair the most tensors of equal shape."""
+        if not (self.only_a and self.only_b):
+            return False
+        endings_a, endings_b = _endings(self.only_a), _endings(self.only_b)
+        votes = Counter[tuple[str, str]]()
+        for ending, prefixes in jobs.paced(endings_a.items()):
+            for a, b in product(prefixes[:8], endings_b.get(ending, [])[:8]):
+                if "." in ending or not (a and b):  # any layer has a `weight`
+                    votes[a, b] += 1 + (self.only_a[a + ending].shape == self.only_b[b + ending].shape)
+
+        def merit(prefixes: tuple[str, str]) -> tuple[int, bool, int]:
+            return votes[prefixes], "ema" not in "".join(prefixes), -len("".join(prefixes))
+
+        best = max(votes, key=merit, default=None)
+        if best is None or votes[best] < (2 if not (best[0] and best[1]) else 4):
+            return False
+        for name in jobs.paced(list(self.only_a)):
+            if name.startswith(best[0]) and (other := best[1] + name[len(best[0]) :]) in self.only_b:
+                self._join(name, other)
+        return True
+
+    def _by_content(self) -> None:
+        def dtypes(tensors: Mapping[str, Tensor]) -> set[str]:
+            return {tensor.values.dtype for tensor in tensors.values() if chunks.is_readable(tensor)}
+
+        # Within one dtype first; then across each two float types, as the coarser would hold the values.
+        for dtype_a, dtype_b in sorted(
+            product(dtypes(self.only_a), dtypes(self.only_b)), key=lambda two: (two[0] != two[1], two)
+        ):
+            if dtype_a == dtype_b or DTYPES[dtype_a].kind == DTYPES[dtype_b].kind == "float":
+                candidates = list(self._candidates(dtype_a, dtype_b))
+                for (a, b), difference in zip(candidates, differences(candidates), strict=True):
+                    if difference.within_rounding:
+                        self._join(a.name, b.name)
+
+    def _candidates(self, dtype_a: str, dtype_b: str) -> Iterator[tuple[Tensor, Tensor]]:
+        coarser = numpy_dtype(min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype)))
+
+        def sample(tensor: Tensor) -> bytes:
+            middle = max(0, tensor.count // 2 - SAMPLE)
+            with np.errstate(all="ignore"):
+                return tensor.flat(middle, min(tensor.count, middle + SAMPLE)).astype(coarser).tobytes()
+
+        sides = [
+            in_reading_order(t for t in tensors.values() if chunks.is_readable(t) and t.values.dtype == dtype)
+            for tensors, dtype in ((self.only_a, dtype_a), (self.only_b, dtype_b))
+        ]
+        with many_reads():
+            groups = [group for alike in _split(sides, lambda tensor: tensor.shape) for group in _split(alike, sample)]
+            for group in groups:
+                is_open = dtype_a == dtype_b and len(group[0]) + len(group[1]) > 2
+                for equal in _split(group, lambda tensor: tensor.values.sha256()) if is_open else [group]:
+                    yield from _by_likeness(*equal)
+
+
+def _endings(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """The prefixes before each ending. A prefix stops short of the first number, which would be a layer's."""
+    endings = defaultdict(list)
+    for name in jobs.paced(tensors):
+        at = 0
+        for segment in name.split(".", PREFIX_SEGMENTS):
+            endings[name[at:]].append(name[:at])
+            at += len(segment) + 1
+            if segment.isdecimal():
+                break
+    return endings
+
+
+def _split(sides: list[list[Tensor]], key: Callable[[Tensor], Hashable]) -> list[list[list[Tensor]]]:
+    """The groups with one key that have tensors on both sides."""
+    groups: dict[Hashable, list[list[Tensor]]] = defaultdict(lambda: [[], []])
+    for side, tensors in enumerate(sides):
+        for tensor in jobs.paced(tensors):
+            groups[key(tensor)][side].append(tensor)
+    return [group for group in groups.values() if all(group)]
+
+
+def _by_likeness(a: list[Tensor], b: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Among equal tensors, such as zero biases, those of one layer go together, and otherwise those in one order."""
+    paired: set[int] = set()
+    for key in (
+        lambda tensor: (*re.findall("[0-9]+", tensor.name)[:1], tensor.name.rpartition(".")[2]),
+        lambda _: None,
+    ):
+        for group in _split([[tensor for tensor in side if id(tensor) not in paired] for side in (a, b)], key):
+            for pair in zip(*group, strict=False):
+                paired |= set(map(id, pair))
+                yield pair[0], pair[1]

@@ -1,0 +1,50 @@
+"""`diff`: how two models differ."""
+
+from argparse import Namespace
+
+from tensorloupe.engine.analysis.comparison import Comparison, compare
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.text import number_text, shape_text, shorten
+
+
+def run(options: Namespace) -> int:
+    a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
+    if options.steps:
+        from tensorloupe.engine.remap.plan import Rename, remap_checkpoint
+        from tensorloupe.engine.remap.scope import parse_value
+
+        steps = (step if isinstance(step, str) else Rename(*step) for step in options.steps)
+        a = remap_checkpoint(
+            a, *steps, root=options.root, overrides={key: parse_value(text) for key, text in options.set}
+        )
+    comparison = compare(a, b)
+    output.json(comparison) if options.json else _print(comparison, a, b)
+    return FOUND if comparison.differs else DONE
+
+
+def _print(comparison: Comparison, a: Checkpoint, b: Checkpoint) -> None:
+    output.say(comparison.summary)
+    rows = []
+    for pair in (pair for pair in comparison.pairs if pair.status != "same" or pair.a != pair.b):
+        shapes = " to ".join(shape_text(side.tensors[name].shape) for side, name in ((a, pair.a), (b, pair.b)))
+        remark = shapes if pair.status == "reshaped" else f"{pair.non_finite:,} NaN or Inf" if pair.non_finite else ""
+        numbers = [
+            number_text(n) if pair.status == "changed" else "" for n in (pair.max_abs, pair.relative_norm, pair.cosine)
+        ]
+        rows.append((pair.word, pair.a if pair.a == pair.b else f"{pair.a} -> {pair.b}", *numbers, remark))
+    rows += [
+        (f"only in {side}", name, "", "", "", "")
+        for side, names in (("A", comparison.only_a), ("B", comparison.only_b))
+        for name in names
+    ]
+    if rows:
+        output.say("")
+        output.table([("", "Tensor", "Largest", "Relative", "Cosine", ""), *rows], right={2, 3, 4})
+    for title, entries in (("Metadata", comparison.metadata), ("Config", comparison.config)):
+        if entries:
+            output.say("", title)
+            output.table(
+                (key, *("–" if v is None else shorten(str(v), 50) for v in values)) for key, values in entries.items()
+            )

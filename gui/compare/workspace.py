@@ -1,0 +1,209 @@
+"""Tools ▸ Compare: two checkpoints, one sentence, and every pair."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtWidgets import QCheckBox, QFileDialog
+
+from tensorloupe.engine import query
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.remap.recipe import recipe_files
+from tensorloupe.engine.text import natural, plural
+from tensorloupe.gui import dialogs
+from tensorloupe.gui.compare.result import Compared, Row, compared
+from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.detail.tabs import Tab
+from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import display_name
+from tensorloupe.gui.records import Column, RecordTable
+from tensorloupe.gui.widgets import (
+    IconButton,
+    Label,
+    Line,
+    Panel,
+    SearchBox,
+    button,
+    cell_text,
+    choice,
+    column,
+    restyle,
+    row,
+    splitter,
+)
+from tensorloupe.gui.worker import Channel
+
+if TYPE_CHECKING:
+    from tensorloupe.gui.window import Window
+
+BROWSE = "browse"
+_COLOURS = {"same": "muted", "renamed": "accent", "rounded": "accent", "changed": "unverified"}
+
+
+def _name(row: Row) -> str:
+    return "  →  ".join(dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor))
+
+
+def _number(title: str, field: str, digits: int) -> Column[Row]:
+    def value(row: Row) -> Any:
+        return getattr(row.pair, field) if row.pair and row.pair.status == "changed" else None
+
+    return Column(title, lambda row: "" if value(row) is None else f"{value(row):.{digits}g}", value, "8.88e-08", True)
+
+
+COLUMNS = [
+    Column[Row]("Key", _name, lambda row: natural(_name(row))),
+    Column[Row](
+        "Status", lambda row: row.word, width="reshaped", colour=lambda row: _COLOURS.get(row.word, "dangerous")
+    ),
+    _number("Largest", "max_abs", 3),
+    _number("Relative", "relative_norm", 3),
+    _number("Cosine", "cosine", 6),
+]
+
+
+def _tabs(subject: Subject) -> list[Tab]:
+    assert isinstance(subject.document, Compared)
+    if not subject.tensor:
+        return [Tab("Layers", ".compare.views.Change"), Tab("Metadata and Config", ".compare.views.Settings")]
+    pair = subject.document.current.pair
+    of_difference = [Tab("Map of B − A", "map.Map"), Tab("Values of B − A", "values.Values")]
+    return [
+        Tab("Pair", ".compare.views.PairView"),
+        *(of_difference if pair and pair.max_abs is not None and subject.tensor.count else ()),
+    ]
+
+
+class CompareWorkspace(Panel):
+    def __init__(self, paths: Sequence[Path], known: Sequence[Path], window: "Window") -> None:
+        super().__init__("workspace")
+        self.host, self.channel = window, Channel(window.worker, "long", self)
+        self.result: Compared | None = None
+        self.sides, self.recipe = (choice("Checkpoint A"), choice("Checkpoint B")), choice("Recipe to apply to A first")
+        self.sentence, self.filter = Line("headline"), SearchBox("Filter the pairs", "Filter")
+        self.only_different = QCheckBox("Only differences")
+        self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
+        self.recipe.addItem("No recipe", None)
+        window.worker.submit("view", recipe_files, self._offer_recipes).owner = self
+        for number, side in enumerate(self.sides):
+            side.addItem("Drop a file, or choose…", None)
+            side.addItem("Another file…", BROWSE)
+            for path in known[:500]:
+                self._item_for(number, path)
+            side.activated.connect(lambda _, number=number: self._on_side(number))
+        self._lay_out()
+        self.recipe.activated.connect(self.compare)
+        self.filter.textChanged.connect(self._filter)
+        self.only_different.toggled.connect(self._filter)
+        self.table.selectionModel().currentRowChanged.connect(self._on_row)
+        self.table.on_shown = self._on_shown
+        self.detail.left_tensor.connect(self.table.selectionModel().clear)
+        self.detail.asked_for.connect(self._reveal)
+        self.take(paths)
+
+    def _lay_out(self) -> None:
+        a, b = self.sides
+        top = row(IconButton("back", "Back (Esc)", self.host.back), self.sentence, grow=self.sentence)
+        picks = row(
+            Label("A", "title"),
+            a,
+            self.recipe,
+            button("Swap", self._swap, "link"),
+            Label("B", "title"),
+            b,
+            margins=(34, 0, 0, 0),
+        )
+        for box, share in ((a, 3), (self.recipe, 1), (b, 3)):
+            picks.setStretchFactor(box, share)
+        head = Panel("bar", column(top, picks, margins=(10, 12, 14, 12), spacing=8))
+        pairs = Panel(
+            layout=column(row(self.filter, self.only_different, margins=(10, 10, 10, 4), spacing=14), self.table)
+        )
+        body = splitter("", (pairs, 860), (self.detail, 540))
+        self.setLayout(column(head, body, grow=body))
+
+    def _offer_recipes(self, recipes: dict[str, Path]) -> None:
+        for name in recipes:
+            self.recipe.addItem(cell_text(f"after {name}"), name)
+
+    def _item_for(self, number: int, path: Path) -> int:
+        side = self.sides[number]
+        if side.findData(str(path)) < 0:
+            side.insertItem(side.count() - 1, cell_text(display_name(Model(path, path))), str(path))
+        return side.findData(str(path))
+
+    def take(self, paths: Sequence[Path]) -> None:
+        """Two are A and B. One is B, unless there is no A yet."""
+        first = int(len(paths) == 1 and self.sides[0].currentData() is not None)
+        for number, path in enumerate(paths[:2], first):
+            self.sides[number].setCurrentIndex(self._item_for(number, path))
+        self.compare()
+
+    def _on_side(self, number: int) -> None:
+        if self.sides[number].currentData() == BROWSE:
+            name = QFileDialog.getOpenFileName(self, "Compare", dialogs.last_folder())[0]
+            self.sides[number].setCurrentIndex(self._item_for(number, Path(name)) if name else 0)
+        self.compare()
+
+    def _swap(self) -> None:
+        if all(paths := [side.currentData() for side in reversed(self.sides)]):
+            self.take([Path(path) for path in paths])
+
+    def compare(self) -> None:
+        (a, b), recipe = (side.currentData() for side in self.sides), self.recipe.currentData()
+
+        def work() -> Compared:
+            first = open_checkpoint(a)
+            return compared(remap_checkpoint(first, recipe) if recipe else first, open_checkpoint(b))
+
+        self.channel.drop()
+        self._show(None, "Comparing…" if a and b else "Drop a checkpoint here to compare it")
+        if a and b:
+            self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._fail)
+
+    def _fail(self, error: TensorloupeError) -> None:
+        self._show(None, "They could not be compared")
+        self.detail.say(str(error))
+
+    def _show(self, result: Compared | None, sentence: str) -> None:
+        self.result = result
+        self.sentence.setText(sentence)
+        self._filter()
+        self._on_row()
+
+    def _filter(self) -> None:
+        rows, text, only_different = (
+            self.result.rows if self.result else (),
+            self.filter.text(),
+            self.only_different.isChecked(),
+        )
+
+        def choose() -> Sequence[int]:
+            numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
+            return query.narrowed(
+                numbers, text, lambda word: lambda n: word.lower() in f"{_name(rows[n])} {rows[n].word}".lower()
+            )
+
+        self.table.present(rows, choose)
+
+    def _on_shown(self, error: str | None) -> None:
+        restyle(self.filter, invalid=bool(error))
+        self.host.status.show_count(f"{self.table.source.rowCount():,} of {plural(len(self.table.records), 'row')}")
+        if self.result and not self.table.current():
+            self._on_row()
+
+    def _on_row(self) -> None:
+        current = self.table.current()
+        if self.result and current:
+            self.result.current = current
+            self.result.stats = {}
+        self.detail.present(Subject(self.result, current.shown if current else None) if self.result else None)
+
+    def _reveal(self, name: str) -> None:
+        self.filter.clear()
+        self.only_different.setChecked(False)
+        self.table.wanted = next((n for n, row in enumerate(self.table.records) if row.a and row.a.name == name), None)
+        self.table.refresh()

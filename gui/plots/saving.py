@@ -1,0 +1,51 @@
+"""Saving a picture as PNG or SVG."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QBuffer, QRect
+from PySide6.QtGui import QImage, QPainter
+from PySide6.QtSvg import QSvgGenerator
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.gui import saving
+from tensorloupe.gui.widgets import IconButton
+from tensorloupe.gui.worker import Worker
+
+KINDS = "PNG image (*.png);;SVG drawing (*.svg)"
+
+
+def save_button(widget: QWidget, paint: Callable[[QPainter], None], worker: Worker) -> IconButton:
+    def save() -> None:
+        # Widgets paint only on the window's thread, so both forms are made before the worker writes the chosen one.
+        image, drawing = _as_image(widget, paint), _as_drawing(widget, paint)
+        name = f"{widget.accessibleName().lower()}.png"
+        saving.ask_and_save(widget, worker, name, KINDS, lambda suffix: [drawing if suffix == ".svg" else _png(image)])
+
+    return IconButton("save", "Save as PNG or SVG", save)
+
+
+def _as_image(widget: QWidget, paint: Callable[[QPainter], None]) -> QImage:
+    image = QImage(widget.size() * 2, QImage.Format.Format_RGB32)
+    image.setDevicePixelRatio(2)
+    with QPainter(image) as painter:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        paint(painter)
+    return image
+
+
+def _as_drawing(widget: QWidget, paint: Callable[[QPainter], None]) -> bytes:
+    buffer, drawing = QBuffer(), QSvgGenerator()
+    drawing.setOutputDevice(buffer)
+    drawing.setSize(widget.size())
+    drawing.setViewBox(QRect(widget.rect()))
+    drawing.setResolution(widget.logicalDpiX())
+    drawing.setTitle(widget.accessibleName())
+    with QPainter(drawing) as painter:
+        paint(painter)
+    return bytes(buffer.data().data())
+
+
+def _png(image: QImage) -> bytes:
+    buffer = QBuffer()
+    image.save(buffer, "PNG")  # type: ignore[call-overload]
+    return bytes(buffer.data().data())

@@ -1,0 +1,82 @@
+import pytest
+import torch
+from helpers import weights
+
+from tensorloupe.engine import open_checkpoint
+from tensorloupe.engine.analysis.comparison import compare
+from tensorloupe.engine.analysis.difference import subtracted
+
+
+def compared(a, b):
+    torch.save(a, "a")
+    torch.save(b, "b")
+    return compare(open_checkpoint("a"), open_checkpoint("b"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [
+        ("bfloat16", 1),
+        ("float32", 1),
+        ("float32", 1e37),
+        ("float32", 1e-30),
+        ("float64", 1e200),
+        ("complex64", 1),
+        ("int32", 1e3),
+    ],
+)
+def test_the_numbers_agree_with_float64(dtype, scale):
+    torch.manual_seed(0)
+    base = torch.randn(300_001, dtype=torch.float64)
+    a, b = ((side * scale).to(getattr(torch, dtype)) for side in (base, base + torch.randn_like(base) / 10))
+    (pair,) = compared({"w": a}, {"w": b}).pairs
+    x, y = ((side.real if side.is_complex() else side).double() / scale for side in (a, b))
+    expected = (x - y).abs().max() * scale, (x - y).norm() / x.norm(), x @ y / x.norm() / y.norm()
+    assert (pair.max_abs, pair.relative_norm, pair.cosine) == pytest.approx(
+        [each.item() for each in expected], rel=1e-6, abs=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "status"),
+    [
+        ([1.0, torch.nan, torch.inf], [1.0, torch.nan, torch.inf], "same"),
+        ([1.0, torch.nan], [1.0, 2.0], "changed"),
+        ([torch.inf], [-torch.inf], "changed"),
+        ([2**62], [2**62 + 1], "changed"),
+        ([1e-44], [0.0], "changed"),
+        ([1, 2], [1.0, 2.0], "same"),
+        ([1, 2], [[1, 2]], "reshaped"),
+    ],
+)
+def test_status(a, b, status):
+    assert compared({"w": torch.tensor(a)}, {"w": torch.tensor(b)}).pairs[0].status == status
+
+
+def test_another_root_and_prefix_prefers_the_live_weights():
+    tuned = {f"module.{name}": tensor for name, tensor in (weights() | {"head.bias": torch.ones(5)}).items()}
+    result = compared(weights(), {"ema": tuned, "state_dict": tuned})
+    assert all(pair.b == f"state_dict.module.{pair.a}" for pair in result.pairs)
+    assert result.summary == "1 of 5 tensors changed, under other names, 5 only in B"
+
+
+def test_a_rename_is_found_by_content_even_across_a_cast():
+    zeros = {f"layers.{n}.fc.bias": torch.zeros(8) for n in range(3)}
+    renamed = {
+        name.replace("layers", "h").replace("fc", "dense") + "_": t.half() for name, t in (weights() | zeros).items()
+    }
+    result = compared(weights() | zeros, renamed)
+    assert all(pair.b == pair.a.replace("layers", "h").replace("fc", "dense") + "_" for pair in result.pairs)
+    assert result.summary == "Same weights under other names up to rounding (float32 to float16)"
+
+
+def test_unrelated_heads_are_not_paired():
+    heads = [{f"{name}.weight": torch.randn(4, 4), f"{name}.bias": torch.randn(4)} for name in ("vocab", "classifier")]
+    result = compared(weights() | heads[0] | {"epoch": 1}, weights() | heads[1] | {"epoch": 2})
+    assert (result.only_a, result.only_b, result.metadata) == (list(heads[0]), list(heads[1]), {"epoch": (1, 2)})
+
+
+def test_the_difference_as_a_tensor():
+    compared({"w": torch.tensor([1, torch.nan, torch.nan]).bfloat16()}, {"w": torch.tensor([3, torch.nan, 0])})
+    difference = subtracted(*(open_checkpoint(side).tensors["w"] for side in "ab")).torch()
+    torch.testing.assert_close(difference, torch.tensor([2, 0, torch.nan]), equal_nan=True)
