@@ -81,6 +81,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     if len({(part.dtype, len(part.shape), part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         described = ", ".join(f"{part.dtype} {shape_text(part.shape)}" for part in parts)
         raise ValueError(f"{described} cannot be joined on axis {axis}")
+    parts = [part for part in parts if part.shape[axis]] or [first]
     widths = tuple(math.prod(part.shape[axis:]) * item_size(part.dtype) for part in parts)
     source = Joined(tuple(part.source for part in parts), tuple(part.offset for part in parts), widths)
     shape = (*before, sum(part.shape[axis] for part in parts), *after)

@@ -74,8 +74,8 @@ def _scan(parser: ArgumentParser) -> None:
 def _convert(parser: ArgumentParser) -> None:
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
-    add("source", help=PATH)
-    add("target", help="a .safetensors file, or else a folder")
+    add("sources", nargs="+", metavar="source", help=PATH)
+    add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
     _variant(parser)
     add("--root", metavar="KEY", help="the container whose tensors to take; . is everything")
     add("--select", metavar="REGEX", help="take only the tensors whose names match", **many)
@@ -94,6 +94,11 @@ def _convert(parser: ArgumentParser) -> None:
     _force(parser)
 
 
+def _recipes(parser: ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", help=f"list only those that suit this model: {PATH}")
+    _variant(parser)
+
+
 def _copy(parser: ArgumentParser) -> None:
     parser.add_argument("source", help=PATH)
     parser.add_argument("folder")
@@ -105,6 +110,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "info": ("say what a model is, and list its tensors", _info),
     "scan": ("say whether models are safe to load", _scan),
     "convert": ("export a model as safetensors", _convert),
+    "recipes": ("list the recipes that convert can apply", _recipes),
     "copy": ("copy a model with every file that belongs to it", _copy),
 }
 

@@ -22,6 +22,7 @@ class Export(Struct, frozen=True):
     bytes: int
     notes: tuple[str, ...]  # what was left out or changed
     written: bool
+    target: Path
 
 
 def export_checkpoint(
@@ -40,21 +41,33 @@ def export_checkpoint(
     if os.path.exists(layout.target) and layout.target.is_dir() != layout.is_folder:
         kind = "folder" if layout.target.is_dir() else "file"
         raise TensorloupeError(f"{layout.target}: a {kind} of this name already exists. Choose another name.")
+    if not dry_run:
+        staging.recover(layout.target)
     if not force:
         staging.refuse_existing([*layout.files, *_outdated(layout)])
     if not dry_run:
         _write(layout, force, verify)
-    return Export(list(layout.files), len(plan.tensors), layout.size, (*plan.notes, *layout.notes), not dry_run)
+    notes = (*plan.notes, *layout.notes)
+    return Export(list(layout.files), len(plan.tensors), layout.size, notes, not dry_run, layout.target)
+
+
+def model_name(checkpoint: Checkpoint) -> str:
+    source = Path(os.path.abspath(checkpoint.path))
+    if cache := _download_cache(source):
+        return cache.name.rpartition("--")[2]
+    return (
+        source.name if source.is_dir() else source.name.partition(".")[0] if source.suffix == ".json" else source.stem
+    )
+
+
+def _download_cache(source: Path) -> Path | None:
+    return next((parent for parent in source.parents if parent.name.startswith("models--")), None)
 
 
 def suggested_target(checkpoint: Checkpoint) -> Path:
     """A free name beside the source: a folder if there is a config to go with the weights."""
-    source, folder = checkpoint.path, checkpoint.path.parent
-    name = (
-        source.name if source.is_dir() else source.name.partition(".")[0] if source.suffix == ".json" else source.stem
-    )
-    if cache := next((parent for parent in source.parents if parent.name.startswith("models--")), None):
-        name, folder = cache.name.rpartition("--")[2], Path.home()  # nothing belongs in a download cache
+    name = model_name(checkpoint)
+    folder = Path.home() if _download_cache(checkpoint.path) else checkpoint.path.parent  # nothing belongs in a cache
     suffix = "" if checkpoint.config_file else SUFFIX
     tags = ("", "-export", *(f"-export-{number}" for number in range(2, 1000)))
     names = (folder / f"{name}{tag}{suffix}" for tag in tags[not suffix :])
@@ -82,7 +95,7 @@ def _outdated(layout: Layout) -> list[Path]:
     """The older shards and indexes that a loader would mix with the new ones or prefer to them; indexes first."""
     found = []
     for folder, stem in {(path.parent, re.split("[-.]", path.name)[0]) for path in layout.shards if layout.is_folder}:
-        older = re.compile(rf"{stem}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
+        older = re.compile(rf"{re.escape(stem)}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
         existing = folders.files_in(folder) if folder.is_dir() else []
         found += [path for path in existing if older.fullmatch(path.name) and path not in layout.files]
     return sorted(found, key=lambda path: path.suffix != ".json")

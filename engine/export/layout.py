@@ -1,5 +1,6 @@
 """What an export will consist of: which files, which tensors in each, and their headers."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,11 +17,14 @@ from tensorloupe.engine.export.companions import companions
 from tensorloupe.engine.readers import folders, limits
 from tensorloupe.engine.readers.opening import CONFIG_KEY
 from tensorloupe.engine.readers.side_files import json_object, json_text
+from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import natural, plural, some
 
 SUFFIX = ".safetensors"
+_DIFFUSERS_LORA = re.compile(r"(unet|transformer|text_encoder)(_\d)?\..*[._]lora[._]")
+_UNSHARDED = ("adapter_model", "pytorch_lora_weights")
 _ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # widest first, which aligns every tensor
 _DATA_HASHES = ("sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256")
 _OF_GGUF_STORAGE = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
@@ -52,7 +56,7 @@ class Layout(Struct, frozen=True):
         return {path: content for path, content in self.files.items() if isinstance(content, Shard)}
 
 
-def lay_out(checkpoint: Checkpoint, target: Path, max_shard_size: int | None = None) -> Layout:
+def lay_out(checkpoint: Remapped, target: Path, max_shard_size: int | None = None) -> Layout:
     is_folder = target.suffix.lower() != SUFFIX
     if is_folder and folders.has_model_suffix(target.name):
         raise TensorloupeError(f"{target}: only safetensors is written. End the name in {SUFFIX}, or name a folder.")
@@ -105,7 +109,7 @@ def _with_true_hashes(metadata: Mapping[str, str], parts: Sequence[list[Tensor]]
 
 
 def _models(
-    checkpoint: Checkpoint,
+    checkpoint: Remapped,
     target: Path,
     tensors: list[Tensor],
     metadata: Mapping[str, str],
@@ -116,7 +120,8 @@ def _models(
     owners = {tensor.name.partition(".")[0] for tensor in tensors}
     if owners != checkpoint.components.keys():
         parts = _sharded(tensors, limit)
-        return _folder(checkpoint.config or {}, target, parts, _with_true_hashes(metadata, parts, notes))
+        metadata = _with_true_hashes(metadata, parts, notes)
+        return _folder(checkpoint.config or {}, target, parts, metadata, checkpoint.file_name)
     files: dict[Path, Shard | bytes | File] = {}
     for name, component in checkpoint.components.items():
         own = [tensor.named(tensor.name[len(name) + 1 :]) for tensor in tensors if tensor.name.startswith(f"{name}.")]
@@ -194,14 +199,22 @@ def _is_adapter_config(config: Mapping[str, Any]) -> bool:
     return "peft_type" in config
 
 
-def _folder(
-    config: Mapping[str, Any], target: Path, parts: list[list[Tensor]], metadata: Mapping[str, str]
-) -> dict[Path, Shard | bytes | File]:
-    stem, config_name = "model", "config.json"
+def _library_stem(config: Mapping[str, Any], tensors: list[Tensor]) -> str:
+    """What the library that loads these weights expects their file to be called."""
     if _is_adapter_config(config):
-        stem, config_name = "adapter_model", "adapter_config.json"
-    elif "_diffusers_version" in config:
-        stem = "diffusion_pytorch_model"
+        return "adapter_model"
+    if all(_DIFFUSERS_LORA.match(tensor.name) for tensor in tensors):
+        return "pytorch_lora_weights"
+    return "diffusion_pytorch_model" if "_diffusers_version" in config or "_class_name" in config else "model"
+
+
+def _folder(
+    config: Mapping[str, Any], target: Path, parts: list[list[Tensor]], metadata: Mapping[str, str], stem: str = ""
+) -> dict[Path, Shard | bytes | File]:
+    stem = stem or _library_stem(config, parts[0])
+    config_name = "adapter_config.json" if _is_adapter_config(config) else "config.json"
+    if len(parts) > 1 and stem in _UNSHARDED:
+        raise TensorloupeError(f"{target}: an adapter in shards could not be loaded. Leave out --max-shard-size.")
     files: dict[Path, Shard | bytes | File] = {}
     if config:
         files[target / config_name] = (json_text(config, indent=2) + "\n").encode()

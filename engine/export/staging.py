@@ -3,14 +3,18 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import msgspec
 
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError, from_os
 from tensorloupe.engine.text import size_text, some
 
 PREFIX = ".tensorloupe-partial-"
+JOURNAL = "journal"
 
 
 def refuse_existing(paths: Collection[Path]) -> None:
@@ -29,74 +33,131 @@ class Stage:
         return self.files[final]
 
     def write(self, final: Path, pieces: Iterable[bytes | bytearray]) -> None:
-        with open(self.add(final), "xb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+        _write(self.add(final), pieces)
 
     def commit(self, force: bool, outdated: Sequence[Path] = ()) -> None:
         """Name the files in the order of their adding. `outdated` ones go first, so that old and new never mix."""
         if not force:
             refuse_existing([*self.files, *outdated])
         replaced = [path for path in reversed(self.files) if os.path.lexists(path)] if len(self.files) > 1 else []
-        moves = [(path, self.folder / f"old-{n}-{path.name}.part") for n, path in enumerate((*outdated, *replaced))]
+        if folder := next((path for path in (*outdated, *self.files) if path.is_dir()), None):
+            raise TensorloupeError(f"{folder}: a folder has this name. Choose another.")
+        moves = [(path, self.folder / f"old-{number}.part") for number, path in enumerate((*outdated, *replaced))]
         moves += [(staged, final) for final, staged in self.files.items()]
-        done: list[tuple[Path, Path]] = []
-        try:
-            for source, target in moves:
-                if source.is_dir() or target.is_dir():
-                    raise TensorloupeError(
-                        f"{source if source.is_dir() else target}: a folder has this name. Choose another."
-                    )
-                target.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(source, target)
-                done.append((source, target))
-        except BaseException:
-            for source, target in reversed(done):
-                os.replace(target, source)
-            raise
-        if hasattr(os, "O_DIRECTORY"):
-            for folder in {final.parent for final in self.files}:
-                with suppress(OSError):  # some file systems cannot sync a folder
-                    descriptor = os.open(folder, os.O_DIRECTORY)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+        if len(moves) > 1:
+            self._record(moves)
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(source, target)
+        for folder in {final.parent for final in self.files}:
+            _sync(folder)
+        (self.folder / JOURNAL).unlink(missing_ok=True)
+
+    def _record(self, moves: list[tuple[Path, Path]]) -> None:
+        """Several renames are not one step, so they are written down for whoever has to undo them."""
+        home = self.folder.parent
+        entries = [(_within(home, old), _within(home, new), os.lstat(old).st_mtime_ns) for old, new in moves]
+        _write(self.folder / "journal.part", [msgspec.msgpack.encode(entries)])
+        os.replace(self.folder / "journal.part", self.folder / JOURNAL)
+        _sync(self.folder)
+
+
+def _write(path: Path, pieces: Iterable[bytes | bytearray]) -> None:
+    with open(path, "xb") as file:
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _within(home: Path, path: Path) -> bytes:
+    return os.fsencode(path.absolute().relative_to(home))
+
+
+def _sync(folder: Path) -> None:
+    if hasattr(os, "O_DIRECTORY"):
+        with suppress(OSError):  # some file systems cannot sync a folder
+            descriptor = os.open(folder, os.O_DIRECTORY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 @contextmanager
 def staged(target: Path, folder: Path, size: int) -> Iterator[Stage]:
     """A stage for `size` bytes of files in `folder`, which need not exist yet. Whatever is left in it is removed."""
-    home = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    home = _nearest_folder(folder)
     try:
-        _clear_abandoned(home)
+        recover(folder)
         if (free := shutil.disk_usage(home).free) < size:
             raise TensorloupeError(
                 f"{target}: this needs {size_text(size)} of space, and only {size_text(free)} is free. Make room."
             )
-        with tempfile.TemporaryDirectory(dir=home, prefix=PREFIX) as name, _claimed(Path(name)):
-            yield Stage(Path(name))
+        stage = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
+        with _claimed(stage):
+            yield Stage(stage)
     except OSError as error:
         raise from_os(error, target) from error
 
 
+def recover(target: Path) -> None:
+    """Clear what killed runs left at a target, and put back the files that they were replacing."""
+    home = _nearest_folder(target)
+    for folder in {home, home.parent}:  # a new folder is staged in its parent
+        for stage in folder.glob(f"{PREFIX}*"):
+            with suppress(OSError):
+                # One with no files yet may be about to be claimed.
+                started = any(stage.glob("*.part")) or time.time() - stage.stat().st_mtime > 60
+                if started and not stage.is_symlink():
+                    with _claimed(stage):
+                        pass
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(folder for folder in (path.absolute(), *path.absolute().parents) if os.path.isdir(folder))
+
+
 @contextmanager
 def _claimed(stage: Path) -> Iterator[None]:
-    """Hold a lock that the system lets go of if this process is killed."""
+    """Hold a lock that the system lets go of if this process is killed. Afterwards, undo and remove what is there."""
     from filelock import FileLock
 
-    with FileLock(stage / "lock", timeout=0):
-        yield
+    undone = False
+    try:
+        with FileLock(stage / "lock", timeout=0):
+            try:
+                yield
+            finally:
+                undone = _undo(stage)
+    finally:
+        if undone:  # otherwise it holds the only copy of an old file
+            shutil.rmtree(stage, ignore_errors=True)
 
 
-def _clear_abandoned(home: Path) -> None:
-    for name in os.listdir(home):
-        # One that was killed while its files took their names still holds the old ones, and stays.
-        if name.startswith(PREFIX) and (home / name / "0.part").exists():
-            with suppress(OSError), _claimed(home / name):
-                if not any(part.startswith("old-") for part in os.listdir(home / name)):
-                    shutil.rmtree(home / name, ignore_errors=True)
+def _undo(stage: Path) -> bool:
+    """Take back the renames of a commit that did not finish. Returns whether every old file is in its place."""
+    if not (stage / JOURNAL).exists():
+        return True
+    home = stage.parent.resolve()
+    try:
+        entries = msgspec.msgpack.decode((stage / JOURNAL).read_bytes(), type=list[tuple[bytes, bytes, int]])
+        moves = [(home / os.fsdecode(old), home / os.fsdecode(new), modified) for old, new, modified in entries]
+        # A stage can arrive inside a download, so it may move nothing but its own folder's files, to and from itself.
+        for old, new, _ in moves:
+            places = old.parent.resolve(), new.parent.resolve()
+            if stage.resolve() not in places or not all(place.is_relative_to(home) for place in places):
+                return False
+        if moves and not os.path.lexists(moves[-1][0]):
+            return True  # the last file took its name, so the new model is whole
+        for old, new, modified in reversed(moves):
+            if not os.path.lexists(old) and os.path.lexists(new) and os.lstat(new).st_mtime_ns == modified:
+                os.replace(new, old)
+        if any(stage.glob("old-*")):
+            return False
+        (stage / JOURNAL).unlink()
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return False
+    return True
 
 
 def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool) -> None:

@@ -1,5 +1,6 @@
 """Streaming one safetensors file to disk, in blocks, on several threads."""
 
+import errno
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -25,7 +26,11 @@ def write_shard(shard: Shard, path: Path) -> None:
         file.write(shard.header)
         file.flush()
         if hasattr(os, "posix_fallocate") and size > BLOCK:
-            os.posix_fallocate(file.fileno(), 0, size)
+            try:
+                os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # some file systems cannot reserve space
+                    raise
 
         def write(position: int, data: memoryview) -> None:
             with FileIO(path, "r+") as stream:

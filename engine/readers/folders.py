@@ -40,6 +40,7 @@ _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scal
 _LAYOUTS = {"model_index.json": "diffusers", ".metadata": "distributed", "__0.metadata": "distributed"}
 _LAYOUTS |= {"pickled_data": "oneflow", "snapshot_done": "oneflow"}
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
+_META_SHARD = re.compile(r"consolidated\.([0-9]{2})\.pth")
 
 
 class Model(Struct, frozen=True):
@@ -133,11 +134,18 @@ def side_files(model: Model, every: bool = False) -> Iterator[Path]:
 
 
 def numbered_shards(path: Path) -> list[Path] | None:
-    """All the files of the set that `name-00002-of-00005.ext` belongs to, present or not."""
+    """All the files of the set that `name-00002-of-00005.ext` or `consolidated.01.pth` belongs to, present or not."""
+    if is_meta_shard(path) and path.exists():
+        every = [path.with_name(f"consolidated.{number:02}.pth") for number in range(100)]
+        return every[: 1 + max(number for number, shard in enumerate(every) if os.path.lexists(shard))]
     if not (match := _SHARD.fullmatch(path.name)) or not 0 < int(match[2]) <= int(match[3]) <= 99_999:
         return None
     stem, number, count, suffix = match.groups()
     return [path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{suffix}") for n in range(1, int(count) + 1)]
+
+
+def is_meta_shard(path: Path) -> bool:
+    return bool(_META_SHARD.fullmatch(path.name))
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -44,6 +44,10 @@ def _weights(model: folders.Model) -> Checkpoint:
         whole: Checkpoint = import_module(f"{__package__}.{model.layout}").read_folder(model)
         return whole
     numbered = folders.numbered_shards(model.entry)
+    if numbered and folders.is_meta_shard(model.entry):
+        from tensorloupe.engine.readers import meta_shards
+
+        return meta_shards.read_joined(numbered)
     if model.is_index or numbered:
         from tensorloupe.engine.readers import shards
 

@@ -17,7 +17,9 @@ from tensorloupe.engine.remap.recipe import Recipe, Rule, blaming, listed
 from tensorloupe.engine.remap.remapped import Made, Remapped
 from tensorloupe.engine.remap.scope import Field, ModelScope, RuleScope
 from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import plural, some
+from tensorloupe.engine.text import plural, shape_text, some
+
+Slots = list[Tensor | None]  # a tensor for each pattern of a rule; None where an optional one is missing
 
 
 class RecipeFailed(TensorloupeError):
@@ -42,24 +44,34 @@ def apply_recipe(recipe: Recipe, source: Remapped, overrides: Mapping[str, Any])
 
 def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Field]) -> Remapped:
     remaining = dict(source.tensors)
-    if not any(scope.matching(text, {}) for _, rule in recipe.all_rules() for text in listed(rule.sources)):
+    sources = [text for _, rule in recipe.all_rules() for text in listed(rule.sources)]
+    if sources and not any(scope.matching(text, {}) for text in sources):
         raise TensorloupeError(
             f"the recipe {recipe.name} matches none of its tensors ({some(remaining, 2)}). Check that it suits this "
             "model; if the names have a prefix, strip it with --rename or --root."
         )
     notes = list(_checked(recipe, scope))
+    for name in recipe.needs:
+        with _explained(recipe, f"field {name}"):
+            RuleScope(scope, {}).lookup(name)
     made: list[Made] = []
     dropped: list[str] = []
     for label, rule in recipe.all_rules():
         with _explained(recipe, label):
-            for captures, inputs in _groups(rule, scope, remaining):
-                names = [tensor.name for tensor in inputs]
-                for name in () if rule.copy else names:
-                    del remaining[name]
+            for captures, slots in _groups(rule, scope, remaining):
+                inputs = [tensor for tensor in slots if tensor]
+                taken = [tensor.name for tensor in inputs]
+                if rule.instead:
+                    slots = [twin := _twin(rule, RuleScope(scope, captures, inputs), remaining)]
+                    taken.append(twin.name)
+                for name in () if rule.copy else taken:
+                    remaining.pop(name, None)
                 if rule.drop:
-                    dropped += names
+                    dropped += taken
                 else:
-                    made += [(tensor, names, label) for tensor in _outputs(rule, RuleScope(scope, captures, inputs))]
+                    names = [tensor.name for tensor in slots if tensor]
+                    outputs = _outputs(rule, RuleScope(scope, captures, inputs), slots)
+                    made += [(tensor, names, label) for tensor in outputs]
 
     if remaining and recipe.unmatched == "refuse":
         raise TensorloupeError(
@@ -67,7 +79,7 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
         )
     if recipe.unmatched == "keep":
         made += [(tensor, [name], "") for name, tensor in remaining.items()]
-        if remaining and recipe.rename:
+        if remaining and any(rule.targets or rule.do for _, rule in recipe.all_rules()):
             notes.append(f"No rule matched {plural(len(remaining), 'tensor')}, kept as named: {some(remaining)}.")
     else:
         dropped += remaining
@@ -78,7 +90,16 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
     config |= {field.name: field.value for field in fields if field.name in recipe.config and field.value is not None}
     result = source.replaced(made).noting(*notes)
     file = source.config_file if keeps_config else None
-    return structs.replace(result, config=config or None, config_file=file, fields=(*source.fields, *fields))
+    result = structs.replace(result, config=config or None, config_file=file, fields=(*source.fields, *fields))
+    return _without_metadata(recipe, structs.replace(result, file_name=recipe.file_name or source.file_name))
+
+
+def _without_metadata(recipe: Recipe, result: Remapped) -> Remapped:
+    keys = [patterns.pattern(text) for text in recipe.drop_metadata]
+    if not (stale := [key for key in result.metadata if any(pattern.match(key) is not None for pattern in keys)]):
+        return result
+    kept = {key: value for key, value in result.metadata.items() if key not in stale}
+    return structs.replace(result, metadata=kept).noting(f"Dropped the metadata {some(stale)}, which no longer holds.")
 
 
 def _fields(recipe: Recipe, scope: ModelScope) -> list[Field]:
@@ -108,7 +129,7 @@ def _checked(recipe: Recipe, scope: ModelScope) -> Iterator[str]:
             try:
                 if expressions.evaluate(check.that, RuleScope(scope, {})):
                     continue
-                message = _filled(check.otherwise, RuleScope(scope, {}))
+                message = RuleScope(scope, {}).filled(check.otherwise)
             except Unavailable:
                 continue
         if check.refuse:
@@ -116,50 +137,67 @@ def _checked(recipe: Recipe, scope: ModelScope) -> Iterator[str]:
         yield message
 
 
-def _filled(template: str, scope: RuleScope) -> str:
-    return patterns.fill(template, lambda text: expressions.evaluate(text, scope))
-
-
-def _groups(rule: Rule, scope: ModelScope, remaining: Mapping[str, Tensor]) -> Iterator[tuple[Captures, list[Tensor]]]:
+def _groups(rule: Rule, scope: ModelScope, remaining: Mapping[str, Tensor]) -> Iterator[tuple[Captures, Slots]]:
     """The tensors that a rule takes together: one for each of its patterns, all with the same captures."""
     sources = listed(rule.sources)
     groups: dict[frozenset[Any], list[list[Tensor]]] = {} if sources else {frozenset(): []}
     for slot, text in enumerate(sources):
-        for captures, tensor in scope.matching(text, {}):
+        for captures, tensor in jobs.paced(scope.matching(text, {})):
             if tensor.name in remaining:
                 groups.setdefault(frozenset(captures.items()), [[] for _ in sources])[slot].append(tensor)
+    alone = len(sources) == 1 or rule.drop
     for key, slots in jobs.paced(groups.items()):
         captures, present = dict(key), [tensor for slot in slots for tensor in slot]
-        for inputs in [[tensor] for tensor in present] if len(sources) == 1 else [present]:
-            if rule.when != "true" and not expressions.evaluate(rule.when, RuleScope(scope, captures, inputs)):
-                continue
-            if len(sources) > 1 and not rule.drop:
-                _check_whole(sources, slots, captures)
-            yield captures, inputs
+        for inputs in [[tensor] for tensor in present] if alone else [present]:
+            if rule.when == "true" or expressions.evaluate(rule.when, RuleScope(scope, captures, inputs)):
+                yield captures, [*inputs] if alone else _whole(rule, slots, captures)
 
 
-def _check_whole(sources: list[str], slots: list[list[Tensor]], captures: Captures) -> None:
-    for text, slot in zip(sources, slots, strict=True):
+def _stand_ins(rule: Rule) -> list[str]:
+    count = len(listed(rule.sources))
+    return [rule.missing] * count if isinstance(rule.missing, str) else rule.missing or [""] * count
+
+
+def _whole(rule: Rule, slots: list[list[Tensor]], captures: Captures) -> Slots:
+    for text, slot, stand_in in zip(listed(rule.sources), slots, _stand_ins(rule), strict=True):
         if len(slot) > 1:
             raise ValueError(f"{some(tensor.name for tensor in slot)} collide in one group; drop all but one")
-        if not slot:
+        if not slot and not stand_in:
             present = some(tensor.name for slot in slots for tensor in slot)
             raise ValueError(f"there is {present}, but no {patterns.pattern(text).spelled(captures)} to go with it")
+    return [slot[0] if slot else None for slot in slots]
 
 
-def _outputs(rule: Rule, scope: RuleScope) -> list[Tensor]:
-    inputs = scope.tensors
-    names = [_filled(target, scope) for target in listed(rule.targets)] or [tensor.name for tensor in inputs]
+def _twin(rule: Rule, scope: RuleScope, remaining: Mapping[str, Tensor]) -> Tensor:
+    (tensor,), name = scope.tensors, scope.filled(rule.instead)
+    if name not in remaining:
+        raise ValueError(f"there is {tensor.name}, but no {name} to go with it")
+    if remaining[name].shape != tensor.shape:
+        raise ValueError(
+            f"{name} is {shape_text(remaining[name].shape)}, but {tensor.name} is {shape_text(tensor.shape)}"
+        )
+    return remaining[name]
+
+
+def _outputs(rule: Rule, scope: RuleScope, slots: Slots) -> list[Tensor]:
+    inputs = [tensor.name for tensor in scope.tensors]
+    names = [scope.filled(target) for target in listed(rule.targets)] or inputs
+    pairs = zip(slots, _stand_ins(rule), strict=True)
+    scope.tensors = [tensor or _step(stand_in, scope, inputs)[0] for tensor, stand_in in pairs]
     for text in listed(rule.do):
-        step = expressions.parse(text)
-        assert isinstance(step, ast.Call)
-        try:
-            arguments = [expressions.value_of(argument, scope) for argument in step.args]
-            scope.tensors = OPERATIONS[ast.unparse(step.func)](scope.tensors, *arguments)
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-            raise ValueError(f"{text} does not fit {some(tensor.name for tensor in inputs)}: {error}") from error
+        scope.tensors = _step(text, scope, inputs)
     if len(scope.tensors) != len(names):
         raise ValueError(
             f"it makes {plural(len(scope.tensors), 'tensor')} but has {plural(len(names), 'name')} for them"
         )
     return [tensor.named(name) for tensor, name in zip(scope.tensors, names, strict=True)]
+
+
+def _step(text: str, scope: RuleScope, inputs: list[str]) -> list[Tensor]:
+    step = expressions.parse(text)
+    assert isinstance(step, ast.Call)
+    try:
+        arguments = [expressions.value_of(argument, scope) for argument in step.args]
+        return OPERATIONS[ast.unparse(step.func)](scope.tensors, *arguments)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise ValueError(f"{text} does not fit {some(inputs)}: {error}") from error

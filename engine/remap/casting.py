@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 TARGETS = ("float32", "bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2")
+BULK = 1 << 26  # from this many values on, compiling a loop takes less time than it saves
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64", "bf16": "bfloat16"}
 _ALIASES |= {f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)}
 
@@ -26,12 +27,23 @@ def is_castable(tensor: Tensor) -> bool:
     return DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
 
 
-def cast(tensor: Tensor, dtype: str) -> Tensor:
-    """Integers, booleans and complex numbers are left alone."""
+def cast(tensor: Tensor, dtype: str, bulk: bool = False) -> Tensor:
+    """Integers, booleans and complex numbers are left alone. `bulk` changes the speed, and never the result."""
     if not is_castable(tensor):
         return tensor
     values = tensor.values
-    return values if values.dtype == dtype else ops.elementwise(_cast, [values], dtype, dtype, tensor.name)
+    if values.dtype == dtype:
+        return values
+    if bulk:
+        return ops.elementwise(_cast_in_bulk, [values], dtype, values.dtype, dtype, tensor.name)
+    return ops.elementwise(_cast, [values], dtype, dtype, tensor.name)
+
+
+def _cast_in_bulk(values: "NDArray[Any]", source: str, dtype: str, name: str) -> "NDArray[Any]":
+    from tensorloupe.engine.remap import vector_cast
+
+    result = vector_cast.convert(values, source, dtype)
+    return _cast(values, dtype, name) if result is None else result
 
 
 def _cast(values: "NDArray[Any]", dtype: str, name: str) -> "NDArray[Any]":

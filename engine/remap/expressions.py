@@ -27,8 +27,9 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _STRUCTURE = (ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.Tuple, ast.IfExp)
 _LOGIC = (ast.BinOp, ast.Compare, ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, ast.And, ast.Or, ast.Dict)
 _ALLOWED = {*_STRUCTURE, *_LOGIC, *_ARITHMETIC, *_COMPARISONS}
-_CONSTANTS = {"true": True, "false": False}
+_CONSTANTS = {"true": True, "false": False, "none": None}
 LONGEST = 1000
+LARGEST = 1 << 20  # the length of a value
 
 
 class Unavailable(Exception):
@@ -58,7 +59,7 @@ def parse(text: str) -> ast.expr:
 def evaluate(text: str, scope: Scope) -> Any:
     try:
         return value_of(parse(text), scope)
-    except (TypeError, IndexError, ArithmeticError, RecursionError) as error:
+    except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f'"{text}" cannot be worked out: {error}') from error
 
 
@@ -76,8 +77,13 @@ def value_of(node: ast.expr, scope: Scope) -> Any:
             return _entry(value_of(owner, scope), key, node)
         case ast.Subscript(owner, index):
             return _entry(value_of(owner, scope), value_of(index, scope), node)
+        case ast.Call(ast.Name("given"), [argument]):
+            try:
+                return value_of(argument, scope) is not None
+            except Unavailable:
+                return False
         case ast.Call(ast.Name(name), arguments):
-            return scope.call(name, [value_of(argument, scope) for argument in arguments])
+            return _bounded(scope.call(name, [value_of(argument, scope) for argument in arguments]))
         case ast.IfExp(test, then, otherwise):
             return value_of(then if value_of(test, scope) else otherwise, scope)
         case ast.UnaryOp(op, operand):
@@ -91,13 +97,21 @@ def value_of(node: ast.expr, scope: Scope) -> Any:
             sides = [value_of(left, scope), value_of(right, scope)]
             if not all(isinstance(side, int | float) for side in sides) and not isinstance(op, ast.Add):
                 raise TypeError(f"{sides[0]!r} and {sides[1]!r} are not both numbers")
-            return _ARITHMETIC[type(op)](*sides)
+            return _bounded(_ARITHMETIC[type(op)](*sides))
     raise TypeError("this is not a value")
 
 
-def _entry(owner: Any, key: Any, node: ast.expr) -> Any:
+def _bounded(value: Any) -> Any:
+    """Fields that each double the one before would otherwise fill the memory."""
+    if (isinstance(value, str | list) and len(value) > LARGEST) or (type(value) is int and value.bit_length() > 128):
+        raise OverflowError("the result is too large")
+    return value
+
+
+def _entry(owner: Any, key: Any, node: ast.Attribute | ast.Subscript) -> Any:
     if isinstance(owner, list | tuple):
         return owner[key]
     if not isinstance(owner, Mapping) or owner.get(key) is None:
-        raise Unavailable(ast.unparse(node))
+        computed = isinstance(node, ast.Subscript)  # then the key says more than its formula does
+        raise Unavailable(f"{ast.unparse(node.value)}[{key!r}]" if computed else ast.unparse(node))
     return owner[key]

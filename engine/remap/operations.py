@@ -32,6 +32,27 @@ def concat(tensors: Tensors, axis: int = 0) -> Tensors:
     return [ops.concat(tensors, *_whole(axis))]
 
 
+def block_diagonal(tensors: Tensors) -> Tensors:
+    """Matrices along the diagonal of one, with zeros around them."""
+    if any(len(tensor.shape) != 2 for tensor in tensors):
+        raise ValueError("only matrices can be set along a diagonal")
+    if len({tensor.values.dtype for tensor in tensors}) > 1:
+        tensors = widen(tensors)
+
+    def band(row: int) -> Tensor:
+        height, dtype = tensors[row].shape[0], tensors[row].values.dtype
+        return ops.concat(
+            [t if n == row else ops.filled((height, t.shape[1]), 0, dtype) for n, t in enumerate(tensors)], 1
+        )
+
+    return [ops.concat([band(row) for row in range(len(tensors))], 0)]
+
+
+def pick(tensors: Tensors, positions: list[int]) -> Tensors:
+    """Select, reorder or repeat them."""
+    return [tensors[position] for position in _whole(*positions)]
+
+
 def split(tensors: Tensors, parts: int | list[int], axis: int = 0) -> Tensors:
     """Into a number of equal parts, or into parts of the listed sizes."""
     (axis,) = _whole(axis)
@@ -47,8 +68,10 @@ def split(tensors: Tensors, parts: int | list[int], axis: int = 0) -> Tensors:
     return [part for tensor in tensors for part in ops.split(tensor, axis, sizes(tensor))]
 
 
-def reshape(tensors: Tensors, *shape: int) -> Tensors:
-    return [ops.reshape(tensor, _whole(*shape)) for tensor in tensors]
+def reshape(tensors: Tensors, *shape: Any) -> Tensors:
+    """To the lengths given one by one, or as a list."""
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], list) else shape
+    return [ops.reshape(tensor, _whole(*lengths)) for tensor in tensors]
 
 
 def permute(tensors: Tensors, *axes: int) -> Tensors:
@@ -105,14 +128,24 @@ def constant(tensors: Tensors, shape: list[int], value: float, dtype: str | None
     return [ops.filled(lengths, float(value), dtype)]
 
 
+def append(tensors: Tensors, shape: list[int], value: float, dtype: str | None = None) -> Tensors:
+    """A constant after them."""
+    return tensors + constant(tensors, shape, value, dtype)
+
+
 def cast(tensors: Tensors, dtype: str) -> Tensors:
     return [casting.cast(tensor, casting.dtype_named(dtype)) for tensor in tensors]
+
+
+def widen(tensors: Tensors) -> Tensors:
+    """To at least float32, so that the arithmetic after it is not rounded away."""
+    return [tensor if tensor.values.dtype == "float64" else casting.cast(tensor, "float32") for tensor in tensors]
 
 
 OPERATIONS: dict[str, Callable[..., Tensors]] = {
     operation.__name__: operation
     for operation in (
-        *(concat, split, reshape, permute, transpose, interleave, deinterleave),
-        *(rotary_to_pairs, rotary_to_halves, affine, constant, cast),
+        *(concat, block_diagonal, split, pick, reshape, permute, transpose, interleave, deinterleave),
+        *(rotary_to_pairs, rotary_to_halves, affine, constant, append, cast, widen),
     )
 }

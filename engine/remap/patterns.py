@@ -14,6 +14,7 @@ Captures = dict[str, int | str]
 
 REST = "rest"  # what `*` captures
 _TOKEN = regex.compile(r"\{(\w+)(?:=([^{}]*))?\}|\[([^][]*)\]|\(([^()]*)\)|(\*)|([^][{}()*]+)|(.)", regex.DOTALL)
+_PLAIN_SLOT = regex.compile(r"\s*(?:(\w+)|(\w+)\((\w+)\))\s*")  # a capture, or one looked up in a table
 _SLOT = regex.compile(r"\{([^{}]*)\}|\*")
 
 
@@ -70,6 +71,20 @@ def _typed(text: str) -> int | str:
 def slots(template: str) -> list[str]:
     """The expressions in a new name."""
     return [slot[1] if slot[1] is not None else REST for slot in _SLOT.finditer(template)]
+
+
+def reverse(old: str, new: str) -> tuple[str, str] | None:
+    """The entry of a name table that undoes this one; None if the new name is worked out and cannot be read back."""
+    tokens = {token[1] or REST: token for token in _TOKEN.finditer(old) if token[1] or token[5]}
+    plain = [_PLAIN_SLOT.fullmatch(text) for text in slots(new)]
+    used = {slot[1] or slot[3]: slot[0] for slot in plain if slot}
+    if len(used) < len(plain) or not used.keys() <= tokens.keys():
+        return None
+    captures = {text: tokens[name][0] if text.strip() == name else f"{{{name}=*}}" for name, text in used.items()}
+    # A capture that the new name leaves out comes back as the field of that name.
+    return fill(new, captures.__getitem__), pattern(old).spelled(
+        {name: f"{{{used.get(name, name)}}}" for name in tokens}
+    )
 
 
 def fill(template: str, value_of: Callable[[str], object]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -16,7 +16,7 @@ from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.applying import apply_recipe
 from tensorloupe.engine.remap.recipe import Recipe, load_recipe
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.sources.base import Missing
+from tensorloupe.engine.sources.base import Memory, Missing
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, some
 
@@ -50,29 +50,38 @@ def remap_checkpoint(
 ) -> Remapped:
     """The checkpoint as it would be exported. Its tensors are lazy, and its `notes` say what was left or changed."""
     jobs.stage("Planning")
-    loaded = [step if isinstance(step, Recipe | Rename) else load_recipe(step) for step in steps]
+    loaded = load_steps(steps)
     try:
         with jobs.collector_paused():
             _check_overrides(overrides, loaded)
             if root and root in checkpoint.components:
                 checkpoint, root = checkpoint.components[root], None
-            result = _selected(take_root(checkpoint, root), select, drop)
-            groups = quantisation.find_groups(result.tensors)
+            result = chosen = _selected(take_root(checkpoint, root), select, drop)
             for step in loaded:
                 result = _renamed(result, step) if isinstance(step, Rename) else apply_recipe(step, result, overrides)
             _check_damage(checkpoint, result, select, drop)
-            _check_groups(groups, result)
+            _check_groups(chosen, result)
             result = _untied(result) if ties == "once" else result
             result = _cast(result, casting.dtype_named(dtype), keep_dtype) if dtype else result
     except TensorloupeError as error:
         error.args = (f"{checkpoint.path}: {error}" if not str(error).startswith(str(checkpoint.path)) else str(error),)
         raise
     kept = {} if strip_metadata else _true_metadata(checkpoint, result)
-    stale = [] if strip_metadata else [key for key in checkpoint.metadata if key not in kept]
+    stale = [] if strip_metadata else [key for key in checkpoint.metadata if key in result.metadata and key not in kept]
     if stale:
         result = result.noting(f"Dropped the metadata {some(stale)}, which named tensors that are gone.")
     ties_kept = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
     return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=())
+
+
+def load_steps(steps: Sequence[Step]) -> list[Recipe | Rename]:
+    loaded: list[Recipe | Rename] = []
+    for step in steps:
+        if isinstance(step, Rename):
+            loaded.append(step)
+        else:
+            loaded += (step if isinstance(step, Recipe) else load_recipe(step)).stages()
+    return loaded
 
 
 def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
@@ -163,19 +172,23 @@ def _check_damage(checkpoint: Checkpoint, result: Remapped, select: Sequence[str
                 raise TensorloupeError(leaf.reason)
 
 
-def _check_groups(groups: list[quantisation.Group], result: Remapped) -> None:
+def _content(tensor: Tensor) -> Hashable:
+    return tensor.source, tensor.offset, tensor.dtype, tensor.shape
+
+
+def _check_groups(before: Remapped, result: Remapped) -> None:
     """The tensors of a quantised weight mean nothing apart."""
-    if not groups:
+    if result is before or not (groups := quantisation.find_groups(before.tensors)):
         return
     used = {source for name in result.tensors for source in result.origin(name).sources}
     regrouped = quantisation.find_groups(result.tensors)
-    whole = {source for group in regrouped for name in group.names for source in result.origin(name).sources}
+    whole = {_content(tensor) for group in regrouped for tensor in (group.weight, *group.companions)}
     for group in groups:
-        suffixes = tuple(group.names)
-        parts = [name for name in suffixes if name in used]
-        if parts and not whole.issuperset(suffixes):
+        members = (group.weight, *group.companions)
+        names = [name for tensor in members for name in before.origin(tensor.name).sources]
+        if not used.isdisjoint(names) and not whole.issuperset(map(_content, members)):
             raise TensorloupeError(
-                f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part them. "
+                f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part or change them. "
                 "Rename or drop them together."
             )
 
@@ -185,8 +198,9 @@ def _untied(source: Remapped) -> Remapped:
     first: dict[Any, str] = {}
     aliases = {}
     for name, tensor in jobs.paced(source.tensors.items()):
-        kept = first.setdefault((tensor.source, tensor.offset, tensor.dtype, tensor.shape), name)
-        if kept != name and tensor.count:
+        kept = first.setdefault(_content(tensor), name)
+        # Constants that are equal, such as two zero biases, are not thereby tied.
+        if kept != name and tensor.count and not all(isinstance(leaf, Memory) for leaf in tensor.source.leaves()):
             aliases[name] = kept
     tensors = {name: tensor for name, tensor in source.tensors.items() if name not in aliases}
     result = structs.replace(source, tensors=tensors, metadata={**source.metadata, **aliases})
@@ -197,18 +211,28 @@ def _cast(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
     expressions = [Expression(text) for text in keep]
     groups = quantisation.find_groups(source.tensors)
     spared = {name for group in groups for name in group.names} | ({"scaled_fp8"} if groups else set())
+    spared |= {name for name in jobs.paced(source.tensors) if any(e.finds(name) for e in expressions)}
+    bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
     tensors = {
-        name: tensor if name in spared or any(e.finds(name) for e in expressions) else casting.cast(tensor, dtype)
+        name: tensor if name in spared else casting.cast(tensor, dtype, bulk)
         for name, tensor in jobs.paced(source.tensors.items())
     }
 
     def updated(config: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         names = ("dtype", "torch_dtype") if DTYPES[dtype].bits > 8 else ()  # it is the dtype to compute in
-        return config and {key: dtype if key in names else value for key, value in config.items()}
+        return config and {
+            key: dtype if key in names else updated(value) if key in _inner_configs(config) else value
+            for key, value in config.items()
+        }
 
     components = {name: structs.replace(part, config=updated(part.config)) for name, part in source.components.items()}
     result = structs.replace(source, tensors=tensors, config=updated(source.config), components=components)
     return result.noting(f"Left {plural(len(groups), 'quantised weight')} uncast.") if groups else result
+
+
+def _inner_configs(config: Mapping[str, Any]) -> list[str]:
+    """Such as a multimodal model's `text_config`. A `quantization_config` has dtypes of another meaning."""
+    return [key for key, value in config.items() if isinstance(value, Mapping) and "model_type" in value]
 
 
 def _true_metadata(checkpoint: Checkpoint, result: Remapped) -> dict[str, Any]:
@@ -217,4 +241,4 @@ def _true_metadata(checkpoint: Checkpoint, result: Remapped) -> dict[str, Any]:
     def is_stale(key: str, value: Any) -> bool:
         return "." in key and isinstance(value, str) and value in checkpoint.tensors and value not in result.tensors
 
-    return {key: value for key, value in checkpoint.metadata.items() if not is_stale(key, value)}
+    return {key: value for key, value in result.metadata.items() if not is_stale(key, value)}

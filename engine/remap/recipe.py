@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,8 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from tensorloupe import resources
-from tensorloupe.engine import toml_files, user_folders
+from tensorloupe.engine import jobs, roots, toml_files, user_folders
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.remap import expressions, patterns
@@ -21,6 +23,7 @@ from tensorloupe.engine.text import some
 T = TypeVar("T", bound=Struct)
 
 VERSION = 1
+OWN = resources.FOLDER / "recipes"
 # An expression, a constant, or several of which the first that the model has is taken.
 Formula = str | int | float | bool | list[str | int | float | bool]
 
@@ -30,6 +33,8 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     targets: str | list[str] = field(name="to", default_factory=list)  # none keeps the names
     do: str | list[str] = []
     when: str = "true"
+    missing: str | list[str] = []  # steps that make a stand-in for an input that is not there
+    instead: str = ""  # names the tensor whose values are taken in place of the one that matched
     copy: bool = False  # leaves its inputs for the rules below
     drop: bool = False
 
@@ -44,14 +49,26 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     version: int
     title: str = ""
     suits: list[str] = []  # families
+    signs: list[str] = []  # patterns, one of which a model that it suits has
+    first: list[str] = []  # recipes that run before it
+    extends: str = ""  # a recipe whose contents follow its own
+    reverses: str = ""  # a recipe whose name tables it reads backwards
     unmatched: Literal["keep", "refuse", "drop"] = "keep"
     keep_config: bool | None = None  # by default, unless there is a [config]
     config: dict[str, Formula] = {}
     values: dict[str, Formula] = {}  # like config fields, but not written
+    needs: list[str] = []  # fields without which the result is of no use
+    drop_metadata: list[str] = []  # patterns of the keys that it makes untrue
+    file_name: str = ""  # of the weights in a folder, without the suffix
     checks: list[Check] = field(name="check", default_factory=list)
     rules: list[Rule] = field(name="rule", default_factory=list)
     rename: dict[str, str] = {}
+    tables: dict[str, dict[str, str]] = field(name="table", default_factory=dict)
     name: str = ""
+
+    def stages(self) -> list["Recipe"]:
+        """Those that run first, and then itself."""
+        return _stages(self, ())
 
     def all_rules(self) -> Iterator[tuple[str, Rule]]:
         """In the order in which they take tensors, each with what a message calls it."""
@@ -73,19 +90,30 @@ def blaming(recipe: str, part: str) -> Iterator[None]:
 
 def recipe_files() -> dict[str, Path]:
     """By name. A user's recipe replaces ours of the same name."""
-    own = sorted((resources.FOLDER / "recipes").glob("*.toml"))
+    own = sorted(OWN.glob("*.toml"))
     return {path.stem: path for path in (*own, *user_folders.user_files("recipes"))}
 
 
-def available_recipes(identity: Identity | None = None) -> list[tuple[Recipe, bool]]:
-    """Each recipe, and whether it suits a model. One that has a mistake is listed, and reports it when it is used."""
+def available_recipes(
+    identity: Identity | None = None, checkpoint: Checkpoint | None = None
+) -> list[tuple[Recipe, bool]]:
+    """Each recipe, and whether it suits a model. One that has a mistake is listed, and reports it when it is used.
+
+    A family has several layouts, which only the checkpoint's names tell apart.
+    """
+    families = identity.candidates if identity else ()
+    names = [tensor.name for tensor in roots.find_roots(checkpoint.tensors.values())[0].renamed()] if checkpoint else []
     recipes = []
     for name in recipe_files():
         try:
             recipe = load_recipe(name)
         except TensorloupeError as error:
             recipe = Recipe(VERSION, str(error), name=name)
-        recipes.append((recipe, identity is not None and not set(recipe.suits).isdisjoint(identity.candidates)))
+        suits = not set(recipe.suits).isdisjoint(families)
+        if checkpoint and recipe.signs and (suits or not recipe.suits or not families):
+            signs = map(patterns.pattern, recipe.signs)
+            suits = any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
+        recipes.append((recipe, suits))
     return recipes
 
 
@@ -98,7 +126,8 @@ def load_recipe(name_or_path: str | os.PathLike[str]) -> Recipe:
     return parse_recipe(toml_files.read_text(Path(name_or_path)), str(name_or_path))
 
 
-def parse_recipe(text: str, name: str) -> Recipe:
+def parse_recipe(text: str, name: str, within: tuple[Path, ...] = ()) -> Recipe:
+    """`within` holds the files that led here."""
     table = toml_files.parse(text, name)
     if table.get("version") != VERSION:
         newer = type(table.get("version")) is int and table["version"] > VERSION
@@ -110,8 +139,59 @@ def parse_recipe(text: str, name: str) -> Recipe:
                 _convert(entry, kind)
     with blaming(name, "at the top"):
         recipe = structs.replace(_convert(table, Recipe), name=name)
+    if recipe.extends:
+        recipe = _extended(recipe, _referred(recipe, recipe.extends, within)[0], set(table))
+    if recipe.reverses:
+        recipe = _with_reversed(recipe, _referred(recipe, recipe.reverses, within)[0])
     _validate(recipe)
     return recipe
+
+
+def _referred(recipe: Recipe, reference: str, within: tuple[Path, ...]) -> tuple[Recipe, Path]:
+    """A recipe that another names: beside that one's file, or else among the user's or ours."""
+    beside = [Path(recipe.name).parent] if Path(recipe.name).is_file() else []
+    files = (folder / f"{reference}.toml" for folder in (*beside, user_folders.user_folder("recipes"), OWN))
+    path = next((path.resolve() for path in files if path.is_file() and path.resolve() not in within), None)
+    if path is None:
+        raise TensorloupeError(f"{recipe.name}: the recipe {reference} is not there, or leads back here. Name another.")
+    return parse_recipe(toml_files.read_text(path), str(path), (*within, path)), path
+
+
+def _stages(recipe: Recipe, within: tuple[Path, ...]) -> list[Recipe]:
+    stages = []
+    for reference in recipe.first:
+        earlier, path = _referred(recipe, reference, within)
+        named = f"{recipe.name} ({reference})"
+        stages += [structs.replace(stage, name=named) for stage in _stages(earlier, (*within, path))]
+    return [*stages, recipe]
+
+
+def _followed(own: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    return own | {key: value for key, value in others.items() if key not in own}
+
+
+def _extended(recipe: Recipe, base: Recipe, stated: set[str]) -> Recipe:
+    merged = {}
+    for entry in structs.fields(Recipe):
+        own, inherited = getattr(recipe, entry.name), getattr(base, entry.name)
+        if isinstance(own, dict):
+            merged[entry.name] = _followed(own, inherited)
+        elif isinstance(own, list):
+            merged[entry.name] = own + inherited
+        elif entry.encode_name not in stated and entry.name not in ("name", "reverses"):
+            merged[entry.name] = inherited
+    return structs.replace(recipe, **merged)
+
+
+def _with_reversed(recipe: Recipe, forward: Recipe) -> Recipe:
+    def backwards(own: dict[str, str], table: dict[str, str]) -> dict[str, str]:
+        entries = dict(own)
+        for old, new in filter(None, (patterns.reverse(*entry) for entry in table.items())):
+            entries.setdefault(old, new)
+        return entries
+
+    tables = {name: backwards(recipe.tables.get(name, {}), table) for name, table in forward.tables.items()}
+    return structs.replace(recipe, rename=backwards(recipe.rename, forward.rename), tables=recipe.tables | tables)
 
 
 def _convert(entry: Any, kind: type[T]) -> T:
@@ -129,7 +209,19 @@ def _validate(recipe: Recipe) -> None:
                 expressions.parse(str(option))
     for number, check in enumerate(recipe.checks, 1):
         with blaming(recipe.name, f"check {number}"):
-            expressions.parse(check.that)
+            for text in (check.that, *patterns.slots(check.otherwise)):
+                expressions.parse(text)
+    for name, table in recipe.tables.items():
+        for old, new in table.items():
+            with blaming(recipe.name, f'[table.{name}] "{old}"'):
+                _validate_rule(Rule(old, new))
+    with blaming(recipe.name, "at the top"):
+        for text in (*recipe.signs, *recipe.drop_metadata):
+            patterns.pattern(text)
+        if unknown := [name for name in recipe.needs if name not in recipe.config | recipe.values]:
+            raise ValueError(f"`needs` names {some(unknown)}, which is not a field of [config] or [values]")
+        if not re.fullmatch(r"\w*", recipe.file_name):
+            raise ValueError("`file_name` may hold only letters, digits and underscores")
     for label, rule in recipe.all_rules():
         with blaming(recipe.name, label):
             _validate_rule(rule)
@@ -143,9 +235,13 @@ def _validate_rule(rule: Rule) -> None:
         raise ValueError("it needs `from`, or else `to` and a `do` that makes a constant")
     if rule.drop and (rule.targets or rule.do or rule.copy):
         raise ValueError("a rule that drops cannot have `to`, `do` or `copy`")
-    for text in (rule.when, *(slot for target in listed(rule.targets) for slot in patterns.slots(target))):
+    if isinstance(rule.missing, list) and len(rule.missing) not in (0, len(listed(rule.sources))):
+        raise ValueError("`missing` must be one step, or a list of one for each pattern in `from`")
+    if rule.instead and len(listed(rule.sources)) != 1:
+        raise ValueError("a rule with `instead` must have one pattern in `from`")
+    for text in (rule.when, *(slot for name in (*listed(rule.targets), rule.instead) for slot in patterns.slots(name))):
         expressions.parse(text)
-    for text in listed(rule.do):
+    for text in (*listed(rule.do), *filter(None, listed(rule.missing))):
         step = expressions.parse(text)
         if not (isinstance(step, ast.Call) and ast.unparse(step.func) in OPERATIONS):
             raise ValueError(f'"{text}" is not a step; the steps are {"(), ".join(OPERATIONS)}()')

@@ -25,6 +25,7 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
     origins: Mapping[str, Origin] = {}
     fields: tuple[Field, ...] = ()
     notes: tuple[str, ...] = ()
+    file_name: str = ""  # of the weights in a folder, where a recipe chooses it
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Remapped":

@@ -1,7 +1,6 @@
 """What a recipe's expressions can see: the config, the tensors' names and shapes, and its own fields."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -9,15 +8,19 @@ from msgspec import Struct
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.readers.side_files import json_text
+from tensorloupe.engine.readers.side_files import json_text, read_json
 from tensorloupe.engine.remap import expressions, patterns
 from tensorloupe.engine.remap.expressions import Unavailable
+from tensorloupe.engine.remap.functions import PLAIN
+from tensorloupe.engine.remap.lora import lora_scale
 from tensorloupe.engine.remap.patterns import Captures
 from tensorloupe.engine.remap.recipe import Recipe, listed
+from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
 
-_PLAIN: dict[str, Callable[..., Any]] = {"min": min, "max": max, "int": int, "round": round, "len": len}
-_PLAIN |= {"sqrt": math.sqrt, "replace": str.replace}
+_OF_TENSORS = ("has", "count", "shape", "dtype", "value", "numbers")
+MOST_NUMBERS = 4096
+DEEPEST = 40  # lookups within lookups
 
 
 class Field(Struct, frozen=True):
@@ -41,6 +44,8 @@ def value_text(value: Any) -> str:
 class ModelScope:
     def __init__(self, recipe: Recipe, checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> None:
         self.checkpoint = checkpoint
+        self.tables = recipe.tables
+        self.looked_up: dict[tuple[str, str], str | None] = {}
         self.formulas = recipe.config | recipe.values
         self.fields = {
             name: Field(name, value, "set by you") for name, value in overrides.items() if name in self.formulas
@@ -63,18 +68,44 @@ class ModelScope:
         for option in listed(self.formulas[name]):
             try:
                 value = expressions.evaluate(option, RuleScope(self, {})) if isinstance(option, str) else option
-                return Field(name, value, self._origin(option))
+                return Field(name, value, "not set" if value is None else self._origin(option))
             except Unavailable as error:
                 lacking.append(error.what)
         return Field(name, None, f"there is no {' or '.join(lacking)}" if lacking else "not set")
 
     def _origin(self, option: Any) -> str:
-        if not isinstance(option, str) or option.startswith(("'", '"')):
+        if not isinstance(option, str) or option.startswith(("'", '"', "[", "{")):
             return "the recipe"
+        if "metadata[" in option:
+            return "the metadata"
         if "config" in option:
             file = self.checkpoint.config_file
             return f"{file.name if file else 'the config'}: {option.replace('config.', '')}"
         return "the shapes" if any(f"{name}(" in option for name in ("shape", "count", "has")) else option
+
+    def look_up(self, table: str, text: str, depth: int) -> str:
+        """By the first entry that matches, and whose own lookups succeed."""
+        if depth > DEEPEST:
+            raise ValueError(f"the table {table} looks {text} up without end")
+        if (table, text) not in self.looked_up:
+            jobs.breathe()
+            self.looked_up[table, text] = next(self._entries(table, text, depth), None)
+        if (found := self.looked_up[table, text]) is None:
+            raise Unavailable(f"entry for {text} in the table {table}")
+        return found
+
+    def _entries(self, table: str, text: str, depth: int) -> Iterator[str]:
+        for old, new in self.tables[table].items():
+            if (captures := patterns.pattern(old).match(text)) is not None:
+                try:
+                    yield RuleScope(self, captures, depth=depth + 1).filled(new)
+                except Unavailable as error:
+                    if error.field:
+                        raise
+
+    def preprocessor(self) -> Mapping[str, Any]:
+        path = self.checkpoint.home and self.checkpoint.home / "preprocessor_config.json"
+        return read_json(File.at(path)) if path and path.is_file() else {}
 
     def matching(self, text: str, bound: Captures) -> list[tuple[Captures, Tensor]]:
         """The tensors that a pattern matches, where its captures agree with those that are bound."""
@@ -94,6 +125,10 @@ class RuleScope(Struct):
     model: ModelScope
     captures: Captures
     tensors: list[Tensor] = []  # as they are before the step
+    depth: int = 0
+
+    def filled(self, template: str) -> str:
+        return patterns.fill(template, lambda text: expressions.evaluate(text, self))
 
     def lookup(self, name: str) -> Any:
         if name in self.captures:
@@ -105,15 +140,24 @@ class RuleScope(Struct):
             return field.value
         if name in ("config", "metadata"):
             return getattr(self.model.checkpoint, name) or {}
+        if name == "preprocessor":
+            return self.model.preprocessor()
         if name == "shape" and self.tensors:
-            return self.tensors[0].shape
+            return list(self.tensors[0].shape)
         raise ValueError(f"{name} is not a capture or a field; for the source's config, write config.{name}")
 
     def call(self, name: str, arguments: list[Any]) -> Any:
-        if name in _PLAIN:
-            return _PLAIN[name](*arguments)
-        if name not in ("has", "count", "shape", "value") or len(arguments) != 1 or not isinstance(arguments[0], str):
-            raise ValueError(f"{name}() is not a function; has(), count(), shape() and value() each take a pattern")
+        if name in self.model.tables and len(arguments) == 1:
+            return self.model.look_up(name, str(arguments[0]), self.depth)
+        if name in PLAIN:
+            return PLAIN[name](*arguments)
+        if name == "lora_scale":
+            return lora_scale(self.model.checkpoint, *arguments)
+        if name not in _OF_TENSORS:
+            known = "(), ".join((*_OF_TENSORS, "given", "lora_scale", *PLAIN))
+            raise ValueError(f"{name}() is not a table or a function; the functions are {known}()")
+        if len(arguments) != 1 or not isinstance(arguments[0], str):
+            raise ValueError(f"{name}() takes one pattern, in quotes")
         found = self.model.matching(arguments[0], self.captures)
         if name == "has":
             return bool(found)
@@ -122,4 +166,8 @@ class RuleScope(Struct):
         if name == "count":  # of the different values of the first capture
             return len({next(iter(captures.values()), tensor.name) for captures, tensor in found})
         first = min((tensor for _, tensor in found), key=lambda tensor: tensor.name)
-        return first.shape if name == "shape" else first.item()
+        if name in ("shape", "dtype"):
+            return list(first.shape) if name == "shape" else first.values.dtype
+        if not 0 < first.count <= (1 if name == "value" else MOST_NUMBERS):
+            raise ValueError(f"{first.name} has {first.count:,} values, which {name}() cannot take")
+        return first.item() if name == "value" else first.flat(0, first.count).astype(float).tolist()
