@@ -32,3 +32,33 @@ def vit(tensors, config, pixels, eps=1e-12):
     for number in range(config["depth"]):
         x = layers.block(f"blocks.{number}", x)
     return layers.linear("head", layers.norm("norm", x)[:, 0])
+
+
+def _embedded(tensors, prefix, tokens, ids, first=0):
+    return (
+        tensors[f"{prefix}{tokens}.weight"][ids]
+        + tensors[f"{prefix}position_embeddings.weight"][first:][: ids.shape[1]]
+    )
+
+
+def masked_lm(tensors, config, ids, prefix, head, first_position=0):
+    """BERT and RoBERTa. `head` names the dense layer and norm, and the bias after them."""
+    layers = Layers(tensors, config["num_attention_heads"], config["layernorm_eps"])
+    x = _embedded(tensors, f"{prefix}embeddings.", "vocab_embeddings", ids, first_position)
+    x = x + tensors[f"{prefix}embeddings.tokentype_embeddings.weight"][0]
+    for number in range(config["hidden_layers"]):
+        x = layers.block(f"{prefix}encoders.{number}", x, residual_after_norm=config["apply_residual_post_layernorm"])
+    x = layers.norm(
+        f"{head[0]}.layernorm", F.gelu(layers.linear(f"{head[0]}.dense", layers.norm(f"{prefix}final_layernorm", x)))
+    )
+    return F.linear(x, tensors[f"{prefix}embeddings.vocab_embeddings.weight"], tensors[f"{head[1]}.lm_logits.bias"])
+
+
+def gpt2(tensors, config, ids):
+    layers = Layers(tensors, config["num_attention_heads"], config["layernorm_epsilon"])
+    x = _embedded(tensors, "GPT_model.embeddings.", "token_embeddings", ids)
+    for number in range(config["hidden_layers"]):
+        x = layers.block(f"GPT_model.transformer.layers.{number}", x, causal=True)
+    return (
+        layers.norm("GPT_model.transformer.layernorm_f", x) @ tensors["GPT_model.embeddings.token_embeddings.weight"].T
+    )

@@ -11,7 +11,7 @@ from tensorloupe.engine.remap.recipe import available_recipes, recipe_files
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant) if options.path else None
-    every = available_recipes(checkpoint and identify(checkpoint), checkpoint)
+    every = available_recipes(identify(checkpoint) if checkpoint else None, checkpoint)
     recipes, files = [recipe for recipe, suits in every if suits or not checkpoint], recipe_files()
     if options.json:
         output.json([{"name": r.name, "title": r.title, "suits": r.suits, "file": files[r.name]} for r in recipes])

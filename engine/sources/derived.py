@@ -1,5 +1,6 @@
 """Sources made of other sources: a strided view, a join and a computation. Every tensor operation is built of these."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from itertools import accumulate
@@ -7,10 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from tensorloupe.engine import jobs
 from tensorloupe.engine.dtypes import item_size, numpy_dtype
 from tensorloupe.engine.sources.base import Source
 
 CACHED = 1 << 20  # bytes that stay in the processor's cache between steps
+TRANSPOSED = (160 << 20) // max(2, jobs.THREADS)  # bytes of a transpose that a thread builds at once
 
 
 class Strided(Source, frozen=True, gc=False):
@@ -27,8 +30,12 @@ class Strided(Source, frozen=True, gc=False):
 
     def least_read(self) -> int:
         # Any piece of a transpose touches every row of its base, so fewer, larger pieces mean fewer reads.
-        transposed = any(0 < stride < self.strides[-1] for stride in self.strides)
-        return max(self.base.least_read(), 48 << 20 if transposed else 0)
+        if not any(0 < stride < self.strides[-1] for stride in self.strides):
+            return self.base.least_read()
+        # Part of a row costs as many reads as a whole piece does, so pieces end between rows.
+        rows = (self.item * math.prod(self.shape[axis:]) for axis in range(len(self.shape) + 1))
+        row = next(size for size in rows if size <= TRANSPOSED)
+        return max(self.base.least_read(), TRANSPOSED // row * row)
 
     def read_into(self, out: memoryview, offset: int) -> None:
         from tensorloupe.engine.sources.gather import gather

@@ -1,7 +1,9 @@
 """Reading part of a strided view with few reads and a small buffer."""
 
 import math
+import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,15 @@ from numpy.typing import NDArray
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.file import File
 
 TILE = 1 << 20
 CHEAP_GAP = 8 << 10  # reading over a gap this wide costs less than a second read
 
 Shape = tuple[int, ...]
+
+# Two threads that both make many short reads spend their time passing the interpreter back and forth.
+_scattered = threading.Lock()
 
 
 def gather(out: memoryview, first: int, base: Source, start: int, item: int, shape: Shape, strides: Shape) -> None:
@@ -56,6 +62,7 @@ def _fill(box: NDArray[Any], base: Source, start: int, steps: Shape) -> None:
         packed[axis] = run * len(offsets)
         offsets = [offset + index * steps[axis] for index in range(box.shape[axis]) for offset in offsets]
     buffer = np.empty(size, np.uint8)
-    base.read_runs(buffer.data, offsets, run)
+    with _scattered if isinstance(base, File) and len(offsets) > 64 else nullcontext():
+        base.read_runs(buffer.data, offsets, run)
     box[...] = np.ndarray(box.shape, box.dtype, buffer, strides=packed)
     jobs.breathe()

@@ -1,7 +1,9 @@
 import pytest
 import torch
-from helpers import assert_same, convert, refusal
+from helpers import assert_same, convert, load, refusal
 from safetensors.torch import save_file
+
+from tensorloupe.engine.remap import casting
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 
@@ -31,3 +33,24 @@ def test_what_was_not_finite_stays_so():
     save_file({"w": torch.tensor([float("-inf"), 65519.0, float("nan")])}, "m")
     result = convert("m", dtype="float16")["w"]
     assert result[:2].tolist() == [float("-inf"), 65504] and result[2].isnan()
+
+
+@pytest.mark.parametrize("target", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("source", ["float32", "float16", "bfloat16"])
+def test_the_vector_loop_rounds_as_torch_does(source, target, monkeypatch):
+    monkeypatch.setattr(casting, "BULK", 0)
+    high = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int32)
+    if source == "float32":  # at each tie of either narrow type, and on both sides of it
+        lows = (0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001)
+        every = torch.cat([high << 16 | low for low in lows]).view(torch.float32)
+    else:
+        every = high.short().view(getattr(torch, source))
+    values = every[every.float().abs() <= 65504][:-3]
+    save_file({"w": values, "infinite": torch.tensor([1, float("inf")]).to(values.dtype)}, "m")
+    assert_same(convert("m", dtype=target), {name: t.to(getattr(torch, target)) for name, t in load("m").items()})
+
+
+def test_the_vector_loop_leaves_overflows_to_be_refused(monkeypatch):
+    monkeypatch.setattr(casting, "BULK", 0)
+    save_file({"big": torch.tensor([1.0] * 40 + [-65520.0])}, "m")
+    assert "overflows float16" in refusal(convert, "m", dtype="float16")
