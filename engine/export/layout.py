@@ -65,6 +65,8 @@ def lay_out(checkpoint: Remapped, target: Path, max_shard_size: int | None = Non
     tensors, notes = _storable(checkpoint)
     metadata = _metadata(checkpoint, notes)
     if is_folder:
+        if json_object(metadata.get(CONFIG_KEY)):  # it moves to a file, and a copy would outlive edits to that
+            del metadata[CONFIG_KEY]
         files = {
             target / path.relative_to(checkpoint.home): File.at(path)
             for path in companions(checkpoint)

@@ -45,7 +45,8 @@ def apply_recipe(recipe: Recipe, source: Remapped, overrides: Mapping[str, Any])
 def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Field]) -> Remapped:
     remaining = dict(source.tensors)
     sources = [text for _, rule in recipe.all_rules() for text in listed(rule.sources)]
-    if sources and not any(scope.matching(text, {}) for text in sources):
+    matches = any(scope.matching(text, {}) for text in sources) if sources else recipe.rules or recipe.config
+    if not matches:
         raise TensorloupeError(
             f"the recipe {recipe.name} matches none of its tensors ({some(remaining, 2)}). Check that it suits this "
             "model; if the names have a prefix, strip it with --rename or --root."

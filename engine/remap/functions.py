@@ -4,8 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorloupe.engine.remap.expressions import LARGEST
+
 
 def replace(text: object, old: str, new: str) -> str:
+    if str(text).count(old) * len(new) > LARGEST:
+        raise OverflowError("the result is too large")
     return str(text).replace(old, new)
 
 

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 from tensorloupe.engine import Cancelled, Job, Rename, export_checkpoint, open_checkpoint
 from tensorloupe.engine.export import writer
+from tensorloupe.engine.sources import derived
 
 
 def metadata(path="out.safetensors"):
@@ -30,6 +31,23 @@ def test_views_and_ties_across_many_blocks(monkeypatch):
     torch.save(tensors, "m.pt")
     assert_same(convert("m.pt"), tensors)
     assert "b" not in convert("m.pt", ties="once") and metadata()["b"] == "a"
+
+
+@pytest.mark.parametrize("piece", [100, 5000])
+def test_a_transpose_in_many_pieces(piece, monkeypatch):
+    monkeypatch.setattr(writer, "BLOCK", 64)
+    monkeypatch.setattr(derived, "TRANSPOSED", piece)
+    tensors = {"t": torch.randn(70, 3000)[:, :90].t(), "p": torch.randn(5, 6, 7).permute(2, 0, 1)}
+    torch.save(tensors, "m.pt")
+    assert_same(convert("m.pt"), tensors)
+    assert_same(convert("m.pt", dtype="float16"), {name: tensor.half() for name, tensor in tensors.items()})
+
+
+def test_a_config_in_the_metadata_becomes_a_file():
+    save_file(weights(), "m", {"config": '{"depth": 3}'})
+    convert("m", target="out")
+    assert json.loads(Path("out/config.json").read_text()) == {"depth": 3}
+    assert metadata("out/model.safetensors") == {"format": "pt"}
 
 
 def test_a_hash_survives_only_while_it_is_true():

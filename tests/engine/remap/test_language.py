@@ -135,6 +135,7 @@ def rule(text):
         (rule("when = '9 ** 9 ** 9'"), "may use only"),
         ("[rename]\n'[a' = 'x'", "has no partner"),
         ("[rename]\nz = 'x'", "matches none"),
+        ("", "matches none"),
         ("[values]\nx = 'y'\ny = 'x'\n" + rule(""), "depends on itself"),
         ("[values]\nn = 'config.heads'\n" + rule("do = 'split(n)'"), "--set n=VALUE"),
         ("needs = ['n']\n[config]\nn = 'config.heads'\n" + rule(""), "--set n=VALUE"),

@@ -61,6 +61,20 @@ def test_gpt2_gives_the_logits_of_transformers(inner):
     assert mapped["ffn_hidden_size"] == (inner or 128)
 
 
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("bert", {"tie_word_embeddings": False}),
+        ("gpt2", {"tie_word_embeddings": False}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    ],
+)
+def test_what_libai_would_compute_differently_is_refused(kind, change):
+    config = transformers.AutoConfig.for_model(kind, **SIZES | change)
+    transformers.AutoModelForPreTraining.from_config(config).save_pretrained("m")
+    assert "LiBai" in refusal(convert, "m", f"{kind}-hf-to-libai")
+
+
 def test_what_has_no_rule_is_kept_and_listed():
     converted(bert(), "bert-hf-to-libai")
     save_file(load("m") | {"bert.embeddings.position_ids": torch.arange(4)}, "m/model.safetensors.new")
