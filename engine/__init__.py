@@ -4,20 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorloupe.engine.analysis.comparison import compare as compare
+    from tensorloupe.engine.analysis.health import check_health as check_health
+    from tensorloupe.engine.analysis.statistics import measure as measure
     from tensorloupe.engine.checkpoint import Checkpoint as Checkpoint
     from tensorloupe.engine.errors import TensorloupeError as TensorloupeError
     from tensorloupe.engine.export.batch import export_each as export_each
     from tensorloupe.engine.export.copying import copy_checkpoint as copy_checkpoint
     from tensorloupe.engine.export.exporting import export_checkpoint as export_checkpoint
+    from tensorloupe.engine.fitting.proposal import require_fit as require_fit
+    from tensorloupe.engine.fitting.target import load_target as load_target
     from tensorloupe.engine.jobs import Cancelled as Cancelled
     from tensorloupe.engine.jobs import Job as Job
+    from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.entries import scan_paths as scan_paths
+    from tensorloupe.engine.library.hashes import file_hashes as file_hashes
     from tensorloupe.engine.operators import check_operators as check_operators
     from tensorloupe.engine.probes.identity import identify as identify
     from tensorloupe.engine.readers.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
-    from tensorloupe.engine.remap.plan import Rename as Rename
     from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
+    from tensorloupe.engine.remap.recipe import Rename as Rename
     from tensorloupe.engine.remap.recipe import available_recipes as available_recipes
     from tensorloupe.engine.remap.recipe import load_recipe as load_recipe
     from tensorloupe.engine.tensor import Tensor as Tensor
@@ -27,18 +34,25 @@ _HOMES = {
     "Checkpoint": "checkpoint",
     "CheckpointBuilder": "remap.building",
     "Job": "jobs",
-    "Rename": "remap.plan",
+    "Rename": "remap.recipe",
     "Tensor": "tensor",
     "TensorloupeError": "errors",
     "available_recipes": "remap.recipe",
+    "check_health": "analysis.health",
     "check_operators": "operators",
+    "compare": "analysis.comparison",
     "copy_checkpoint": "export.copying",
     "export_checkpoint": "export.exporting",
     "export_each": "export.batch",
+    "file_hashes": "library.hashes",
+    "find_duplicates": "library.duplicates",
     "identify": "probes.identity",
     "load_recipe": "remap.recipe",
+    "load_target": "fitting.target",
+    "measure": "analysis.statistics",
     "open_checkpoint": "readers.opening",
     "remap_checkpoint": "remap.plan",
+    "require_fit": "fitting.proposal",
     "scan_paths": "library.entries",
 }
 __all__ = list(_HOMES)

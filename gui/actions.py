@@ -50,7 +50,9 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Submenu("Open &Recent", partial(_fill_recent, window)),
             Command("Open the &Sample Model", window.open_sample),
             SEPARATOR,
-            Command("&Export…", window.export, "Ctrl+E", has_tensors),
+            Command(
+                "&Export…", window.export, "Ctrl+E", lambda: has_tensors() or (browser.item and not browser.item.model)
+            ),
             Command("Copy &Model To…", window.copy_model, "", lambda: browser.document and browser.document.checkpoint),
             Command("Save the &Table as CSV…", window.save_table, "Ctrl+S", window.table),
             SEPARATOR,

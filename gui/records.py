@@ -9,7 +9,7 @@ from PySide6.QtGui import QResizeEvent
 
 from tensorloupe.engine import jobs, spreadsheet
 from tensorloupe.gui import icons, theme
-from tensorloupe.gui.widgets import LEFT, RIGHT, TOP, Index, Role, Rows, cell_text, tooltip
+from tensorloupe.gui.widgets import LEFT, RIGHT, TOP, Index, Role, Rows, cell_text, selected_spans, tooltip
 from tensorloupe.gui.worker import Channel, Worker
 
 T = TypeVar("T")
@@ -145,8 +145,9 @@ class RecordTable(Rows, Generic[T]):
     def current(self) -> T | None:
         return None if (number := self.current_number()) is None else self.source.records[number]
 
-    def selected(self) -> list[T]:
-        return [self.source.record(row) for row in self.selected_rows()]
+    def selected(self, as_picked: bool = False) -> list[T]:
+        rows = [row for span in selected_spans(self) for row in range(span.top(), span.bottom() + 1)]
+        return [self.source.record(row) for row in (rows if as_picked else sorted(rows))]
 
     def csv(self) -> Callable[[], bytes]:
         """What is shown now, for the worker to write. Numbers are whole, not as they are rounded for the eye."""

@@ -198,6 +198,3 @@ class Rows(QTableView):
         super().setModel(model)
         # With the table's own, the header would ask about every selected row on each repaint.
         self.horizontalHeader().setSelectionModel(QItemSelectionModel(model, self))
-
-    def selected_rows(self) -> list[int]:
-        return sorted(row for span in selected_spans(self) for row in range(span.top(), span.bottom() + 1))

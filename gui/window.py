@@ -12,10 +12,12 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWi
 
 from tensorloupe import engine
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
+from tensorloupe.engine.readers.opening import open_model
 from tensorloupe.engine.text import printable
 from tensorloupe.engine.user_folders import cache_folder
 from tensorloupe.gui import actions, dialogs, icons, saving, settings
 from tensorloupe.gui.browser import Browser
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.records import RecordTable
 from tensorloupe.gui.status import StatusBar
 from tensorloupe.gui.welcome import Welcome
@@ -80,8 +82,17 @@ class Window(QMainWindow):
             self.open([])
 
     def export(self) -> None:
-        if (document := self.browser.document) and document.checkpoint:
-            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(document, self))
+        """The current model, or as a batch all that are selected."""
+        document, chosen = self.browser.document, self.browser.selected_models()
+        batch = [model.path for model in chosen] if len(chosen) > 1 else []
+
+        def show(previewed: Document) -> None:
+            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch))
+
+        if document and document.checkpoint:
+            show(document)
+        elif chosen:
+            self.worker.submit("open", lambda: Document(chosen[0], open_model(chosen[0])), show)
 
     def compare(self) -> None:
         """The two models that are selected, or else the current one with one still to be chosen."""

@@ -12,10 +12,13 @@ EXAMPLES = """\
 examples:
   tensorloupe-cli scan ~/Downloads
   tensorloupe-cli info model.safetensors
+  tensorloupe-cli stats model/
+  tensorloupe-cli diff base/ tuned/
   tensorloupe-cli convert last.ckpt model.safetensors --dtype float16
   tensorloupe-cli convert vit-base/ out/ --recipe vit-hf-to-libai
 
 exit status: 0 done and nothing found, 1 done and found something, 2 not done"""
+MANY: dict[str, Any] = {"action": "append", "default": []}
 PATH = "a file, a shard, an index or a model's folder"
 
 
@@ -61,6 +64,7 @@ def _force(parser: ArgumentParser) -> None:
 def _info(parser: ArgumentParser) -> None:
     parser.add_argument("path", help=PATH)
     parser.add_argument("--sha256", action="store_true", help="hash each tensor's stored bytes")
+    parser.add_argument("--hashes", action="store_true", help="give each file's SHA-256, AutoV1, AutoV2 and AutoV3")
     parser.add_argument("--operators", metavar="FILE", help="check a mobile model against this list, not against torch")
     parser.add_argument("--write-operators", metavar="FILE", help="save a mobile model's root operators as YAML")
     _force(parser)
@@ -71,24 +75,43 @@ def _scan(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="path", help="a model, or a folder to search")
 
 
-def _convert(parser: ArgumentParser) -> None:
+def _remapping(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    many: dict[str, Any] = {"action": "append", "default": []}
-    add("sources", nargs="+", metavar="source", help=PATH)
-    add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
     _variant(parser)
     add("--root", metavar="KEY", help="the container whose tensors to take; . is everything")
-    add("--select", metavar="REGEX", help="take only the tensors whose names match", **many)
-    add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **many)
-    add("--recipe", dest="steps", metavar="NAME_OR_FILE", help="recipes and renames apply in the order given", **many)
-    add("--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **many)
-    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **many)
+    add("--select", metavar="REGEX", help="take only the tensors whose names match", **MANY)
+    add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **MANY)
+    add("--recipe", dest="steps", metavar="NAME_OR_FILE", help="recipes and renames apply in the order given", **MANY)
+    add("--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **MANY)
+    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **MANY)
+
+
+def _stats(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=PATH)
+    parser.add_argument("--histogram", action="store_true", help="add each tensor's histogram")
+    _variant(parser)
+
+
+def _diff(parser: ArgumentParser) -> None:
+    parser.add_argument("a", help=f"{PATH}; the options that choose and rename apply to this one")
+    parser.add_argument("b", help="the model to compare it with")
+    _remapping(parser)
+    parser.add_argument("--write-recipe", metavar="FILE", help="work out the recipe that turns a into b, and save it")
+    _force(parser)
+
+
+def _convert(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="source", help=PATH)
+    add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
+    _remapping(parser)
     add("--dtype", help="cast the floats: float16, bfloat16, float32, float8_e4m3fn, ...")
-    add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **many)
+    add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **MANY)
     add("--ties", choices=("each", "once"), default="each", help="write tied tensors under each name, or once")
-    add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **many)
+    add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **MANY)
     add("--strip-metadata", action="store_true", help="leave out the source's metadata")
     add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
+    add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
     add("--verify", action="store_true", help="read the result back and compare every value")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
     _force(parser)
@@ -109,6 +132,8 @@ def _copy(parser: ArgumentParser) -> None:
 COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "info": ("say what a model is, and list its tensors", _info),
     "scan": ("say whether models are safe to load", _scan),
+    "stats": ("measure every tensor, and say what looks wrong", _stats),
+    "diff": ("compare two models", _diff),
     "convert": ("export a model as safetensors", _convert),
     "recipes": ("list the recipes that convert can apply", _recipes),
     "copy": ("copy a model with every file that belongs to it", _copy),

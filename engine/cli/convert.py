@@ -6,13 +6,15 @@ from typing import Any
 
 from msgspec import structs
 
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import staging
 from tensorloupe.engine.export.batch import export_each
 from tensorloupe.engine.export.exporting import Export, export_checkpoint
 from tensorloupe.engine.readers.opening import open_checkpoint
-from tensorloupe.engine.remap.plan import Rename, Step, load_steps, remap_checkpoint
+from tensorloupe.engine.remap.plan import Step, load_steps, remap_checkpoint
+from tensorloupe.engine.remap.recipe import Rename
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.scope import parse_value, value_text
 from tensorloupe.engine.text import plural, shape_text, shorten, size_text
@@ -57,19 +59,27 @@ def _steps(options: Namespace) -> list[Step]:
 
 
 def _plan(options: Namespace, source: str | Path) -> Remapped:
-    return remap_checkpoint(
-        open_checkpoint(source, options.variant),
-        *_steps(options),
-        root=options.root,
-        select=options.select,
-        drop=options.drop,
-        overrides={field: parse_value(text) for field, text in options.set},
+    checkpoint = open_checkpoint(source, options.variant)
+    plan = remapped(
+        checkpoint,
+        options,
         dtype=options.dtype,
         keep_dtype=options.keep_dtype,
         ties=options.ties,
         metadata=dict(options.metadata),
         strip_metadata=options.strip_metadata,
     )
+    if options.like:
+        from tensorloupe.engine import load_target, require_fit
+
+        require_fit(plan, load_target(options.like, checkpoint), options.like)
+    return plan
+
+
+def remapped(checkpoint: Checkpoint, options: Namespace, **more: Any) -> Remapped:
+    overrides = {field: parse_value(text) for field, text in options.set}
+    chosen = {"root": options.root, "select": options.select, "drop": options.drop}
+    return remap_checkpoint(checkpoint, *_steps(options), overrides=overrides, **chosen, **more)
 
 
 def _described(plan: Remapped, export: Export) -> dict[str, Any]:

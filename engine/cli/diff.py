@@ -11,14 +11,10 @@ from tensorloupe.engine.text import number_text, shape_text, shorten
 
 def run(options: Namespace) -> int:
     a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
-    if options.steps:
-        from tensorloupe.engine.remap.plan import Rename, remap_checkpoint
-        from tensorloupe.engine.remap.scope import parse_value
+    if options.steps or options.root or options.select or options.drop or options.set:
+        from tensorloupe.engine.cli.convert import remapped
 
-        steps = (step if isinstance(step, str) else Rename(*step) for step in options.steps)
-        a = remap_checkpoint(
-            a, *steps, root=options.root, overrides={key: parse_value(text) for key, text in options.set}
-        )
+        a = remapped(a, options)
     comparison = compare(a, b)
     output.json(comparison) if options.json else _print(comparison, a, b)
     return FOUND if comparison.differs else DONE

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from tensorloupe import engine
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
@@ -33,13 +34,20 @@ def run(options: Namespace) -> int:
         checkpoint = bytecode.checked(checkpoint, options)
     identity, counts = identify(checkpoint), census.count(checkpoint)
     hashes = _hashes(checkpoint) if options.sha256 else {}
+    files = {path: engine.file_hashes(path) for path in checkpoint.files if options.hashes and path.is_file()}
     if options.json:
         rows = [Row(name, t.dtype, t.shape, hashes.get(name, UNSET)) for name, t in checkpoint.tensors.items()]
         fields = ("path", "format", "files", "metadata", "values", "config", "details", "problems")
         described = {field: getattr(checkpoint, field) for field in fields}
-        output.json(described | {"identity": identity, "counts": counts, "tensors": rows})
+        output.json(
+            described
+            | {"identity": identity, "counts": counts, "tensors": rows}
+            | ({"hashes": [{"file": path, **each} for path, each in files.items()]} if files else {})
+        )
     else:
         _print(checkpoint, identity, counts, hashes)
+        for path, each in files.items():
+            _section(f"Hashes of {path.name}", each)
     return FOUND if checkpoint.problems else DONE
 
 

@@ -14,7 +14,7 @@ from tensorloupe import resources
 from tensorloupe.engine import jobs, toml_files
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers.side_files import json_object
+from tensorloupe.engine.probes import peft
 from tensorloupe.engine.tensor import Tensor
 
 Shape = tuple[int, ...]
@@ -50,12 +50,11 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Modu
             stream = re.search(r"lora([12])\.", match[2])
             name = f"{match[1]}.{stream[1]}" if stream else match[1]
             grouped.setdefault(name, {})[by_suffix[match[2]]] = tensor
-    config = _peft_config(checkpoint)
     modules = []
     for name, parts in jobs.paced(sorted(grouped.items())):
         with suppress(IndexError, KeyError):  # parts that lack an axis or a partner are no module
             if read := _read(parts):
-                modules.append(Module(name, read[0], parts, read[1], read[2], _alpha(name, parts, config)))
+                modules.append(Module(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint)))
     return modules
 
 
@@ -121,21 +120,10 @@ def _scalar(tensor: Tensor) -> float | None:
     return None
 
 
-def _peft_config(checkpoint: Checkpoint) -> Mapping[str, Any]:
-    return json_object(checkpoint.metadata.get("lora_adapter_metadata")) or checkpoint.config or {}
-
-
-def _alpha(name: str, parts: Parts, config: Mapping[str, Any]) -> float | None:
+def _alpha(name: str, parts: Parts, checkpoint: Checkpoint) -> float | None:
     if "alpha" in parts:
         return _scalar(parts["alpha"])
-    component = name.partition(".")[0] + "."  # diffusers keeps a config for each
-
-    def setting(key: str) -> Any:
-        return config.get(component + key, config.get(key))
-
-    patterns = setting("alpha_pattern")
-    special = (
-        (v for k, v in patterns.items() if f".{name}".endswith(f".{k}")) if isinstance(patterns, dict) else iter(())
-    )
-    alpha = next(special, setting("lora_alpha"))
-    return float(alpha) if type(alpha) in (int, float) and abs(alpha) < 1e30 else None
+    with suppress(TensorloupeError):  # a pattern in the config that is no regular expression
+        alpha, _ = peft.stated_alpha(checkpoint, name) or (None, False)
+        return float(alpha) if isinstance(alpha, int | float) and abs(alpha) < 1e30 else None
+    return None

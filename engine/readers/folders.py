@@ -68,6 +68,7 @@ def locate(path: Path, variant: str | None = None) -> Model:
     # A training run keeps its model in a folder beside the optimiser's.
     found = found or [model for inner in folders_in(path) if (model := _folder_model(inner, variant))]
     found = [model for model in found if model.path.name == "model"] or found
+    found = found or [model for inner in folders_in(path) for model in _loose_models(inner)]
     if variant and not (found := [model for model in found if variant in (model.variant, _variant(model.entry.name))]):
         raise no_variant(path, variant)
     if len(found) == 1:

@@ -14,7 +14,7 @@ from tensorloupe.engine.remap.expressions import Unavailable
 from tensorloupe.engine.remap.operations import OPERATIONS
 from tensorloupe.engine.remap.patterns import Captures
 from tensorloupe.engine.remap.recipe import Recipe, Rule, blaming, listed
-from tensorloupe.engine.remap.remapped import Made, Remapped
+from tensorloupe.engine.remap.remapped import Collision, Made, Remapped
 from tensorloupe.engine.remap.scope import Field, ModelScope, RuleScope
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, shape_text, some
@@ -36,6 +36,8 @@ def apply_recipe(recipe: Recipe, source: Remapped, overrides: Mapping[str, Any])
     fields = _fields(recipe, scope)
     try:
         return _apply(recipe, source, scope, fields)
+    except Collision:
+        raise
     except TensorloupeError as error:
         failure = error if isinstance(error, RecipeFailed) else RecipeFailed(str(error))
         failure.fields = fields
@@ -80,7 +82,7 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
         )
     if recipe.unmatched == "keep":
         made += [(tensor, [name], "") for name, tensor in remaining.items()]
-        if remaining and any(rule.targets or rule.do for _, rule in recipe.all_rules()):
+        if remaining and not recipe.label and any(rule.targets or rule.do for _, rule in recipe.all_rules()):
             notes.append(f"No rule matched {plural(len(remaining), 'tensor')}, kept as named: {some(remaining)}.")
     else:
         dropped += remaining

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from tensorloupe.engine import jobs, quantisation, roots
 from tensorloupe.engine.checkpoint import Checkpoint
@@ -14,19 +14,11 @@ from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.applying import apply_recipe
-from tensorloupe.engine.remap.recipe import Recipe, load_recipe
+from tensorloupe.engine.remap.recipe import Recipe, Rename, Selection, Stage, load_recipe
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.sources.base import Memory, Missing
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, some
-
-
-class Rename(Struct, frozen=True):
-    """As `re.sub` on each name."""
-
-    pattern: str
-    replacement: str
-
 
 Step = Recipe | Rename | str | os.PathLike[str]  # the last two name a recipe
 
@@ -58,7 +50,7 @@ def remap_checkpoint(
                 checkpoint, root = checkpoint.components[root], None
             result = chosen = _selected(take_root(checkpoint, root), select, drop)
             for step in loaded:
-                result = _renamed(result, step) if isinstance(step, Rename) else apply_recipe(step, result, overrides)
+                result = _staged(result, step, overrides)
             _check_damage(checkpoint, result, select, drop)
             _check_groups(chosen, result)
             result = _untied(result) if ties == "once" else result
@@ -74,14 +66,20 @@ def remap_checkpoint(
     return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=())
 
 
-def load_steps(steps: Sequence[Step]) -> list[Recipe | Rename]:
-    loaded: list[Recipe | Rename] = []
+def load_steps(steps: Sequence[Step]) -> list[Stage]:
+    loaded: list[Stage] = []
     for step in steps:
         if isinstance(step, Rename):
             loaded.append(step)
         else:
             loaded += (step if isinstance(step, Recipe) else load_recipe(step)).stages()
     return loaded
+
+
+def _staged(source: Remapped, stage: Stage, overrides: Mapping[str, Any]) -> Remapped:
+    if isinstance(stage, Selection):
+        return _selected(source, stage.select, stage.drop)
+    return _renamed(source, stage) if isinstance(stage, Rename) else apply_recipe(stage, source, overrides)
 
 
 def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
@@ -117,7 +115,7 @@ def _group_left(tensor: Tensor, root: roots.Root) -> str:
     return tensor.name
 
 
-def _check_overrides(overrides: Mapping[str, Any], steps: Sequence[Recipe | Rename]) -> None:
+def _check_overrides(overrides: Mapping[str, Any], steps: Sequence[Stage]) -> None:
     known = [name for step in steps if isinstance(step, Recipe) for name in step.config | step.values]
     if unknown := [name for name in overrides if name not in known]:
         remedy = f"The fields are {some(known, 40)}." if known else "--set needs a recipe that has fields."

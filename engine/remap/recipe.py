@@ -15,6 +15,7 @@ from tensorloupe import resources
 from tensorloupe.engine import jobs, roots, toml_files, user_folders
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.remap import expressions, patterns
 from tensorloupe.engine.remap.operations import OPERATIONS
@@ -37,6 +38,29 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     instead: str = ""  # names the tensor whose values are taken in place of the one that matched
     copy: bool = False  # leaves its inputs for the rules below
     drop: bool = False
+
+
+class Rename(Struct, frozen=True):
+    """As `re.sub` on each name."""
+
+    pattern: str
+    replacement: str
+
+
+class Selection(Struct, frozen=True):
+    """Regular expressions, as `--select` and `--drop` take them."""
+
+    select: list[str]
+    drop: list[str]
+
+
+class Step(Rule, frozen=True, forbid_unknown_fields=True):
+    """One of the things that a recipe does in turn, each to the result of the one before."""
+
+    drop: bool | str = False  # type: ignore[assignment]
+    select: str = ""
+    replace: tuple[str, str] | None = None
+    recipe: str = ""
 
 
 class Check(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,16 +88,21 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     rules: list[Rule] = field(name="rule", default_factory=list)
     rename: dict[str, str] = {}
     tables: dict[str, dict[str, str]] = field(name="table", default_factory=dict)
+    steps: list[Step] = field(name="step", default_factory=list)
     name: str = ""
+    label: str = ""  # of its one rule, if it stands for a step
 
-    def stages(self) -> list["Recipe"]:
-        """Those that run first, and then itself."""
+    def stages(self) -> list["Stage"]:
+        """Those that run first, then itself, and then its steps."""
         return _stages(self, ())
 
     def all_rules(self) -> Iterator[tuple[str, Rule]]:
         """In the order in which they take tensors, each with what a message calls it."""
-        yield from ((f"rule {number}", rule) for number, rule in enumerate(self.rules, 1))
+        yield from ((self.label or f"rule {number}", rule) for number, rule in enumerate(self.rules, 1))
         yield from ((f'[rename] "{old}"', Rule(old, new)) for old, new in self.rename.items())
+
+
+Stage = Recipe | Rename | Selection
 
 
 def listed(value: Any) -> list[Any]:
@@ -133,7 +162,7 @@ def parse_recipe(text: str, name: str, within: tuple[Path, ...] = ()) -> Recipe:
         newer = type(table.get("version")) is int and table["version"] > VERSION
         remedy = "It needs a newer Tensorloupe" if newer else f"Start it with the line: version = {VERSION}"
         raise TensorloupeError(f"{name}: this is not a recipe of version {VERSION}. {remedy}.")
-    for key, kind in (("rule", Rule), ("check", Check)):
+    for key, kind in (("rule", Rule), ("check", Check), ("step", Step)):
         for number, entry in enumerate(listed(table.get(key, [])), 1):
             with blaming(name, f"{key} {number}"):
                 _convert(entry, kind)
@@ -150,20 +179,41 @@ def parse_recipe(text: str, name: str, within: tuple[Path, ...] = ()) -> Recipe:
 def _referred(recipe: Recipe, reference: str, within: tuple[Path, ...]) -> tuple[Recipe, Path]:
     """A recipe that another names: beside that one's file, or else among the user's or ours."""
     beside = [Path(recipe.name).parent] if Path(recipe.name).is_file() else []
-    files = (folder / f"{reference}.toml" for folder in (*beside, user_folders.user_folder("recipes"), OWN))
+    files = (
+        folder / f"{reference.removesuffix('.toml')}.toml"
+        for folder in (*beside, user_folders.user_folder("recipes"), OWN)
+    )
     path = next((path.resolve() for path in files if path.is_file() and path.resolve() not in within), None)
     if path is None:
         raise TensorloupeError(f"{recipe.name}: the recipe {reference} is not there, or leads back here. Name another.")
     return parse_recipe(toml_files.read_text(path), str(path), (*within, path)), path
 
 
-def _stages(recipe: Recipe, within: tuple[Path, ...]) -> list[Recipe]:
-    stages = []
-    for reference in recipe.first:
-        earlier, path = _referred(recipe, reference, within)
-        named = f"{recipe.name} ({reference})"
-        stages += [structs.replace(stage, name=named) for stage in _stages(earlier, (*within, path))]
-    return [*stages, recipe]
+def _stages(recipe: Recipe, within: tuple[Path, ...]) -> list[Stage]:
+    def referred(reference: str) -> list[Stage]:
+        other, path = _referred(recipe, reference, within)
+        name = f"{recipe.name} ({reference})"
+        return [
+            structs.replace(each, name=name) if isinstance(each, Recipe) else each
+            for each in _stages(other, (*within, path))
+        ]
+
+    stages = [stage for reference in recipe.first for stage in referred(reference)]
+    if not recipe.steps or recipe.rules or recipe.rename or recipe.config:
+        stages.append(recipe)
+    for number, step in enumerate(recipe.steps, 1):
+        if step.recipe:
+            stages += referred(step.recipe)
+        elif step.replace:
+            stages.append(Rename(*step.replace))
+        elif step.select or isinstance(step.drop, str):
+            stages.append(
+                Selection([step.select] * bool(step.select), [step.drop] if isinstance(step.drop, str) else [])
+            )
+        else:
+            shared = {"values": recipe.values, "tables": recipe.tables, "name": recipe.name}
+            stages.append(Recipe(VERSION, rules=[step], label=f"step {number}", **shared))  # type: ignore[arg-type]
+    return stages
 
 
 def _followed(own: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
@@ -198,7 +248,7 @@ def _convert(entry: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(entry, kind)
     except msgspec.ValidationError as error:
-        known = ", ".join(field.encode_name for field in structs.fields(kind) if field.name != "name")
+        known = ", ".join(field.encode_name for field in structs.fields(kind) if field.name not in ("name", "label"))
         raise ValueError(f"{error} (the fields are {known})".replace("`$.", "`")) from error
 
 
@@ -225,6 +275,22 @@ def _validate(recipe: Recipe) -> None:
     for label, rule in recipe.all_rules():
         with blaming(recipe.name, label):
             _validate_rule(rule)
+    for number, step in enumerate(recipe.steps, 1):
+        with blaming(recipe.name, f"step {number}"):
+            _validate_step(step)
+
+
+def _validate_step(step: Step) -> None:
+    texts = [*(step.replace or ())[:1], *(text for text in (step.select, step.drop) if text and isinstance(text, str))]
+    if len(texts) + bool(step.recipe) + bool(step.sources or step.targets or step.do) != 1:
+        raise ValueError("it must be one of `recipe`, `replace`, `select`, `drop` with an expression, or a rule")
+    try:
+        for text in texts:
+            Expression(text)
+    except TensorloupeError as error:
+        raise ValueError(str(error).rstrip(".")) from error
+    if not (texts or step.recipe):
+        _validate_rule(step)
 
 
 def _validate_rule(rule: Rule) -> None:

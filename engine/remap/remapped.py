@@ -21,6 +21,17 @@ class Origin(Struct, frozen=True, gc=False):
 Made = tuple[Tensor, Iterable[str], str]
 
 
+class Collision(TensorloupeError):
+    def __init__(self, claims: dict[str, list[str]]) -> None:
+        """For each name, the tensors that would get it."""
+        name, claimants = next(iter(claims.items()))
+        others = f" ({plural(len(claims) - 1, 'other name')} too)" if len(claims) > 1 else ""
+        super().__init__(
+            f"names collide: {some(claimants)} would all be called {name}{others}. Drop some or rename them apart."
+        )
+        self.claims = claims
+
+
 class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
     origins: Mapping[str, Origin] = {}
     fields: tuple[Field, ...] = ()
@@ -50,9 +61,5 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
                 collisions.setdefault(tensor.name, list(origins[tensor.name].sources)).extend(origin.sources)
             tensors[tensor.name], origins[tensor.name] = tensor, origin
         if collisions:
-            name, claimants = next(iter(collisions.items()))
-            others = f" ({plural(len(collisions) - 1, 'other name')} too)" if len(collisions) > 1 else ""
-            raise TensorloupeError(
-                f"names collide: {some(claimants)} would all be called {name}{others}. Drop some or rename them apart."
-            )
+            raise Collision(collisions)
         return structs.replace(self, tensors=tensors, origins=origins)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.recipe import Recipe
@@ -32,7 +32,6 @@ class ExportForm(Panel):
         self.keep_dtype = QLineEdit(placeholderText="Do not cast names that match…")
         self.select = QLineEdit(placeholderText="Only names that match…")
         self.drop = QLineEdit(placeholderText="Leave out names that match…")
-        self.strip = QCheckBox("Leave out the metadata")
         self.editors: dict[str, tuple[QLineEdit, Line]] = {}
         self.fields = QFormLayout(verticalSpacing=4)
         self.fields_caption = self._caption("Config")
@@ -45,9 +44,8 @@ class ExportForm(Panel):
             box.setAccessibleName(box.placeholderText())
             box.setToolTip("A regular expression")
             box.textChanged.connect(self.changed)
-        self.strip.toggled.connect(self.changed)
         parts: list[Any] = [self._caption("Weights"), self.root, self.select, self.drop]
-        parts += [self._caption("Output"), row(self.dtype, self.shards), self.keep_dtype, self.strip]
+        parts += [self._caption("Output"), row(self.dtype, self.shards), self.keep_dtype]
         parts += [self._caption("Recipe"), self.recipe, self.fields_caption, self.fields, STRETCH]
         self.setLayout(column(*parts, margins=(16, 4, 16, 12), spacing=7))
         self.keep_dtype.hide()
@@ -94,7 +92,6 @@ class ExportForm(Panel):
             "overrides": {
                 name: parse_value(box.text()) for name, (box, _) in self.editors.items() if box.text().strip()
             },
-            "strip_metadata": self.strip.isChecked(),
             **{option: [box.text()] for option, box in patterns.items() if box.text()},
         }
 
@@ -124,6 +121,7 @@ class ExportForm(Panel):
                 self.recipe.addItem(cell_text(Path(path).name), path)
             return self.recipe.setCurrentIndex(self.recipe.count() - 1 if path else 0)
         self.editors.clear()
+        self.fields_caption.hide()
         while self.fields.rowCount():
             self.fields.removeRow(0)
         self.changed.emit()

@@ -1,186 +1,271 @@
-"""File ▸ Export: the choices on one side, and on the other the names that they would give."""
+"""File ▸ Export: the steps on one side, and on the other what they would give."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea, QStackedWidget
 
-from tensorloupe.engine import roots, structure
+from tensorloupe.engine import roots
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
+from tensorloupe.engine.export import staging
+from tensorloupe.engine.export.batch import export_each
 from tensorloupe.engine.export.exporting import Export, export_checkpoint, suggested_target
 from tensorloupe.engine.probes.identity import identify
+from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.applying import RecipeFailed
 from tensorloupe.engine.remap.plan import NeedsRoot, remap_checkpoint
 from tensorloupe.engine.remap.recipe import Recipe, available_recipes
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, size_text
 from tensorloupe.gui import dialogs
+from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.detail.tab_bar import TabBar
+from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document
+from tensorloupe.gui.export.command import command_line
 from tensorloupe.gui.export.form import ExportForm
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.table.pane import columns_for
-from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, button, column, restyle, row, splitter
+from tensorloupe.gui.export.metadata import MetadataPane
+from tensorloupe.gui.export.preview import STEPS, Choices, Preview, work_out
+from tensorloupe.gui.export.steps import Steps
+from tensorloupe.gui.export.table import PreviewPane
+from tensorloupe.gui.export.target import TargetPane
+from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, button, column, copy_text, restyle, row, splitter
 from tensorloupe.gui.worker import Channel, Stopped
 
 if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
 
-
-@dataclass(frozen=True)
-class Preview:
-    plan: Remapped
-    tensors: Sequence[Tensor]
-    export: Export
+Offer = tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]
 
 
 class ExportWorkspace(Panel):
-    def __init__(self, document: Document, window: "Window") -> None:
+    def __init__(self, document: Document, window: "Window", batch: Sequence[Path] = ()) -> None:
+        """With a `batch`, the same steps export each of those, and `document` is the one that is previewed."""
         super().__init__("workspace")
         assert document.checkpoint
-        self.checkpoint, self.host = document.checkpoint, window
+        self.document, self.checkpoint, self.host, self.batch = document, document.checkpoint, window, batch
         self.planner, self.writer = Channel(window.worker, "long", self), Channel(window.worker, "write")
-        self.preview: Preview | None = None
-        self.form = ExportForm()
-        self.table = RecordTable[Tensor]("Names after the export", columns_for(()), window.worker)
-        self.notes, self.summary = Label(role="muted", wrap=True), Line("muted")
-        self.target = QLineEdit()
+        self.preview = Preview()
+        self.saved_steps: tuple[str, Path] | None = None
+        self.form, self.result = ExportForm(), PreviewPane(window.worker)
+        self.steps = Steps(self.result.selected_names, self.save_recipe)
+        self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
+        self.table, self.detail = self.result.table, DetailPane(window.worker)
+        self.target, self.summary = QLineEdit(), Line("muted")
         self.target.setAccessibleName("Save to")
         self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
         self.save = button("Save", self.write, "primary")
+        self.show_result = button("Open the result", lambda: window.open([Path(self.choices().destination or "")]))
+        self._lay_out(
+            f"Export {plural(len(batch), 'model')}, previewing {document.name}" if batch else f"Export {document.name}"
+        )
+        for hidden in (self.show_result, self.detail):
+            hidden.hide()
         self.save.setEnabled(False)
-        self.show_result = button("Open the result", lambda: window.open([self._target()]))
-        self._lay_out(document.name)
-        self.show_result.hide()
-        self.form.changed.connect(self.replan)
-        self.target.textEdited.connect(self.replan)
+        for changed in (
+            self.form.changed,
+            self.steps.changed,
+            self.fitting.changed,
+            self.metadata.changed,
+            self.target.textEdited,
+        ):
+            changed.connect(self.replan)
         self.target.returnPressed.connect(self.save.click)
-        self.planner.submit(self._choices, self._offer, self._refuse)
+        self.steps.refused.connect(lambda message: self.result.say(message, "error"))
+        self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
+        self.table.selectionModel().currentRowChanged.connect(self._on_row)
+        self.table.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.table.customContextMenuRequested.connect(self._offer_steps)
+        self.detail.left_tensor.connect(self.table.selectionModel().clear)
+        self.setEnabled(False)
+        self.planner.submit(self._offer, self._take_offer)
 
-    def _lay_out(self, name: str) -> None:
+    def _lay_out(self, heading: str) -> None:
         title = Line("headline")
-        title.setText(f"Export {name}")
-        back = IconButton("back", "Back (Esc)", self.host.back)
-        head = Panel("bar", row(back, title, margins=(10, 12, 14, 12), grow=title))
-        side = QScrollArea(widgetResizable=True)
-        side.setWidget(self.form)
-        side.setMinimumWidth(330)
-        result = Panel(layout=column(self.table, row(self.notes, margins=(12, 8, 12, 8)), grow=self.table))
-        body = splitter("", (side, 440), (result, 960))
+        title.setText(heading)
+        command = button("Copy the command line", self.copy_command, "link")
+        head = Panel(
+            "bar",
+            row(IconButton("back", "Back (Esc)", self.host.back), title, command, margins=(10, 12, 14, 12), grow=title),
+        )
+        options, self.tabs, self.pages = QScrollArea(widgetResizable=True), TabBar(), QStackedWidget()
+        options.setWidget(self.form)
+        for page in (options, self.steps, self.fitting, self.metadata):
+            self.pages.addWidget(page)
+        self.tabs.present(["Options", "Steps", "Target", "Metadata"], 0)
+        self.tabs.chosen.connect(self.pages.setCurrentIndex)
+        side = Panel(layout=column(Panel("bar", row(self.tabs, margins=(8, 8, 8, 1))), self.pages, grow=self.pages))
+        body = splitter("", (side, 400), (self.result, 1000), (self.detail, 400))
         body.setStretchFactor(1, 1)
-        target = row(
+        where = row(
             Label("Save to", "muted"), self.target, button("Browse…", self._browse), self.show_result, self.save
         )
-        foot = Panel("foot", column(target, self.summary, margins=(16, 10, 16, 8), spacing=6))
+        foot = Panel("foot", column(where, self.summary, margins=(16, 10, 16, 8), spacing=6))
         self.setLayout(column(head, body, foot, grow=body))
 
-    def _choices(self) -> tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]:
-        recipes = available_recipes(identify(self.checkpoint))
-        return roots.find_roots(self.checkpoint.tensors.values()), recipes, suggested_target(self.checkpoint)
+    def _offer(self) -> Offer:
+        checkpoint = self.checkpoint
+        place = checkpoint.path.parent / "exported" if self.batch else suggested_target(checkpoint)
+        return roots.find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
 
-    def _offer(self, choices: tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]) -> None:
-        self.form.offer(choices[0], choices[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
-        self.target.setText(str(choices[2]))
+    def _take_offer(self, offer: Offer) -> None:
+        self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
+        self.target.setText(str(offer[2]))
+        self.setEnabled(True)
         self.replan()
 
-    def _target(self) -> Path:
-        return Path(os.path.expanduser(self.target.text().strip()))
+    def take(self, paths: Sequence[Path]) -> None:
+        """What is dropped on the Target tab is the target."""
+        self.fitting.use_file(paths[0]) if paths and self.fitting.isVisible() else self.host.open(list(paths))
+
+    def choices(self) -> Choices:
+        typed = self.target.text().strip()
+        options = self.form.options() | self.metadata.options()
+        destination = Path(os.path.expanduser(typed)) if typed else None
+        return Choices(
+            self.form.steps(), self.steps.editor.toPlainText(), options, destination, self.form.max_shard_size()
+        )
 
     def replan(self) -> None:
-        steps, options = self.form.steps(), self.form.options()
-        target, shard_size, named = self._target(), self.form.max_shard_size(), bool(self.target.text().strip())
-
-        def plan() -> Preview:
-            plan = remap_checkpoint(self.checkpoint, *steps, **options)
-            if not named:
-                raise TensorloupeError("Say where to save it.")
-            export = export_checkpoint(plan, target, max_shard_size=shard_size, force=True, dry_run=True)
-            return Preview(plan, structure.in_reading_order(plan.tensors.values()), export)
-
-        self.preview = None
+        choices, target = self.choices(), self.fitting.target
         self.save.setEnabled(False)
         self.show_result.hide()
-        self.planner.submit(plan, self._show, self._refuse)
+        self.planner.submit(
+            lambda: work_out(self.document, choices, target), self._show, lambda error: self._show(Preview(error=error))
+        )
 
     def _show(self, preview: Preview) -> None:
-        self.preview, plan, export = preview, preview.plan, preview.export
-        key, shape, dtype, _ = columns_for(preview.tensors)
-        old = Column[Tensor]("From", lambda t: _sources_text(plan.origin(t.name).sources), colour=lambda _: "muted")
-        self.table.present(preview.tensors)
-        self.table.set_columns([replace(key, title="New name"), shape, dtype, old])
-        self.form.show_fields(plan.fields, None)
-        self._say(self.notes, "\n".join(export.notes), "muted")
-        files = f" in {plural(len(export.files), 'file')}" if len(export.files) > 1 else ""
-        self._say(self.summary, f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}{files}", "muted")
+        self.preview, plan, export, error = preview, preview.plan, preview.export, preview.error
+        self.result.present(preview)
+        self.fitting.present(preview.fit, preview.proposal)
+        self.steps.mark(str(error) if error and STEPS in str(error) else None)
+        self.steps.tree.present(preview.document.tree if preview.document else None)
+        self._on_row()
+        if plan or isinstance(error, RecipeFailed):
+            self.form.show_fields(
+                *(
+                    (error.fields, error.needed)
+                    if isinstance(error, RecipeFailed)
+                    else (plan.fields if plan else (), None)
+                )
+            )
+        if not export:
+            self.result.say(self._in_window_terms(error), "error")
+            return self._summarise("Nothing can be saved yet.")
+        self.result.say("\n".join(export.notes), "muted")
+        shards = sum(path.suffix == ".safetensors" for path in export.files)
+        self._summarise(
+            f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
+        )
         self.save.setEnabled(not self.writer.busy)
         if not self.focusWidget():
             self.save.setFocus()
 
-    def _refuse(self, error: TensorloupeError) -> None:
+    def _in_window_terms(self, error: TensorloupeError | None) -> str:
         message = str(error).removeprefix(f"{self.checkpoint.path}: ")
         if isinstance(error, NeedsRoot):
-            message = "This checkpoint holds more than one set of weights. Choose one under Weights."
-        elif isinstance(error, RecipeFailed):
-            self.form.show_fields(error.fields, error.needed)
-            message = message.partition("Give it with")[0] + "Type it in under Config." if error.needed else message
-        self.table.present(())
-        self._say(self.notes, message[:1].upper() + message[1:], "error")
-        self._say(self.summary, "Nothing can be saved yet.", "muted")
+            return "This checkpoint holds more than one set of weights. Choose one under Weights."
+        if isinstance(error, RecipeFailed) and error.needed:
+            message = message.partition("Give it with")[0] + "Type it in under Config."
+        return message[:1].upper() + message[1:]
 
-    @staticmethod
-    def _say(label: Label, text: str, role: str) -> None:
-        label.setText(text)
-        label.setVisible(bool(text))
-        restyle(label, role=role)
+    def _summarise(self, text: str, role: str = "muted") -> None:
+        self.summary.setText(text)
+        restyle(self.summary, role=role)
+
+    def _on_row(self) -> None:
+        current, document = self.table.current(), self.preview.document
+        subject = Subject(document, current.new) if document and current and current.new else None
+        self.detail.setVisible(subject is not None)
+        self.detail.present(subject)
+
+    def _offer_steps(self, at: QPoint) -> None:
+        self.tabs.setCurrentIndex(1)
+        self.steps.menu.popup(self.table.viewport().mapToGlobal(at))
 
     def _browse(self) -> None:
         options = QFileDialog.Option.DontConfirmOverwrite  # Save asks, for a folder's files too
-        name, _ = QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)
-        if name:
+        if name := QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)[0]:
             self.target.setText(name)
             self.replan()
 
+    def save_recipe(self, whole: bool = True) -> Path | None:
+        """`whole` puts the selection and the chosen recipe before the user's own steps."""
+        choices, worker = self.choices(), self.host.worker
+        text = choices.as_recipe() if whole else choices.steps_text
+        if path := dialogs.save_path(self, "Save the Steps as a Recipe", "my-recipe.toml", "Recipe (*.toml)"):
+            worker.submit(
+                "write",
+                lambda: staging.save(path, [text.encode()], force=True),
+                lambda _: worker.succeeded.emit(f"Saved {path}"),
+            )
+        return path
+
+    def copy_command(self) -> None:
+        """The user's own steps have to be in a file for that."""
+        choices = self.choices()
+        if choices.has_steps and (not self.saved_steps or self.saved_steps[0] != choices.steps_text):
+            if not (path := self.save_recipe(whole=False)):
+                return
+            self.saved_steps = choices.steps_text, path
+        steps_file = self.saved_steps[1] if self.saved_steps and choices.has_steps else None
+        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, self.fitting.path))
+        self.host.status.tell("Copied the command line.")
+
+    def _work(self, plan: Remapped, choices: Choices, force: bool) -> Callable[[], list[Export | TensorloupeError]]:
+        assert choices.destination
+        destination, shard_size = choices.destination, choices.max_shard_size
+        if not self.batch:
+            return lambda: [export_checkpoint(plan, destination, max_shard_size=shard_size, force=force)]
+
+        def planned(path: Path) -> Remapped:
+            return remap_checkpoint(open_checkpoint(path), *choices.steps(), **choices.options)
+
+        return lambda: [
+            result
+            for _, result in export_each(self.batch, destination, planned, max_shard_size=shard_size, force=force)
+        ]
+
     def write(self, force: bool = False) -> None:
-        if not (preview := self.preview):
+        choices, host = self.choices(), self.host
+        if not (self.preview.plan and choices.destination):
             return
-        target, shard_size, host = self._target(), self.form.max_shard_size(), self.host
+        destination = choices.destination
 
         # The export goes on if this workspace is left, and then only the status bar can tell how it went.
-        def written(export: Export) -> None:
-            message = f"Saved {plural(export.tensors, 'tensor')}, {size_text(export.bytes)}, to {target}"
-            host.status.tell(message)
-            if host.pages.currentWidget() is self:
-                self._say(self.summary, message, "success")
-                self.save.setEnabled(self.preview is not None)
-                self.show_result.show()
-
-        def failed(error: TensorloupeError) -> None:
-            message = "Cancelled. Nothing was written." if isinstance(error, Stopped) else str(error)
+        def ended(results: Sequence[Export | TensorloupeError]) -> None:
+            done, errors = (
+                [each for each in results if isinstance(each, Export)],
+                [each for each in results if isinstance(each, TensorloupeError)],
+            )
+            what = (
+                f"{len(done)} of {len(results)} models"
+                if self.batch
+                else plural(sum(each.tensors for each in done), "tensor")
+            )
+            message = (
+                f"Saved {what}, {size_text(sum(each.bytes for each in done))}, to {destination}"
+                if done
+                else "Nothing was written."
+            )
+            if any(isinstance(error, Stopped) for error in errors):
+                message, errors = (
+                    "Cancelled. " + ("The models that were finished are kept." if self.batch else message),
+                    [],
+                )
             if host.pages.currentWidget() is not self:
-                return host.status.tell(message, "error")
-            self.save.setEnabled(self.preview is not None)
-            self._say(self.summary, "Nothing was written.", "muted")
-            if isinstance(error, AlreadyExists):
-                dialogs.confirm_replacing(self, target, lambda: self.write(force=True))
-            else:
-                self._say(self.notes, message, "error")
+                return host.status.tell(str(errors[0]) if errors else message, "error" if errors else "success")
+            self._summarise(message, "success" if done and not errors else "muted")
+            self.save.setEnabled(not self.planner.busy and self.preview.export is not None)
+            self.show_result.setVisible(bool(done))
+            if errors and not done and all(isinstance(error, AlreadyExists) for error in errors):
+                dialogs.confirm_replacing(self, destination, lambda: self.write(force=True))
+            elif errors:
+                self.result.say("\n".join(map(str, errors[:8])), "error")
 
         self.save.setEnabled(False)
-        self._say(self.summary, "Saving…", "muted")
-        self.writer.submit(
-            lambda: export_checkpoint(preview.plan, target, max_shard_size=shard_size, force=force), written, failed
-        )
-
-
-def _sources_text(names: Sequence[str]) -> str:
-    """`a.{q, k, v}.weight` for names that differ in one place."""
-    if len(names) < 2:
-        return "".join(names)
-    parts = [name.split(".") for name in names]
-    if len({len(part) for part in parts}) > 1:
-        return " + ".join(names)
-    options = (list(dict.fromkeys(segments)) for segments in zip(*parts, strict=True))
-    return ".".join(each[0] if len(each) == 1 else f"{{{', '.join(each)}}}" for each in options)
+        self._summarise("Saving…")
+        self.writer.submit(self._work(self.preview.plan, choices, force), ended, lambda error: ended([error]))

@@ -41,6 +41,7 @@ def _remark(item: FileItem) -> str:
 class Library(Panel):
     chosen = Signal(object)  # a FileItem
     counted = Signal(str)
+    export_asked = Signal()
 
     def __init__(self, files: FileTree, worker: Worker) -> None:
         super().__init__("content")
@@ -53,13 +54,26 @@ class Library(Panel):
         self.table = RecordTable("Models", self._columns(), worker)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.activated.connect(lambda: self.chosen.emit(self.table.current()))
+        self.export = button("Export…", self.export_asked.emit)
+        self.export.setEnabled(False)
+        self.table.selectionModel().selectionChanged.connect(
+            lambda: self.export.setEnabled(self.table.selectionModel().hasSelection())
+        )
         self.table.on_shown = self._on_shown
         self.filter.textChanged.connect(self.refresh)
         self.throttle = QTimer(self, singleShot=True, interval=300)
         self.throttle.timeout.connect(self.refresh)
         words = column(self.title, self.summary, spacing=2)
         head = Panel(
-            "bar", row(words, self.duplicates, button("Save as…", self.save), margins=(16, 10, 12, 10), grow=words)
+            "bar",
+            row(
+                words,
+                self.duplicates,
+                button("Save the table…", self.save),
+                self.export,
+                margins=(16, 10, 12, 10),
+                grow=words,
+            ),
         )
         self.setLayout(column(head, row(self.filter, margins=(10, 10, 10, 4)), self.table))
 

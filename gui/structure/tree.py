@@ -48,8 +48,10 @@ class ShareBar(QStyledItemDelegate):
 class StructureTree(QTreeWidget):
     chosen = Signal(object)  # a Branch
 
-    def __init__(self) -> None:
+    def __init__(self, editable: bool = False) -> None:
         super().__init__()
+        self.editable = editable
+        self.setExpandsOnDoubleClick(not editable)
         self.setObjectName("structureTree")
         self.setAccessibleName("Structure")
         self.setColumnCount(3)
@@ -121,10 +123,14 @@ class StructureTree(QTreeWidget):
 
     def _add_page(self, parent: QTreeWidgetItem, branch: Branch, start: int) -> None:
         assert self.root
-        parent.addChildren([BranchItem(child, self.root.parameters) for child in branch.children[start : start + PAGE]])
+        items = [BranchItem(child, self.root.parameters) for child in branch.children[start : start + PAGE]]
+        for item in items if self.editable else ():
+            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+        parent.addChildren(list(items))
         if (left := len(branch.children) - start - PAGE) > 0:
-            more = QTreeWidgetItem(parent, [f"{left:,} more…"])
+            more = QTreeWidgetItem([f"{left:,} more…"])
             more.setData(0, Role.UserRole, start + PAGE)
+            parent.addChild(more)
 
     def _on_current(self, item: QTreeWidgetItem | None) -> None:
         if isinstance(item, BranchItem):

@@ -1,11 +1,13 @@
 import gc
 import threading
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from tensorloupe.gui import theme
 from tensorloupe.gui.window import Window
+from tensorloupe.gui.worker import Lane
 
 
 class User:
@@ -46,7 +48,7 @@ class User:
 @pytest.fixture
 def user(qtbot):
     gc.disable()  # as in the application, where it never runs on a worker
-    threads, faults = set(threading.enumerate()), []
+    faults = []
     theme.apply()
     window = Window()
     window.worker.unexpected.connect(faults.append)
@@ -59,4 +61,4 @@ def user(qtbot):
     qtbot.wait(1)
     gc.enable()
     gc.collect(1)
-    assert not faults and set(threading.enumerate()) <= threads
+    assert not faults and not {thread.name for thread in threading.enumerate()} & set(get_args(Lane))

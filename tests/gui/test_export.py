@@ -1,9 +1,19 @@
 import os
+import shlex
+import threading
 from pathlib import Path
 
+import pytest
 import torch
 from helpers import assert_same, convert, load, small_vit, weights
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMessageBox
+from safetensors.torch import save_file
+
+from tensorloupe.engine import cli, open_checkpoint
+from tensorloupe.engine.export import writer
+from tensorloupe.engine.remap import edits
+from tensorloupe.gui import dialogs
 
 
 def test_a_recipe_that_needs_a_value(user):
@@ -14,9 +24,9 @@ def test_a_recipe_that_needs_a_value(user):
     export = user.workspace(user.window.export)
     export.form.recipe.setCurrentText("vit-hf-to-libai")
     user.wait()
-    assert "num_heads" in export.notes.text() and not export.save.isEnabled()
+    assert "num_heads" in export.result.notes.text() and not export.save.isEnabled()
     export.form.editors["num_heads"][0].setText("4")
-    assert "blocks.0.self_attention.query_key_value.weight" in user.cells(export.table)
+    assert "blocks.0.self_attention.query_key_value.weight" in user.cells(export.table, 2)
     export.save.click()
     user.wait()
     assert_same(load(export.target.text()), expected)
@@ -37,3 +47,81 @@ def test_choosing_a_root_and_replacing_a_file(user):
     next(button for button in export.findChild(QMessageBox).buttons() if button.text() == "Replace").click()
     user.wait()
     assert_same(load("m.safetensors"), {name: tensor.half() for name, tensor in weights(2).items()})
+
+
+def test_fixing_a_prefix_from_a_pasted_error(user):
+    layer = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 1))
+    torch.save(wrapped := {f"module.{name}": tensor for name, tensor in layer.state_dict().items()}, "m.pt")
+    with pytest.raises(RuntimeError) as error:
+        layer.load_state_dict(wrapped)
+    user.open("m.pt")
+    export = user.workspace(user.window.export)
+    user.workspace(lambda: export.fitting.pasted.setPlainText(str(error.value)))
+    assert export.result.counts["missing"].text() == "4 missing" and "A GUESS" in export.fitting.page.toPlainText()
+    user.workspace(export.fitting.apply.click)
+    assert "It fits." in export.fitting.page.toPlainText()
+    user.workspace(export.steps.undo.click)
+    assert user.cells(export.table, 2)[0] == "module.0.bias"
+    user.workspace(export.steps.redo.click)
+    user.workspace(export.save.click)
+    assert_same(load("m.safetensors"), layer.state_dict())
+
+
+def test_cancelling_an_export(user, monkeypatch):
+    torch.save(weights(), "m.pt")
+    user.open("m.pt")
+    export, gate, check = user.workspace(user.window.export), threading.Event(), writer.check_header
+    monkeypatch.setattr(writer, "check_header", lambda *arguments: (gate.wait(20), check(*arguments)))
+    export.save.click()
+    user.qtbot.waitUntil(user.window.status.cancel.isVisible)
+    user.window.status.cancel.click()
+    user.workspace(gate.set)
+    assert export.summary.text() == "Cancelled. Nothing was written." and os.listdir() == ["m.pt"]
+
+
+def test_steps_by_hand_and_the_command_line_that_does_the_same(user, monkeypatch):
+    save_file(weights(), "m", {"author": "me"})
+    user.open("m")
+    export = user.workspace(user.window.export)
+    user.workspace(lambda: export.steps.tree.topLevelItem(3).setText(0, "blocks"))
+    export.table.selectRow(user.cells(export.table, 2).index("embed.weight"))
+    user.workspace(next(each for each in export.steps.menu.actions() if "Transpose" in each.text()).trigger)
+    export.table.selectRow(user.cells(export.table, 2).index("embed.weight"))
+    user.wait()
+    assert user.tab("Map", export.detail).whole.values == pytest.approx(weights()["embed.weight"].t().numpy())
+    export.metadata.strip.click()
+    user.workspace(lambda: export.form.drop.setText("bias"))
+    export.result.counts["dropped"].click()
+    assert user.cells(export.table) == ["head.bias"]
+
+    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("steps.toml"))
+    user.workspace(export.copy_command)
+    assert cli.run(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
+    expected = {name.replace("layers", "blocks"): t for name, t in weights().items() if "bias" not in name}
+    expected["embed.weight"] = expected["embed.weight"].t()
+    assert_same(load("m.safetensors"), expected)
+    assert open_checkpoint("m.safetensors").metadata == {"format": "pt"}
+    user.workspace(export.save_recipe)
+    assert_same(convert("m", "steps.toml"), expected)
+
+
+def test_collisions_and_mistakes_are_shown_in_place(user):
+    save_file(weights(), "m")
+    user.open("m")
+    export = user.workspace(user.window.export)
+    user.workspace(lambda: export.steps.add([edits.find_and_replace("[0-9]", "n")]))
+    assert user.cells(export.table, 5) == ["colliding"] * 3 and not export.save.isEnabled()
+    user.workspace(lambda: export.steps.add([edits.find_and_replace("(", "")]))
+    assert [mark.cursor.blockNumber() for mark in export.steps.editor.extraSelections()] == [5]
+
+
+def test_a_batch_from_the_library(user):
+    Path("zoo").mkdir()
+    for seed in range(2):
+        torch.save(weights(seed), f"zoo/m{seed}.pt")
+    user.open("zoo")
+    user.browser.library.table.selectAll()
+    export = user.workspace(user.browser.library.export.click)
+    user.workspace(export.save.click)
+    assert_same(load("zoo/exported/m1.safetensors"), weights(1))
+    assert export.summary.text().startswith("Saved 2 of 2 models")

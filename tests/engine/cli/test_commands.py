@@ -65,3 +65,25 @@ def test_one_plain_message(arguments, cause):
     save_file(weights(), "m")
     message = cli(*arguments, status=2)
     assert cause in message and message.count("\n") == 1
+
+
+def test_stats_diff_and_hashes():
+    save_file(weights(), "a")
+    save_file(weights() | {"head.bias": torch.tensor([1, 0, torch.nan, 0, 3])}, "b")
+    assert "Nothing looks wrong" in cli("stats", "a", "--histogram")
+    row = next(row for row in cli("stats", "b", "--json", "--histogram", status=1)["tensors"] if row["nan"])
+    assert (row["first_bad"], row["zeros"], sum(row["histogram"]["counts"])) == ([2], 2, 4)
+    assert cli("diff", "a", "a") == "Same weights\n" and "1 NaN or Inf" in cli("diff", "a", "b", status=1)
+    assert "under other names" in cli("diff", "a", "a", "--rename", "^", "x.", status=1)
+    assert (
+        cli("info", "a", "--hashes", "--json")["hashes"][0]["SHA-256"]
+        == hashlib.sha256(Path("a").read_bytes()).hexdigest()
+    )
+
+
+def test_like_refuses_a_misfit():
+    save_file(weights(), "target")
+    save_file({f"module.{name}": tensor for name, tensor in weights().items()}, "m")
+    assert "--rename" in cli("convert", "m", "out.safetensors", "--like", "target", status=2)
+    assert not Path("out.safetensors").exists()
+    cli("convert", "m", "out.safetensors", "--like", "target", "--rename", r"^module\.", "")

@@ -1,0 +1,59 @@
+"""The metadata of an export: entries can be changed or added, or all left out for sharing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
+
+from tensorloupe.gui.widgets import Label, Panel, cell_text, column
+
+MOST = 300
+
+
+class MetadataPane(Panel):
+    changed = Signal()
+
+    def __init__(self, metadata: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.keys = list(metadata)[:MOST]
+        self.shown = [cell_text(str(metadata[key])) for key in self.keys]
+        self.strip = QCheckBox("Leave out the source's metadata, for sharing")
+        self.table = QTableWidget(len(self.keys) + 1, 2)
+        self.table.setAccessibleName("Metadata")
+        self.table.setHorizontalHeaderLabels(["Key", "Value"])
+        self.table.horizontalHeader().setStretchLastSection(True)
+        self.table.setColumnWidth(0, 170)
+        self.table.verticalHeader().hide()
+        self.table.setWordWrap(False)
+        for number, (key, value) in enumerate(zip(self.keys, self.shown, strict=True)):
+            self.table.setItem(number, 0, label := QTableWidgetItem(cell_text(key)))
+            self.table.setItem(number, 1, text := QTableWidgetItem(value))
+            label.setFlags(Qt.ItemFlag.ItemIsEnabled)
+            if value != str(metadata[key]):  # editing a shortened form would lose the rest
+                text.setFlags(Qt.ItemFlag.NoItemFlags)
+        self.table.itemChanged.connect(self._on_edit)
+        self.strip.toggled.connect(self._on_edit)
+        hint = Label("Double-click to change a value; use the last row to add one.", "muted", wrap=True)
+        self.setLayout(column(self.strip, hint, self.table, margins=12, spacing=8, grow=self.table))
+
+    def options(self) -> dict[str, Any]:
+        """As `remap_checkpoint` takes them."""
+        cells = [(self._text(number, 0), self._text(number, 1)) for number in range(self.table.rowCount())]
+        known = len(self.keys)
+        changed = {key: new for key, old, (_, new) in zip(self.keys, self.shown, cells, strict=False) if new != old}
+        stripped = self.strip.isChecked()
+        return {
+            "metadata": ({} if stripped else changed) | {key: value for key, value in cells[known:] if key},
+            "strip_metadata": stripped,
+        }
+
+    def _text(self, row: int, column: int) -> str:
+        return item.text() if (item := self.table.item(row, column)) else ""
+
+    def _on_edit(self) -> None:
+        for number in range(len(self.keys)):
+            self.table.setRowHidden(number, self.strip.isChecked())
+        if self._text(self.table.rowCount() - 1, 0):
+            self.table.insertRow(self.table.rowCount())
+        self.changed.emit()
