@@ -17,8 +17,9 @@ from tensorloupe.engine.text import some
 
 EVERYTHING = "."
 WRAPPERS = {"state_dict", "model", "model_state_dict", "model_state", "module", "net", "network", "weights", "params"}
-_TRAINING_STATE = {"optimizer", "optimizers", "optimiser", "optim", "scheduler", "schedulers", "scaler", "rng"}
+_TRAINING_STATE = {"optimizer", "optimizers", "optimiser", "optim", "scheduler", "schedulers", "rng"}
 _TRAINING_KEYS = {"callbacks", "loops", "hyper_parameters", "hparams", "random_state", "random_states", "args"}
+_TRAINING_KEYS |= {"scaler", "grad_scaler", "amp_scaler", "loss_scaler", "scaler_state_dict"}
 
 
 class Root(Struct, frozen=True):
@@ -56,24 +57,36 @@ def choose_root(tensors: Collection[Tensor], key: str) -> Root:
 
 
 def _search(tensors: list[Tensor], place: Place) -> list[Root]:
-    loose, children = _contents(tensors, len(place))
-    here = Root(_key(place), len(place), tensors)
-    if not children or any(_looks_flat(_own_name(tensor)) for tensor in loose) or any("." in str(k) for k in children):
-        kept = [t for t in tensors if len(t.path) == len(place) or not _is_training_state(t.path[len(place)])]
-        return [structs.replace(here, tensors=kept or tensors)]
+    depth = len(place)
+    loose, children = _contents(tensors, depth)
+    is_flat = any(_looks_flat(_own_name(tensor)) for tensor in loose) or any("." in str(key) for key in children)
+    state = {key for key in children if _is_training_state(key)}
+    strays = {t.name for t in loose if children and not is_flat and (_is_training_state(_own_name(t)) or _is_rng(t))}
+    here = Root(
+        _key(place),
+        depth,
+        [t for t in tensors if t.name not in strays and state.isdisjoint(t.path[depth : depth + 1])] or tensors,
+    )
 
-    children = {key: inside for key, inside in children.items() if not _is_training_state(key)}
-    loose = [tensor for tensor in loose if tensor.shape and not _is_training_state(_own_name(tensor))]
-    if WRAPPERS & children.keys():
-        sets = {key: inside for key, inside in children.items() if key in WRAPPERS or _holds_weights(inside)}
-    else:
-        sets = {key: inside for key, inside in children.items() if any(tensor.shape for tensor in inside)}
-        parts_of_one_model = bool(place) and place[-1] in WRAPPERS and len(sets) > 1 and not _are_rivals(sets)
-        if loose or not sets or parts_of_one_model or any(map(_is_list, sets.values())):
-            kept = [t for t in tensors if not _is_training_state((*t.path, _own_name(t))[len(place)])]
-            return [structs.replace(here, tensors=kept or tensors)]
-    ordered = sorted(sets, key=lambda key: key not in WRAPPERS)
+    sets = {key: inside for key, inside in children.items() if key not in state and any(t.shape for t in inside)}
+    wrappers = WRAPPERS & sets.keys()
+    beside = any(tensor.shape and tensor.name not in strays for tensor in loose)
+    if is_flat or not sets:
+        return [here]
+    if wrappers:
+        sets = {key: inside for key, inside in sets.items() if key in wrappers or _holds_weights(inside)}
+    elif place and place[-1] in WRAPPERS and not _are_rivals(sets):  # the parts of one model
+        return [here]
+    elif beside or any(map(_is_list, sets.values())):
+        sets = {key: inside for key, inside in sets.items() if _holds_weights(inside)}
+        if len(sets) < 2 or all(map(_is_list, sets.values())):
+            return [here]
+    ordered = sorted(sets, key=lambda key: key not in wrappers)
     return [root for key in ordered for root in _search(sets[key], (*place, key))]
+
+
+def _is_rng(tensor: Tensor) -> bool:
+    return tensor.dtype == "uint8" and len(tensor.shape) == 1 and "state" in _own_name(tensor)
 
 
 def _contents(tensors: list[Tensor], depth: int) -> tuple[list[Tensor], dict[str | int, list[Tensor]]]:

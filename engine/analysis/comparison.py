@@ -50,7 +50,7 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     jobs.stage("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
     numeric = [
-        (x, y) for x, y in pairing.pairs if x.shape == y.shape and chunks.has_numbers(x) and chunks.has_numbers(y)
+        (x, y) for x, y in pairing.pairs if x.shape == y.shape and chunks.is_readable(x) and chunks.is_readable(y)
     ]
     jobs.stage("Comparing", 2 * sum(x.count for x, _ in numeric))
     measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
@@ -72,7 +72,13 @@ def _pair(a: Tensor, b: Tensor, difference: Difference | None) -> Pair:
     if a.shape != b.shape:
         return Pair(a.name, b.name, "reshaped")
     if difference is None:  # what has no numbers can only be compared as bytes; strings, not at all
-        return Pair(a.name, b.name, "same" if a.dtype == b.dtype and (a.sha256() or 0) == b.sha256() else "changed")
+        return Pair(
+            a.name,
+            b.name,
+            "same"
+            if a.dtype == b.dtype and not (a.missing or b.missing) and (a.sha256() or 0) == b.sha256()
+            else "changed",
+        )
     numbers = difference.max_abs, difference.relative_norm, difference.cosine, difference.non_finite
     if difference.is_none:
         return Pair(a.name, b.name, "same", *numbers)

@@ -21,12 +21,16 @@ class Difference(Struct, gc=False):
     norm_a: float = 0.0
     norm_b: float = 0.0
     norm: float = 0.0  # of the difference
+    alignment: float = 1.0  # the cosine, where neither norm is 0
     non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
     within_rounding: bool = True  # of the two dtypes
 
     def add(self, other: "Difference") -> None:
         self.max_abs = max(self.max_abs, other.max_abs)
-        self.norm_a, self.norm_b = math.hypot(self.norm_a, other.norm_a), math.hypot(self.norm_b, other.norm_b)
+        a, b = math.hypot(self.norm_a, other.norm_a), math.hypot(self.norm_b, other.norm_b)
+        if a and b:
+            self.alignment = sum(part.alignment * (part.norm_a / a) * (part.norm_b / b) for part in (self, other))
+        self.norm_a, self.norm_b = a, b
         self.norm = math.hypot(self.norm, other.norm)
         self.non_finite += other.non_finite
         self.within_rounding &= other.within_rounding
@@ -41,10 +45,7 @@ class Difference(Struct, gc=False):
 
     @property
     def cosine(self) -> float | None:
-        if not (self.norm_a and self.norm_b):
-            return None
-        a, b, d = (norm / max(self.norm_a, self.norm_b) for norm in (self.norm_a, self.norm_b, self.norm))
-        return max(-1.0, min(1.0, 1 - (d * d - (a - b) ** 2) / (2 * a * b))) if a * b else None
+        return (1.0 if self.is_none else max(-1.0, min(1.0, self.alignment))) if self.norm_a and self.norm_b else None
 
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
@@ -80,11 +81,12 @@ def _quickly(x: Array, y: Array, scratch: Array) -> Difference | None:
     largest, norm_a = max(float(delta.max()), -float(delta.min())), _float32_norm(x)
     if not (1e-10 < norm_a < 1e15 and (largest == 0 or 1e-12 < largest < 1e12)):
         return None
-    return (
-        Difference(largest, norm_a, _float32_norm(y), _float32_norm(delta))
-        if largest
-        else Difference(0.0, norm_a, norm_a)
-    )
+    if not largest:
+        return Difference(0.0, norm_a, norm_a)
+    norm_b, norm = _float32_norm(y), _float32_norm(delta)
+    if not norm_a / 3 < norm_b < norm_a * 3:  # the law of cosines would cancel too many digits
+        return None
+    return Difference(largest, norm_a, norm_b, norm, 1 - (norm**2 - (norm_a - norm_b) ** 2) / (2 * norm_a * norm_b))
 
 
 def _float32_norm(values: Array) -> float:
@@ -96,15 +98,20 @@ def _carefully(x: Array, y: Array) -> Difference:
         exact = object if np.promote_types(x.dtype, y.dtype).kind == "f" else np.promote_types(x.dtype, y.dtype)
         high, low = np.maximum(x.astype(exact), y.astype(exact)), np.minimum(x.astype(exact), y.astype(exact))
         delta = (high - low if exact is object else (high - low).view(f"u{high.itemsize}")).astype(np.float64)
-        return Difference(float(delta.max()), _norm(x.astype(np.float64)), _norm(y.astype(np.float64)), _norm(delta))
+        return _measured(x.astype(np.float64), y.astype(np.float64), delta, 0)
     wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
     x, y = x.astype(wide), y.astype(wide)
     finite, unmatched = np.isfinite(x) & np.isfinite(y), 0
     if not finite.all():
         unmatched = int(np.count_nonzero(~(finite | (x == y) | (np.isnan(x) & np.isnan(y)))))
         x, y = x[finite], y[finite]
-    delta = np.abs(x - y)
-    return Difference(float(delta.max(initial=0)), _norm(x), _norm(y), _norm(delta), unmatched)
+    return _measured(x, y, np.abs(x - y), unmatched)
+
+
+def _measured(x: Array, y: Array, delta: Array, unmatched: int) -> Difference:
+    a, b = _norm(x), _norm(y)
+    alignment = float(np.vdot(x / a, y / b).real) if a and b else 0.0
+    return Difference(float(delta.max(initial=0)), a, b, _norm(delta), alignment, unmatched)
 
 
 def _norm(values: Array) -> float:

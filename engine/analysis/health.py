@@ -1,6 +1,5 @@
 """What looks wrong in a model's weights, worst first. Masks, zero biases and unit norms are normal, and pass."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,9 +23,12 @@ Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 OUT_OF_LINE = 10  # times the median of its siblings, above or below
+GAIN_OUT_OF_LINE = 100  # the gains of normalisation layers differ more in healthy models
 FLOAT16_MAX = 65504
 LEAST_COPY = 1024  # values; smaller tensors are equal by chance, and waste nothing
-_MASK = re.compile(r"mask|causal|\b(attn|attention)\.bias$|\b(min|max)_vals?$")
+_MASK = re.compile(
+    r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$"
+)  # or a bound
 _LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token|shared|\bpos|lm_head|^output\.weight")  # unused rows are normal here
 
 
@@ -52,12 +54,17 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
     special = {part.name for module in modules for part in module.parts.values()}
     special |= {name for group in quantisation.find_groups(checkpoint.tensors) for name in group.names}
     matrices = [tensor for tensor in jobs.paced(tensors) if tensor.name not in special and _is_weight_matrix(tensor)]
+    gains = [
+        t
+        for t in tensors
+        if len(t.shape) == 1 and t.role == "weight" and t.name.endswith(".weight") and t.name not in special
+    ]
     findings = [
         *(Finding("error", "damage", (*p.tensors, "")[0], p.message) for p in checkpoint.problems if p.kind == "lost"),
         *(finding for tensor in jobs.paced(tensors) for finding in _extremes(tensor, stats[tensor.name])),
         *(finding for tensor in jobs.paced(matrices) for finding in _lifeless(tensor, stats[tensor.name])),
         *_untrained(modules, stats),
-        *_out_of_line(matrices, stats),
+        *_out_of_line([*matrices, *gains], stats),
         *(() if modules else _gaps(checkpoint)),
         *_position_ids(tensors),
         *_copies(tensors, stats),
@@ -66,7 +73,11 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
 
 
 def _is_weight_matrix(tensor: Tensor) -> bool:
-    is_matrix = sum(length > 1 for length in tensor.shape) > 1 and DTYPES[tensor.values.dtype].kind == "float"
+    is_matrix = (
+        0 not in tensor.shape
+        and sum(length > 1 for length in tensor.shape) > 1
+        and DTYPES[tensor.values.dtype].kind == "float"
+    )
     return is_matrix and tensor.role == "weight" and not _MASK.search(tensor.name)
 
 
@@ -90,7 +101,9 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
             yield Finding(
                 "warning", kind, tensor.name, f"Every value is {stats.min:.5g}, as in a layer that was never trained."
             )
-    elif 8 <= (width := tensor.count // tensor.shape[0]) <= stats.zeros and not _LOOKUP.search(tensor.name):
+    elif 8 <= (width := tensor.count // tensor.shape[0]) <= stats.zeros and not (
+        len(tensor.shape) < 4 and _LOOKUP.search(tensor.name)
+    ):
         alive = np.zeros(tensor.shape[0], bool)
         for start, values in chunks.arrays(tensor, range(tensor.count)):
             edges = np.maximum(np.arange(-(start % width), len(values), width), 0)
@@ -126,14 +139,15 @@ def _untrained(modules: Sequence[Module], stats: Mapping[str, Stats]) -> Iterato
 def _out_of_line(matrices: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
     siblings = defaultdict(list)
     for tensor in jobs.paced(matrices):
-        if (own := stats[tensor.name]).std and own.norm:
+        own, is_gain = stats[tensor.name], len(tensor.shape) == 1
+        if own.norm is not None and (own.std or is_gain):  # a constant matrix has a finding of its own
             siblings[layers.role_of(tensor.name), tensor.shape].append((own.norm, tensor.name))
-    for group in (group for group in siblings.values() if len(group) >= 3):
-        usual = median(norm for norm, _ in group)
-        for norm, name in group:
-            if abs(math.log(norm) - math.log(usual)) > math.log(OUT_OF_LINE):
-                how = f"{norm / usual:.3g} times that" if norm > usual else f"1/{usual / norm:.3g} of that"
-                yield Finding("warning", "out-of-line", name, f"Its norm is {how} of the same weight in other layers.")
+    for (_, shape), group in siblings.items():
+        usual, limit = median(norm for norm, _ in group), OUT_OF_LINE if len(shape) > 1 else GAIN_OUT_OF_LINE
+        for norm, name in group if len(group) >= 3 and usual else ():
+            if not usual / limit <= norm <= usual * limit:
+                message = f"Its norm is {norm:.3g}, where the same weight in other layers has about {usual:.3g}."
+                yield Finding("warning", "out-of-line", name, message)
 
 
 def _gaps(checkpoint: Checkpoint) -> Iterator[Finding]:

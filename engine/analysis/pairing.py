@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -45,9 +45,21 @@ class Pairing:
                     votes[a, b] += 1 + (self.only_a[a + ending].shape == self.only_b[b + ending].shape)
 
         def merit(prefixes: tuple[str, str]) -> tuple[int, bool, int]:
-            return votes[prefixes], "ema" not in "".join(prefixes), -len("".join(prefixes))
+            """Of two sets that fit alike, one with equal values; failing that, the live weights."""
+            old, new = prefixes
+            named = (
+                (t, self.only_b.get(new + name[len(old) :])) for name, t in self.only_a.items() if name.startswith(old)
+            )
+            tried = islice(((a, b) for a, b in named if b and len(a.shape) > 1 and a.shape == b.shape), 8)
+            equal = sum(
+                np.array_equal(_middle(a), _middle(b))
+                for a, b in tried
+                if chunks.is_readable(a) and chunks.is_readable(b)
+            )
+            return equal, "ema" not in old + new, -len(old + new)
 
-        best = max(votes, key=merit, default=None)
+        most = max(votes.values(), default=0)
+        best = max(islice((prefixes for prefixes in votes if votes[prefixes] == most), 16), key=merit, default=None)
         if best is None or votes[best] < (2 if not (best[0] and best[1]) else 4):
             return False
         for name in jobs.paced(list(self.only_a)):
@@ -73,9 +85,8 @@ class Pairing:
         coarser = numpy_dtype(min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype)))
 
         def sample(tensor: Tensor) -> bytes:
-            middle = max(0, tensor.count // 2 - SAMPLE)
             with np.errstate(all="ignore"):
-                return tensor.flat(middle, min(tensor.count, middle + SAMPLE)).astype(coarser).tobytes()
+                return _middle(tensor).astype(coarser).tobytes()
 
         sides = [
             in_reading_order(t for t in tensors.values() if chunks.is_readable(t) and t.values.dtype == dtype)
@@ -87,6 +98,11 @@ class Pairing:
                 is_open = dtype_a == dtype_b and len(group[0]) + len(group[1]) > 2
                 for equal in _split(group, lambda tensor: tensor.values.sha256()) if is_open else [group]:
                     yield from _by_likeness(*equal)
+
+
+def _middle(tensor: Tensor) -> chunks.Array:
+    start = max(0, tensor.count // 2 - SAMPLE)
+    return tensor.flat(start, min(tensor.count, start + SAMPLE))
 
 
 def _endings(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export.exporting import Export, export_checkpoint, model_name
 from tensorloupe.engine.export.layout import SUFFIX
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.readers import file_names
 from tensorloupe.engine.readers.opening import open_checkpoint
 
 
@@ -22,7 +22,7 @@ def export_each(
 ) -> Iterator[tuple[Path, Export | TensorloupeError]]:
     """What became of each source. `prepare` opens and remaps one, and `settings` are those of `export_checkpoint`."""
     home, paths = Path(folder), [Path(source) for source in sources]
-    if folders.has_model_suffix(home.name) or (os.path.exists(home) and not home.is_dir()):
+    if file_names.has_model_suffix(home.name) or (os.path.exists(home) and not home.is_dir()):
         raise TensorloupeError(f"{home}: several models cannot be written to one file. Name a folder.")
     # No result may replace another, or a source that is not its own, whatever `force` says.
     owners = {_place(path): path for path in paths}

@@ -23,3 +23,16 @@ def companions(checkpoint: Checkpoint) -> Iterator[Path]:
             with suppress(TensorloupeError):  # a link could smuggle a private file into what is then shared
                 if _NAMES.fullmatch(path.name) and path.is_file():
                     yield side_files.inside(home, str(path.relative_to(home)))
+
+
+def stages(checkpoint: Checkpoint) -> Iterator[Path]:
+    """What makes an encoder a sentence-transformers model: a list of stages, and a numbered folder for each."""
+    if (home := checkpoint.home) and (home / "modules.json").is_file():
+        files = [path for path in folders.files_in(home) if re.fullmatch(r"(modules|.*sentence.*)\.json", path.name)]
+        files += [
+            path
+            for inner in folders.folders_in(home)
+            if re.match(r"[0-9]+_", inner.name)
+            for path in folders.files_in(inner)
+        ]
+        yield from (side_files.inside(home, str(path.relative_to(home))) for path in files)

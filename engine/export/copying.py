@@ -7,7 +7,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import staging
-from tensorloupe.engine.export.companions import companions
+from tensorloupe.engine.export.companions import companions, stages
 from tensorloupe.engine.sources.file import File
 
 
@@ -21,7 +21,7 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
         raise TensorloupeError(f"{target}: this is not a folder. Name a folder to copy into.")
     configs = [part.config_file for part in (checkpoint, *checkpoint.components.values()) if part.config_file]
     # The file that the model is opened by takes its name last.
-    paths = dict.fromkeys([*companions(checkpoint), *configs, *reversed(checkpoint.files)])
+    paths = dict.fromkeys([*companions(checkpoint), *stages(checkpoint), *configs, *reversed(checkpoint.files)])
     files = {target / path.relative_to(home): File.at(path) for path in paths}
     if target.exists() and target.samefile(home):
         raise TensorloupeError(f"{target}: the model is already in this folder. Name another.")

@@ -14,7 +14,7 @@ from tensorloupe.engine.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export.companions import companions
-from tensorloupe.engine.readers import folders, limits
+from tensorloupe.engine.readers import file_names, limits
 from tensorloupe.engine.readers.opening import CONFIG_KEY
 from tensorloupe.engine.readers.side_files import json_object, json_text
 from tensorloupe.engine.remap.remapped import Remapped
@@ -58,7 +58,7 @@ class Layout(Struct, frozen=True):
 
 def lay_out(checkpoint: Remapped, target: Path, max_shard_size: int | None = None) -> Layout:
     is_folder = target.suffix.lower() != SUFFIX
-    if is_folder and folders.has_model_suffix(target.name):
+    if is_folder and file_names.has_model_suffix(target.name):
         raise TensorloupeError(f"{target}: only safetensors is written. End the name in {SUFFIX}, or name a folder.")
     if not checkpoint.tensors:
         raise TensorloupeError(f"{checkpoint.path}: there are no tensors to export. Choose another file.")

@@ -1,7 +1,6 @@
 """Which files make up a model, and which models a folder holds. Only names and indexes are read here."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -12,35 +11,24 @@ from msgspec import Struct, structs
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError, from_os
 from tensorloupe.engine.readers import formats
+from tensorloupe.engine.readers.file_names import (
+    NEVER_MODELS,
+    has_model_suffix,
+    is_index,
+    is_librarys_own,
+    is_training_file,
+    numbered_shards,
+    preference,
+    set_name,
+    variant_of,
+)
 from tensorloupe.engine.readers.side_files import CONFIG_NAMES, inside, read_index
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import natural, some
 
-# Of twins, the one whose suffix comes first is opened.
-MODEL_SUFFIXES: tuple[str, ...] = (
-    ".safetensors",
-    ".sft",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".pkl",
-    ".pickle",
-    ".gguf",
-    ".onnx",
-    ".npz",
-)
-MODEL_SUFFIXES += (".npy", ".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
-_NEVER_MODELS = (".json", ".md", ".txt", ".yaml", ".yml", ".py", ".png", ".jpg", ".jpeg", ".webp", ".csv", ".log")
-# The names under which libraries save one model in their several formats.
-_LIBRARY_STEMS = {"model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"}
-_LIBRARY_STEMS |= {"diffusion_pytorch_model", "adapter_model", "open_clip_model", "open_clip_pytorch_model"}
-_TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
 # The file that marks each format that is a folder, and its reader.
 _LAYOUTS = {"model_index.json": "diffusers", ".metadata": "distributed", "__0.metadata": "distributed"}
 _LAYOUTS |= {"pickled_data": "oneflow", "snapshot_done": "oneflow"}
-_SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
-_META_SHARD = re.compile(r"consolidated\.([0-9]{2})\.pth")
 
 
 class Model(Struct, frozen=True):
@@ -54,22 +42,20 @@ class Model(Struct, frozen=True):
     layout: str | None = None  # the reader of a format that is a whole folder
 
 
-def has_model_suffix(name: str) -> bool:
-    return name.lower().endswith(MODEL_SUFFIXES)
-
-
 def locate(path: Path, variant: str | None = None) -> Model:
     """The one model that a file, a shard, an index or a folder stands for."""
     if not path.is_dir():
         return _model_of_file(path)
     if model := _folder_model(path, variant):
         return model
-    found = [model for model in _loose_models(path) if not _is_training_file(model.entry.name)]
+    found = [model for model in _loose_models(path) if not is_training_file(model.entry.name)]
     # A training run keeps its model in a folder beside the optimiser's.
     found = found or [model for inner in folders_in(path) if (model := _folder_model(inner, variant))]
     found = [model for model in found if model.path.name == "model"] or found
     found = found or [model for inner in folders_in(path) for model in _loose_models(inner)]
-    if variant and not (found := [model for model in found if variant in (model.variant, _variant(model.entry.name))]):
+    if variant and not (
+        found := [model for model in found if variant in (model.variant, variant_of(model.entry.name))]
+    ):
         raise no_variant(path, variant)
     if len(found) == 1:
         return found[0]
@@ -99,11 +85,25 @@ def find_models(path: Path) -> Iterator[Model | tuple[Path, TensorloupeError]]:
         visited.add(real)
         try:
             model = _folder_model(folder, None)
-            yield from [model] if model else [] if owned else _loose_models(folder)
+            yield from [model] if model else []
+            yield from (
+                _strangers(folder, set_name(model.entry.name) if model else None)
+                if model or owned
+                else _loose_models(folder)
+            )
             if not (model and model.layout):
                 pending += [(inner, owned or bool(model)) for inner in reversed(folders_in(folder))]
         except TensorloupeError as error:
             yield folder, error
+
+
+def _strangers(folder: Path, owner: str | None) -> Iterator[Model]:
+    """The other models in a model's folder. Its verdict covers the pickles there, which leaves these formats."""
+    for model in _loose_models(folder):
+        name = model.entry.name
+        is_part = set_name(name) == owner or is_librarys_own(name) or is_training_file(name)
+        if name.lower().endswith((".safetensors", ".sft", ".gguf")) and not is_part:
+            yield model
 
 
 def may_be_a_part(found: "Model | tuple[Path, TensorloupeError]") -> bool:
@@ -121,32 +121,16 @@ def weight_files(model: Model) -> list[Path]:
 
 
 def side_files(model: Model, every: bool = False) -> Iterator[Path]:
-    """What could be loaded from a model's own folder and below it, short of other models' folders."""
+    """What could be loaded from a model's own folder and below it, and whatever any index there names."""
     pending, visited = [model.path] if model.path.is_dir() else [], set()
     while pending:
         folder = pending.pop()
-        if folder.resolve() not in visited and (
-            folder == model.path or model.layout or not _folder_model(folder, None)
-        ):
+        if folder.resolve() not in visited:
             visited.add(folder.resolve())
-            files, folders = _listing(folder)
-            yield from (folder / name for name in files if every or _could_be_loaded(folder / name))
-            pending += [folder / name for name in folders]
-
-
-def numbered_shards(path: Path) -> list[Path] | None:
-    """All the files of the set that `name-00002-of-00005.ext` or `consolidated.01.pth` belongs to, present or not."""
-    if is_meta_shard(path) and path.exists():
-        every = [path.with_name(f"consolidated.{number:02}.pth") for number in range(100)]
-        return every[: 1 + max(number for number, shard in enumerate(every) if os.path.lexists(shard))]
-    if not (match := _SHARD.fullmatch(path.name)) or not 0 < int(match[2]) <= int(match[3]) <= 99_999:
-        return None
-    stem, number, count, suffix = match.groups()
-    return [path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{suffix}") for n in range(1, int(count) + 1)]
-
-
-def is_meta_shard(path: Path) -> bool:
-    return bool(_META_SHARD.fullmatch(path.name))
+            for path in files_in(folder):
+                yield from [path] if every or _could_be_loaded(path) else []
+                yield from weight_files(Model(path, path, is_index=True))[1:] if is_index(path.name) else []
+            pending += folders_in(folder)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -168,27 +152,19 @@ def _listing(folder: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return files, tuple(name for name, folder in is_folder.items() if folder and not name.startswith("."))
 
 
-def _is_index(name: str) -> bool:
-    return name.lower().endswith(".json") and ".index." in name.lower()
-
-
-def _is_training_file(name: str) -> bool:
-    return name.lower().startswith(_TRAINING_FILES)
-
-
 def _model_of_file(path: Path) -> Model:
     if (path.name in _LAYOUTS or path.suffix == ".distcp") and (model := _folder_model(path.parent, None)):
         return model
-    if path.name.lower().endswith(".json") and (_is_index(path.name) or _shard_names(path)):
+    if path.name.lower().endswith(".json") and (is_index(path.name) or _shard_names(path)):
         return Model(path, path, is_index=True, owns_folder=True)
     try:
-        indexes = sorted(filter(_is_index, os.listdir(path.parent)))
+        indexes = sorted(filter(is_index, os.listdir(path.parent)))
     except OSError:
         indexes = []
     for index in (path.with_name(name) for name in indexes):
         if path.name in _shard_names(index):
             return Model(path, index, is_index=True, owns_folder=True)
-    return Model(path, path, owns_folder=_stem(path.name) in _LIBRARY_STEMS)
+    return Model(path, path, owns_folder=is_librarys_own(path.name))
 
 
 def _shard_names(index: Path) -> frozenset[str]:
@@ -206,7 +182,7 @@ def _shards_in(index: File) -> frozenset[str]:
 def _loose_models(folder: Path) -> Iterator[Model]:
     files = _listing(folder)[0]
     taken: set[str] = set()
-    for name in filter(_is_index, files):
+    for name in filter(is_index, files):
         if shards := _shard_names(folder / name):
             taken |= shards
             yield Model(folder / name, folder / name, is_index=True, owns_folder=True)
@@ -214,7 +190,7 @@ def _loose_models(folder: Path) -> Iterator[Model]:
         jobs.breathe()
         if name not in taken and _looks_like_model(folder / name):
             taken |= {shard.name for shard in numbered_shards(folder / name) or ()}
-            yield Model(folder / name, folder / name, owns_folder=_stem(name) in _LIBRARY_STEMS)
+            yield Model(folder / name, folder / name, owns_folder=is_librarys_own(name))
 
 
 def _looks_like_model(path: Path) -> bool:
@@ -222,7 +198,7 @@ def _looks_like_model(path: Path) -> bool:
     if has_model_suffix(path.name):
         return True
     try:
-        return not path.name.lower().endswith(_NEVER_MODELS) and formats.is_model(File.at(path))
+        return not path.name.lower().endswith(NEVER_MODELS) and formats.is_model(File.at(path))
     except TensorloupeError:
         return False
 
@@ -234,27 +210,10 @@ def _could_be_loaded(path: Path) -> bool:
     except TensorloupeError:
         return has_model_suffix(path.name)
     return (
-        not path.name.lower().endswith(_NEVER_MODELS)
+        not path.name.lower().endswith(NEVER_MODELS)
         or path.suffix.lower() == ".py"
         or head.startswith((b"\x80", b"PK"))
     )
-
-
-def _stem(name: str) -> str:
-    shard = _SHARD.fullmatch(name)
-    return (shard[1] if shard else name).lower().partition(".")[0]
-
-
-def _variant(name: str) -> str | None:
-    """`fp16` for `model.fp16.safetensors`, its shards and `model.safetensors.index.fp16.json`."""
-    parts = re.sub("-[0-9]+-of-[0-9]+", "", name).split(".")[1:]
-    return next((part for part in parts if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index")), None)
-
-
-def _preference(model: Model) -> tuple[bool, int, bool]:
-    name = model.entry.name.lower()
-    suffix = next((rank for rank, suffix in enumerate(MODEL_SUFFIXES) if suffix in name), len(MODEL_SUFFIXES))
-    return _variant(name) is not None, suffix, _stem(name) == "consolidated"
 
 
 def _folder_model(folder: Path, variant: str | None) -> Model | None:
@@ -265,14 +224,15 @@ def _folder_model(folder: Path, variant: str | None) -> Model | None:
         return Model(folder, folder / marker, owns_folder=True, variant=variant, layout=_LAYOUTS[marker])
     if inner and all((folder / inner[0] / name).is_file() for name in ("meta", "out")):
         return Model(folder, folder / inner[0] / "meta", layout="oneflow")
-    if not any(name.lower() in CONFIG_NAMES or _is_index(name) for name in files):
+    if not any(name.lower() in CONFIG_NAMES or is_index(name) for name in files):
         return None
-    sets = [model for model in _loose_models(folder) if not _is_training_file(model.entry.name)]
+    sets = [model for model in _loose_models(folder) if not is_training_file(model.entry.name)]
     own = [model for model in sets if model.is_index] or sets
-    stems = {"model" if _stem(m.entry.name) in _LIBRARY_STEMS else m.entry.name.rpartition(".")[0] for m in own}
-    if len(stems) != 1:
+    if len(names := {set_name(model.entry.name) for model in own}) != 1:
         return None
-    twins = [model for model in sets if model in own or _stem(model.entry.name) in _LIBRARY_STEMS]
-    if variant and not (twins := [model for model in twins if _variant(model.entry.name) == variant]):
+    twins = [model for model in sets if set_name(model.entry.name) in names]
+    if variant and not (twins := [model for model in twins if variant_of(model.entry.name) == variant]):
         raise no_variant(folder, variant)
-    return structs.replace(min(twins, key=_preference), path=folder, owns_folder=True, variant=variant)
+    return structs.replace(
+        min(twins, key=lambda model: preference(model.entry.name)), path=folder, owns_folder=True, variant=variant
+    )

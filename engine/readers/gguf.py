@@ -11,7 +11,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint, LongArray, Text, by_name
 from tensorloupe.engine.dtypes import DTYPES, item_size
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, decoding, folders, limits, numpy_types
+from tensorloupe.engine.readers import damage, decoding, file_names, limits, numpy_types
 from tensorloupe.engine.readers.cursor import Cursor
 from tensorloupe.engine.sources.base import Memory, Missing
 from tensorloupe.engine.sources.derived import Computed, Operand
@@ -148,7 +148,7 @@ def _read(header: _Header) -> Checkpoint:
     problems += damage.repeated_members(file, (tensor.name for tensor in tensors))
     if repeated:
         problems.append(Problem(f"{file.path}: the metadata {some(repeated)} is given twice; the last is shown."))
-    if metadata.get("split.count", 1) not in (0, 1) and not folders.numbered_shards(file.path):
+    if metadata.get("split.count", 1) not in (0, 1) and not file_names.numbered_shards(file.path):
         message = (
             f"{file.path}: this is one part of a split model. Put the parts in one folder, under their first names."
         )

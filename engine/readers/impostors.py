@@ -4,7 +4,7 @@ import re
 from typing import NoReturn
 
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
-from tensorloupe.engine.readers.folders import has_model_suffix
+from tensorloupe.engine.readers.file_names import has_model_suffix
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import shorten, size_text, some
 

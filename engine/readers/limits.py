@@ -4,6 +4,8 @@ from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.sources.file import File
 
 HEADER_BYTES = 100_000_000
+CONFIG_BYTES = 10_000_000
+INDEX_BYTES = 50_000_000
 TENSORS = 1_000_000
 RANK = 32
 ELEMENTS = 1 << 48
@@ -25,4 +27,6 @@ def exceeded(what: str, limit: int, unit: str) -> str:
 
 def check(file: File, what: str, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
-        raise TensorloupeError(f"{file.path}: {exceeded(what, limit, unit)}. Do not trust this file.")
+        raise TensorloupeError(
+            f"{file.path}: {exceeded(what, limit, unit)}. Do not load it unless you trust its author."
+        )

@@ -10,7 +10,7 @@ from msgspec import structs
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import Problem, TensorloupeError
-from tensorloupe.engine.readers import folders, side_files
+from tensorloupe.engine.readers import file_names, folders, side_files
 from tensorloupe.engine.readers.formats import read_file
 from tensorloupe.engine.sources.file import File
 
@@ -43,8 +43,8 @@ def _weights(model: folders.Model) -> Checkpoint:
     if model.layout:
         whole: Checkpoint = import_module(f"{__package__}.{model.layout}").read_folder(model)
         return whole
-    numbered = folders.numbered_shards(model.entry)
-    if numbered and folders.is_meta_shard(model.entry):
+    numbered = file_names.numbered_shards(model.entry)
+    if numbered and file_names.is_meta_shard(model.entry):
         from tensorloupe.engine.readers import meta_shards
 
         return meta_shards.read_joined(numbered)

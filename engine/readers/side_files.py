@@ -18,10 +18,10 @@ _SIZES = ("hidden_size", "intermediate_size", "vocab_size", "n_embd", "d_model",
 _DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
 
 
-def read_json(file: File) -> dict[str, Any]:
+def read_json(file: File, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
     import json  # msgspec refuses the Infinity and NaN that configs written by Python contain
 
-    limits.check(file, "file", file.size, limits.HEADER_BYTES, "bytes")
+    limits.check(file, "file", file.size, limit, "bytes")
     try:
         value = json.loads(file.head(file.size))
     except (ValueError, RecursionError) as error:
@@ -56,7 +56,7 @@ def json_text(value: object, indent: int | None = None) -> str:
 
 def read_index(file: File) -> dict[str, str]:
     try:
-        return msgspec.convert(read_json(file).get("weight_map"), dict[str, str])
+        return msgspec.convert(read_json(file, limits.INDEX_BYTES).get("weight_map"), dict[str, str])
     except (msgspec.ValidationError, UnicodeError) as error:
         raise TensorloupeError(
             f"{file.path}: a shard index needs a weight_map from tensors to files. Mend it or get it again."

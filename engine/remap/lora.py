@@ -15,8 +15,8 @@ def lora_scale(checkpoint: Checkpoint, module: str, rank: int) -> float:
         stated = peft.stated_alpha(checkpoint, module)
         if not stated and module.startswith(peft.PREFIX):
             raise ValueError("PEFT keeps alpha in adapter_config.json. Put that file beside the weights")
-        alpha, stabilised = stated or (None, False)
-        alpha = rank if alpha is None else alpha
+        given, stabilised = stated or (None, False)
+        alpha = rank if given is None else given
     if not math.isfinite(alpha):
         raise ValueError(f"the alpha of {module} is {alpha}")
     return alpha / (math.sqrt(rank) if stabilised else rank)

@@ -56,6 +56,8 @@ def remap_checkpoint(
             result = _untied(result) if ties == "once" else result
             result = _cast(result, casting.dtype_named(dtype), keep_dtype) if dtype else result
     except TensorloupeError as error:
+        if checkpoint.config is None and getattr(error, "needed", None):  # a config that could not be read is the cause
+            error.args = (" ".join([*(p.message for p in checkpoint.problems if p.kind == "notice"), str(error)]),)
         error.args = (f"{checkpoint.path}: {error}" if not str(error).startswith(str(checkpoint.path)) else str(error),)
         raise
     kept = {} if strip_metadata else _true_metadata(checkpoint, result)
@@ -99,7 +101,7 @@ def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
         notes.append(f"Left out {some(listed, 12)}.")
     if values := dict.fromkeys(name.partition(".")[0] for name in checkpoint.values if not _is_torch_bookkeeping(name)):
         notes.append(f"Left out what is not a tensor: {some(values, 12)}.")
-    return result.noting(*notes)
+    return result.noting(*(problem.message for problem in checkpoint.problems if problem.kind == "notice"), *notes)
 
 
 def _is_torch_bookkeeping(name: str) -> bool:

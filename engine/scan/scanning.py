@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers import folders, formats
+from tensorloupe.engine.readers import file_names, folders, formats
 from tensorloupe.engine.readers.opening import open_model
 from tensorloupe.engine.scan.streams import Search, Stream
 from tensorloupe.engine.scan.verdict import LEVELS, Finding, Level, Verdict, worst
@@ -16,6 +16,7 @@ from tensorloupe.engine.sources.file import File, many_reads
 from tensorloupe.engine.text import some
 
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
+_REMOTE = "It names Python code that transformers runs if it is told to trust the model. That code is not judged."
 _PYTHON = "It is Python code, which a library runs if it is told to trust the model. That code is not judged."
 
 
@@ -33,6 +34,8 @@ def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> V
         own = dict.fromkeys(path for path in opened.files if os.path.isfile(path))
         levels = ((_PROBLEM_LEVELS.get(problem.kind), problem) for problem in opened.problems)
         scan.findings += [Finding(level, model.path.name, problem.message) for level, problem in levels if level]
+        if model.path.is_dir() and (opened.config or {}).get("auto_map"):
+            scan.findings.append(Finding("unverified", "auto_map", _REMOTE, None, "config.json"))
     else:
         own = dict.fromkeys(folders.weight_files(model))
         scan.findings.append(Finding("unreadable", model.path.name, str(opened)))
@@ -41,12 +44,12 @@ def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> V
         for path in own:
             scan.file(path, is_own=True)
         try:
-            others = [path for path in folders.side_files(model) if path not in own]
+            others = [path for path in dict.fromkeys(folders.side_files(model)) if path not in own]
         except TensorloupeError as error:
             others = []
             scan.findings.append(Finding("unreadable", model.path.name, str(error)))
         for path in others:
-            if not scan.file(path, is_own=False) and folders.has_model_suffix(path.name):
+            if not scan.file(path, is_own=False) and file_names.has_model_suffix(path.name):
                 not_inspected.append(path)
     findings = sorted(dict.fromkeys(scan.findings), key=lambda finding: -LEVELS.index(finding.level))
     verdict = worst(finding.level for finding in findings)

@@ -12,14 +12,16 @@ from tensorloupe.engine.readers import damage, formats, npy, zip
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.torch_archive import Archive
+from tensorloupe.engine.scan import compression
 from tensorloupe.engine.scan.verdict import Finding
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.base import Memory, Source
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import some
 
 DEPTH = 4  # of archives within archives
 MEMBERS = 200_000  # that are looked into, over all of them
 CARRIES_CODE = "It carries program code of its own, which PyTorch runs as it loads the model. That code is not judged."
+_MAY_HOLD_PICKLES = ("archives", "npy", "torch_legacy", "bare_pickle")
 _BOOKKEEPING = re.compile(
     r"version|byteorder|\.format_version|\.storage_alignment|\.data/(version|serialization_id)|.*/|"
 )
@@ -55,6 +57,8 @@ class Search:
             whole = source is self.file and (start, end) == (0, self.file.size)
             yield from self.archive(Archive(self.file, None if whole else (source, start, end)), where, depth + 1)
             return
+        if unpacked := compression.first_bytes(source, start, end):
+            yield from self.unpacked(*unpacked, where, depth + 1)
         if head.startswith(npy.MAGIC) and not start:
             with suppress(*damage.MALFORMED):
                 header = npy.read_header(source, end)
@@ -63,11 +67,21 @@ class Search:
         for number, pickle in enumerate(
             islice(back_to_back(source, start, end), 5 if _is_legacy(source, start, end) else 50)
         ):
-            # Any bytes start like a broken pickle. They matter if they get as far as a name that could exist.
+            # Any bytes start like a broken pickle. They matter if they call or return a name that could exist.
             first = next((name.name for name in pickle.globals if name.module != "extension"), "")
-            names_something = first.replace(".", "_").isidentifier()
+            names_something = first.replace(".", "_").isidentifier() and (pickle.calls or not pickle.error)
             if names_something or (must_parse and not (number and pickle.error)):
                 yield Stream(where, pickle)
+
+    def unpacked(self, data: bytes, is_whole: bool, where: str, depth: int) -> Iterator[Stream | Finding]:
+        """joblib, NeMo and others load through compression. Only the start of that is unpacked."""
+        reader = formats.reader_for(data[: formats.HEAD])
+        if depth <= DEPTH and (is_whole or reader != "archives"):
+            yield from self.content(Memory(data), 0, len(data), where, False, depth)
+        if reader == "torch_tar" or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
+            yield Finding(
+                "unverified", where, "It is compressed, and could not be looked through to its end.", None, where
+            )
 
     def archive(self, archive: Archive, where: str, depth: int) -> Iterator[Stream | Finding]:
         if depth > DEPTH or self.members > MEMBERS:

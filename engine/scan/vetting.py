@@ -23,6 +23,7 @@ from tensorloupe.engine.text import shorten
 
 GETATTR, PARTIAL = "builtins.getattr", "functools.partial"
 JUDGED_BY_ARGUMENTS = {GETATTR, PARTIAL}
+NEVER_HANDED_ON = {*JUDGED_BY_ARGUMENTS, FROM_BYTES}
 CALLS_SHOWN = 5  # for each dangerous name
 NAMES_JUDGED = 5000
 
@@ -93,7 +94,7 @@ def _objections(pickle: Pickle, depth: int = 0) -> Iterator[Objection]:
     for name in jobs.paced(pickle.globals):
         if name.name not in JUDGED_BY_ARGUMENTS:
             yield from _judge_name(name, None)
-    if any(name.name in JUDGED_BY_ARGUMENTS for name in pickle.globals):
+    if any(name.name in NEVER_HANDED_ON for name in pickle.globals):
         for name in _handed_on(pickle):
             yield "dangerous", name.name, "It is handed on, to be called with arguments that cannot be checked.", None
     for action, target in pickle.oddities:
@@ -195,12 +196,12 @@ def _resolved(node: Any) -> Global | None:
 
 
 def _handed_on(pickle: Pickle) -> Iterator[Global]:
-    """`getattr` and `partial`, wherever they are a value and not what is called."""
+    """What is only harmless with the right arguments, wherever it is a value and not what is called."""
     pending = [pickle.value, *pickle.calls]
     seen = set()
     while pending:
         node = pending.pop()
-        if type(node) is Global and node.name in JUDGED_BY_ARGUMENTS:
+        if type(node) is Global and node.name in NEVER_HANDED_ON:
             yield node
         elif (inner := children(node)) and id(node) not in seen:
             seen.add(id(node))

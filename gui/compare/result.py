@@ -28,7 +28,7 @@ class Row:
     def shown(self) -> Tensor:
         """`b - a` where there is such a thing."""
         a, b = self.a, self.b
-        if a and b and a.shape == b.shape and chunks.has_numbers(a) and chunks.has_numbers(b):
+        if a and b and a.shape == b.shape and chunks.is_readable(a) and chunks.is_readable(b):
             return subtracted(a, b)
         either = a or b
         assert either

@@ -23,6 +23,8 @@ def under(prefix, tensors):
         (under("model", A) | under("optimizer", B), under("model", A) | under("optimizer", B)),
         (A | {"extra": {"x": B["head.bias"]}}, A | {"extra.x": B["head.bias"]}),
         (A | {"optimizer": ADAM}, A),
+        ({"net_g": A, "torch_state": torch.get_rng_state()}, A),
+        ({"weights": A["embed.weight"], "params": {"lr": 0.1}}, {"weights": A["embed.weight"]}),
         ({"w": A["head.bias"], "pair": [B["head.bias"]]}, {"w": A["head.bias"], "pair.0": B["head.bias"]}),
     ],
 )
@@ -55,3 +57,23 @@ def test_a_pickled_module_gives_its_state_dict():
     assert_same(convert("m.pt"), model.state_dict())
     notes = " ".join(remap_checkpoint(open_checkpoint("m.pt")).notes)
     assert "model.cache" in notes and "model.loose" in notes
+
+
+def test_nothing_learned_is_taken_for_training_state():
+    scale = torch.tensor(2.5)
+    torch.save({"model": {"encoder": A, "up_scaler": B, "logit_scale": scale}}, "m.pt")
+    assert_same(convert("m.pt"), under("encoder", A) | under("up_scaler", B) | {"logit_scale": scale})
+
+
+def test_a_loose_tensor_does_not_hide_a_choice():
+    torch.save({"generator": A, "discriminator": B, "noise": torch.ones(2, 2)}, "m.pt")
+    assert "--root generator" in refusal(convert, "m.pt")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("save", [torch.save, lambda module, path: torch.jit.script(module).save(path)])
+def test_quantised_layers_keep_their_weights(save):
+    module = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.LayerNorm(3)))
+    save(module, "m.pt")
+    tensors = remap_checkpoint(open_checkpoint("m.pt")).tensors
+    assert (tensors["0.weight"].shape, tensors["0.bias"].shape) == ((3, 4), (3,))

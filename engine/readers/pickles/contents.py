@@ -12,6 +12,7 @@ from tensorloupe.engine.readers import damage, limits
 from tensorloupe.engine.readers.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
+from tensorloupe.engine.readers.pickles.packed import with_packed_weights
 from tensorloupe.engine.readers.pickles.rebuild import TYPED, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.sources.base import Missing
@@ -36,6 +37,7 @@ class Contents:
     def __init__(self, file: File, rebuilder: Rebuilder) -> None:
         self.file, self.rebuilder = file, rebuilder
         self.tensors: list[Tensor] = []
+        self.in_modules: set[str] = set()
         self.values: dict[str, Any] = {}
         self.faults: dict[str, str] = {}
         self.open: set[int] = set()  # the containers being walked: meeting one again is a cycle
@@ -44,7 +46,7 @@ class Contents:
 
     def checkpoint(self, format: str, problems: Iterable[Problem] = (), **others: Any) -> Checkpoint:
         problems = (*problems, *damage.unreadable_tensors(self.file, self.faults))
-        tensors = by_name(self.tensors)
+        tensors = by_name(with_packed_weights(self.tensors, self.in_modules) if self.in_modules else self.tensors)
         return Checkpoint(
             path=self.file.path, format=format, tensors=tensors, values=self.values, problems=problems, **others
         )
@@ -72,6 +74,8 @@ class Contents:
         if tensor is None:
             return self.enter(node, name, path if key is None else (*path, key), role, key is None and name is not None)
         self.hits += 1
+        if key is None and name:
+            self.in_modules.add(name)
         self.tensors.append(
             Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
         )

@@ -18,6 +18,8 @@ def compared(a, b):
     [
         ("bfloat16", 1),
         ("float32", 1),
+        ("float32", 1e9),
+        ("float32", 1e-9),
         ("float32", 1e37),
         ("float32", 1e-30),
         ("float64", 1e200),
@@ -80,3 +82,8 @@ def test_the_difference_as_a_tensor():
     compared({"w": torch.tensor([1, torch.nan, torch.nan]).bfloat16()}, {"w": torch.tensor([3, torch.nan, 0])})
     difference = subtracted(*(open_checkpoint(side).tensors["w"] for side in "ab")).torch()
     torch.testing.assert_close(difference, torch.tensor([2, 0, torch.nan]), equal_nan=True)
+
+
+def test_an_export_is_paired_with_the_set_that_it_came_from():
+    pairs = compared({"model": weights(1), "ema": weights(2)}, weights(2)).pairs
+    assert {(pair.a.partition(".")[0], pair.status) for pair in pairs} == {("ema", "same")}

@@ -63,3 +63,14 @@ def test_an_adapter_that_was_never_trained():
     tensors = {f"m{n}.lora_A.weight": torch.randn(4, 40) for n in range(3)}
     tensors |= {f"m{n}.lora_B.weight": torch.zeros(40, 4) for n in range(3)}
     assert findings(tensors) == [("untrained", "m0.lora_B.weight", None)]
+
+
+def test_only_real_masks_and_bounds_may_be_infinite():
+    odd = {"best_score": torch.tensor(torch.inf), "empty.weight": torch.ones(0, 9, 9)}
+    decoder = {"mask_decoder.weight": torch.randn(9, 9).index_fill(1, torch.tensor([2]), torch.inf)}
+    assert findings(healthy() | odd | decoder) == [("inf", "mask_decoder.weight", (0, 2))]
+
+
+def test_a_wiped_gain_is_out_of_line():
+    gains = {f"layers.{n}.norm.weight": torch.full((40,), float(n != 3)) for n in range(5)}
+    assert findings(healthy() | gains) == [("out-of-line", "layers.3.norm.weight", None)]

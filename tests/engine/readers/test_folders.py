@@ -70,3 +70,20 @@ def test_a_config_that_merely_lies_beside_a_file_has_to_agree(width, layers, use
     save_file(weights(), "download.safetensors")
     Path("config.json").write_text(json.dumps({"hidden_size": width, "num_hidden_layers": layers}))
     assert (open_checkpoint("download.safetensors").config is not None) == used
+
+
+@pytest.mark.parametrize(
+    "names", [("net.epoch1.pt", "net.epoch2.pt"), ("model.safetensors", "adapter_model.safetensors")]
+)
+def test_different_models_in_a_folder_are_not_twins(names):
+    os.mkdir("m")
+    for seed, name in enumerate(names):
+        (save_file if name.endswith("safetensors") else torch.save)(weights(seed), f"m/{name}")
+    assert sorted(entry.path.name for entry in scan_paths("m")) == sorted(names)
+
+
+def test_a_stray_model_in_a_models_folder_has_its_own_row():
+    write_shards("m", weights())
+    Path("m/config.json").write_text("{}")
+    save_file(weights(1), "m/style.safetensors")
+    assert [entry.path.name for entry in scan_paths("m")] == ["m", "style.safetensors"]

@@ -1,8 +1,10 @@
+import gzip
 import io
 import os
 import pickle
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ import samples
 import torch
 from helpers import Calls, verdict, weights
 from safetensors.torch import save, save_file
+
+from tensorloupe.engine import scan_paths
 
 EVIL = Calls(os.system, "touch ran")
 
@@ -110,3 +114,30 @@ def test_code_is_at_best_unverified():
 def test_a_false_alarm_is_overruled_with_the_reason():
     Path("m").write_bytes(b"\x80\x04\x8c\x0bcollections\x8c\x0bOrderedDictK\x010\x93)R.")
     assert verdict("m").verdict == "safe" and "overruled" in verdict("m").second_opinion
+
+
+INDEX = b'{"weight_map": {"x": "notes.txt"}}'
+
+
+@pytest.mark.parametrize(
+    ("files", "levels"),
+    [
+        ({"extra.pkl.gz": gzip.compress(BAD)}, ("dangerous", "unverified")),
+        ({"extra.joblib": zlib.compress(BAD)}, ("dangerous", "unverified")),
+        ({"extra.tar.gz": gzip.compress(tarred("pickle", BAD))}, ("dangerous", "unverified")),
+        ({"pytorch_model.bin.index.json": INDEX, "notes.txt": saved(EVIL)}, ("dangerous",)),
+        ({"2_Dense/config.json": b"{}", "2_Dense/pytorch_model.bin": saved(EVIL)}, ("dangerous",)),
+        ({"config.json": b'{"auto_map": {"AutoModel": "other/repo--code.Net"}}'}, ("unverified",)),
+        ({".gitignore": b"cache\nlogs\n.venv\n", "classes.names": b"cat\ndog\n"}, ("safe",)),
+    ],
+)
+def test_the_files_beside_the_weights_count(files, levels):
+    for name, data in ({"config.json": b"{}", "model.safetensors": save(weights())} | files).items():
+        Path("m", name).parent.mkdir(exist_ok=True)
+        Path("m", name).write_bytes(data)
+    assert next(scan_paths("m")).verdict in levels
+
+
+def test_a_loader_that_is_handed_on_is_not_safe():
+    Path("m").write_bytes(pickle.dumps(Calls(np.random.RandomState().__reduce__()[0], torch.storage._load_from_bytes)))
+    assert verdict("m").verdict != "safe"

@@ -3,6 +3,7 @@ import collections
 import functools
 import os
 import pathlib
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def test_ordinary_things_are_safe(protocol):
         "numpy": (np.float32(1), np.random.get_state(), np.ones(3)),
         "torch": (torch.float16, torch.device("cpu"), torch.Size([1]), torch.ones(1).to(torch.float8_e5m2)),
         "buffer": torch.nn.Buffer(torch.ones(1)),
+        "random": (np.random.RandomState(0), np.random.default_rng(0), torch.Generator(), uuid.UUID(int=1)),
         "counts": collections.defaultdict(int, a=1),
     }
     torch.save(saved, "m.pt", pickle_protocol=protocol)
