@@ -1,0 +1,1 @@
+"""Working out a recipe from the same weights in two layouts."""

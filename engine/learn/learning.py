@@ -1,0 +1,75 @@
+"""A recipe from an example: the same weights in two layouts. docs/learning.md says what it finds, and how."""
+
+from msgspec import Struct
+
+from tensorloupe.engine import jobs, roots
+from tensorloupe.engine.analysis.comparison import Comparison, compare
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.learn.links import Link, find_links
+from tensorloupe.engine.learn.rules import draft_rules
+from tensorloupe.engine.learn.sizes import Sizes
+from tensorloupe.engine.learn.writing import recipe_text
+from tensorloupe.engine.remap.plan import remap_checkpoint, take_root
+from tensorloupe.engine.remap.recipe import parse_recipe
+from tensorloupe.engine.text import some
+
+MOST_ROOTS = 4
+
+
+class Learnt(Struct, frozen=True):
+    text: str  # the recipe
+    unexplained: list[str]  # the tensors of B that it does not produce
+    unused: list[str]  # the tensors of A that it does not use
+    comparison: Comparison  # of its replay on A with B
+
+
+def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
+    """The recipe that turns `a` into `b`. Names are those inside any wrapper, as a conversion sees them."""
+    for problem in (*a.problems, *b.problems):
+        if problem.kind == "lost":
+            raise TensorloupeError(problem.message)
+    target = take_root(b, _root_keys(b)[0])
+    found = {key: find_links(take_root(a, key).tensors, target.tensors) for key in _root_keys(a)}
+    root = max(found, key=lambda key: len(_made(found[key])))
+    if not (links := found[root]):
+        raise TensorloupeError(
+            f"{b.path}: none of its tensors holds values of {a.path}, so there is no recipe to learn. "
+            "Give the same weights in two layouts, with no training or quantisation between them."
+        )
+
+    jobs.stage("Writing the recipe")
+    source = take_root(a, root)
+    made, used = _made(links), {name for link in links if not link.is_constant for name in link.sources}
+    unexplained = [name for name in target.tensors if name not in made]
+    unused = [name for name in source.tensors if name not in used]
+    remarks = {
+        "Learnt from one of several sets of weights. Convert with:": [f"--root {root}"] if root else [],
+        "Paired by their names alone, since other tensors have the same values. Check them:": [
+            f"{link.sources[0]} -> {link.targets[0]}" for link in links if link.by_name
+        ],
+        "Not explained, and so not produced:": unexplained,
+        "Not used, and so dropped:": unused,
+    }
+    sizes = Sizes(source.tensors, source.config)
+    text = recipe_text(draft_rules(links, sizes), sizes, remarks)
+
+    replay = remap_checkpoint(a, parse_recipe(text, "that was learnt"), root=root)
+    comparison = compare(replay, target)
+    same = {pair.b for pair in comparison.pairs if pair.status == "same" and pair.a == pair.b}
+    if wrong := sorted((made | replay.tensors.keys()) - same):
+        raise TensorloupeError(
+            f"{b.path}: the rules that were learnt from {a.path} do not reproduce {some(wrong)}, so they are not "
+            "offered. Leave those tensors out of the example, and write their rules yourself."
+        )
+    return Learnt(text, unexplained, unused, comparison)
+
+
+def _root_keys(checkpoint: Checkpoint) -> list[str | None]:
+    """None where there is nothing to choose."""
+    found = roots.find_roots(checkpoint.tensors.values())
+    return [root.key for root in found[:MOST_ROOTS]] if len(found) > 1 else [None]
+
+
+def _made(links: list[Link]) -> set[str]:
+    return {name for link in links for name in link.targets}

@@ -1,0 +1,253 @@
+"""From links between names to rules over patterns. Each rule takes just the tensors that it was learnt from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.learn.links import Link
+from tensorloupe.engine.learn.neighbours import module_and_leaf
+from tensorloupe.engine.learn.sizes import Sizes
+from tensorloupe.engine.remap.patterns import Captures, pattern
+from tensorloupe.engine.text import natural
+
+_NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]{0,8})(?![0-9])")
+CAPTURES = "ijklm"
+Column = tuple[int, ...]  # the values that one number in a name takes, link by link
+
+
+class Draft(Struct, frozen=True):
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    do: tuple[str, ...]
+    links: list[Link]
+    when: str = ""
+    copy: bool = False
+
+    @property
+    def taken(self) -> set[str]:
+        return {name for link in self.links for name in link.sources}
+
+    @property
+    def is_rename(self) -> bool:
+        return len(self.sources) == len(self.targets) == 1 and not (self.do or self.when or self.copy)
+
+
+def draft_rules(links: list[Link], sizes: Sizes) -> list[Draft]:
+    """In the order in which they are to run."""
+    families: dict[object, list[Link]] = defaultdict(list)
+    spelled = {link: sizes.spelled(link) for link in jobs.paced(links)}
+    for link in jobs.paced(sorted(links, key=lambda link: natural(link.targets[0]))):
+        names = (*link.sources, *link.targets)
+        families[len(link.sources), spelled[link], *map(_skeleton, names)].append(link)
+    names_of = defaultdict(list)
+    for name in jobs.paced(sizes.tensors):
+        names_of[_skeleton(name)].append(name)
+    drafts = [d for family in families.values() for d in _generalised(family, spelled[family[0]], names_of)]
+    drafts.sort(key=lambda draft: natural(draft.sources[0]))
+    drafts = _with_copies(sorted(drafts, key=lambda draft: (draft.is_rename, not draft.links[0].is_constant)))
+    rules = _by_kind([draft for draft in drafts if not draft.is_rename])
+    left = set(sizes.tensors).difference(*(rule.taken for rule in rules if not rule.copy))
+    return [*_loosened(rules, sizes.tensors), *_loosened(_by_prefix([d for d in drafts if d.is_rename], left), left)]
+
+
+def _skeleton(name: str) -> tuple[str, ...]:
+    return tuple(_NUMBER.split(name)[::2])
+
+
+def _as_pattern(text: str) -> str:
+    """A pattern has no escapes, but a choice of one is as good."""
+    return re.sub(r"[][{}*()]", lambda found: f"[{found[0]}]" if found[0] in "()" else f"({found[0]})", text)
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"[{}*]", lambda found: f"{{'\\x{ord(found[0]):x}'}}", text)
+
+
+def _woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
+    return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
+
+
+def _columns(names: Sequence[str]) -> list[Column]:
+    return list(zip(*(map(int, _NUMBER.findall(name)) for name in jobs.paced(names)), strict=True))
+
+
+def _layer_position(name: str) -> int | None:
+    """Of the first number that is a whole segment, as a layer's is and that of `fc1` is not."""
+    texts = _skeleton(name)
+    whole = (n for n in range(len(texts) - 1) if texts[n][-1:] in "./" and texts[n + 1][:1] in "./")
+    return next(whole, None)
+
+
+def _generalised(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ...], list[str]]) -> Iterator[Draft]:
+    """One rule for links whose names differ only in their numbers; failing that, one for each value of a number."""
+    jobs.breathe()
+    if draft := _fitted(links, do, names_of):
+        yield draft
+    elif len(links) == 1:
+        yield Draft(tuple(map(_as_pattern, links[0].sources)), tuple(map(_as_name, links[0].targets)), do, links)
+    else:
+        sides = zip(*((*link.sources, *link.targets) for link in links), strict=True)
+        varying = [column for names in sides for column in _columns(names) if len(set(column)) > 1]
+        parts = defaultdict(list)
+        for value, link in zip(min(reversed(varying), key=lambda column: len(set(column))), links, strict=True):
+            parts[value].append(link)
+        for part in parts.values():
+            yield from _generalised(part, do, names_of)
+
+
+def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ...], list[str]]) -> Draft | None:
+    first = links[0]
+    old = [_columns(names) for names in zip(*(link.sources for link in links), strict=True)]
+    new = [_columns(names) for names in zip(*(link.targets for link in links), strict=True)]
+    layer = _layer_position(first.sources[0])
+    shared = [n for n, columns in enumerate(zip(*old, strict=False)) if len(set(columns)) == 1]
+    captured = dict(zip((n for n in shared if len(set(old[0][n])) > 1 or n == layer), CAPTURES, strict=False))
+    captures = {letter: old[0][n] for n, letter in captured.items()}
+    if any(len(set(column)) > 1 and n not in captured for columns in old for n, column in enumerate(columns)):
+        return None
+
+    targets, used = [], set()
+    for name, columns in zip(first.targets, new, strict=True):
+        numbers = []
+        for n, column in enumerate(columns):
+            if len(set(column)) > 1:
+                options = captures
+            else:  # with a single layer to go by, a layer's number still comes from a layer's number
+                is_layer = n == _layer_position(name) and layer in captured
+                options = {captured[layer]: old[0][layer]} if is_layer and layer is not None else {}
+            found = next(filter(None, (_formula(*option, column) for option in _likeliest(options, column))), None)
+            if not found and len(set(column)) > 1:
+                return None
+            numbers.append(f"{{{found}}}" if found else str(column[0]))
+            used |= set(found or "")
+        targets.append(_woven([_as_name(text) for text in _skeleton(name)], numbers))
+    sources = tuple(
+        _woven(
+            [_as_pattern(text) for text in _skeleton(name)],
+            [f"{{{captured[n]}=#}}" if n in captured else str(column[0]) for n, column in enumerate(columns)],
+        )
+        for name, columns in zip(first.sources, old, strict=True)
+    )
+    own = set(zip(*captures.values(), strict=True))
+    if len(own) < len(links) and captures:
+        return None
+    found_names = (
+        (text, name) for text, like in zip(sources, first.sources, strict=True) for name in names_of[_skeleton(like)]
+    )
+    matches = [m for text, name in jobs.paced(found_names) if (m := pattern(text).match(name)) is not None]
+    when = _condition(own, matches, sources[0], is_final=not used.issuperset(captures)) if captures else ""
+    return None if when is None else Draft(sources, tuple(targets), do, links, when)
+
+
+def _likeliest(options: dict[str, Column], column: Column) -> list[tuple[str, Column]]:
+    return sorted(options.items(), key=lambda option: option[1] != column)
+
+
+def _formula(letter: str, old: Column, new: Column) -> str | None:
+    """`new` in terms of `old`. Any two points lie on a line, so more than a shift takes three."""
+    points = sorted(set(zip(old, new, strict=True)))
+    (x, y), (last_x, last_y) = points[0], points[-1]
+    scale = (last_y - y) // (last_x - x) if len(points) > 2 and last_x > x else 1
+    shift = y - scale * x
+    if all(b == scale * a + shift for a, b in points):
+        return f"{scale} * " * (scale != 1) + letter + f" {'+-'[shift < 0]} {abs(shift)}" * bool(shift)
+    for divisor in (2, 3, 4) if len(points) > 2 else ():
+        if all(b == a // divisor for a, b in points):
+            return f"{letter} // {divisor}"
+    return None
+
+
+def _condition(own: set[Column], matches: list[Captures], source: str, is_final: bool) -> str | None:
+    """What tells a rule's own layers from the others that its pattern matches; None if the first number does not."""
+    every = {tuple(int(number) for number in match.values()) for match in matches}
+    if every == own:
+        return None if is_final and len(own) == 1 else ""
+    mine, layers = sorted({numbers[0] for numbers in own}), sorted({numbers[0] for numbers in every})
+    if {numbers for numbers in every if numbers[0] in mine} != own:
+        return None
+    if layers == list(range(layers[0], layers[0] + len(layers))) and len(source) < 400:
+        # A function's pattern shares the rule's captures, so it needs letters of its own.
+        counted = re.sub(r"\{(\w)=#\}", r"{\1\1=#}", source).replace("{ii=#}", "{n=#}")
+        last = f"count({counted!r})" + f" {'+-'[layers[0] < 1]} {abs(layers[0] - 1)}" * (layers[0] != 1)
+        if mine == layers[-1:] and is_final:
+            return f"i == {last}"
+        if mine == layers[:-1] and not is_final:
+            return f"i < {last}"
+    if len(mine) == 1 and (is_final or mine[0] != layers[-1]):
+        return None
+    if mine == layers[-len(mine) :]:
+        return f"i >= {mine[0]}"
+    if mine == layers[: len(mine)]:
+        return f"i <= {mine[-1]}"
+    period = mine[1] - mine[0]
+    if mine == [layer for layer in layers if layer % period == mine[0] % period]:
+        return f"i % {period} == {mine[0] % period}"
+    return f"i in {mine}" if len(mine) < 100 else None
+
+
+def _with_copies(drafts: list[Draft]) -> list[Draft]:
+    """A rule leaves its inputs if a later one needs them."""
+    needed: set[str] = set()
+    result = []
+    for draft in jobs.paced(reversed(drafts)):
+        result.append(structs.replace(draft, copy=not needed.isdisjoint(draft.taken)))
+        needed |= draft.taken
+    return result[::-1]
+
+
+def _by_kind(rules: list[Draft]) -> list[Draft]:
+    """One rule for a weight and its bias."""
+    families: dict[object, list[Draft]] = defaultdict(list)
+    for rule in jobs.paced(rules):
+        modules, leaves = zip(*map(module_and_leaf, (*rule.sources, *rule.targets)), strict=True)
+        has_kind = len(set(leaves)) == 1 and leaves[0].isidentifier()
+        families[(modules, len(rule.sources), rule.do, rule.when, rule.copy) if has_kind else id(rule)].append(rule)
+    merged = []
+    for rule, *others in families.values():
+        if others:
+            kinds = "|".join(sorted((module_and_leaf(each.sources[0])[1] for each in (rule, *others)), reverse=True))
+            sources = tuple(f"{module_and_leaf(text)[0]}{{kind={kinds}}}" for text in rule.sources)
+            targets = tuple(module_and_leaf(text)[0] + "{kind}" for text in rule.targets)
+            links = [link for each in (rule, *others) for link in each.links]
+            rule = structs.replace(rule, sources=sources, targets=targets, links=links)
+        merged.append(rule)
+    return sorted(merged, key=lambda rule: not rule.copy)
+
+
+def _matched(text: str, names: Collection[str]) -> set[str]:
+    return {name for name in jobs.paced(names) if pattern(text).match(name) is not None}
+
+
+def _by_prefix(renames: list[Draft], names: set[str]) -> list[Draft]:
+    """Renames that change the same prefix become one, which comes after its exceptions."""
+    families: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for number, draft in enumerate(jobs.paced(renames)):
+        old, new = (re.split(r"(?<=\.)", text) for text in (draft.sources[0].replace("=#}", "}"), draft.targets[0]))
+        stem = re.split(r"(?<=\.)", draft.sources[0])
+        while old and new and old.pop() == new.pop():
+            families["".join(stem[: len(old)]) + "*", "".join(new) + "*"].append(number)
+    single = dict(enumerate(renames))
+    barred = names.difference(*(draft.taken for draft in renames))
+    whole: list[Draft] = []
+    excepting: list[Draft] = []
+    for (source, target), numbers in sorted(families.items(), key=lambda item: (-len(item[1]), -len(item[0][0]))):
+        members = [number for number in numbers if number in single]
+        if len(members) > 1 and not _matched(source, barred):
+            draft = Draft((source,), (target,), (), [link for n in members for link in single.pop(n).links])
+            (whole if _matched(source, names) == draft.taken else excepting).append(draft)
+            barred |= draft.taken
+    # One that was made later matches nothing of an earlier one's, so it is safe before it.
+    return [*sorted([*single.values(), *whole], key=lambda draft: natural(draft.sources[0])), *reversed(excepting)]
+
+
+def _loosened(drafts: list[Draft], names: Collection[str]) -> list[Draft]:
+    """`{i}` reads better than `{i=#}`, where it matches no more."""
+
+    def loose(text: str) -> str:
+        plain = re.sub(r"(?<![^.])\{(\w)=#\}(?![^.])", r"{\1}", text)
+        return plain if plain != text and _matched(plain, names) == _matched(text, names) else text
+
+    return [structs.replace(draft, sources=tuple(map(loose, draft.sources))) for draft in drafts]

@@ -1,0 +1,64 @@
+"""Learnt rules as TOML. Whatever a name holds, it stays inside its quotes or its comment."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.learn.rules import Draft
+from tensorloupe.engine.learn.sizes import Sizes
+from tensorloupe.engine.remap.recipe import VERSION
+from tensorloupe.engine.text import printable
+
+WIDTH = 120
+
+
+def recipe_text(drafts: list[Draft], sizes: Sizes, remarks: Mapping[str, Sequence[str]]) -> str:
+    """`remarks` are lists of names under their headings."""
+    left = set(sizes.tensors).difference(*(draft.taken for draft in drafts if not draft.copy))
+    blocks = [
+        [
+            f"version = {VERSION}",
+            'title = "Learnt from an example"',
+            *_entry("unmatched", ["drop" if left else "refuse"]),
+        ]
+    ]
+    if sizes.values:
+        blocks.append(["[values]", *(_value(name, formula) for name, formula in sizes.values.items())])
+    blocks += [list(_rule(draft)) for draft in jobs.paced(drafts) if not draft.is_rename]
+    if renames := [f"{_quoted(d.sources[0])} = {_quoted(d.targets[0])}" for d in jobs.paced(drafts) if d.is_rename]:
+        blocks.append(["[rename]", *renames])
+    for heading, names in remarks.items():
+        if names:
+            blocks.append([f"# {heading}", *(f"#   {printable(name)}" for name in jobs.paced(names))])
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _value(name: str, formula: str | int) -> str:
+    if isinstance(formula, str):
+        return f"{name} = {_quoted(formula)}"
+    return f"{name} = {formula}  # as in the example; for another model, --set {name}=VALUE"
+
+
+def _rule(draft: Draft) -> Iterator[str]:
+    yield "[[rule]]"
+    yield from _entry("from", draft.sources)
+    yield from _entry("when", [draft.when] if draft.when else [])
+    absent = [any(link.sources[n] in link.lacks for link in draft.links) for n in range(len(draft.sources))]
+    if any(absent):
+        yield from _entry("missing", ["constant(shape, 0)" * each for each in absent])
+    yield from _entry("to", draft.targets)
+    yield from _entry("do", draft.do)
+    if draft.copy:
+        yield "copy = true"
+
+
+def _entry(key: str, texts: Sequence[str]) -> list[str]:
+    quoted = [_quoted(text) for text in texts]
+    if len(quoted) < 2:
+        return [f"{key} = {text}" for text in quoted]
+    line = f"{key} = [{', '.join(quoted)}]"
+    return [line] if len(line) <= WIDTH else [f"{key} = [", *(f"    {text}," for text in quoted), "]"]
+
+
+def _quoted(text: str) -> str:
+    escaped = (f"\\{char}" if char in '"\\' else char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
+    return f'"{"".join(escaped)}"'
