@@ -1,5 +1,7 @@
 """A recipe from an example: the same weights in two layouts. docs/learning.md says what it finds, and how."""
 
+import re
+
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, roots
@@ -45,9 +47,7 @@ def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
     unused = [name for name in source.tensors if name not in used]
     remarks = {
         "Learnt from one of several sets of weights. Convert with:": [f"--root {root}"] if root else [],
-        "Paired by their names alone, since other tensors have the same values. Check them:": [
-            f"{link.sources[0]} -> {link.targets[0]}" for link in links if link.by_name
-        ],
+        "Paired by their names alone, since other tensors have the same values. Check them:": _paired_by_name(links),
         "Not explained, and so not produced:": unexplained,
         "Not used, and so dropped:": unused,
     }
@@ -69,6 +69,12 @@ def _root_keys(checkpoint: Checkpoint) -> list[str | None]:
     """None where there is nothing to choose."""
     found = roots.find_roots(checkpoint.tensors.values())
     return [root.key for root in found[:MOST_ROOTS]] if len(found) > 1 else [None]
+
+
+def _paired_by_name(links: list[Link]) -> list[str]:
+    """One line for all layers."""
+    pairs = (f"{link.sources[0]} -> {link.targets[0]}" for link in links if link.by_name)
+    return sorted({re.sub("(?<=[./])[0-9]+(?=[./])", "N", pair) for pair in pairs})
 
 
 def _made(links: list[Link]) -> set[str]:

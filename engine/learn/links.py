@@ -3,12 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, combinations, islice, permutations
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops
+from tensorloupe.engine import jobs, ops, quantisation
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.learn import steps as finding
@@ -58,7 +57,16 @@ def find_links(a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[Link]:
         neighbours = Neighbours([(link.sources, link.targets) for link in links])
         for search in searches:
             search.by_names(neighbours)
-    return links
+    return _with_whole_groups(links, a)
+
+
+def _with_whole_groups(links: list[Link], a: Mapping[str, Tensor]) -> list[Link]:
+    """A recipe may only rename the tensors of a quantised weight, and only all together."""
+    renamed = {link.sources[0] for link in links if not link.steps}
+    changed = {name for link in links if link.steps for name in link.sources}
+    groups = [group.names for group in quantisation.find_groups(a)]
+    parted = {name for names in groups if not renamed.issuperset(names) or changed & set(names) for name in names}
+    return [link for link in links if parted.isdisjoint(link.sources)]
 
 
 def _is_usable(tensor: Tensor) -> bool:
@@ -87,9 +95,12 @@ class _Search:
         self.tried: dict[tuple[object, ...], list[Steps]] = defaultdict(list)  # what suited these shapes before
 
     def _sketch(self, name: str) -> Sketch | None:
-        with suppress(TensorloupeError if name in self.cast else ()):  # it overflows, so it is no source of these
+        try:
             return sketch(self.a[name])
-        return None
+        except TensorloupeError:
+            if name not in self.cast:
+                raise
+            return None  # it overflows this dtype, so it is the source of none of these
 
     def _used(self) -> set[str]:
         return {name for link in jobs.paced(self.links) if not link.is_constant for name in link.sources}

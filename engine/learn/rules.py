@@ -10,12 +10,12 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.links import Link
 from tensorloupe.engine.learn.neighbours import module_and_leaf
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.patterns import Captures, pattern
+from tensorloupe.engine.remap.patterns import pattern
 from tensorloupe.engine.text import natural
 
-_NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]{0,8})(?![0-9])")
+_NUMBER = re.compile("([0-9]+)")
 CAPTURES = "ijklm"
-Column = tuple[int, ...]  # the values that one number in a name takes, link by link
+Column = tuple[str, ...]  # one number of a name as it is spelled, link by link
 
 
 class Draft(Struct, frozen=True):
@@ -71,7 +71,7 @@ def _woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
 
 
 def _columns(names: Sequence[str]) -> list[Column]:
-    return list(zip(*(map(int, _NUMBER.findall(name)) for name in jobs.paced(names)), strict=True))
+    return list(zip(*(_NUMBER.findall(name) for name in jobs.paced(names)), strict=True))
 
 
 def _layer_position(name: str) -> int | None:
@@ -121,34 +121,46 @@ def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ..
             found = next(filter(None, (_formula(*option, column) for option in _likeliest(options, column))), None)
             if not found and len(set(column)) > 1:
                 return None
-            numbers.append(f"{{{found}}}" if found else str(column[0]))
-            used |= set(found or "")
+            numbers.append(f"{{{found}}}" if found else column[0])
+            used |= set(re.findall(r"\b[a-z]\b", found or ""))
         targets.append(_woven([_as_name(text) for text in _skeleton(name)], numbers))
     sources = tuple(
         _woven(
             [_as_pattern(text) for text in _skeleton(name)],
-            [f"{{{captured[n]}=#}}" if n in captured else str(column[0]) for n, column in enumerate(columns)],
+            [f"{{{captured[n]}=#}}" if n in captured else column[0] for n, column in enumerate(columns)],
         )
         for name, columns in zip(first.sources, old, strict=True)
     )
     own = set(zip(*captures.values(), strict=True))
     if len(own) < len(links) and captures:
         return None
-    found_names = (
-        (text, name) for text, like in zip(sources, first.sources, strict=True) for name in names_of[_skeleton(like)]
-    )
-    matches = [m for text, name in jobs.paced(found_names) if (m := pattern(text).match(name)) is not None]
+    matches = [_captured(text, names_of[_skeleton(like)]) for text, like in zip(sources, first.sources, strict=True)]
     when = _condition(own, matches, sources[0], is_final=not used.issuperset(captures)) if captures else ""
     return None if when is None else Draft(sources, tuple(targets), do, links, when)
+
+
+def _captured(text: str, names: list[str]) -> set[Column]:
+    found = (pattern(text).match(name) for name in jobs.paced(names))
+    return {tuple(map(str, captures.values())) for captures in found if captures is not None}
 
 
 def _likeliest(options: dict[str, Column], column: Column) -> list[tuple[str, Column]]:
     return sorted(options.items(), key=lambda option: option[1] != column)
 
 
+def _is_plain(number: str) -> bool:
+    """Whether a pattern captures it as a number; `007` is text."""
+    return len(number) < 10 and str(int(number)) == number
+
+
 def _formula(letter: str, old: Column, new: Column) -> str | None:
     """`new` in terms of `old`. Any two points lie on a line, so more than a shift takes three."""
-    points = sorted(set(zip(old, new, strict=True)))
+    if old == new:
+        return letter
+    if not all(map(_is_plain, new)) or max(map(len, old)) > 9:
+        return None
+    letter = letter if all(map(_is_plain, old)) else f"int({letter})"
+    points = sorted(set(zip(map(int, old), map(int, new), strict=True)))
     (x, y), (last_x, last_y) = points[0], points[-1]
     scale = (last_y - y) // (last_x - x) if len(points) > 2 and last_x > x else 1
     shift = y - scale * x
@@ -160,15 +172,16 @@ def _formula(letter: str, old: Column, new: Column) -> str | None:
     return None
 
 
-def _condition(own: set[Column], matches: list[Captures], source: str, is_final: bool) -> str | None:
+def _condition(own: set[Column], matches: list[set[Column]], source: str, is_final: bool) -> str | None:
     """What tells a rule's own layers from the others that its pattern matches; None if the first number does not."""
-    every = {tuple(int(number) for number in match.values()) for match in matches}
+    every = set[Column]().union(*matches)
     if every == own:
         return None if is_final and len(own) == 1 else ""
-    mine, layers = sorted({numbers[0] for numbers in own}), sorted({numbers[0] for numbers in every})
-    if {numbers for numbers in every if numbers[0] in mine} != own:
+    firsts = {numbers[0] for numbers in own}
+    if {numbers for numbers in every if numbers[0] in firsts} != own or not all(_is_plain(n[0]) for n in every):
         return None
-    if layers == list(range(layers[0], layers[0] + len(layers))) and len(source) < 400:
+    mine, layers = sorted(map(int, firsts)), sorted({int(numbers[0]) for numbers in every})
+    if layers == list(range(layers[0], layers[0] + len(layers))) and matches[0] == every and len(source) < 400:
         # A function's pattern shares the rule's captures, so it needs letters of its own.
         counted = re.sub(r"\{(\w)=#\}", r"{\1\1=#}", source).replace("{ii=#}", "{n=#}")
         last = f"count({counted!r})" + f" {'+-'[layers[0] < 1]} {abs(layers[0] - 1)}" * (layers[0] != 1)

@@ -104,12 +104,13 @@ class Sizes:
 
     def _shares(self, sizes: Sequence[int], axis: int) -> str:
         whole, total = f"shape[{axis}]", sum(sizes)
-        if len(sizes) == 3 and sizes[1] == sizes[2]:
+        if len(sizes) == 3 and sizes.count(min(sizes)) == 2:
             for heads in (self.config[key] for key in self._head_keys(False)):
                 for shared in (self.config[key] for key in self._head_keys(True)):
-                    if sizes[0] * shared == sizes[1] * heads:
+                    if max(sizes) * shared == min(sizes) * heads:
                         q, kv = self._heads(heads), self._heads(shared, True)
-                        return f"[{', '.join(f'{whole} * {n} // ({q} + 2 * {kv})' for n in (q, kv, kv))}]"
+                        texts = [f"{whole} * {q if n == max(sizes) else kv} // ({q} + 2 * {kv})" for n in sizes]
+                        return f"[{', '.join(texts)}]"
         if total // math.gcd(*sizes) <= SIMPLE and math.gcd(*sizes) > 1:
             shares = (Fraction(size, total) for size in sizes)
             texts = [whole + f" * {s.numerator}" * (s.numerator > 1) + f" // {s.denominator}" for s in shares]

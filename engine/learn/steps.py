@@ -119,16 +119,19 @@ def _rearrangements(source: Tensor, target: Tensor, parts: int = 0) -> Iterator[
         return
     if source.shape == target.shape and seem_equal(source, target):
         yield ()
-    if not source.count or (shuffle := find_shuffle(source, target)) is None:
+    if not source.count:
         return
-    groups, order = shuffle
-    if len(order) < 2:
+    shuffle = find_shuffle(source, target)
+    if shuffle and len(shuffle[1]) < 2:
         yield (("reshape", *target.shape),)
     turns = [(), TRANSPOSE] if len(source.shape) == len(target.shape) == 2 else [()]
     for after, before in product(turns, turns):
         (old,), (new,) = run(before, [source]), run(after, [target])
         if old.shape == new.shape and (found := find_shuffle(old, new) if before or after else shuffle):
             yield from (before + steps + after for steps in _of_rows(found, old.shape, parts))
+    if not shuffle:
+        return
+    groups, order = shuffle
     if len(source.shape) <= 6:
         for axes in permutations(range(len(source.shape))):
             if tuple(source.shape[axis] for axis in axes) == target.shape:

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -294,3 +295,43 @@ def test_it_can_be_cancelled():
     job = Job(give_way=lambda: job.cancel() if job.label == "Matching tensors" else None)
     with pytest.raises(Cancelled):
         job.run(lambda: learn(*block(2, True)))
+
+
+def test_numbers_with_leading_zeros():
+    def padded(layers):
+        a = {f"layer_{i:02}.w": rand(3, 4) for i in range(layers)}
+        return a, {f"h.{i + 1}.w": tensor for i, tensor in enumerate(a.values())}
+
+    learn(*padded(3))
+    assert_converts(*padded(12))
+
+
+def test_pruned_weights():
+    a = {name: torch.where(torch.rand(64, 64) < 0.05, rand(64, 64), 0) for name in "qkv"}
+    learn(a, {"qkv": interleaved(a.values(), 4).t()})
+    dense = {name: rand(64, 64) for name in "qkv"}
+    assert_converts(dense, {"qkv": interleaved(dense.values(), 4).t()})
+
+
+def test_a_quantised_weight_is_not_parted():
+    def packed(*shape):
+        return torch.randint(1 << 30, shape, dtype=torch.int32)
+
+    a = {"fc.qweight": packed(4, 32), "fc.qzeros": packed(1, 4), "fc.scales": rand(1, 32).half(), "w": rand(4)}
+    assert learn(a, {"x": a["w"], "y": a["fc.qweight"].t()}).unexplained == ["y"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rules_take_only_their_own_tensors_however_the_names_overlap(seed):
+    random = Random(seed)
+
+    def name():
+        return ".".join(random.choices(["a", "b", "0", "1", "2", "x1", "x2", "01"], k=random.randint(1, 4)))
+
+    a = {name(): rand(4, 4) for _ in range(30)}
+    b = {
+        random.choice([old, f"p.{old}", old.replace("1", "2"), name()]): tensor.t() if random.random() < 0.2 else tensor
+        for old, tensor in random.choices(list(a.items()), k=30)
+    }
+    assert learn(a, b).unexplained == []
+    assert_converts(a, b)
