@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint bench fuzz qt-libraries
+.PHONY: run test lint wheel-check bench fuzz qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
@@ -15,6 +15,9 @@ lint: $(READY)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel-check: $(READY)-dev qt-libraries
+	$(BIN)/python scripts/check_wheel.py
 
 bench: $(READY)-dev qt-libraries
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.fitting.target import load_target as load_target
     from tensorloupe.engine.jobs import Cancelled as Cancelled
     from tensorloupe.engine.jobs import Job as Job
+    from tensorloupe.engine.learn.learning import learn_recipe as learn_recipe
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.entries import scan_paths as scan_paths
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
@@ -47,6 +48,7 @@ _HOMES = {
     "file_hashes": "library.hashes",
     "find_duplicates": "library.duplicates",
     "identify": "probes.identity",
+    "learn_recipe": "learn.learning",
     "load_recipe": "remap.recipe",
     "load_target": "fitting.target",
     "measure": "analysis.statistics",

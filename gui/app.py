@@ -12,6 +12,8 @@ from tensorloupe.gui import theme
 from tensorloupe.gui.window import Window
 
 USAGE = """usage: tensorloupe [PATH...]
+       tensorloupe --add-launcher   on Linux, add it to the desktop's menu and to "Open with"
+       tensorloupe --version
 
 Opens the window on model files or folders. For the same jobs without a display, see tensorloupe-cli --help."""
 
@@ -24,6 +26,11 @@ def main() -> int:
         from importlib.metadata import version
 
         print("tensorloupe", version("tensorloupe"))
+        return 0
+    if "--add-launcher" in sys.argv[1:]:
+        from tensorloupe.gui import launcher
+
+        print("Wrote", launcher.add())
         return 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine brings its own threads
     sys.setswitchinterval(1e-4)  # each call from Qt has to win the interpreter back from the worker

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
 
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.engine.tensor import Tensor
+from tensorloupe.gui import context_menus
 from tensorloupe.gui.banner import Banner
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.view import Subject
@@ -69,6 +70,15 @@ class Browser(Panel):
         )
         self.detail.branch_chosen.connect(self.structure.reveal)
         self.detail.asked_for.connect(self.reveal)
+        context_menus.attach(self.tensors.table, self._tensor_menu)
+        context_menus.attach(self.files, lambda: self._file_menu(self.item))
+
+    def _tensor_menu(self) -> context_menus.Entries:
+        tensor = self.tensors.table.current()
+        return context_menus.for_tensor(tensor, self.item.path) if tensor and self.item else {}
+
+    def _file_menu(self, item: FileItem | None) -> context_menus.Entries:
+        return context_menus.for_file(item.path) if item else {}
 
     def load(self, item: FileItem | None) -> None:
         if self.item and self.item.model and not self.item.entry and self.item is not item:
@@ -93,6 +103,8 @@ class Browser(Panel):
             self.library.export_asked.connect(self.detail.export_asked)
             self.library.counted.connect(self.counted)
             self.survey.changed.connect(self.library.refresh_soon)
+            table = self.library.table
+            context_menus.attach(table, lambda: self._file_menu(table.current()))
             self.stack.addWidget(self.library)
         self.stack.setCurrentWidget(self.library)
         self.library.present(self.item)

@@ -1,9 +1,10 @@
 """The model that is being looked at, filled in step by step by the worker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from tensorloupe.engine.analysis.health import Health
     from tensorloupe.engine.analysis.statistics import Stats
     from tensorloupe.engine.library.entries import Entry
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -63,31 +66,36 @@ class Loader(QObject):
             checkpoint = open_model(model)
             return checkpoint, structure.in_reading_order(checkpoint.tensors.values())
 
-        def listed(result: tuple[Checkpoint, list[Tensor]]) -> None:
-            document.checkpoint, document.tensors = result
-            self.changed.emit(document)
-            self.channel.submit(describe, described, failed)
-
-        def describe() -> "Entry":
-            from tensorloupe.engine.library import entries
-
-            return entries.describe(model, document.checkpoint or document.error)
-
-        def described(entry: "Entry") -> None:
-            document.entry = entry
-            self.changed.emit(document)
-            self.channel.submit(lambda: structure.build_tree(document.tensors), grown, failed)
-
-        def grown(tree: Branch) -> None:
-            document.tree = tree
-            self.changed.emit(document)
-
-        def failed(error: TensorloupeError) -> None:
-            unread = not (document.checkpoint or document.error or isinstance(error, Stopped))
-            document.error = document.error or error
-            self.changed.emit(document)
-            if unread:  # a file that does not open is still judged
-                self.channel.submit(describe, described, failed)
-
-        self.channel.submit(read, listed, failed)
+        self._then(document, read, self._listed)
         return document
+
+    # Methods, since closures that call each other make a cycle, which would keep a closed model in memory.
+    def _then(self, document: Document, work: Callable[[], T], done: Callable[[Document, T], None]) -> None:
+        self.channel.submit(work, partial(done, document), partial(self._failed, document))
+
+    def _listed(self, document: Document, result: tuple[Checkpoint, list[Tensor]]) -> None:
+        document.checkpoint, document.tensors = result
+        self.changed.emit(document)
+        self._then(document, partial(_describe, document), self._described)
+
+    def _described(self, document: Document, entry: "Entry") -> None:
+        document.entry = entry
+        self.changed.emit(document)
+        self._then(document, partial(structure.build_tree, document.tensors), self._grown)
+
+    def _grown(self, document: Document, tree: Branch) -> None:
+        document.tree = tree
+        self.changed.emit(document)
+
+    def _failed(self, document: Document, error: TensorloupeError) -> None:
+        unread = not (document.checkpoint or document.error or isinstance(error, Stopped))
+        document.error = document.error or error
+        self.changed.emit(document)
+        if unread:  # a file that does not open is still judged
+            self._then(document, partial(_describe, document), self._described)
+
+
+def _describe(document: Document) -> "Entry":
+    from tensorloupe.engine.library import entries
+
+    return entries.describe(document.model, document.checkpoint or document.error)

@@ -28,6 +28,7 @@ class Column(Generic[T]):
     colour: Callable[[T], str | None] | None = None
     icon: Callable[[T], str | None] | None = None
     hint: Callable[[T], str] | None = None
+    needs: int = 0  # it is hidden in a table that is narrower than this, in pixels
 
 
 class RecordModel(QAbstractTableModel, Generic[T]):
@@ -163,18 +164,17 @@ class RecordTable(Rows, Generic[T]):
         )
 
     def fit_columns(self) -> None:
-        metrics, columns = self.fontMetrics(), self.source.columns
-        widths = [
-            max(metrics.horizontalAdvance(text) for text in (column.width, column.title)) + 26 if column.width else 0
-            for column in columns
-        ]
-        share = (self.viewport().width() - sum(widths)) // max(1, widths.count(0))
-        for section, width in enumerate(widths):
-            self.setColumnWidth(
-                section,
-                width
-                or max(share, (26 if widths.count(0) == 1 and len(widths) > 4 else 18) * metrics.averageCharWidth()),
-            )
+        metrics, widths = self.fontMetrics(), {}
+        for section, column in enumerate(self.source.columns):
+            self.setColumnHidden(section, self.width() < column.needs)
+            if self.width() >= column.needs:
+                widest = max(map(metrics.horizontalAdvance, (column.width, column.title)))
+                widths[section] = widest + 26 if column.width else 0
+        sharing = list(widths.values()).count(0)
+        share = (self.viewport().width() - sum(widths.values())) // max(1, sharing)
+        least = (26 if sharing == 1 and len(widths) > 4 else 18) * metrics.averageCharWidth()
+        for section, width in widths.items():
+            self.setColumnWidth(section, width or max(share, least))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

@@ -14,7 +14,12 @@ from tensorloupe.engine.export import staging
 def checked(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
     support = operators.check_operators(checkpoint, options.operators)
     if options.write_operators:
-        staging.save(Path(options.write_operators), [operators.operators_yaml(checkpoint).encode()], options.force)
+        staging.save(
+            Path(options.write_operators),
+            [operators.operators_yaml(checkpoint).encode()],
+            options.force,
+            checkpoint.files,
+        )
     problems = list(checkpoint.problems)
     if missing := support.missing_operators:
         message = f"{checkpoint.path}: {support.runtime} lacks {', '.join(missing)}. Build the runtime with them."

@@ -1,12 +1,19 @@
 """`diff`: how two models differ."""
 
 from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.text import number_text, shape_text, shorten
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.learn.learning import Learnt
 
 
 def run(options: Namespace) -> int:
@@ -15,9 +22,25 @@ def run(options: Namespace) -> int:
         from tensorloupe.engine.cli.convert import remapped
 
         a = remapped(a, options)
+    learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
     comparison = compare(a, b)
-    output.json(comparison) if options.json else _print(comparison, a, b)
+    if options.json:
+        gaps = {"unexplained": learnt.unexplained, "unused": learnt.unused} if learnt else {}
+        output.json(structs.asdict(comparison) | gaps if learnt else comparison)
+    elif learnt:
+        output.say(comparison.summary, learnt.summary, f"Wrote {options.write_recipe}")
+    else:
+        _print(comparison, a, b)
     return FOUND if comparison.differs else DONE
+
+
+def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Learnt":
+    from tensorloupe.engine import learn_recipe
+    from tensorloupe.engine.export import staging
+
+    learnt = learn_recipe(a, b)
+    staging.save(path, [learnt.text.encode()], force=force, sources=[*a.files, *b.files])
+    return learnt
 
 
 def _print(comparison: Comparison, a: Checkpoint, b: Checkpoint) -> None:

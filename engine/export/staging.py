@@ -160,8 +160,10 @@ def _undo(stage: Path) -> bool:
     return True
 
 
-def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool) -> None:
-    """One file, whole or not at all."""
+def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources: Iterable[Path] = ()) -> None:
+    """One file, whole or not at all, and never over the `sources` that it was made from."""
+    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
+        raise TensorloupeError(f"{target}: this is one of the model's own files. Choose another name.")
     with staged(target, target.parent, 0) as stage:
         stage.write(target, pieces)
         stage.commit(force)

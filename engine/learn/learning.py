@@ -14,7 +14,7 @@ from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
 from tensorloupe.engine.remap.plan import remap_checkpoint, take_root
 from tensorloupe.engine.remap.recipe import parse_recipe
-from tensorloupe.engine.text import some
+from tensorloupe.engine.text import plural, some
 
 MOST_ROOTS = 4
 
@@ -24,6 +24,13 @@ class Learnt(Struct, frozen=True):
     unexplained: list[str]  # the tensors of B that it does not produce
     unused: list[str]  # the tensors of A that it does not use
     comparison: Comparison  # of its replay on A with B
+
+    @property
+    def summary(self) -> str:
+        if not self.unexplained:
+            return "The recipe reproduces every tensor of B exactly."
+        missed = f"{plural(len(self.unexplained), 'tensor')} of B: {some(self.unexplained)}"
+        return f"The recipe does not explain {missed}. It reproduces the rest exactly."
 
 
 def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:

@@ -8,12 +8,14 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog
 
 from tensorloupe.engine import query
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.learn.learning import learn_recipe
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.recipe import recipe_files
 from tensorloupe.engine.text import natural, plural
 from tensorloupe.gui import dialogs
+from tensorloupe.gui.compare.learnt import LearntDialog
 from tensorloupe.gui.compare.result import Compared, Row, compared
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tabs import Tab
@@ -34,7 +36,7 @@ from tensorloupe.gui.widgets import (
     row,
     splitter,
 )
-from tensorloupe.gui.worker import Channel
+from tensorloupe.gui.worker import Channel, Stopped
 
 if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
@@ -85,6 +87,8 @@ class CompareWorkspace(Panel):
         self.sides, self.recipe = (choice("Checkpoint A"), choice("Checkpoint B")), choice("Recipe to apply to A first")
         self.sentence, self.filter = Line("headline"), SearchBox("Filter the pairs", "Filter")
         self.only_different = QCheckBox("Only differences")
+        self.learn = button("Learn Recipe…", self._learn)
+        self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
         self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
         self.recipe.addItem("No recipe", None)
         window.worker.submit("view", recipe_files, self._offer_recipes).owner = self
@@ -106,7 +110,7 @@ class CompareWorkspace(Panel):
 
     def _lay_out(self) -> None:
         a, b = self.sides
-        top = row(IconButton("back", "Back (Esc)", self.host.back), self.sentence, grow=self.sentence)
+        top = row(IconButton("back", "Back (Esc)", self.host.back), self.sentence, self.learn, grow=self.sentence)
         picks = row(
             Label("A", "title"),
             a,
@@ -164,12 +168,21 @@ class CompareWorkspace(Panel):
         if a and b:
             self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._fail)
 
+    def _learn(self) -> None:
+        a, b = (side.currentData() for side in self.sides)
+        self.channel.submit(
+            lambda: learn_recipe(open_checkpoint(a), open_checkpoint(b)),
+            lambda learnt: LearntDialog(learnt, self, self.host.worker).open(),
+            lambda error: None if isinstance(error, Stopped) else dialogs.warn(self, str(error)),
+        )
+
     def _fail(self, error: TensorloupeError) -> None:
         self._show(None, "They could not be compared")
         self.detail.say(str(error))
 
     def _show(self, result: Compared | None, sentence: str) -> None:
         self.result = result
+        self.learn.setEnabled(result is not None)
         self.sentence.setText(sentence)
         self._filter()
         self._on_row()

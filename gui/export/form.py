@@ -22,7 +22,7 @@ class ExportForm(Panel):
     changed = Signal()
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("content")
         self.root, self.recipe, self.dtype, self.shards = map(choice, ("Weights", "Recipe", "Precision", "Shards"))
         self.recipe.addItem("None: keep the names", None)
         self.dtype.addItem("As it is", None)

@@ -27,9 +27,17 @@ def _old_shape(row: Row) -> str:
 
 
 COLUMNS = [
-    Column[Row]("From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=lambda _: "muted"),
     Column[Row](
-        "Shape", _old_shape, lambda row: sum(t.count for t in row.old), "3 of 888×888", True, lambda _: "muted"
+        "From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=lambda _: "muted", needs=700
+    ),
+    Column[Row](
+        "Shape",
+        _old_shape,
+        lambda row: sum(t.count for t in row.old),
+        "3 of 888×888",
+        True,
+        lambda _: "muted",
+        needs=700,
     ),
     Column[Row]("New name", lambda row: row.name, lambda row: natural(row.name)),
     Column[Row](
@@ -42,7 +50,8 @@ COLUMNS = [
     Column[Row]("Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=lambda _: "muted"),
     Column[Row](
         "Rule",
-        lambda row: row.status or row.rule,
+        lambda row: row.status or row.rule.partition("] ")[0].rstrip("]").strip("["),
+        hint=lambda row: row.rule,
         width="wrong shape",
         colour=lambda row: _COLOURS.get(row.status, "dangerous"),
     ),

@@ -99,9 +99,9 @@ class Library(Panel):
             _field("Family", "family", "llama, mis"),
             _field("Format", "format", "safetensors", **muted),
             _field("Params", "parameters", "88.8 M", count_text, numeric=True),
-            _field("Type", "dtype", "bfloat16", **muted),
+            _field("Type", "dtype", "bfloat16", needs=1080, **muted),
             _field("Size", "size", "88.8 MB", size_text, numeric=True),
-            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], **muted),
+            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], needs=1080, **muted),
             Column(
                 "Problem or trigger",
                 _remark,

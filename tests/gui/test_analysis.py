@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import weights
+from helpers import assert_same, convert, weights
 from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QToolButton
+from PySide6.QtWidgets import QDialog, QToolButton
 from safetensors.torch import save_file
 
 from tensorloupe.gui import dialogs, theme
@@ -89,3 +89,18 @@ def test_comparing(user):
     assert [each.counts.sum() for each in user.tab("Pair", workspace.detail).plot.histograms] == [64, 64]
     difference = user.tab("Map of B − A", workspace.detail).whole.values
     assert difference == pytest.approx((1 - weights()["layers.1.fc.weight"]).numpy())
+
+
+def test_a_recipe_is_learnt_from_a_comparison(user, monkeypatch):
+    turned = {f"net.{name}": tensor.t().contiguous() for name, tensor in weights().items()}
+    save_file(weights(), "a")
+    save_file(turned, "b")
+    user.open("a")
+    workspace = user.workspace(user.window.compare)
+    user.workspace(lambda: workspace.take([Path("b")]))
+    user.workspace(workspace.learn.click)
+    dialog = workspace.findChild(QDialog)
+    assert "every tensor" in dialog.summary.text()
+    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("learnt.toml"))
+    user.workspace(dialog.save.click)
+    assert_same(convert("a", "learnt.toml"), turned)

@@ -87,3 +87,13 @@ def test_like_refuses_a_misfit():
     assert "--rename" in cli("convert", "m", "out.safetensors", "--like", "target", status=2)
     assert not Path("out.safetensors").exists()
     cli("convert", "m", "out.safetensors", "--like", "target", "--rename", r"^module\.", "")
+
+
+def test_diff_writes_a_recipe_but_never_over_a_model():
+    renamed = {f"net.{name}": tensor for name, tensor in weights().items()}
+    save_file(weights(), "a")
+    save_file(renamed | {"new": torch.rand(3)}, "b")
+    assert cli("diff", "a", "b", "--write-recipe", "r.toml", "--json", status=1)["unexplained"] == ["new"]
+    assert "own files" in cli("diff", "a", "b", "--write-recipe", "b", "--force", status=2)
+    cli("convert", "a", "c.safetensors", "--recipe", "r.toml")
+    assert_same(load("c.safetensors"), renamed)

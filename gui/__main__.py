@@ -1,0 +1,5 @@
+import sys
+
+from tensorloupe.gui.app import main
+
+sys.exit(main())
