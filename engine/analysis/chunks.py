@@ -30,31 +30,38 @@ def spans(tensor: Tensor) -> list[range]:
     return [range(start, min(start + SPAN, tensor.count)) for start in range(0, tensor.count, SPAN)]
 
 
-def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
-    """Each chunk and where it starts. An array is only good until the next is taken."""
+def stored(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
+    """Each chunk's start and its values' bits, as unsigned integers or voids. Only good until the next is taken."""
     values = tensor.values
     item = item_size(values.dtype)
     if not span:
         return
     per_read = max(1, values.source.least_read() // item // size) * size
-    stored = np.empty(min(per_read, len(span)) * item, np.uint8)
-    wide = np.empty(min(size, len(span)), np.uint32)
+    raw = np.empty(min(per_read, len(span)) * item, np.uint8)
+    items = raw.view(f"u{item}" if item <= 8 else f"V{item}")
     for start in range(span.start, span.stop, per_read):
         length = min(per_read, span.stop - start)
-        values.source.read_into(stored[: length * item].data, values.offset + start * item)
+        values.source.read_into(raw[: length * item].data, values.offset + start * item)
         for step in range(0, length, size):
-            raw = stored[step * item : min(step + size, length) * item]
-            yield start + step, _widened(raw, values.dtype, wide[: len(raw) // item])
-            jobs.advance(len(raw) // item)
+            yield start + step, items[step : min(step + size, length)]
+            jobs.advance(min(size, length - step))
+
+
+def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
+    """Each chunk and where it starts. An array is only good until the next is taken."""
+    wide, dtype = np.empty(min(size, len(span)), np.uint32), tensor.values.dtype
+    for start, bits in stored(tensor, span, size):
+        yield start, widened(bits, dtype, wide[: len(bits)])
 
 
 def computable(array: Array) -> Array:
     """Narrow floats as float32; booleans as 0 and 1."""
     flat = np.ascontiguousarray(array).reshape(-1)
-    return _widened(flat.view(np.uint8), array.dtype.name, np.empty(len(flat), np.uint32)).reshape(array.shape)
+    return widened(flat, array.dtype.name).reshape(array.shape)
 
 
-def _widened(raw: Array, dtype: str, wide: Array) -> Array:
+def widened(bits: Array, dtype: str, wide: Array | None = None) -> Array:
+    raw, wide = bits.view(np.uint8), np.empty(len(bits), np.uint32) if wide is None else wide
     if dtype == "bfloat16":
         wide[:] = raw.view(np.uint16)
         wide <<= 16

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, ops
-from tensorloupe.engine.analysis import chunks
+from tensorloupe.engine.analysis import chunks, vector_distance
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.sources.file import many_reads
@@ -63,34 +63,25 @@ def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
 
 
 def _over(a: Tensor, b: Tensor, span: range) -> Difference:
-    total, rounding = Difference(), _rounding(a.values.dtype, b.values.dtype)
-    size = chunks.CHUNK // 2
-    scratch = np.empty(min(size, len(span)), np.float32)
-    for (_, x), (_, y) in zip(chunks.arrays(a, span, size), chunks.arrays(b, span, size), strict=True):
-        part = _quickly(x, y, scratch[: len(x)]) or _carefully(x, y)
-        part.within_rounding = part.is_none or bool(rounding and total.within_rounding and _is_close(x, y, *rounding))
+    dtypes = a.values.dtype, b.values.dtype
+    total, rounding = Difference(), _rounding(*dtypes)
+    for (_, x), (_, y) in zip(chunks.stored(a, span), chunks.stored(b, span), strict=True):
+        part = _quickly(x, dtypes[0], y, dtypes[1])
+        may_be_rounding = rounding if total.within_rounding else None
+        if not part or (may_be_rounding and not part.is_none):
+            x, y = chunks.widened(x, dtypes[0]), chunks.widened(y, dtypes[1])
+        part = part or _carefully(x, y)
+        part.within_rounding = part.is_none or bool(may_be_rounding and _is_close(x, y, *may_be_rounding))
         total.add(part)
     return total
 
 
-def _quickly(x: Array, y: Array, scratch: Array) -> Difference | None:
-    """In float32, where that loses nothing that matters."""
-    if x.dtype != np.float32 or y.dtype != np.float32:
+def _quickly(x: Array, x_dtype: str, y: Array, y_dtype: str) -> Difference | None:
+    if not (sums := vector_distance.sums(x, x_dtype, y, y_dtype)):
         return None
-    delta = np.subtract(x, y, out=scratch)
-    largest, norm_a = max(float(delta.max()), -float(delta.min())), _float32_norm(x)
-    if not (1e-10 < norm_a < 1e15 and (largest == 0 or 1e-12 < largest < 1e12)):
-        return None
-    if not largest:
-        return Difference(0.0, norm_a, norm_a)
-    norm_b, norm = _float32_norm(y), _float32_norm(delta)
-    if not norm_a / 3 < norm_b < norm_a * 3:  # the law of cosines would cancel too many digits
-        return None
-    return Difference(largest, norm_a, norm_b, norm, 1 - (norm**2 - (norm_a - norm_b) ** 2) / (2 * norm_a * norm_b))
-
-
-def _float32_norm(values: Array) -> float:
-    return math.sqrt(chunks.sum_of_squares(values))
+    aa, bb, ab, dd, largest = sums
+    a, b = math.sqrt(aa), math.sqrt(bb)
+    return Difference(largest, a, b, math.sqrt(dd), ab / a / b if a and b else 0.0)
 
 
 def _carefully(x: Array, y: Array) -> Difference:
