@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtCore import QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
@@ -96,16 +96,27 @@ class FileTree(QTreeWidget):
         if item := self.items_by_path.get(path):
             item.model = model or item.model
             item.setText(0, cell_text(display_name(item.model)) if item.model else item.text(0))
-            return item
-        item = self.items_by_path[path] = FileItem(path, model)
+        else:
+            item = self.items_by_path[path] = FileItem(path, model)
         if path == root or not path.is_relative_to(root):
-            self.addTopLevelItem(item)
+            if not item.treeWidget():
+                self.addTopLevelItem(item)
+        elif isinstance(above := item.parent(), FileItem):
+            self.add(above.path, None, root)
         else:
             in_cache = path.parent.name == "snapshots" and path.parents[1].parent.is_relative_to(root)
-            parent = self.add(path.parents[1].parent if in_cache else path.parent, None, root)
-            parent.addChild(item)
-            parent.setExpanded(True)
+            self._put_under(self.add(path.parents[1].parent if in_cache else path.parent, None, root), item)
         return item
+
+    def _put_under(self, parent: FileItem, item: FileItem) -> None:
+        if item.treeWidget():  # it was opened before its folder was
+            with QSignalBlocker(self):
+                current = self.currentItem()
+                parent.addChild(self.takeTopLevelItem(self.indexOfTopLevelItem(item)) or item)
+                self.setCurrentItem(current)
+        else:
+            parent.addChild(item)
+        parent.setExpanded(True)
 
     def remove(self, item: FileItem) -> None:
         for inner in list(self.below(item)):

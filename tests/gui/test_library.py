@@ -59,3 +59,11 @@ def test_the_card_the_modules_and_the_hashes(user):
     assert "AutoV3" in page.toPlainText() and "Compute" not in page.toPlainText()
     user.workspace(page.links[0])
     assert user.browser.tensors.table.current().name == f"{STEM}.lora_down.weight"
+
+
+def test_what_was_opened_before_its_folder_is_in_the_library(user):
+    write_zoo()
+    for path in ("zoo/b.pt", "zoo/loras", "zoo"):
+        user.open(path)
+    assert sorted(user.cells(user.browser.library.table, 1)) == ["a.safetensors", "b.pt", "loras/new", "loras/old"]
+    assert user.browser.files.topLevelItemCount() == 1
