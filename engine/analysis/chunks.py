@@ -13,7 +13,6 @@ from tensorloupe.engine.tensor import Tensor
 Array = NDArray[Any]
 
 CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
-ROW = 2048  # float32 sums are kept this short, and added up in float64
 SPAN = 1 << 24  # values that one thread takes at a time
 
 
@@ -113,12 +112,6 @@ def colour_range(values: Array) -> float:
     magnitudes = np.abs(real(values).astype(np.float64))
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.quantile(magnitudes[:: len(magnitudes) // 50_000 + 1], 0.995)) if len(magnitudes) else 0.0
-
-
-def sum_of_squares(values: Array) -> float:
-    whole = len(values) - len(values) % ROW
-    rows, rest = values[:whole].reshape(-1, ROW), values[whole:]
-    return float(np.vecdot(rows, rows).sum(dtype=np.float64)) + (float(rest @ rest) if len(rest) else 0)
 
 
 def first_where(tensor: Tensor, test: Callable[[Array], Array]) -> tuple[int, ...] | None:

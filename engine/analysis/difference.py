@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, ops
-from tensorloupe.engine.analysis import chunks, vector_distance
+from tensorloupe.engine.analysis import chunks, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.sources.file import many_reads
@@ -77,7 +77,7 @@ def _over(a: Tensor, b: Tensor, span: range) -> Difference:
 
 
 def _quickly(x: Array, x_dtype: str, y: Array, y_dtype: str) -> Difference | None:
-    if not (sums := vector_distance.sums(x, x_dtype, y, y_dtype)):
+    if not (sums := vector_sums.distances(x, x_dtype, y, y_dtype)):
         return None
     aa, bb, ab, dd, largest = sums
     a, b = math.sqrt(aa), math.sqrt(bb)

@@ -1,19 +1,19 @@
 """Exact statistics of a tensor, in one pass. They agree with float64 arithmetic, and are never sampled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import ROW, Array
+from tensorloupe.engine.analysis import chunks, vector_sums
+from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
-_ONES = np.ones(ROW, np.float32)
+BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
 
 
 class Stats(Struct, frozen=True, gc=False):
@@ -66,16 +66,29 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
     work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in chunks.spans(tensor)]
+    in_bulk = len(work) > 10_000 or sum(len(span) for _, span in work) >= BULK
 
     def measure_batch(batch: list[tuple[int, range]]) -> list[list[Part]]:
         with many_reads(), np.errstate(all="ignore"):
-            return [[_part(*chunk) for chunk in chunks.arrays(tensors[number], span)] for number, span in batch]
+            return [list(_parts(tensors[number], span, in_bulk)) for number, span in batch]
 
     parts: list[list[Part]] = [[] for _ in tensors]
     results = (result for batch in jobs.parallel(measure_batch, chunks.batches(work)) for result in batch)
     for (number, _), result in zip(work, results, strict=True):
         parts[number] += result
     return [_merged(tensor, own) for tensor, own in jobs.paced(zip(tensors, parts, strict=True))]
+
+
+def _parts(tensor: Tensor, span: range, in_bulk: bool) -> Iterator[Part]:
+    dtype = tensor.values.dtype
+    for start, bits in chunks.stored(tensor, span):
+        if in_bulk and (sums := vector_sums.moments(bits, dtype)):
+            square, mean, low, high, zeros = sums[0] / len(bits), sums[1] / len(bits), *sums[2:]
+            if low == high or square - mean * mean > square * 1e-4:  # otherwise the difference cancels too many digits
+                mean, std = (low, 0.0) if low == high else (mean, math.sqrt(square - mean * mean))
+                yield Part(len(bits), low, high, mean, std, int(zeros))
+                continue
+        yield _part(start, chunks.widened(bits, dtype))
 
 
 def _part(start: int, values: Array) -> Part:
@@ -95,12 +108,6 @@ def _moments(values: Array, low: float, high: float) -> tuple[float, float]:
     if low == high:
         return float(low), 0.0
     largest = max(-low, high)
-    if values.dtype == np.float32 and len(values) % ROW == 0 and len(values) > 16 * ROW and 1e-12 < largest < 1e12:
-        rows = values.reshape(-1, ROW)
-        mean = float((rows @ _ONES).sum(dtype=np.float64)) / len(values)
-        square = chunks.sum_of_squares(values) / len(values)
-        if mean * mean < square / 16:  # otherwise the difference would cancel digits that float32 does not have
-            return mean, math.sqrt(square - mean * mean)
     # Integers go down by their minimum first, which is exact; floats by a power of two, so that squares fit.
     origin, exponent = (low, 0) if values.dtype.kind in "iu" else (0, math.frexp(largest)[1])
     shifted = (values - origin).view(f"u{values.itemsize}") if origin else values

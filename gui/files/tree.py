@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWi
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.gui import icons, theme
 from tensorloupe.gui.document import display_name
-from tensorloupe.gui.widgets import Index, Role, cell_text, tooltip
+from tensorloupe.gui.widgets import TOP, Index, Role, cell_text, tooltip
 
 if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
@@ -113,7 +113,7 @@ class FileTree(QTreeWidget):
             with QSignalBlocker(self):
                 current = self.currentItem()
                 parent.addChild(self.takeTopLevelItem(self.indexOfTopLevelItem(item)) or item)
-                self.setCurrentItem(current)
+                self.setCurrentIndex(self.indexFromItem(current) if current else TOP)
         else:
             parent.addChild(item)
         parent.setExpanded(True)

@@ -6,8 +6,14 @@ import torch
 from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
+from tensorloupe.engine.analysis import statistics
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.analysis.statistics import measure
+
+
+@pytest.fixture(autouse=True, params=[0, statistics.BULK], ids=["vector loop", "numpy"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(statistics, "BULK", request.param)
 
 
 def stored(values):
