@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QApplication
 from tensorloupe.gui import theme
 from tensorloupe.gui.window import Window
 
+FLOOD = 150_000
 USAGE = """usage: tensorloupe [PATH...]
        tensorloupe --add-launcher   on Linux, add it to the desktop's menu and to "Open with"
        tensorloupe --version
@@ -45,6 +46,14 @@ def main() -> int:
     window.open([Path(argument) for argument in sys.argv[1:]])
     window.show()
     collector = QTimer(app, interval=3000)
-    collector.timeout.connect(lambda: window.worker.busy or gc.collect(1))
+    collector.timeout.connect(lambda: window.worker.busy or _collect())
     collector.start()
     return app.exec()
+
+
+def _collect() -> None:
+    """A flood of new objects is a large model. That has no cycles, and looking through it would stall the window."""
+    if gc.get_count()[0] > FLOOD:
+        gc.freeze()
+    else:
+        gc.collect(1)
