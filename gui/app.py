@@ -46,7 +46,7 @@ def main() -> int:
     window.open([Path(argument) for argument in sys.argv[1:]])
     window.show()
     collector = QTimer(app, interval=3000)
-    collector.timeout.connect(lambda: window.worker.busy or _collect())
+    collector.timeout.connect(lambda: None if window.worker.busy else _collect())
     collector.start()
     return app.exec()
 
