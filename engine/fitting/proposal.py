@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec import Struct
 
@@ -29,14 +29,15 @@ class Proposal(Struct, frozen=True):
     fit: Fit  # after the steps
 
     def __str__(self) -> str:
-        def spelled(step: Edit) -> str:
-            if "replace" in step.entries:
-                return shlex.join(["--rename", *step.entries["replace"]])
-            return f"(a recipe step to {step.description})"
-
+        if all("replace" in step.entries for step in self.steps):
+            steps = " ".join(shlex.join(["--rename", *step.entries["replace"]]) for step in self.steps)
+        else:
+            steps = (
+                f"--recipe with a file of two lines, version = 1 and step = [{', '.join(s.inline for s in self.steps)}]"
+            )
         left = "" if self.fit.is_exact else f" That would still leave {self.fit}."
         others = f" Or perhaps: {some(self.alternatives, 4)}." if self.alternatives else ""
-        return f"A guess from names and shapes alone: {' '.join(map(spelled, self.steps))}.{left}{others}"
+        return f"A guess from names and shapes alone: {steps}.{left}{others}"
 
 
 def propose(checkpoint: Checkpoint, target: Target) -> Proposal | None:
@@ -53,7 +54,7 @@ def propose(checkpoint: Checkpoint, target: Target) -> Proposal | None:
     try:
         fit = _after(checkpoint, steps, target)
         turned = (name for name, (has, wants) in fit.mismatched.items() if len(has) == 2 and wants == has[::-1])
-        steps += edits.transform(turned, "transpose()")
+        steps += edits.transform(turned, "transpose()", every_number=True)
         if fit.unexpected and not fit.missing:  # while something is missing, these may be what it is made of
             steps += _drops(fit.unexpected, target)
         fit = _after(checkpoint, steps, target)
@@ -82,9 +83,10 @@ def _after(checkpoint: Checkpoint, steps: list[Edit], target: Target) -> Fit:
 
 def _drops(names: list[str], target: Target) -> list[Edit]:
     """In every layer at once, unless that would take what the target wants."""
-    wanted = {step.entries["from"] for step in edits.drop(jobs.paced(target.shapes))}
-    general = [step for step in edits.drop(names) if step.entries["from"] not in wanted]
-    single = [name for name in names if edits.drop([name])[0].entries["from"] in wanted]
+    drop = partial(edits.drop, every_number=True)
+    wanted = {step.entries["from"] for step in drop(jobs.paced(target.shapes))}
+    general = [step for step in drop(names) if step.entries["from"] not in wanted]
+    single = [name for name in names if drop([name])[0].entries["from"] in wanted]
     expression = f"^({'|'.join(map(re.escape, single))})$"
     return general + [Edit(f"drop {some(single)}", {"drop": expression})] * bool(single)
 

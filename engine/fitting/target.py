@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
 from msgspec import Struct
@@ -50,8 +50,13 @@ class Fit(Struct, frozen=True):
         )
 
 
-def _weights(checkpoint: Checkpoint) -> dict[str, Shape | None]:
-    return {tensor.name: tensor.shape for tensor in roots.find_roots(checkpoint.tensors.values())[0].renamed()}
+def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str, Shape | None]:
+    """Of several sets, the first with the most of these names."""
+    sets: Iterator[dict[str, Shape | None]] = (
+        {tensor.name: tensor.shape for tensor in root.renamed()}
+        for root in roots.find_roots(checkpoint.tensors.values())
+    )
+    return max(sets, key=lambda shapes: len(shapes.keys() & named))
 
 
 def load_target(path: str | os.PathLike[str], source: Checkpoint) -> Target:
@@ -85,7 +90,8 @@ def target_from_error(text: str, source: Checkpoint) -> Target:
         raise TensorloupeError(
             'This names no keys. Paste the whole error, with its "Missing key(s)" or "size mismatch" lines.'
         )
-    shapes, unexpected = _weights(source), set(listed["unexpected"])
+    unexpected = set(listed["unexpected"])
+    shapes = _weights(source, unexpected | wanted.keys())
     if unexpected and unexpected.isdisjoint(shapes):  # the whole checkpoint was loaded, wrapper and all
         shapes = {}
     accepted = {name: shape for name, shape in shapes.items() if name not in unexpected}

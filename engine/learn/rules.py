@@ -164,7 +164,7 @@ def _formula(letter: str, old: Column, new: Column) -> str | None:
     (x, y), (last_x, last_y) = points[0], points[-1]
     scale = (last_y - y) // (last_x - x) if len(points) > 2 and last_x > x else 1
     shift = y - scale * x
-    if all(b == scale * a + shift for a, b in points):
+    if scale >= 0 and all(b == scale * a + shift for a, b in points):  # a reversal depends on the depth
         return f"{scale} * " * (scale != 1) + letter + f" {'+-'[shift < 0]} {abs(shift)}" * bool(shift)
     for divisor in (2, 3, 4) if len(points) > 2 else ():
         if all(b == a // divisor for a, b in points):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -12,13 +12,19 @@ from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.text import printable, some
 
 HEADER = "version = 1\n"
-_LETTERS = "ijklmn"
+# A layer's number has modules below it. The 0 of `head.0.weight` is a place in a sequence of unlike modules.
+_LAYER = re.compile(r"(?<![^.])[0-9]+(?=\.(?!(weight|bias|running_mean|running_var|num_batches_tracked)$))")
+_NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
 _LITERALS = {"(": "[(]", ")": "[)]", **{char: f"({char})" for char in "[]{}*"}}
 
 
 class Edit(Struct, frozen=True):
     description: str
     entries: dict[str, Any]
+
+    @property
+    def inline(self) -> str:
+        return _toml(self.entries)
 
     @property
     def text(self) -> str:
@@ -29,6 +35,8 @@ class Edit(Struct, frozen=True):
 def _toml(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
     if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():
         return f"'{value}'"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
@@ -47,58 +55,78 @@ def find_and_replace(expression: str, replacement: str) -> Edit:
     return Edit(f"replace {expression} by {replacement}", {"replace": [expression, replacement]})
 
 
-def _general(name: str, as_target: bool = False) -> str:
-    """A pattern for the same tensor in every layer, or the new name that goes with such a pattern."""
-    letters = iter(_LETTERS)
-
-    def segment(text: str) -> str:
-        if text.isascii() and text.isdecimal() and (letter := next(letters, None)):
-            return f"{{{letter}}}" if as_target else f"{{{letter}=#}}"
-        if as_target:
-            return re.sub(r"[{}*]", lambda char: f"{{'\\x{ord(char[0]):x}'}}", text)
-        return "".join(_LITERALS.get(char, char) for char in text)
-
-    return ".".join(map(segment, name.split(".")))
+def _as_source(name: str) -> str:
+    return "".join(_LITERALS.get(char, char) for char in name)
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(map(_general, names)))
+def _as_target(name: str) -> str:
+    return re.sub(r"[{}*]", lambda char: f"{{'\\x{ord(char[0]):x}'}}", name)
 
 
-def _described(pattern: str) -> str:
-    return pattern.replace("=#", "")
-
-
-def drop(names: Iterable[str]) -> list[Edit]:
-    return [Edit(f"drop {_described(each)}", {"from": each, "drop": True}) for each in _distinct(names)]
-
-
-def transform(names: Iterable[str], step: str) -> list[Edit]:
-    return [Edit(f"{step} of {_described(each)}", {"from": each, "do": step}) for each in _distinct(names)]
-
-
-def rename(old: str, new: str) -> Edit:
-    return Edit(f"rename {old} to {new}", {"from": _general(old), "to": _general(new, True)})
-
-
-def fuse(names: Sequence[str], new: str) -> Edit:
-    if len(sources := _distinct(names)) < 2:
-        raise TensorloupeError("Select the two or more tensors of one layer that are to be fused, such as q, k and v.")
-    return Edit(
-        f"fuse {some(map(_described, sources))}", {"from": sources, "to": _general(new, True), "do": "concat(0)"}
+def _in_every_layer(old: Sequence[str], new: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """Patterns and new names. They are for every layer if all the names have one layer's number, and else literal."""
+    sources, targets = list(map(_as_source, old)), list(map(_as_target, new))
+    layers = {found[0] if (found := _LAYER.search(name)) else None for name in old}
+    if len(layers) != 1 or not (layer := layers.pop()) or not all(layer in name.split(".") for name in new):
+        return sources, targets
+    return (
+        [_LAYER.sub("{i=#}", source, count=1) for source in sources],
+        [re.sub(rf"(?<![^.]){layer}(?![^.])", "{i}", target, count=1) for target in targets],
     )
 
 
+def _patterns(names: Iterable[str], every_number: bool) -> list[str]:
+    def pattern(name: str) -> str:
+        letters = iter("ijklmn")
+        if every_number:
+            return _NUMBER.sub(lambda _: f"{{{next(letters)}=#}}", _as_source(name), count=6)
+        return _in_every_layer([name])[0][0]
+
+    return list(dict.fromkeys(map(pattern, names)))
+
+
+def _described(*patterns: str) -> str:
+    return some(patterns).replace("=#", "")
+
+
+def drop(names: Iterable[str], every_number: bool = False) -> list[Edit]:
+    return [Edit(f"drop {_described(each)}", {"from": each, "drop": True}) for each in _patterns(names, every_number)]
+
+
+def transform(names: Iterable[str], step: str, every_number: bool = False) -> list[Edit]:
+    return [
+        Edit(f"{step} of {_described(each)}", {"from": each, "do": step}) for each in _patterns(names, every_number)
+    ]
+
+
+def rename(old: str, new: str) -> Edit:
+    (source,), (target,) = _in_every_layer([old], [new])
+    return Edit(f"rename {_described(source)} to {target}", {"from": source, "to": target})
+
+
+def fuse(names: Sequence[str], new: str) -> Edit:
+    if len(names) < 2:
+        raise TensorloupeError("Select the two or more tensors that are to be fused, such as one layer's q, k and v.")
+    sources, (target,) = _in_every_layer(names, [new])
+    return Edit(f"fuse {_described(*sources)}", {"from": sources, "to": target, "do": "concat(0)"})
+
+
 def split(name: str, new: Sequence[str]) -> Edit:
-    targets = [_general(each, True) for each in new]
-    return Edit(f"split {name} in {len(new)}", {"from": _general(name), "to": targets, "do": f"split({len(new)}, 0)"})
+    (source,), targets = _in_every_layer([name], new)
+    return Edit(
+        f"split {_described(source)} in {len(new)}", {"from": source, "to": targets, "do": f"split({len(new)}, 0)"}
+    )
 
 
 def shift_layers(prefix: str, by: int) -> Edit:
     """`prefix` ends with the dot before the number."""
-    before = "".join(_LITERALS.get(char, char) for char in prefix)
-    entries = {"from": before + "{i=#}.*", "to": f"{_general(prefix, True)}{{i {'+' if by > 0 else '-'} {abs(by)}}}.*"}
-    return Edit(f"renumber {prefix}N to {prefix}N{by:+}", entries)
+    moved = f"{_as_target(prefix)}{{i {'+' if by > 0 else '-'} {abs(by)}}}.*"
+    return Edit(f"renumber {prefix}N to {prefix}N{by:+}", {"from": _as_source(prefix) + "{i=#}.*", "to": moved})
+
+
+def use_recipe(name: str, fields: Mapping[str, Any]) -> Edit:
+    formulas = {key: value if isinstance(value, int | float) else repr(value) for key, value in fields.items()}
+    return Edit("the chosen recipe", {"recipe": name} | ({"set": formulas} if formulas else {}))
 
 
 def line_of(message: str, text: str) -> int | None:

@@ -61,6 +61,7 @@ class Step(Rule, frozen=True, forbid_unknown_fields=True):
     select: str = ""
     replace: tuple[str, str] | None = None
     recipe: str = ""
+    fields: dict[str, Formula] = field(name="set", default_factory=dict)  # of that recipe
 
 
 class Check(Struct, frozen=True, forbid_unknown_fields=True):
@@ -202,8 +203,9 @@ def _stages(recipe: Recipe, within: tuple[Path, ...]) -> list[Stage]:
     if not recipe.steps or recipe.rules or recipe.rename or recipe.config:
         stages.append(recipe)
     for number, step in enumerate(recipe.steps, 1):
-        if step.recipe:
-            stages += referred(step.recipe)
+        if step.recipe or step.fields:
+            with blaming(recipe.name, f"step {number}"):
+                stages += _with_fields(referred(step.recipe) if step.recipe else [], step.fields)
         elif step.replace:
             stages.append(Rename(*step.replace))
         elif step.select or isinstance(step.drop, str):
@@ -214,6 +216,21 @@ def _stages(recipe: Recipe, within: tuple[Path, ...]) -> list[Stage]:
             shared = {"values": recipe.values, "tables": recipe.tables, "name": recipe.name}
             stages.append(Recipe(VERSION, rules=[step], label=f"step {number}", **shared))  # type: ignore[arg-type]
     return stages
+
+
+def _with_fields(stages: list[Stage], fields: dict[str, Formula]) -> list[Stage]:
+    def changed(formulas: dict[str, Formula]) -> dict[str, Formula]:
+        return {name: fields.get(name, formula) for name, formula in formulas.items()}
+
+    known = {name for stage in stages if isinstance(stage, Recipe) for name in stage.config | stage.values}
+    if unknown := sorted(fields.keys() - known):
+        raise ValueError(f"its recipe has no field {some(unknown)} to set")
+    return [
+        structs.replace(each, config=changed(each.config), values=changed(each.values))
+        if isinstance(each, Recipe)
+        else each
+        for each in stages
+    ]
 
 
 def _followed(own: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:

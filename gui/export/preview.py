@@ -1,5 +1,6 @@
 """What an export would give, row by row. It is worked out on the worker, again after every change."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,19 +36,24 @@ class Choices:
 
     @property
     def has_steps(self) -> bool:
-        return self.steps_text.strip() not in ("", edits.HEADER.strip())
+        lines = {line.partition("#")[0].replace(" ", "").strip() for line in self.steps_text.splitlines()}
+        return bool(lines - {"", "version=1"})
 
     def as_recipe(self) -> str:
-        """The selection, the chosen recipe and the user's own steps, in that order."""
-        earlier = [{kind: text} for kind in ("select", "drop") for text in self.options.get(kind, ())]
-        earlier += [{"recipe": name} for name in self.recipes]
-        head, mark, rest = self.steps_text.partition("\n[[step]]")
-        return (
-            ((head.strip() and head) or edits.HEADER)
-            + "".join(Edit(" ".join(entries), entries).text for entries in earlier)
-            + mark
-            + rest
-        )
+        """The selection, the chosen recipe with its typed fields, and the user's own steps, in that order."""
+        fields = self.options["overrides"]
+        earlier = [Edit(kind, {kind: text}) for kind in ("select", "drop") for text in self.options.get(kind, ())]
+        earlier += [edits.use_recipe(name, fields) for name in self.recipes]
+        if not (earlier or self.has_steps):
+            raise TensorloupeError("There is nothing to save yet. Add a step, a selection or a recipe.")
+        head, *rest = re.split(r"(?m)^(?=[ \t]*\[\[[ \t]*step\b)", self.steps_text if self.has_steps else edits.HEADER)
+        own = parse_recipe(head, STEPS)
+        if (earlier or fields) and (own.rules or own.rename or own.config or own.values or own.first or own.steps):
+            raise TensorloupeError(
+                "In one recipe, what stands above your first [[step]] would run before the selection and the chosen "
+                "recipe, and without the typed fields. Write it as [[step]]s, or copy the command line."
+            )
+        return head + "".join(step.text for step in earlier) + "\n" * bool(rest) + "".join(rest)
 
     def steps(self) -> list[Step]:
         return [*self.recipes, *([parse_recipe(self.steps_text, STEPS)] if self.has_steps else [])]

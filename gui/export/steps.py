@@ -56,10 +56,10 @@ class Steps(Panel):
         )
 
     def add(self, steps: Iterable[Edit]) -> None:
-        cursor = self.editor.textCursor()
+        text, cursor = "".join(step.text for step in steps), self.editor.textCursor()
         cursor.movePosition(QTextCursor.MoveOperation.End)
         cursor.beginEditBlock()
-        cursor.insertText("".join(step.text for step in steps))
+        cursor.insertText(edits.HEADER * (not self.editor.toPlainText().strip()) + text)
         cursor.endEditBlock()
         self.editor.setTextCursor(cursor)
 
@@ -101,11 +101,8 @@ class Steps(Panel):
         ask, names = self._ask, self._names
 
         def shared_prefix() -> str:
-            return (
-                "".join(commonpath([child.prefix for child in self.tree.root.children]).partition(".")[:2])
-                if self.tree.root
-                else ""
-            )
+            shared = commonpath([child.prefix for child in self.tree.root.children]) if self.tree.root else ""
+            return shared[: shared.find(".") + 1]
 
         def cast() -> list[Edit]:
             chosen = names()

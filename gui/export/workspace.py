@@ -195,8 +195,13 @@ class ExportWorkspace(Panel):
     def save_recipe(self, whole: bool = True) -> Path | None:
         """`whole` puts the selection and the chosen recipe before the user's own steps."""
         choices, worker = self.choices(), self.host.worker
-        text = choices.as_recipe() if whole else choices.steps_text
+        try:
+            text = choices.as_recipe() if whole else choices.steps_text
+        except TensorloupeError as error:
+            self.result.say(str(error), "error")
+            return None
         if path := dialogs.save_path(self, "Save the Steps as a Recipe", "my-recipe.toml", "Recipe (*.toml)"):
+            self.saved_steps = None  # this may be their file
             worker.submit(
                 "write",
                 lambda: staging.save(path, [text.encode()], force=True),
@@ -207,12 +212,17 @@ class ExportWorkspace(Panel):
     def copy_command(self) -> None:
         """The user's own steps have to be in a file for that."""
         choices = self.choices()
+        if odd := next((key for key in choices.options["metadata"] if "=" in key), None):
+            return self.result.say(
+                f"The command line cannot spell the metadata key {odd}, which has an = in it.", "error"
+            )
         if choices.has_steps and (not self.saved_steps or self.saved_steps[0] != choices.steps_text):
             if not (path := self.save_recipe(whole=False)):
                 return
             self.saved_steps = choices.steps_text, path
         steps_file = self.saved_steps[1] if self.saved_steps and choices.has_steps else None
-        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, self.fitting.path))
+        like = self.fitting.path if self.preview.fit and self.preview.fit.is_exact else None  # Save would write anyway
+        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, like))
         self.host.status.tell("Copied the command line.")
 
     def _work(self, plan: Remapped, choices: Choices, force: bool) -> Callable[[], list[Export | TensorloupeError]]:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, convert, load, small_vit, weights
+from helpers import assert_same, convert, load, small_vit, values, weights
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMessageBox
 from safetensors.torch import save_file
 
-from tensorloupe.engine import cli, open_checkpoint
+from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.export import writer
 from tensorloupe.engine.remap import edits
 from tensorloupe.gui import dialogs
@@ -125,3 +125,24 @@ def test_a_batch_from_the_library(user):
     user.workspace(export.save.click)
     assert_same(load("zoo/exported/m1.safetensors"), weights(1))
     assert export.summary.text().startswith("Saved 2 of 2 models")
+
+
+def test_a_saved_recipe_does_what_the_window_does_or_is_refused(user, monkeypatch):
+    small_vit().save_pretrained("vit")
+    user.open("vit")
+    export = user.workspace(user.window.export)
+    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("r.toml"))
+    user.workspace(export.save_recipe)
+    assert "nothing to save" in export.result.notes.text()
+    user.workspace(lambda: export.form.recipe.setCurrentIndex(export.form.recipe.findData("vit-hf-to-libai")))
+    export.form.editors["num_heads"][0].setText("1")
+    export.steps.editor.clear()
+    user.workspace(lambda: export.steps.add([edits.change_prefix("", "net.")]))
+    for action in (export.copy_command, export.save_recipe, export.copy_command, export.save_recipe):
+        user.workspace(action)
+        assert ("vit-hf-to-libai" in Path("r.toml").read_text()) == (action == export.save_recipe)
+    assert_same(convert("vit", "r.toml"), values(export.preview.plan))
+    assert remap_checkpoint(open_checkpoint("vit"), "r.toml").config["num_heads"] == 1
+
+    user.workspace(lambda: export.steps.editor.setPlainText('version = 1\n[rename]\n"head.*" = "top.*"'))
+    assert export.save_recipe() is None and "[[step]]" in export.result.notes.text()

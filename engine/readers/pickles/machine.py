@@ -1,6 +1,7 @@
 """The pickle opcode loop. It imports nothing, calls nothing and allocates nothing that a file merely declares."""
 
 import codecs
+from functools import lru_cache
 from itertools import repeat
 from struct import Struct
 from struct import error as StructError
@@ -14,6 +15,7 @@ from tensorloupe.engine.sources.base import Source
 WINDOW = 1 << 15
 INLINE = 1 << 11  # longer bytes and text stay in the file
 MARGIN = INLINE + 16  # no opcode that starts in the window reads further than this
+RECALLED = 1 << 18  # bytes
 LONGEST_LINE = 1 << 28
 
 _u16, _u32, _i32, _f64 = (Struct(code).unpack_from for code in ("<H", "<I", "<i", ">d"))
@@ -38,6 +40,10 @@ class _Broken(Exception):
 
 def run(source: Source, start: int, end: int) -> Pickle:
     """Read the pickle at `start`. One that breaks off has an `error`, and keeps what was seen until then."""
+    return _run_or_recall(source, start, end) if 64 < end - start <= RECALLED else _run(source, start, end)
+
+
+def _run(source: Source, start: int, end: int) -> Pickle:
     machine = _Machine(source, start, end)
     try:
         machine.run()
@@ -46,6 +52,9 @@ def run(source: Source, start: int, end: int) -> Pickle:
     except (IndexError, KeyError, ValueError, StructError):
         machine.pickle.error = "the pickle is malformed"
     return machine.pickle
+
+
+_run_or_recall = lru_cache(maxsize=1)(_run)  # the scan reads what the reader has just read
 
 
 class _Machine:

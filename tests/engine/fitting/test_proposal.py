@@ -116,3 +116,40 @@ def test_each_kind_of_edit_applies_in_every_layer_and_names_stay_text():
 def test_a_mistake_points_to_its_line(wrong, line):
     text = f"version = 1\n[[step]]\ndrop = 'x'\n{wrong}\n"
     assert edits.line_of(refusal(parse_recipe, text, "steps"), text) == line
+
+
+@pytest.mark.parametrize(
+    ("steps", "gone", "new"),
+    [
+        (edits.drop(["head.0.weight"]), {"head.0.weight"}, set()),
+        (edits.drop(["h.1.mlp.0.weight"]), {"h.0.mlp.0.weight", "h.1.mlp.0.weight"}, set()),
+        ([edits.rename("head.2.weight", "head.1.weight")], {"head.2.weight"}, {"head.1.weight"}),
+        ([edits.rename("h.1.mlp.2.weight", "last.0.w")], {"h.1.mlp.2.weight"}, {"last.0.w"}),
+        (
+            [edits.rename("h.0.mlp.0.weight", "h.0.fc.1")],
+            {"h.0.mlp.0.weight", "h.1.mlp.0.weight"},
+            {"h.0.fc.1", "h.1.fc.1"},
+        ),
+        ([edits.fuse(["head.0.weight", "head.2.weight"], "head")], {"head.0.weight", "head.2.weight"}, {"head"}),
+    ],
+)
+def test_only_a_layers_number_is_generalised(steps, gone, new):
+    names = {f"{stem}.{place}.weight" for stem in ("h.0.mlp", "h.1.mlp", "head") for place in (0, 2)}
+    save_file({name: torch.ones(2, 2) for name in names}, "m")
+    assert set(remap_checkpoint(open_checkpoint("m"), recipe(steps)).tensors) == names - gone | new
+
+
+def test_an_error_is_read_against_the_set_that_it_is_about():
+    w = torch.ones(2, 2)
+    torch.save({"model": {"a.weight": w}, "ema": {"module.a.weight": w, "c.weight": w}}, "m")
+    text = 'Missing key(s) in state_dict: "a.weight". Unexpected key(s) in state_dict: "module.a.weight".'
+    assert set(target_from_error(text, open_checkpoint("m")).shapes) == {"a.weight", "c.weight"}
+
+
+def test_a_printed_proposal_can_be_run():
+    save_file({"w": torch.ones(2, 3), "pos": torch.ones(1)}, "m")
+    save_file({"w": torch.ones(3, 2)}, "t")
+    source = open_checkpoint("m")
+    message = refusal(require_fit, source, load_target("t", source), "t")
+    printed = parse_recipe("version = 1\n" + message[message.index("step = [") : -1], "printed")
+    assert {name: t.shape for name, t in remap_checkpoint(source, printed).tensors.items()} == {"w": (3, 2)}
