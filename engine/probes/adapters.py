@@ -15,6 +15,7 @@ from tensorloupe.engine import jobs, toml_files
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes import peft
+from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
 Shape = tuple[int, ...]
@@ -51,10 +52,11 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Modu
             name = f"{match[1]}.{stream[1]}" if stream else match[1]
             grouped.setdefault(name, {})[by_suffix[match[2]]] = tensor
     modules = []
-    for name, parts in jobs.paced(sorted(grouped.items())):
-        with suppress(IndexError, KeyError):  # parts that lack an axis or a partner are no module
-            if read := _read(parts):
-                modules.append(Module(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint)))
+    with many_reads():  # of each module's alpha
+        for name, parts in jobs.paced(sorted(grouped.items())):
+            with suppress(IndexError, KeyError):  # parts that lack an axis or a partner are no module
+                if read := _read(parts):
+                    modules.append(Module(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint)))
     return modules
 
 

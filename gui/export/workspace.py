@@ -165,7 +165,7 @@ class ExportWorkspace(Panel):
             self.save.setFocus()
 
     def _in_window_terms(self, error: TensorloupeError | None) -> str:
-        message = str(error).removeprefix(f"{self.checkpoint.path}: ")
+        message = str(error).removeprefix(f"{self.checkpoint.path}: ").replace(f"the recipe {STEPS}", STEPS)
         if isinstance(error, NeedsRoot):
             return "This checkpoint holds more than one set of weights. Choose one under Weights."
         if isinstance(error, RecipeFailed) and error.needed:

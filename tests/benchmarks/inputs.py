@@ -1,8 +1,10 @@
 """The benchmarks' files, made once in the temporary folder: python inputs.py NAME..."""
 
+import io
 import os
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 FOLDER = Path(tempfile.gettempdir(), "tensorloupe-bench")
@@ -88,6 +90,22 @@ def write_library(path):
         write_tensors(kinds[number // 2 % 2], suffix, path / f"{number}.{suffix}")
 
 
+def write_shards(path):
+    """500 shards of 40 tensors."""
+    path.mkdir()
+    tensors = list(experts(20_000).items())
+    for number in range(500):
+        write_tensors(dict(tensors[number::500]), "safetensors", path / f"model-{number + 1:05}-of-00500.safetensors")
+
+
+def write_deflated(path):
+    """220 MB, saved by torch and zipped again with compression."""
+    write_tensors(language_model(width=1024, layers=4), "pt", saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as plain, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        for name in plain.namelist():
+            packed.writestr(name, plain.read(name))
+
+
 def write_tensors(tensors, suffix, path):
     import torch
     from safetensors.torch import save_file
@@ -97,7 +115,8 @@ def write_tensors(tensors, suffix, path):
 
 def write(name, path):
     stem, _, suffix = name.partition(".")
-    if special := {"onnx": write_onnx, "gguf": write_gguf, "": write_library}.get(suffix):
+    writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
+    if special := (writers | {"shards": write_shards, "deflated": write_deflated}).get(stem):
         return special(path)
     write_tensors(TENSORS[stem](), suffix, path)
 

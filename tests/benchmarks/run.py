@@ -1,6 +1,6 @@
 """Time whole processes beside the scripts that they replace: python run.py [WORD...] runs the jobs with those words.
 
-The two sides take turns with a warm file cache, and the best run of each counts. Needs Linux or macOS.
+The two sides take turns with a warm file cache, and the best run of each counts. Needs Linux.
 """
 
 import os
@@ -17,7 +17,11 @@ CLI = [str(Path(sys.executable).with_name("tensorloupe-cli"))]
 SCRIPT = [sys.executable, str(HERE / "scripts.py")]
 OUT = "out.safetensors"
 RUNS = int(os.environ.get("RUNS", 3))
-FROM_PYTHON = "import sys; from tensorloupe.engine import open_checkpoint; open_checkpoint(sys.argv[1])"
+FROM_PYTHON = {
+    "info": ["identify(model)"],
+    "stats": ["check_health(model)"],
+    "convert": [f"export_checkpoint(model, {OUT!r})", OUT],
+}
 
 
 def jobs():
@@ -26,15 +30,20 @@ def jobs():
         yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
     for file in ("inline.onnx", "vocabulary.gguf"):
         yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
+    yield "info shards", ["shards"], [*CLI, "info", "shards", "--json"], ["scan", "shards"]
     for look in ("first", "again"):
         yield f"scan library, {look}", ["library"], [*CLI, "scan", "library", "--json"], ["scan", "library"]
     for file in (f"{stem}.safetensors" for stem in ("small", "large", "float16", "float32", "many")):
         yield f"stats {file}", [file], [*CLI, "stats", file, "--json"], ["stats", file]
+    for name, file in (("", "vocabulary.gguf"), (", cold", "large.safetensors")):
+        yield f"stats {file}{name}", [file], [*CLI, "stats", file, "--json"], ["stats", file]
     for files in (["large.safetensors", "tuned.safetensors"], ["small.safetensors", "small.pt"]):
         yield f"diff {files[0]}", files, [*CLI, "diff", *files, "--json"], ["diff", *files]
-    yield "python large.pt", ["large.pt"], [sys.executable, "-c", FROM_PYTHON, "large.pt"], ["info", "large.pt"]
+    for job, (call, *more) in FROM_PYTHON.items():
+        program = f"from tensorloupe import engine; model = engine.open_checkpoint('large.pt'); engine.{call}"
+        yield f"python {job} large.pt", ["large.pt"], [sys.executable, "-c", program], [job, "large.pt", *more]
     yield "launch large.pt", ["large.pt"], [sys.executable, str(HERE / "launch.py"), "large.pt"], ["empty_window"]
-    for file in ("small.pt", "large.safetensors", "large.pt", "many.safetensors", "transposed.pt"):
+    for file in ("small.pt", "large.safetensors", "large.pt", "many.safetensors", "transposed.pt", "deflated.pt"):
         yield (
             f"rename {file}",
             [file],
@@ -46,10 +55,13 @@ def jobs():
         yield f"cast to {dtype}", [file], [*CLI, "convert", file, OUT, "--dtype", dtype], ["convert", file, OUT, dtype]
 
 
-def measure(command, remembers=False):
+def measure(command, remembers=False, cold=()):
     """Seconds and peak megabytes."""
     if not remembers:
         shutil.rmtree(FOLDER / "cache", ignore_errors=True)
+    for name in cold:
+        with open(FOLDER / name, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "XDG_CONFIG_HOME": str(FOLDER / "cache")}
     environment |= {"XDG_CACHE_HOME": str(FOLDER / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
     start = time.perf_counter()
@@ -59,11 +71,13 @@ def measure(command, remembers=False):
     if os.waitstatus_to_exitcode(status) not in ((0, 1) if command[1] in ("diff", "scan") else (0,)):
         sys.exit(f"This failed: {' '.join(command)}")
     (FOLDER / OUT).unlink(missing_ok=True)
-    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return seconds, usage.ru_maxrss / 1e3
 
 
 def main():
-    print("| Job | Tensorloupe | Script | Ratio | Memory | Script's memory |\n|---|---:|---:|---:|---:|---:|")
+    print(
+        "| Job | Tensorloupe | Script | Ratio | Floor | Memory | Script's memory |\n|---|---:|---:|---:|---:|---:|---:|"
+    )
     for name, files, ours, theirs in jobs():
         if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
             continue
@@ -71,13 +85,17 @@ def main():
             subprocess.run([sys.executable, HERE / "inputs.py", *missing], check=True)
         if again := name.endswith("again"):
             measure(ours)
-        runs = [(measure(ours, again), measure([*SCRIPT, *theirs], again)) for _ in range(RUNS)]
+        cold = files if name.endswith("cold") else ()
+        runs = [(measure(ours, again, cold), measure([*SCRIPT, *theirs], again, cold)) for _ in range(RUNS)]
+        bare = {"stats": ["read", *files], "diff": ["read", *files], "convert": ["copy", *files, OUT]}.get(theirs[0])
+        floor = f"{min(measure([*SCRIPT, *bare], cold=cold) for _ in range(RUNS))[0]:.3f} s" if bare else ""
         (seconds, memory), (other, other_memory) = map(min, zip(*runs, strict=True))
         cells = (
             name,
             f"{seconds:.3f} s",
             f"{other:.3f} s",
             f"{other / seconds:.2f}x",
+            floor,
             f"{memory:.0f} MB",
             f"{other_memory:.0f} MB",
         )

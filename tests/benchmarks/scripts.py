@@ -8,7 +8,11 @@ def tensors_of(path):
     import torch
     from safetensors.torch import load_file
 
-    return torch.load(path, mmap=True) if path.endswith(".pt") else load_file(path)
+    if path.endswith(".gguf"):
+        import gguf
+
+        return {t.name: torch.from_numpy(gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(path).tensors}
+    return torch.load(path, mmap="deflated" not in path) if path.endswith(".pt") else load_file(path)
 
 
 def info(path):
@@ -56,6 +60,23 @@ def convert(source, target, dtype=None):
 
     tensors = {name.removeprefix("model."): tensor.contiguous() for name, tensor in tensors_of(source).items()}
     save_file({name: t.to(getattr(torch, dtype)) for name, t in tensors.items()} if dtype else tensors, target)
+    with open(target, "r+b") as file:
+        os.fsync(file.fileno())
+
+
+def read(*paths):
+    """The floor of a job that looks at every value, on one core."""
+    buffer = bytearray(1 << 20)
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def copy(source, target):
+    import shutil
+
+    shutil.copyfile(source, target)
     with open(target, "r+b") as file:
         os.fsync(file.fileno())
 
