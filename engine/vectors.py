@@ -19,8 +19,8 @@ STORED = {"float32": WORDS, "bfloat16": SHORTS, "float16": SHORTS}
 _compiling = threading.Lock()
 
 
-def each(number: int) -> str:
-    return f"<{', '.join([f'i32 {number}'] * LANES)}>"
+def each(number: int | str, kind: str = "i32") -> str:
+    return f"<{', '.join([f'{kind} {number}'] * LANES)}>"
 
 
 def load(name: str, dtype: str) -> str:

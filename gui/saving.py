@@ -1,6 +1,7 @@
 """Saving what a view shows to a file that the user names."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
@@ -9,10 +10,15 @@ from tensorloupe.gui.worker import Worker
 
 
 def ask_and_save(
-    parent: QWidget, worker: Worker, name: str, kinds: str, content: Callable[[str], Iterable[bytes | bytearray]]
-) -> None:
-    """`content` runs on the worker, and is given the suffix that was chosen."""
-    if path := dialogs.save_path(parent, "Save", name, kinds):
+    parent: QWidget,
+    worker: Worker,
+    name: str,
+    kinds: str,
+    content: Callable[[str], Iterable[bytes | bytearray]],
+    title: str = "Save",
+) -> Path | None:
+    """`content` runs on the worker, and is given the suffix that was chosen. Returns where it will be saved."""
+    if path := dialogs.save_path(parent, title, name, kinds):
 
         def save() -> None:
             from tensorloupe.engine.export import staging
@@ -20,3 +26,4 @@ def ask_and_save(
             staging.save(path, content(path.suffix.lower()), force=True)  # the dialog has asked
 
         worker.submit("write", save, lambda _: worker.succeeded.emit(f"Saved {path}"))
+    return path

@@ -1,16 +1,19 @@
 """A tensor's values as a stream of small arrays, in a type that NumPy computes with quickly."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.dtypes import DTYPES, item_size, numpy_dtype
+from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
 SPAN = 1 << 24  # values that one thread takes at a time
@@ -71,15 +74,11 @@ def widened(bits: Array, dtype: str, wide: Array | None = None) -> Array:
     return np.minimum(raw, 1) if dtype == "bool" else raw.view(dtype)
 
 
-_tables: dict[str, Array] = {}
-
-
+@cache
 def _table(dtype: str) -> Array:
-    if dtype not in _tables:
-        patterns = np.arange(1 << DTYPES[dtype].bits).astype(f"u{item_size(dtype)}")
-        with np.errstate(invalid="ignore"):
-            _tables[dtype] = patterns.view(numpy_dtype(dtype)).astype(np.float32)
-    return _tables[dtype]
+    patterns = np.arange(1 << DTYPES[dtype].bits).astype(f"u{item_size(dtype)}")
+    with np.errstate(invalid="ignore"):
+        return patterns.view(numpy_dtype(dtype)).astype(np.float32)
 
 
 def real(array: Array) -> Array:
@@ -94,7 +93,18 @@ def position(index: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(index, shape)))
 
 
-def batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
+def over_spans(tensors: Sequence[Tensor], look: Callable[[int, range], T]) -> Iterator[tuple[int, T]]:
+    """`look` at each span of each tensor, on several threads. Results come in order, with their tensors' numbers."""
+    work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in spans(tensor)]
+
+    def look_at(batch: list[tuple[int, range]]) -> list[tuple[int, T]]:
+        with many_reads(), np.errstate(all="ignore"):
+            return [(number, look(number, span)) for number, span in batch]
+
+    return jobs.paced(result for batch in jobs.parallel(look_at, _batches(work)) for result in batch)
+
+
+def _batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
     """Spans, each with its tensor's number, gathered so that small tensors do not each pay for opening the file."""
     gathered: list[list[tuple[int, range]]] = []
     filled = SPAN

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops
+from tensorloupe.engine import ops
 from tensorloupe.engine.analysis import chunks, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
-from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
 
@@ -49,15 +48,8 @@ class Difference(Struct, gc=False):
 
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
-    work = [(number, span) for number, (a, _) in enumerate(jobs.paced(pairs)) for span in chunks.spans(a)]
-
-    def compare_batch(batch: list[tuple[int, range]]) -> list[Difference]:
-        with many_reads(), np.errstate(all="ignore"):
-            return [_over(*pairs[number], span) for number, span in batch]
-
     totals = [Difference() for _ in pairs]
-    results = (result for batch in jobs.parallel(compare_batch, chunks.batches(work)) for result in batch)
-    for (number, _), result in jobs.paced(zip(work, results, strict=True)):
+    for number, result in chunks.over_spans([a for a, _ in pairs], lambda n, span: _over(*pairs[n], span)):
         totals[number].add(result)
     return totals
 

@@ -10,7 +10,6 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
 BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
@@ -65,16 +64,10 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
-    work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in chunks.spans(tensor)]
-    in_bulk = len(work) > 10_000 or sum(len(span) for _, span in work) >= BULK
-
-    def measure_batch(batch: list[tuple[int, range]]) -> list[list[Part]]:
-        with many_reads(), np.errstate(all="ignore"):
-            return [list(_parts(tensors[number], span, in_bulk)) for number, span in batch]
-
+    counts = [tensor.count for tensor in jobs.paced(tensors) if tensor.count]
+    in_bulk = len(counts) > 10_000 or sum(counts) >= BULK
     parts: list[list[Part]] = [[] for _ in tensors]
-    results = (result for batch in jobs.parallel(measure_batch, chunks.batches(work)) for result in batch)
-    for (number, _), result in zip(work, results, strict=True):
+    for number, result in chunks.over_spans(tensors, lambda n, span: list(_parts(tensors[n], span, in_bulk))):
         parts[number] += result
     return [_merged(tensor, own) for tensor, own in jobs.paced(zip(tensors, parts, strict=True))]
 

@@ -5,7 +5,7 @@ import math
 from functools import cache
 
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.vectors import DOUBLES, FLOATS, LANES, STORED, WORDS, compiled, load, padded
+from tensorloupe.engine.vectors import DOUBLES, FLOATS, LANES, STORED, WORDS, compiled, each, load, padded
 
 _Results = ctypes.c_double * 5
 _KIND = f"v{LANES}f64"
@@ -38,7 +38,7 @@ def _run(assembly: str, a: Array, b: Array) -> list[float] | None:
 def _moments(dtype: str) -> str:
     steps = f"""{_widened("a", dtype)}
         %is.zero = fcmp oeq {DOUBLES} %a.double, zeroinitializer
-        %zero.double = select <{LANES} x i1> %is.zero, {DOUBLES} {_each("1.0")}, {DOUBLES} zeroinitializer"""
+        %zero.double = select <{LANES} x i1> %is.zero, {DOUBLES} {each("1.0", "double")}, {DOUBLES} zeroinitializer"""
     return _loop(steps, [_products("aa"), _sum("a"), _extreme("a", "fmin"), _extreme("a", "fmax"), _sum("zero")])
 
 
@@ -49,10 +49,6 @@ def _distances(a_dtype: str, b_dtype: str) -> str:
         %d.double = fsub {DOUBLES} %a.double, %b.double
         %size.double = call {DOUBLES} @llvm.fabs.{_KIND}({DOUBLES} %d.double)"""
     return _loop(steps, [*map(_products, ("aa", "bb", "ab", "dd")), _extreme("size", "fmax")])
-
-
-def _each(number: str) -> str:
-    return f"<{', '.join([f'double {number}'] * LANES)}>"
 
 
 def _widened(name: str, dtype: str) -> str:
@@ -81,7 +77,7 @@ def _loop(steps: str, totals: list[Total]) -> str:
     begin = repeat = end = ""
     for place, (name, how, step) in enumerate(totals):
         first, argument = _REDUCTIONS[how]
-        begin += f"%{name}.before = phi {DOUBLES} [{_each(first)}, %start], [%{name}, %loop]\n"
+        begin += f"%{name}.before = phi {DOUBLES} [{each(first, 'double')}, %start], [%{name}, %loop]\n"
         repeat += f"{step}\n"
         end += f"""%{name}.result = call double @llvm.vector.reduce.{how}.{_KIND}({argument}{DOUBLES} %{name})
         %{name}.at = getelementptr double, ptr %results, i64 {place}

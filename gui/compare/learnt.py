@@ -1,11 +1,10 @@
 """A recipe that was learnt from the two sides of a comparison, to read and to save."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
 from tensorloupe.engine.learn.learning import Learnt
-from tensorloupe.gui import saving
+from tensorloupe.gui import saving, theme
 from tensorloupe.gui.widgets import STRETCH, Label, button, column, copy_text, row
 from tensorloupe.gui.worker import Worker
 
@@ -18,7 +17,7 @@ class LearntDialog(QDialog):
         self.summary = Label(learnt.summary, "title", wrap=True)
         self.text = QPlainTextEdit(learnt.text, readOnly=True)
         self.text.setAccessibleName("Recipe")
-        self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self.text.setFont(theme.monospace())
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
 
         def save() -> None:

@@ -10,7 +10,6 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea, QStackedWidge
 
 from tensorloupe.engine import roots
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
-from tensorloupe.engine.export import staging
 from tensorloupe.engine.export.batch import export_each
 from tensorloupe.engine.export.exporting import Export, export_checkpoint, suggested_target
 from tensorloupe.engine.probes.identity import identify
@@ -20,7 +19,7 @@ from tensorloupe.engine.remap.plan import NeedsRoot, remap_checkpoint
 from tensorloupe.engine.remap.recipe import Recipe, available_recipes
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import dialogs
+from tensorloupe.gui import dialogs, saving
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
@@ -194,19 +193,22 @@ class ExportWorkspace(Panel):
 
     def save_recipe(self, whole: bool = True) -> Path | None:
         """`whole` puts the selection and the chosen recipe before the user's own steps."""
-        choices, worker = self.choices(), self.host.worker
+        choices = self.choices()
         try:
             text = choices.as_recipe() if whole else choices.steps_text
         except TensorloupeError as error:
             self.result.say(str(error), "error")
             return None
-        if path := dialogs.save_path(self, "Save the Steps as a Recipe", "my-recipe.toml", "Recipe (*.toml)"):
+        path = saving.ask_and_save(
+            self,
+            self.host.worker,
+            "my-recipe.toml",
+            "Recipe (*.toml)",
+            lambda _: [text.encode()],
+            "Save the Steps as a Recipe",
+        )
+        if path:
             self.saved_steps = None  # this may be their file
-            worker.submit(
-                "write",
-                lambda: staging.save(path, [text.encode()], force=True),
-                lambda _: worker.succeeded.emit(f"Saved {path}"),
-            )
         return path
 
     def copy_command(self) -> None:
