@@ -10,7 +10,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.links import Link
 from tensorloupe.engine.learn.neighbours import module_and_leaf
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.patterns import pattern
+from tensorloupe.engine.remap.patterns import as_name, as_pattern, pattern
 from tensorloupe.engine.text import natural
 
 _NUMBER = re.compile("([0-9]+)")
@@ -57,15 +57,6 @@ def _skeleton(name: str) -> tuple[str, ...]:
     return tuple(_NUMBER.split(name)[::2])
 
 
-def _as_pattern(text: str) -> str:
-    """A pattern has no escapes, but a choice of one is as good."""
-    return re.sub(r"[][{}*()]", lambda found: f"[{found[0]}]" if found[0] in "()" else f"({found[0]})", text)
-
-
-def _as_name(text: str) -> str:
-    return re.sub(r"[{}*]", lambda found: f"{{'\\x{ord(found[0]):x}'}}", text)
-
-
 def _woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
     return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
 
@@ -87,7 +78,7 @@ def _generalised(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[st
     if draft := _fitted(links, do, names_of):
         yield draft
     elif len(links) == 1:
-        yield Draft(tuple(map(_as_pattern, links[0].sources)), tuple(map(_as_name, links[0].targets)), do, links)
+        yield Draft(tuple(map(as_pattern, links[0].sources)), tuple(map(as_name, links[0].targets)), do, links)
     else:
         sides = zip(*((*link.sources, *link.targets) for link in links), strict=True)
         varying = [column for names in sides for column in _columns(names) if len(set(column)) > 1]
@@ -123,10 +114,10 @@ def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ..
                 return None
             numbers.append(f"{{{found}}}" if found else column[0])
             used |= set(re.findall(r"\b[a-z]\b", found or ""))
-        targets.append(_woven([_as_name(text) for text in _skeleton(name)], numbers))
+        targets.append(_woven([as_name(text) for text in _skeleton(name)], numbers))
     sources = tuple(
         _woven(
-            [_as_pattern(text) for text in _skeleton(name)],
+            [as_pattern(text) for text in _skeleton(name)],
             [f"{{{captured[n]}=#}}" if n in captured else column[0] for n, column in enumerate(columns)],
         )
         for name, columns in zip(first.sources, old, strict=True)

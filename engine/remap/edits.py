@@ -9,13 +9,13 @@ from typing import Any
 from msgspec import Struct
 
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.remap.patterns import as_name, as_pattern
 from tensorloupe.engine.text import printable, some
 
 HEADER = "version = 1\n"
 # A layer's number has modules below it. The 0 of `head.0.weight` is a place in a sequence of unlike modules.
 _LAYER = re.compile(r"(?<![^.])[0-9]+(?=\.(?!(weight|bias|running_mean|running_var|num_batches_tracked)$))")
 _NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
-_LITERALS = {"(": "[(]", ")": "[)]", **{char: f"({char})" for char in "[]{}*"}}
 
 
 class Edit(Struct, frozen=True):
@@ -55,17 +55,9 @@ def find_and_replace(expression: str, replacement: str) -> Edit:
     return Edit(f"replace {expression} by {replacement}", {"replace": [expression, replacement]})
 
 
-def _as_source(name: str) -> str:
-    return "".join(_LITERALS.get(char, char) for char in name)
-
-
-def _as_target(name: str) -> str:
-    return re.sub(r"[{}*]", lambda char: f"{{'\\x{ord(char[0]):x}'}}", name)
-
-
 def _in_every_layer(old: Sequence[str], new: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """Patterns and new names. They are for every layer if all the names have one layer's number, and else literal."""
-    sources, targets = list(map(_as_source, old)), list(map(_as_target, new))
+    sources, targets = list(map(as_pattern, old)), list(map(as_name, new))
     layers = {found[0] if (found := _LAYER.search(name)) else None for name in old}
     if len(layers) != 1 or not (layer := layers.pop()) or not all(layer in name.split(".") for name in new):
         return sources, targets
@@ -79,7 +71,7 @@ def _patterns(names: Iterable[str], every_number: bool) -> list[str]:
     def pattern(name: str) -> str:
         letters = iter("ijklmn")
         if every_number:
-            return _NUMBER.sub(lambda _: f"{{{next(letters)}=#}}", _as_source(name), count=6)
+            return _NUMBER.sub(lambda _: f"{{{next(letters)}=#}}", as_pattern(name), count=6)
         return _in_every_layer([name])[0][0]
 
     return list(dict.fromkeys(map(pattern, names)))
@@ -120,8 +112,8 @@ def split(name: str, new: Sequence[str]) -> Edit:
 
 def shift_layers(prefix: str, by: int) -> Edit:
     """`prefix` ends with the dot before the number."""
-    moved = f"{_as_target(prefix)}{{i {'+' if by > 0 else '-'} {abs(by)}}}.*"
-    return Edit(f"renumber {prefix}N to {prefix}N{by:+}", {"from": _as_source(prefix) + "{i=#}.*", "to": moved})
+    moved = f"{as_name(prefix)}{{i {'+' if by > 0 else '-'} {abs(by)}}}.*"
+    return Edit(f"renumber {prefix}N to {prefix}N{by:+}", {"from": as_pattern(prefix) + "{i=#}.*", "to": moved})
 
 
 def use_recipe(name: str, fields: Mapping[str, Any]) -> Edit:

@@ -3,6 +3,7 @@
 [vit.]encoder.layer.{i}.(attention|attn).{part=query|key}.*
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
@@ -89,3 +90,12 @@ def reverse(old: str, new: str) -> tuple[str, str] | None:
 
 def fill(template: str, value_of: Callable[[str], object]) -> str:
     return _SLOT.sub(lambda slot: str(value_of(slot[1] if slot[1] is not None else REST)), template)
+
+
+def as_pattern(text: str) -> str:
+    """A pattern has no escapes, but a choice of one is as good."""
+    return re.sub(r"[][{}*()]", lambda found: f"[{found[0]}]" if found[0] in "()" else f"({found[0]})", text)
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"[{}*]", lambda found: f"{{'\\x{ord(found[0]):x}'}}", text)
