@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from tensorloupe.engine.jobs import Job as Job
     from tensorloupe.engine.learn.learning import learn_recipe as learn_recipe
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
-    from tensorloupe.engine.library.entries import scan_paths as scan_paths
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
+    from tensorloupe.engine.library.survey import scan_paths as scan_paths
     from tensorloupe.engine.operators import check_operators as check_operators
     from tensorloupe.engine.probes.identity import identify as identify
     from tensorloupe.engine.readers.opening import open_checkpoint as open_checkpoint
@@ -55,7 +55,7 @@ _HOMES = {
     "open_checkpoint": "readers.opening",
     "remap_checkpoint": "remap.plan",
     "require_fit": "fitting.proposal",
-    "scan_paths": "library.entries",
+    "scan_paths": "library.survey",
 }
 __all__ = list(_HOMES)
 

@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -12,7 +10,7 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, toml_files
+from tensorloupe.engine import interpreter, jobs, toml_files
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 
@@ -76,14 +74,11 @@ def _listed(path: Path) -> Callable[[str], bool]:
 @cache
 def _installed() -> frozenset[str]:
     jobs.stage("Asking torch for its operators")
-    hidden = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    # -P: a torch.py that came with the model, in the working folder, must not be what is imported.
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_OPERATORS], capture_output=True, text=True, creationflags=hidden
-    )
-    if done.returncode:
-        raise TensorloupeError("The installed torch cannot be imported. Reinstall it, or give a list with --operators.")
-    return frozenset(done.stdout.split())
+    process = interpreter.start("-c", _LIST_OPERATORS)
+    names, _ = process.communicate()
+    if process.returncode:
+        raise TensorloupeError("The installed torch cannot be imported. Reinstall it, or check against a list.")
+    return frozenset(names.decode().split())
 
 
 def _bytecode_versions() -> range | None:

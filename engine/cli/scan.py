@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.library.entries import Entry, scan_paths
+from tensorloupe.engine.library.entries import Entry
+from tensorloupe.engine.library.survey import scan_paths
 from tensorloupe.engine.text import some
 
 

@@ -50,6 +50,14 @@ def is_settled(stamps: list[Stamp]) -> bool:
     return all(time.time_ns() - each[5] > SETTLED_NS for each in stamps)
 
 
+def encode(value: Any) -> bytes:
+    return msgspec.json.encode(value, enc_hook=os.fspath)
+
+
+def decode(text: bytes | msgspec.Raw, kind: type[T]) -> T:
+    return msgspec.json.decode(text, type=kind, dec_hook=lambda _, path: Path(path))
+
+
 class _Record(msgspec.Struct):
     key: str
     checksum: str
@@ -65,13 +73,13 @@ def recall(slot: str, key: str, kind: type[T]) -> T | None:
     with suppress(OSError, ValueError):
         record = msgspec.json.decode(_path(slot).read_bytes(), type=_Record)
         if (record.key, record.checksum) == (key, hashlib.sha256(record.value).hexdigest()):
-            return msgspec.json.decode(record.value, type=kind, dec_hook=lambda _, text: Path(text))
+            return decode(record.value, kind)
     return None
 
 
 def remember(slot: str, key: str, value: Any) -> None:
     with suppress(OSError, ValueError):  # a cache that cannot be written is only slower
-        text, path = msgspec.json.encode(value, enc_hook=os.fspath), _path(slot)
+        text, path = encode(value), _path(slot)
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(msgspec.json.encode(_Record(key, hashlib.sha256(text).hexdigest(), msgspec.Raw(text))))

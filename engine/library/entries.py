@@ -1,12 +1,10 @@
 """What is worth knowing about a model when it is one of many: its verdict, what it is, and how big."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library import cache
@@ -16,7 +14,7 @@ from tensorloupe.engine.probes.census import Census
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.readers import folders
 from tensorloupe.engine.readers.folders import Model
-from tensorloupe.engine.scan.verdict import Finding, Verdict
+from tensorloupe.engine.scan.verdict import Verdict
 
 
 class Entry(Verdict, frozen=True):
@@ -40,42 +38,22 @@ class _Remembered(Struct):
     stamps: list[Stamp]  # of the files that only reading the model revealed
 
 
-def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:
-    """An entry for each model at or below the paths."""
-    for path in map(Path, paths):
-        if not os.path.lexists(path):
-            raise TensorloupeError(f"{path}: there is no such file or folder. Check the path.")
-    jobs.stage("Searching")
-    listed = [found for path in paths for found in folders.find_models(Path(path))]
-    loose = {found.path for found in listed if isinstance(found, Model)}
-    for number, found in enumerate(sorted(listed, key=folders.may_be_a_part)):
-        if not isinstance(found, Model):
-            yield Entry(
-                found[0],
-                "unreadable",
-                (Finding("unreadable", found[0].name, str(found[1])),),
-                problems=(str(found[1]),),
-            )
-        elif found.path in loose:
-            with jobs.step("Scanning models", number, len(listed)):
-                entry = describe(found)
-            loose -= set(entry.parts)
-            yield entry
+def remembered(model: Model) -> Entry | None:
+    """From the cache, if none of the model's files has changed."""
+    record = cache.recall(os.path.abspath(model.path), cache.key("entry", of_model(model)), _Remembered)
+    return record.entry if record and all(stamp(each[0]) == each for each in record.stamps) else None
 
 
 def describe(model: Model, opened: Checkpoint | TensorloupeError | None = None) -> Entry:
-    """From the cache if none of the model's files has changed, unless it is `opened` already."""
+    """Read and judge a model, unless it is `opened` already."""
     stamps = of_model(model)
-    slot, key = os.path.abspath(model.path), cache.key("entry", stamps)
-    remembered = None if opened else cache.recall(slot, key, _Remembered)
-    if remembered and all(stamp(each[0]) == each for each in remembered.stamps):
-        return remembered.entry
+    key = cache.key("entry", stamps)
     entry = _judged(model, opened)
     own = [stamp(path) for path in entry.files]
     # What was opened earlier may be older than the stamps, and a failure may pass.
     unchanged = all(stamp(each[0]) == each for each in stamps) and cache.is_settled([*stamps, *own])
     if unchanged and not opened and entry.verdict != "unreadable" and not entry.problems:
-        cache.remember(slot, key, _Remembered(entry, own))
+        cache.remember(os.path.abspath(model.path), key, _Remembered(entry, own))
     return entry
 
 

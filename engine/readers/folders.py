@@ -106,11 +106,6 @@ def _strangers(folder: Path, owner: str | None) -> Iterator[Model]:
             yield model
 
 
-def may_be_a_part(found: "Model | tuple[Path, TensorloupeError]") -> bool:
-    """Sorting by this puts ONNX models before the files that may turn out to be their data."""
-    return not (isinstance(found, Model) and found.entry.suffix.lower() == ".onnx")
-
-
 def weight_files(model: Model) -> list[Path]:
     """Those that are there, for a model that does not open."""
     shards = numbered_shards(model.entry) or []

@@ -41,12 +41,13 @@ class Search:
     def whole_file(self, where: str, must_parse: bool) -> Iterator[Stream | Finding]:
         """`must_parse`: a pickle that breaks off is a finding, even if it gets to no name before that."""
         file, head = self.file, self.file.head(formats.HEAD)
-        yield from self.content(file, 0, file.size, where, must_parse)
+        archive = Archive(file) if head.startswith(zip.MAGIC) else None
+        yield from self.archive(archive, where, 1) if archive else self.content(file, 0, file.size, where, must_parse)
         if formats.reader_for(head) == "mobile.flatbuffer":
             yield Finding("unverified", "TorchScript code", CARRIES_CODE, None, where)
         if formats.may_be_tar(head):
             yield from self.tar(where, formats.reader_for(head) == "torch_tar")
-        if not (head.startswith(zip.MAGIC) and zip.directory(file, file, 0, file.size)):
+        if not archive or archive.cut or not archive.listed:
             yield from self.zip_at_end(where)
 
     def content(
@@ -54,8 +55,7 @@ class Search:
     ) -> Iterator[Stream | Finding]:
         head = bytes(source.read(start, min(8, end - start)))
         if head.startswith(zip.MAGIC):
-            whole = source is self.file and (start, end) == (0, self.file.size)
-            yield from self.archive(Archive(self.file, None if whole else (source, start, end)), where, depth + 1)
+            yield from self.archive(Archive(self.file, (source, start, end)), where, depth + 1)
             return
         if unpacked := compression.first_bytes(source, start, end):
             yield from self.unpacked(*unpacked, where, depth + 1)

@@ -22,6 +22,7 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
     size: int
     modified: int
     inode: int
+    changed: int  # so that nothing remembered of it outlives a rewrite that restores `modified`
 
     @classmethod
     def at(cls, path: Path) -> "File":
@@ -31,7 +32,7 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
             raise from_os(error, path) from error
         if not stat.S_ISREG(status.st_mode):
             raise TensorloupeError(f"{path}: this is not a regular file. Choose a model file or its folder.")
-        return cls(path, status.st_size, status.st_mtime_ns, status.st_ino)
+        return cls(path, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
 
     def head(self, length: int) -> bytes:
         return bytes(self.read(0, min(length, self.size)))

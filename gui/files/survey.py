@@ -1,13 +1,12 @@
 """Finding the models in what was dropped, judging each in the background, and following changes on disk."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
@@ -35,13 +34,14 @@ def _found_in(root: Path) -> Iterator[Found]:
 class Survey(QObject):
     changed = Signal()
     replaced = Signal(object)  # a FileItem whose files have changed
+    _judged = Signal(object, object, object)
 
     def __init__(self, tree: FileTree, worker: Worker) -> None:
         super().__init__(tree)
         self.tree, self.worker = tree, worker
         self.judge, self.watcher = Channel(worker, "survey"), Channel(worker, "watch")
-        self.waiting: deque[FileItem] = deque()
-        self.finished = 0
+        self.waiting: list[FileItem] = []
+        self._judged.connect(self._on_judged, Qt.ConnectionType.QueuedConnection)
         self.roots: dict[Path, None] = {}
         self.hidden: set[Path] = set()  # closed by the user, or found to be a part of another model
         # By looking, because the systems' own notices miss writes in place and network drives.
@@ -58,6 +58,8 @@ class Survey(QObject):
         self.roots = {root: None for root in self.roots if not root.is_relative_to(item.path)}
         self.hidden |= {inner.path for inner in self.tree.below(item)}
         self.tree.remove(item)
+        self.judge.drop()
+        self._go_on()
 
     def _next_batch(self, root: Path, found: Iterator[Found], show: bool, first: bool) -> None:
         def take() -> list[Found]:
@@ -122,33 +124,32 @@ class Survey(QObject):
                 self.tree.remove(item)
 
     def _go_on(self) -> None:
-        while self.waiting and (self.waiting[0].entry or self.waiting[0].path not in self.tree.items_by_path):
-            self.waiting.popleft()
-        if not self.waiting and not self.judge.busy:
-            self.finished = 0
-        if self.judge.busy or not self.waiting:
+        if self.judge.busy:
             return
-        item = self.waiting.popleft()
-        model, state, finished, total = item.model, item.state, self.finished, self.finished + len(self.waiting) + 1
-        assert model
+        self.waiting = [item for item in self.waiting if not item.entry and self._is_listed(item)]
+        batch = {item.path: (item, item.state) for item in self.waiting}
+        models = [item.model for item, _ in batch.values() if item.model]
 
-        def describe() -> "Entry":
-            from tensorloupe.engine.library import entries
+        def describe() -> None:
+            from tensorloupe.engine.library.survey import describe_all
 
-            with jobs.step("Scanning models", finished, total):
-                return entries.describe(model)
+            for entry in describe_all(models):
+                self._judged.emit(entry, *batch[entry.path])
 
-        def described(entry: "Entry | TensorloupeError") -> None:
-            if isinstance(entry, Stopped):
-                return self.waiting.clear()
-            if isinstance(entry, TensorloupeError):
-                item.error = str(entry)
-            elif item.state is state:
-                item.entry = entry
-                self.hide_parts(entry)
+        def failed(error: TensorloupeError) -> None:
+            self.waiting.clear()
+            if not isinstance(error, Stopped):
+                self.worker.failed.emit(str(error))
+
+        if models:
+            self.judge.submit(describe, lambda _: self._go_on(), failed)
+
+    def _on_judged(self, entry: "Entry", item: FileItem, state: object) -> None:
+        if item.state is state and self._is_listed(item):
+            item.entry = entry
             item.redraw()
-            self.finished += 1
+            self.hide_parts(entry)
             self.changed.emit()
-            self._go_on()
 
-        self.judge.submit(describe, described, described)
+    def _is_listed(self, item: FileItem) -> bool:
+        return self.tree.items_by_path.get(item.path) is item

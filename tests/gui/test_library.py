@@ -67,3 +67,11 @@ def test_what_was_opened_before_its_folder_is_in_the_library(user):
         user.open(path)
     assert sorted(user.cells(user.browser.library.table, 1)) == ["a.safetensors", "b.pt", "loras/new", "loras/old"]
     assert user.browser.files.topLevelItemCount() == 1
+
+
+def test_every_model_of_a_large_folder_is_judged(user):
+    Path("zoo").mkdir()
+    for number in range(130):
+        torch.save(Calls(os.getcwd if number == 120 else dict), f"zoo/{number}.pt")
+    user.open("zoo")
+    assert user.cells(user.browser.library.table) == ["Safe"] * 120 + ["Dangerous"] + ["Safe"] * 9

@@ -1,6 +1,7 @@
 import csv
 import hashlib
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,11 @@ import torch
 from helpers import Calls, verdict, weights, write_shards
 from safetensors.torch import save_file
 
-from tensorloupe.engine import scan_paths, spreadsheet, user_folders
-from tensorloupe.engine.library import cache, entries
+from tensorloupe.engine import Cancelled, Job, interpreter, scan_paths, spreadsheet, user_folders
+from tensorloupe.engine.library import cache, entries, survey
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.hashes import file_hashes
+from tensorloupe.engine.readers.folders import Model
 
 
 @pytest.fixture
@@ -34,11 +36,37 @@ def test_a_row_for_whatever_is_or_claims_to_be_a_model():
     assert rows == {"sharded": "safe", "no-suffix": "safe", "broken.CKPT": "unreadable", "dangling.pt": "unreadable"}
 
 
-def test_a_second_look_is_remembered_but_a_replaced_file_inherits_nothing(judged):
-    torch.save(Calls(os.getcwd), "bad.pt")
-    torch.save(Calls(dict), "m.pt")
+def test_other_processes_give_the_same_entries_and_log(caplog):
+    Path("torch.py").write_text("raise SystemExit")
+    Path("msgspec.py").write_text("open('ran', 'w')")
+    for number in range(survey.MANY):
+        torch.save(weights() | {"x": Calls(os.getcwd if number % 3 else dict)}, f"{number}.pt")
+    Path("cut.pt").write_bytes(Path("0.pt").read_bytes()[:300])
+    os.rename("1.pt", b"\xff.pt")
+    caplog.set_level("INFO", "tensorloupe")
+    together = list(scan_paths("."))
+    assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == survey.MANY + 1
+    assert together == [entries.describe(Model(entry.path, entry.path)) for entry in together]
+    assert not Path("ran").exists()
+
+
+def test_a_cancelled_scan_leaves_no_process(monkeypatch):
+    started, start = [], interpreter.start
+    monkeypatch.setattr(interpreter, "start", lambda *words: started.append(start(*words)) or started[-1])
+    for number in range(survey.MANY):
+        save_file(weights(), f"{number}.safetensors")
+    job = Job()
+    with pytest.raises(Cancelled):
+        job.run(lambda: [job.cancel() for _ in scan_paths(".")])
+    assert started and all(process.returncode is not None for process in started)
+
+
+@pytest.mark.parametrize("beside", [{}, weights()])
+def test_a_second_look_is_remembered_but_a_replaced_file_inherits_nothing(judged, beside):
+    torch.save([Calls(dict), beside], "m.pt")
     assert verdict("m.pt") == verdict("m.pt") and len(judged) == 1
     before = os.stat("m.pt")
+    time.sleep(0.02)  # file systems keep time coarsely
     Path("m.pt").write_bytes(Path("m.pt").read_bytes().replace(b"\ndict\n", b"\neval\n"))
     os.utime("m.pt", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert verdict("m.pt").verdict == "dangerous"
