@@ -7,6 +7,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from formats import WRITERS
+
 FOLDER = Path(tempfile.gettempdir(), "tensorloupe-bench")
 
 
@@ -24,9 +26,10 @@ def language_model(dtype="bfloat16", width=2048, layers=22, vocabulary=32_000, s
     return {f"{name}.weight": (torch.randn(shape) / 50).to(getattr(torch, dtype)) for name, shape in shapes.items()}
 
 
-def experts(count):
+def experts(count, seed=0):
     import torch
 
+    torch.manual_seed(seed)
     return {f"model.layers.{n // 600}.experts.{n % 600 // 3}.w{n % 3}.weight": torch.randn(4, 8) for n in range(count)}
 
 
@@ -36,15 +39,16 @@ def transposed():
     return {"model.weight": torch.randint(0, 1 << 14, (32_000, 34_000), dtype=torch.int16).view(torch.bfloat16).t()}
 
 
+def renamed(tensors):
+    return {name.replace("model.layers", "blocks").replace(".weight", ".w"): tensor for name, tensor in tensors.items()}
+
+
 TENSORS = {
-    "small": lambda: language_model(width=128, layers=10, vocabulary=2000),
-    "large": language_model,
-    "tuned": lambda: language_model(seed=1),
-    "float16": lambda: language_model("float16"),
-    "float32": lambda: language_model("float32"),
-    "some": lambda: experts(9_000),
-    "many": lambda: experts(90_000),
-    "transposed": transposed,
+    "small": lambda seed: language_model(width=128, layers=10, vocabulary=2000, seed=seed),
+    "large": lambda seed: language_model(seed=seed),
+    "float32": lambda seed: language_model("float32"),
+    "many": lambda seed: experts(90_000, seed),
+    "transposed": lambda seed: transposed(),
 }
 
 
@@ -114,11 +118,14 @@ def write_tensors(tensors, suffix, path):
 
 
 def write(name, path):
+    """`large-tuned` has other values than `large`, and `large-renamed` other names."""
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
-    if special := (writers | {"shards": write_shards, "deflated": write_deflated}).get(stem):
+    if special := WRITERS.get(name) or (writers | {"shards": write_shards, "deflated": write_deflated}).get(stem):
         return special(path)
-    write_tensors(TENSORS[stem](), suffix, path)
+    size, _, change = stem.partition("-")
+    tensors = TENSORS[size](seed=int(change == "tuned"))
+    write_tensors(renamed(tensors) if change == "renamed" else tensors, suffix, path)
 
 
 if __name__ == "__main__":

@@ -1,106 +1,123 @@
 """Time whole processes beside the scripts that they replace: python run.py [WORD...] runs the jobs with those words.
 
-The two sides take turns with a warm file cache, and the best run of each counts. Needs Linux.
+The sides take turns, and the best run of each counts. Needs Linux.
 """
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 
 from inputs import FOLDER
+from jobs import EVERY_INTERFACE, FEATURES, every_job
 
 HERE = Path(__file__).resolve().parent
-CLI = [str(Path(sys.executable).with_name("tensorloupe-cli"))]
-SCRIPT = [sys.executable, str(HERE / "scripts.py")]
-OUT = "out.safetensors"
+SCRIPT = [sys.executable, HERE / "scripts.py"]
+WINDOW = [sys.executable, HERE / "window.py"]
 RUNS = int(os.environ.get("RUNS", 3))
-FROM_PYTHON = {
-    "info": ["identify(model)"],
-    "stats": ["check_health(model)"],
-    "convert": [f"export_checkpoint(model, {OUT!r})", OUT],
-}
+STALLS = ("many.safetensors", "many.pt", "library")
 
 
-def jobs():
-    """Name, input files, our command, and the script's."""
-    for file in (f"{size}.{suffix}" for size in ("small", "large", "some", "many") for suffix in ("safetensors", "pt")):
-        yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
-    for file in ("inline.onnx", "vocabulary.gguf"):
-        yield f"info {file}", [file], [*CLI, "info", file, "--json"], ["info", file]
-    yield "info shards", ["shards"], [*CLI, "info", "shards", "--json"], ["scan", "shards"]
-    for look in ("first", "again"):
-        yield f"scan library, {look}", ["library"], [*CLI, "scan", "library", "--json"], ["scan", "library"]
-    for file in (f"{stem}.safetensors" for stem in ("small", "large", "float16", "float32", "many")):
-        yield f"stats {file}", [file], [*CLI, "stats", file, "--json"], ["stats", file]
-    for name, file in (("", "vocabulary.gguf"), (", cold", "large.safetensors")):
-        yield f"stats {file}{name}", [file], [*CLI, "stats", file, "--json"], ["stats", file]
-    for files in (["large.safetensors", "tuned.safetensors"], ["small.safetensors", "small.pt"]):
-        yield f"diff {files[0]}", files, [*CLI, "diff", *files, "--json"], ["diff", *files]
-    for job, (call, *more) in FROM_PYTHON.items():
-        program = f"from tensorloupe import engine; model = engine.open_checkpoint('large.pt'); engine.{call}"
-        yield f"python {job} large.pt", ["large.pt"], [sys.executable, "-c", program], [job, "large.pt", *more]
-    yield "launch large.pt", ["large.pt"], [sys.executable, str(HERE / "launch.py"), "large.pt"], ["empty_window"]
-    for file in ("small.pt", "large.safetensors", "large.pt", "many.safetensors", "transposed.pt", "deflated.pt"):
-        yield (
-            f"rename {file}",
-            [file],
-            [*CLI, "convert", file, OUT, "--rename", r"^model\.", ""],
-            ["convert", file, OUT],
-        )
-    for dtype in ("float16", "bfloat16"):
-        file = "float32.safetensors"
-        yield f"cast to {dtype}", [file], [*CLI, "convert", file, OUT, "--dtype", dtype], ["convert", file, OUT, dtype]
+def commands(job):
+    feature, cli = FEATURES[job.feature], Path(sys.executable).with_name("tensorloupe-cli")
+    ours = {
+        "command line": [cli, *feature.command.format(*job.inputs).split(" ")],
+        "Python": [sys.executable, "-c", f"import tensorloupe.engine as e; {feature.python.format(*job.inputs)}"],
+        "window": [*WINDOW, job.feature, *job.inputs],
+    }
+    floor = {"floor": [*SCRIPT, feature.floor, *job.inputs]} if feature.floor else {}
+    return {"script": [*SCRIPT, job.feature, *job.inputs]} | floor | {name: ours[name] for name in job.interfaces}
 
 
-def measure(command, remembers=False, cold=()):
-    """Seconds and peak megabytes."""
-    if not remembers:
-        shutil.rmtree(FOLDER / "cache", ignore_errors=True)
-    for name in cold:
+def make(inputs):
+    if missing := [name for name in inputs if not (FOLDER / name).exists()]:
+        subprocess.run([sys.executable, HERE / "inputs.py", *missing], check=True)
+
+
+def prepare(job, side):
+    if job.state != "again":
+        shutil.rmtree(FOLDER / "home", ignore_errors=True)
+    for name in job.inputs if job.state == "cold" else ():
         with open(FOLDER / name, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "XDG_CONFIG_HOME": str(FOLDER / "cache")}
-    environment |= {"XDG_CACHE_HOME": str(FOLDER / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
+    if job.state == "first run" and side in EVERY_INTERFACE:  # an editable install has no bytecode yet
+        for package in ("engine", "gui", "resources"):
+            for folder in list((HERE.parents[1] / package).rglob("__pycache__")):
+                shutil.rmtree(folder)
+
+
+def measure(command):
+    """Seconds and peak megabytes."""
+    home = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(FOLDER / "home"))
+    environment = os.environ | home | {"QT_QPA_PLATFORM": "offscreen", "PYTHONDONTWRITEBYTECODE": ""}
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=FOLDER, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    if os.waitstatus_to_exitcode(status) not in ((0, 1) if command[1] in ("diff", "scan") else (0,)):
-        sys.exit(f"This failed: {' '.join(command)}")
-    (FOLDER / OUT).unlink(missing_ok=True)
+    if os.waitstatus_to_exitcode(status) not in ((0, 1) if command[1] == "diff" else (0,)):
+        sys.exit(f"This failed: {' '.join(map(str, command))}")
+    for path in FOLDER.glob("out*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
     return seconds, usage.ru_maxrss / 1e3
 
 
-def main():
-    print(
-        "| Job | Tensorloupe | Script | Ratio | Floor | Memory | Script's memory |\n|---|---:|---:|---:|---:|---:|---:|"
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def time_job(job):
+    make(job.inputs)
+    sides = commands(job)
+    runs = {side: [] for side in sides}
+    for _ in range(RUNS):
+        for side, command in sides.items():
+            prepare(job, side)
+            if job.state == "again" and side in EVERY_INTERFACE:
+                measure(command)
+            runs[side].append(measure(command))
+    seconds = {side: min(own)[0] for side, own in runs.items()}
+    memory = {side: f"{min(own)[1]:.0f}" for side, own in runs.items()}
+    print_row(
+        job.name,
+        *(f"{seconds[side]:.2f}" if side in seconds else "" for side in ("script", "floor")),
+        *(f"{seconds[s]:.2f} ({seconds['script'] / seconds[s]:.1f}x)" if s in seconds else "" for s in EVERY_INTERFACE),
+        memory["script"],
+        ", ".join(memory[side] for side in job.interfaces),
     )
-    for name, files, ours, theirs in jobs():
-        if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
-            continue
-        if missing := [file for file in files if not (FOLDER / file).exists()]:
-            subprocess.run([sys.executable, HERE / "inputs.py", *missing], check=True)
-        if again := name.endswith("again"):
-            measure(ours)
-        cold = files if name.endswith("cold") else ()
-        runs = [(measure(ours, again, cold), measure([*SCRIPT, *theirs], again, cold)) for _ in range(RUNS)]
-        bare = {"stats": ["read", *files], "diff": ["read", *files], "convert": ["copy", *files, OUT]}.get(theirs[0])
-        floor = f"{min(measure([*SCRIPT, *bare], cold=cold) for _ in range(RUNS))[0]:.3f} s" if bare else ""
-        (seconds, memory), (other, other_memory) = map(min, zip(*runs, strict=True))
-        cells = (
-            name,
-            f"{seconds:.3f} s",
-            f"{other:.3f} s",
-            f"{other / seconds:.2f}x",
-            floor,
-            f"{memory:.0f} MB",
-            f"{other_memory:.0f} MB",
-        )
-        print("|", " | ".join(cells), "|", flush=True)
+
+
+def time_stalls(name):
+    """The middle one of the runs, since a stall is a worst case already."""
+    make([name, "small.pt"])
+    runs = []
+    for _ in range(RUNS):
+        shutil.rmtree(FOLDER / "home", ignore_errors=True)
+        measure([*WINDOW, "browse", name, "small.pt"])
+        runs.append(json.loads((FOLDER / "stalls.json").read_text()))
+    print_row(name, ", ".join(f"{step} {median(run[step] for run in runs) * 1000:.0f}" for step in runs[0]))
+
+
+def main(words):
+    def wanted(name):
+        return not words or any(word in name for word in words)
+
+    print_row("Job", "Script", "Floor", "Command line", "Python", "Window", "Script's MB", "Our MB")
+    print_row("---", *["---:"] * 7)
+    for job in every_job():
+        if wanted(job.name):
+            time_job(job)
+    if names := [name for name in STALLS if wanted(f"stalls {name}")]:
+        empty = min(measure([*SCRIPT, "empty_window"]) for _ in range(RUNS))[0]
+        print(f"\nAn empty Qt window launches in {empty * 1000:.0f} ms.\n")
+        print_row("Input", "The window's longest stall in each step, in ms")
+        print_row("---", "---")
+        for name in names:
+            time_stalls(name)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

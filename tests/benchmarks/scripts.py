@@ -3,19 +3,61 @@
 import os
 import sys
 
+OUT = "out.safetensors"
+
+
+def files_of(path):
+    return [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [path]
+
+
+def arrays_of(path):
+    """None for the formats that need torch."""
+    import numpy as np
+
+    match path.rpartition(".")[2]:
+        case "gguf":
+            import gguf
+
+            return (gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in gguf.GGUFReader(path).tensors)
+        case "onnx":
+            import onnx
+
+            return map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+        case "npy":
+            return [np.load(path, mmap_mode="r")]
+        case "npz":
+            return np.load(path).values()
+        case "pkl":
+            return np.load(path, allow_pickle=True).values()
+        case "oneflow":
+            return (np.fromfile(file, "f4") for file in files_of(path) if file.endswith("out"))
+
 
 def tensors_of(path):
     import torch
     from safetensors.torch import load_file
 
-    if path.endswith(".gguf"):
-        import gguf
+    match path.rpartition(".")[2]:
+        case "pt":
+            return torch.load(path, mmap=not path.startswith(("deflated", "legacy", "tar")), weights_only=False)
+        case "jit" | "ptl":
+            return torch.jit.load(path).state_dict()
+        case "pt2":
+            return torch.export.load(path).state_dict
+        case "distributed":
+            from torch.distributed import checkpoint
 
-        return {t.name: torch.from_numpy(gguf.dequantize(t.data, t.tensor_type)) for t in gguf.GGUFReader(path).tensors}
-    return torch.load(path, mmap="deflated" not in path) if path.endswith(".pt") else load_file(path)
+            described = checkpoint.FileSystemReader(path).read_metadata().state_dict_metadata
+            tensors = {name: torch.empty(each.size, dtype=each.properties.dtype) for name, each in described.items()}
+            checkpoint.load(tensors, checkpoint_id=path, no_dist=True)
+            return tensors
+    files = [file for file in files_of(path) if file.endswith(".safetensors")]
+    return load_file(path) if files == [path] else {k: v for file in files for k, v in load_file(file).items()}
 
 
-def info(path):
+def listing(path):
+    if os.path.isdir(path):
+        return [listing(file) for file in files_of(path)]
     if path.endswith(".safetensors"):
         from safetensors import safe_open
 
@@ -35,18 +77,28 @@ def info(path):
     return scan_file_path(path), torch.load(path, map_location="meta")
 
 
-def scan(folder):
-    for name in os.listdir(folder):
-        info(os.path.join(folder, name))
+def health(path):
+    if (arrays := arrays_of(path)) is not None:
+        import numpy as np
 
-
-def stats(path):
+        for flat in (array.reshape(-1) for array in arrays):
+            for part in (flat[start : start + (1 << 18)] for start in range(0, len(flat), 1 << 18)):
+                part.min(), part.max(), part.mean(), part.std(), np.isfinite(part).all(), np.count_nonzero(part == 0)
+        return
     for tensor in tensors_of(path).values():
-        for part in (chunk.float() for chunk in tensor.flatten().split(1 << 20)):
+        for part in (chunk.float() for chunk in tensor.detach().flatten().split(1 << 20)):
             part.aminmax(), part.mean(), part.std(), part.isfinite().all(), part.count_nonzero()
 
 
-def diff(first, second):
+def histogram(path):
+    """Of the first tensor, as numbers: drawing it would add matplotlib's start."""
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:
+        file.get_tensor(min(file.keys())).float().histc(128)
+
+
+def compare(first, second):
     others = tensors_of(second)
     for name, tensor in tensors_of(first).items():
         for a, b in zip(tensor.flatten().split(1 << 20), others[name].flatten().split(1 << 20), strict=True):
@@ -54,31 +106,67 @@ def diff(first, second):
             (a - b).abs().max(), a @ a, a @ b, b @ b
 
 
-def convert(source, target, dtype=None):
+def learn(first, second):
+    """Only the renames: it finds no transposes or fusions, and writes no rules."""
+    import hashlib
+
     import torch
+
+    names = [
+        {hashlib.sha256(tensor.view(torch.uint8).numpy()).digest(): name for name, tensor in tensors_of(path).items()}
+        for path in (first, second)
+    ]
+    return {name: names[1].get(digest) for digest, name in names[0].items()}
+
+
+def save(tensors):
     from safetensors.torch import save_file
 
-    tensors = {name.removeprefix("model."): tensor.contiguous() for name, tensor in tensors_of(source).items()}
-    save_file({name: t.to(getattr(torch, dtype)) for name, t in tensors.items()} if dtype else tensors, target)
-    with open(target, "r+b") as file:
+    save_file(tensors, OUT)
+    sync()
+
+
+def rename(path):
+    save({name.removeprefix("model."): tensor.contiguous() for name, tensor in tensors_of(path).items()})
+
+
+def cast(path):
+    save({name: tensor.half() for name, tensor in tensors_of(path).items()})
+
+
+def sync():
+    with open(OUT, "r+b") as file:
         os.fsync(file.fileno())
+
+
+def copy(path):
+    import shutil
+
+    shutil.copyfile(path, OUT)
+    sync()
+
+
+def sha256(path, start=0):
+    import hashlib
+
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        return hashlib.file_digest(file, "sha256")
+
+
+def hashes(path):
+    """Of the file, and of its data alone."""
+    with open(path, "rb") as file:
+        return sha256(path), sha256(path, 8 + int.from_bytes(file.read(8), "little"))
 
 
 def read(*paths):
     """The floor of a job that looks at every value, on one core."""
     buffer = bytearray(1 << 20)
-    for path in paths:
-        with open(path, "rb", buffering=0) as file:
+    for name in (name for path in paths for name in files_of(path)):
+        with open(name, "rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
-
-
-def copy(source, target):
-    import shutil
-
-    shutil.copyfile(source, target)
-    with open(target, "r+b") as file:
-        os.fsync(file.fileno())
 
 
 def empty_window():
@@ -95,4 +183,4 @@ def empty_window():
 if __name__ == "__main__":
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would slow torch on a small machine
     bytearray(30 << 20)  # once it has freed a large block, glibc stops mapping fresh pages for each chunk
-    globals()[sys.argv[1]](*sys.argv[2:])
+    (globals() | {"list": listing, "scan": listing, "hash": hashes})[sys.argv[1]](*sys.argv[2:])

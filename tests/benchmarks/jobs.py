@@ -1,0 +1,71 @@
+"""What is timed: each feature on each size, then each format, then inputs that are awkward in other ways."""
+
+from dataclasses import dataclass
+
+from formats import WRITERS
+
+OUT = "out.safetensors"
+A, B = "e.open_checkpoint({0!r})", "e.open_checkpoint({1!r})"
+EVERY_INTERFACE = ("command line", "Python", "window")
+
+
+@dataclass(frozen=True)
+class Feature:
+    command: str = ""  # {0} and {1} are the inputs
+    python: str = ""  # e is the engine
+    floor: str | None = None  # a job of scripts.py
+    other: str | None = None  # what tells the second input from the first
+
+
+FEATURES = {
+    "list": Feature("info {0} --json", f"e.identify({A})"),
+    "scan": Feature("scan {0} --json", "list(e.scan_paths({0!r}))"),
+    "health": Feature("stats {0} --json", f"e.check_health({A})", "read"),
+    "histogram": Feature(),
+    "compare": Feature("diff {0} {1} --json", f"e.compare({A}, {B})", "read", "tuned"),
+    "learn": Feature("diff {0} {1} --write-recipe out.toml", f"e.learn_recipe({A}, {B})", "read", "renamed"),
+    "rename": Feature(
+        rf"convert {{0}} {OUT} --rename ^model\. ",
+        rf"e.export_checkpoint(e.remap_checkpoint({A}, e.Rename(r'^model\.', '')), {OUT!r})",
+        "copy",
+    ),
+    "cast": Feature(
+        f"convert {{0}} {OUT} --dtype float16",
+        f"e.export_checkpoint(e.remap_checkpoint({A}, dtype='float16'), {OUT!r})",
+        "copy",
+    ),
+    "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
+    "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    feature: str
+    input: str
+    interfaces: tuple[str, ...] = ("command line",)
+    state: str = ""  # "cold", "again" or "first run"
+
+    @property
+    def name(self):
+        return f"{self.feature} {self.input}" + f", {self.state}" * bool(self.state)
+
+    @property
+    def inputs(self):
+        other = FEATURES[self.feature].other
+        return [self.input, *([f"{self.input.partition('.')[0]}-{other}.safetensors"] if other else [])]
+
+
+def every_job():
+    for feature in FEATURES:
+        interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
+        for size in ("small", "large", "many"):
+            yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
+    yield from (Job("health", name) for name in WRITERS)
+    yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards"))
+    yield from (Job("scan", "library", EVERY_INTERFACE, state) for state in ("", "again"))
+    yield from (Job("health", name) for name in ("large.pt", "float32.safetensors", "vocabulary.gguf", "shards"))
+    yield from (Job("rename", name) for name in ("large.pt", "transposed.pt", "deflated.pt"))
+    yield Job("cast", "float32.safetensors")
+    yield Job("health", "large.safetensors", state="cold")
+    yield from (Job(feature, "large.safetensors", EVERY_INTERFACE, "first run") for feature in ("list", "health"))

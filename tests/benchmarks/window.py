@@ -1,0 +1,162 @@
+"""Start the real window, do one job in it as a user would, and leave: python window.py JOB PATH...
+
+A job is a generator, resumed on each tick of a timer, so the longest gap between ticks is the longest stall.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication, QFileDialog
+
+from tensorloupe.gui import app
+from tensorloupe.gui.window import Window
+
+JOB, *PATHS = sys.argv[1:]
+stalls = {"open": 0.0}
+
+
+def until(condition):
+    while not condition():
+        yield
+
+
+def idle():
+    yield
+    yield from until(lambda: not window.worker.busy)
+
+
+def listing():
+    yield from until(browser.tensors.table.model().rowCount)
+
+
+def scan():
+    yield from idle() if Path(PATHS[0]).is_dir() else until(lambda: browser.document and browser.document.entry)
+
+
+def health():
+    yield from listing()
+    window.back("Health")
+    yield from until(lambda: browser.document.health)
+
+
+def histogram():
+    yield from listing()
+    browser.reveal(browser.document.tensors[0].name)
+    yield from until(lambda: any(getattr(getattr(browser.detail.stack.currentWidget(), "plot", 0), "histograms", ())))
+
+
+def workspace(command):
+    command()
+    yield from until(lambda: window.pages.currentWidget() is not browser)
+    return window.pages.currentWidget()
+
+
+def compare():
+    yield from listing()
+    page = yield from workspace(window.compare)
+    page.take([Path(PATHS[1])])
+    yield from until(page.table.model().rowCount)
+    return page
+
+
+def learn():
+    (yield from compare()).learn.click()
+    yield from until(QApplication.activeModalWidget)
+
+
+def export(change):
+    yield from listing()
+    page = yield from workspace(window.export)
+    yield from until(page.isEnabled)
+    page.target.setText("out.safetensors")
+    change(page)
+    yield from until(page.save.isEnabled)
+    page.save.click()
+    yield from until(page.show_result.isVisible)
+
+
+def rename():
+    from tensorloupe.engine.remap import edits
+
+    yield from export(lambda page: page.steps.add([edits.change_prefix("model.", "")]))
+
+
+def cast():
+    yield from export(lambda page: page.form.dtype.setCurrentText("float16"))
+
+
+def copy():
+    yield from listing()
+    QFileDialog.getExistingDirectory = lambda *_: "out"
+    window.copy_model()
+    yield from until(lambda: window.status.line.text().startswith("Copied"))
+
+
+def hashes():
+    yield from until(lambda: hasattr(browser.detail.stack.currentWidget(), "compute_hashes") and browser.document.tree)
+    browser.detail.stack.currentWidget().compute_hashes(browser.detail.subject)
+    yield from until(lambda: browser.document.hashes)
+
+
+def browse():
+    import json
+
+    yield from idle()
+    table, first = window.table(), browser.item
+    steps = {
+        "filter": lambda: browser.filter.setText("1"),
+        "clear": browser.filter.clear,
+        "sort": lambda: table.horizontalHeader().setSortIndicator(1, Qt.SortOrder.DescendingOrder),
+        "select all": table.selectAll,
+        "copy": window.copy,
+        "switch file": lambda: window.open([Path(PATHS[1])]),
+        "switch back": lambda: browser.files.setCurrentItem(first),
+    }
+    if first.model:
+        steps |= {
+            "plot": lambda: table.selectRow(0),
+            "health": lambda: window.back("Health"),
+            "columns": lambda: browser.tensors.choose_columns(["Histogram", "Std"]),
+            "export": window.export,
+            "edit": lambda: window.pages.currentWidget().form.drop.setText("w1"),
+            "leave": window.back,
+            "compare": window.compare,
+            "pair": lambda: window.pages.currentWidget().take([Path(PATHS[0])]),
+            "close": window.close_file,
+        }
+    for name, act in steps.items():
+        stalls[name] = 0.0
+        act()
+        yield from idle()
+    Path("stalls.json").write_text(json.dumps(stalls))
+
+
+def tick():
+    global last
+    now, step = time.monotonic(), next(reversed(stalls))
+    stalls[step], last = max(stalls[step], now - (last or now)), now
+    try:
+        next(job)
+    except StopIteration:
+        window.repaint()
+        os._exit(0)
+
+
+def drive():
+    global window, browser
+    window = next(widget for widget in QApplication.topLevelWidgets() if isinstance(widget, Window))
+    browser = window.browser
+    sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
+    timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(tick)
+    timer.start()
+    run()
+
+
+job, last = {"list": listing, "hash": hashes}.get(JOB, globals().get(JOB))(), None
+run, QApplication.exec = QApplication.exec, staticmethod(drive)
+sys.argv[1:] = PATHS[:1]
+app.main()
