@@ -69,6 +69,9 @@ DTYPES = {
         *(DType(name, 0, "opaque") for name in ("string", "structured", "object", "unknown")),
     )
 }
+NUMBERS = {
+    d.name for d in DTYPES.values() if d.kind not in ("opaque", "quantised") and d.bits >= 8
+}  # one to an element
 BY_CODE = {dtype.code: dtype for dtype in DTYPES.values() if dtype.code}
 
 

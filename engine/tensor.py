@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct, structs
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.dtypes import DTYPES, byte_count, item_size, numpy_dtype
+from tensorloupe.engine.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.sources.base import Missing, Source
 from tensorloupe.engine.sources.derived import Strided
@@ -67,7 +67,7 @@ class Tensor(Struct, frozen=True, gc=False):
         """The same tensor with one plain number to an element."""
         if self.decoded:
             return structs.replace(self.decoded, name=self.name, path=self.path, role=self.role)
-        if DTYPES[self.dtype].kind in ("opaque", "quantised") or DTYPES[self.dtype].bits < 8:
+        if self.dtype not in NUMBERS:
             raise TensorloupeError(f"{self.name}: the values of a {self.dtype} tensor cannot be read as numbers.")
         return self
 
@@ -120,3 +120,8 @@ class Tensor(Struct, frozen=True, gc=False):
         if code := _STRUCT_CODES.get(self.dtype):
             return float(struct.unpack("<" + code, self.source.read(self.offset, item_size(self.dtype)))[0])
         return float(self.flat(0, 1)[0].real)
+
+
+def is_matrix(tensor: Tensor) -> bool:
+    """Whether it has values, and two axes or more that are longer than 1."""
+    return 0 not in tensor.shape and len(tensor.shape) - tensor.shape.count(1) > 1

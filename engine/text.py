@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 
 def printable(text: str) -> str:
@@ -61,4 +62,9 @@ _DIGITS = re.compile(r"[0-9]+")
 
 def natural(name: str) -> str:
     """A sort key that puts 2 before 10, and keeps the names under one dotted prefix together."""
-    return _DIGITS.sub(lambda number: f"0{chr(32 + min(len(number[0]), 90))}{number[0]}", name).replace(".", "\0")
+    return "\0".join(map(_natural_segment, name.split(".")))
+
+
+@lru_cache(maxsize=4096)
+def _natural_segment(text: str) -> str:
+    return _DIGITS.sub(lambda number: f"0{chr(32 + min(len(number[0]), 90))}{number[0]}", text)

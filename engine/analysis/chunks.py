@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.dtypes import DTYPES, item_size, numpy_dtype
+from tensorloupe.engine.dtypes import DTYPES, NUMBERS, item_size, numpy_dtype
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
@@ -20,8 +20,7 @@ SPAN = 1 << 24  # values that one thread takes at a time
 
 
 def has_numbers(tensor: Tensor) -> bool:
-    described = DTYPES[(tensor.decoded or tensor).dtype]
-    return described.kind not in ("opaque", "quantised") and described.bits >= 8
+    return (tensor.decoded or tensor).dtype in NUMBERS
 
 
 def is_readable(tensor: Tensor) -> bool:

@@ -49,11 +49,11 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
             raise TensorloupeError(problem.message)
     jobs.stage("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
-    numeric = [
-        (x, y) for x, y in pairing.pairs if x.shape == y.shape and chunks.is_readable(x) and chunks.is_readable(y)
-    ]
+    unmeasured = (pair for pair in jobs.paced(pairing.pairs) if pair[0].name not in pairing.measured)
+    numeric = [(x, y) for x, y in unmeasured if x.shape == y.shape and chunks.is_readable(x) and chunks.is_readable(y)]
     jobs.stage("Comparing", 2 * sum(x.count for x, _ in numeric))
     measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
+    measured |= pairing.measured
     by_name = {x.name: _pair(x, y, measured.get(x.name)) for x, y in jobs.paced(pairing.pairs)}
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
@@ -72,13 +72,8 @@ def _pair(a: Tensor, b: Tensor, difference: Difference | None) -> Pair:
     if a.shape != b.shape:
         return Pair(a.name, b.name, "reshaped")
     if difference is None:  # what has no numbers can only be compared as bytes; strings, not at all
-        return Pair(
-            a.name,
-            b.name,
-            "same"
-            if a.dtype == b.dtype and not (a.missing or b.missing) and (a.sha256() or 0) == b.sha256()
-            else "changed",
-        )
+        is_same = a.dtype == b.dtype and not (a.missing or b.missing) and (a.sha256() or 0) == b.sha256()
+        return Pair(a.name, b.name, "same" if is_same else "changed")
     numbers = difference.max_abs, difference.relative_norm, difference.cosine, difference.non_finite
     if difference.is_none:
         return Pair(a.name, b.name, "same", *numbers)

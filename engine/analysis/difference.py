@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import ops
-from tensorloupe.engine.analysis import chunks, vector_sums
+from tensorloupe.engine import jobs, ops
+from tensorloupe.engine.analysis import chunks, packs, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.tensor import Tensor
@@ -48,32 +48,51 @@ class Difference(Struct, gc=False):
 
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
-    totals = [Difference() for _ in pairs]
-    for number, result in chunks.over_spans([a for a, _ in pairs], lambda n, span: _over(*pairs[n], span)):
-        totals[number].add(result)
-    return totals
+    totals: dict[int, Difference] = {}
+    kinds = ((packs.kind(a), packs.kind(b)) for a, b in pairs)
+    for numbers in packs.gathered(both if all(both) else None for both in kinds):
+        totals |= {n: found for n, found in zip(numbers, _of_pack([pairs[n] for n in numbers]), strict=True) if found}
+    rest = [number for number in range(len(pairs)) if number not in totals]
+    totals |= {number: Difference() for number in rest}
+    for n, result in chunks.over_spans([pairs[n][0] for n in rest], lambda n, span: _over(*pairs[rest[n]], span)):
+        totals[rest[n]].add(result)
+    return [totals[number] for number in range(len(pairs))]
+
+
+def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:
+    """None for a pair that holds NaN or Inf."""
+    rounding = _rounding(pairs[0][0].dtype, pairs[0][1].dtype)
+    with np.errstate(all="ignore"):
+        x, y = (packs.floats(side) for side in zip(*pairs, strict=True))
+        delta = np.abs(x - y)
+        sums = [*(np.einsum("ij,ij->i", *two) for two in ((x, x), (y, y), (x, y), (delta, delta))), delta.max(1)]
+        close = np.asarray((_close(x, y, *rounding) if rounding else x == y).all(1))
+    found = [
+        _from_sums(*own, within_rounding=is_close) if math.isfinite(own[0] + own[1]) else None
+        for own, is_close in zip(np.stack(sums, 1).tolist(), close.tolist(), strict=True)
+    ]
+    jobs.advance(2 * x.shape[1] * sum(map(bool, found)))
+    return found
 
 
 def _over(a: Tensor, b: Tensor, span: range) -> Difference:
     dtypes = a.values.dtype, b.values.dtype
     total, rounding = Difference(), _rounding(*dtypes)
     for (_, x), (_, y) in zip(chunks.stored(a, span), chunks.stored(b, span), strict=True):
-        part = _quickly(x, dtypes[0], y, dtypes[1])
+        part = _from_sums(*sums) if (sums := vector_sums.distances(x, dtypes[0], y, dtypes[1])) else None
         may_be_rounding = rounding if total.within_rounding else None
         if not part or (may_be_rounding and not part.is_none):
             x, y = chunks.widened(x, dtypes[0]), chunks.widened(y, dtypes[1])
         part = part or _carefully(x, y)
-        part.within_rounding = part.is_none or bool(may_be_rounding and _is_close(x, y, *may_be_rounding))
+        part.within_rounding = part.is_none or bool(may_be_rounding and _close(x, y, *may_be_rounding).all())
         total.add(part)
     return total
 
 
-def _quickly(x: Array, x_dtype: str, y: Array, y_dtype: str) -> Difference | None:
-    if not (sums := vector_sums.distances(x, x_dtype, y, y_dtype)):
-        return None
+def _from_sums(*sums: float, within_rounding: bool = True) -> Difference:
     aa, bb, ab, dd, largest = sums
     a, b = math.sqrt(aa), math.sqrt(bb)
-    return Difference(largest, a, b, math.sqrt(dd), ab / a / b if a and b else 0.0)
+    return Difference(largest, a, b, math.sqrt(dd), ab / a / b if a and b else 0.0, 0, within_rounding)
 
 
 def _carefully(x: Array, y: Array) -> Difference:
@@ -112,9 +131,9 @@ def _rounding(*dtypes: str) -> tuple[float, float] | None:
     return sum(float(each.eps) for each in limits) / 2, sum(float(each.smallest_subnormal) for each in limits) / 2
 
 
-def _is_close(x: Array, y: Array, relative: float, absolute: float) -> bool:
+def _close(x: Array, y: Array, relative: float, absolute: float) -> Array:
     close = np.abs(x - y) <= np.maximum(np.abs(x), np.abs(y)) * relative + absolute
-    return bool(((close & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y))).all())
+    return np.asarray((close & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y)))
 
 
 def subtracted(a: Tensor, b: Tensor) -> Tensor:

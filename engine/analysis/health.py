@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from statistics import median
 from typing import Literal
 
@@ -16,7 +17,7 @@ from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.tensor import Tensor, is_matrix
 from tensorloupe.engine.text import plural, size_text, some
 
 Severity = Literal["error", "warning", "note"]
@@ -26,9 +27,8 @@ OUT_OF_LINE = 10  # times the median of its siblings, above or below
 GAIN_OUT_OF_LINE = 100  # the gains of normalisation layers differ more in healthy models
 FLOAT16_MAX = 65504
 LEAST_COPY = 1024  # values; smaller tensors are equal by chance, and waste nothing
-_MASK = re.compile(
-    r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$"
-)  # or a bound
+# Masks and bounds, by the end of a name.
+_MASK = re.compile(r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$")
 _LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token|shared|\bpos|lm_head|^output\.weight")  # unused rows are normal here
 
 
@@ -59,9 +59,10 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
         for t in tensors
         if len(t.shape) == 1 and t.role == "weight" and t.name.endswith(".weight") and t.name not in special
     ]
+    extreme = [own for own in jobs.paced(stats.values()) if own.nan or own.inf or own.largest > FLOAT16_MAX]
     findings = [
         *(Finding("error", "damage", (*p.tensors, "")[0], p.message) for p in checkpoint.problems if p.kind == "lost"),
-        *(finding for tensor in jobs.paced(tensors) for finding in _extremes(tensor, stats[tensor.name])),
+        *(finding for own in extreme for finding in _extremes(checkpoint.tensors[own.name], own)),
         *(finding for tensor in jobs.paced(matrices) for finding in _lifeless(tensor, stats[tensor.name])),
         *_untrained(modules, stats),
         *_out_of_line([*matrices, *gains], stats),
@@ -72,18 +73,23 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
     return Health(list(stats.values()), sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
 
 
+def _is_mask(tensor: Tensor) -> bool:
+    return _ends_like_mask(*tensor.name.rsplit(".", 2)[-2:])
+
+
+@lru_cache(maxsize=1024)
+def _ends_like_mask(*segments: str) -> bool:
+    return bool(_MASK.search(".".join(segments)))
+
+
 def _is_weight_matrix(tensor: Tensor) -> bool:
-    is_matrix = (
-        0 not in tensor.shape
-        and sum(length > 1 for length in tensor.shape) > 1
-        and DTYPES[tensor.values.dtype].kind == "float"
-    )
-    return is_matrix and tensor.role == "weight" and not _MASK.search(tensor.name)
+    is_float = DTYPES[tensor.values.dtype].kind == "float"
+    return is_float and is_matrix(tensor) and tensor.role == "weight" and not _is_mask(tensor)
 
 
 def _extremes(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
     is_fill = tensor.count == 1 and (stats.min or 0) < -1e38  # what a graph masks with
-    is_mask = is_fill or ((stats.inf or stats.largest > FLOAT16_MAX) and _MASK.search(tensor.name))
+    is_mask = is_fill or ((stats.inf or stats.largest > FLOAT16_MAX) and _is_mask(tensor))
     if stats.nan or (stats.inf and not is_mask):
         counts = " and ".join(f"{count:,} {what}" for what, count in (("NaN", stats.nan), ("Inf", stats.inf)) if count)
         yield Finding("error", "nan" if stats.nan else "inf", tensor.name, f"It holds {counts}.", stats.first_bad)
@@ -178,7 +184,7 @@ def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[F
     alike: dict[object, dict[object, Tensor]] = defaultdict(dict)
     for tensor in jobs.paced(tensors):
         own = stats[tensor.name]
-        if own.count >= LEAST_COPY and own.std and len(tensor.shape) > 1 and not _MASK.search(tensor.name):
+        if own.count >= LEAST_COPY and own.std and len(tensor.shape) > 1 and not _is_mask(tensor):
             alike[tensor.dtype, tensor.shape, own.mean, own.std].setdefault(tensor.storage, tensor)
     for candidates in (group.values() for group in alike.values() if len(group) > 1):
         equal = defaultdict(list)

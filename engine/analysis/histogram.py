@@ -9,6 +9,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.statistics import Stats
+from tensorloupe.engine.dtypes import item_size
 from tensorloupe.engine.tensor import Tensor
 
 FINE = 4096
@@ -43,18 +44,24 @@ def histogram(tensor: Tensor, stats: Stats, bins: int = 128, robust: bool = Fals
 
 
 def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:
-    def count(span: range) -> Array:
-        total = np.zeros(bins + 2, np.int64)
-        for _, chunk in chunks.arrays(tensor, span, chunks.CHUNK // 4):
+    def binned(chunk: Array, times: Array | None = None) -> Array:
+        with np.errstate(all="ignore"):
             values = chunks.real(chunk).astype(np.float64)
-            with np.errstate(all="ignore"):
-                if not np.isfinite(values.sum()):
-                    values = values[np.isfinite(values)]
-                places = (values / 2 - low / 2) / (high / 2 - low / 2 or 5e-324) * bins  # halves cannot overflow
-            np.clip(places, -1, bins - 1, out=places)
-            places += 1 + (values > high)
-            total += np.bincount(places.astype(np.intp), minlength=bins + 2)
-        return total
+            if not np.isfinite(values.sum()):
+                finite = np.isfinite(values)
+                values, times = values[finite], None if times is None else times[finite]
+            places = (values / 2 - low / 2) / (high / 2 - low / 2 or 5e-324) * bins  # halves cannot overflow
+        np.clip(places, -1, bins - 1, out=places)
+        places += 1 + (values > high)
+        return np.bincount(places.astype(np.intp), times, bins + 2).astype(np.int64)
+
+    def count(span: range) -> Array:
+        dtype = tensor.values.dtype
+        if (item := item_size(dtype)) > 2 or len(span) < chunks.CHUNK:
+            return np.asarray(sum(binned(chunk) for _, chunk in chunks.arrays(tensor, span, chunks.CHUNK // 4)))
+        patterns = np.arange(256**item).astype(f"u{item}")  # narrow values are few, so each is binned only once
+        times = sum(np.bincount(bits, minlength=len(patterns)) for _, bits in chunks.stored(tensor, span))
+        return binned(chunks.widened(patterns, dtype), np.asarray(times))
 
     counts = np.sum(jobs.parallel(count, chunks.spans(tensor)), axis=0)
     return Histogram(low, high, counts[1:-1], int(counts[0]), int(counts[-1]))

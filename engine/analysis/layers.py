@@ -13,6 +13,7 @@ from tensorloupe.engine.tensor import Tensor
 
 MOST_LINES = 12
 _NUMBER = re.compile(r"(?<![^._/])[0-9]{1,6}(?![^._/])")
+_POSITION = re.compile(r"(?<![^.])[0-9]{1,6}(?=\.)")
 _EXPERT = re.compile(r"(?<=experts\.)[0-9]+")
 _STACK = re.compile(r"(\b|_)(layers?|blocks?|h|blk|encoders|experts|resblocks)\.$")
 
@@ -66,8 +67,10 @@ def gaps(tensors: Iterable[Tensor]) -> Iterator[tuple[str, list[int], str]]:
     """
     stacks: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     for tensor in jobs.paced(tensors):
-        for number in re.finditer(r"(?<![^.])[0-9]{1,6}(?=\.)", tensor.name):
-            stacks[tensor.name[: number.start()]][int(number[0])][tensor.name[number.end() + 1 :]] = tensor
+        name = tensor.name
+        for number in _POSITION.finditer(name):
+            start, end = number.span()
+            stacks[name[:start]][int(number[0])][name[end + 1 :]] = tensor
     for prefix, members in jobs.paced(stacks.items()):
         numbers = sorted(members)
         steps = {after - before for before, after in pairwise(numbers)}

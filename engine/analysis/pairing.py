@@ -8,14 +8,13 @@ from itertools import islice, product
 import numpy as np
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.difference import differences
+from tensorloupe.engine.analysis import chunks, packs
+from tensorloupe.engine.analysis.difference import Difference, differences
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.structure import in_reading_order
 from tensorloupe.engine.tensor import Tensor
 
-SAMPLE = 64
 PREFIX_SEGMENTS = 5
 ROUNDS = 12  # of prefixes
 
@@ -25,6 +24,7 @@ class Pairing:
         self.pairs = [(tensor, b[name]) for name, tensor in a.items() if name in b]
         self.only_a = {name: tensor for name, tensor in a.items() if name not in b}
         self.only_b = {name: tensor for name, tensor in b.items() if name not in a}
+        self.measured: dict[str, Difference] = {}  # of the pairs that their content made, by the name in a
         for _ in range(ROUNDS):
             if not self._by_prefix():
                 break
@@ -51,11 +51,7 @@ class Pairing:
                 (t, self.only_b.get(new + name[len(old) :])) for name, t in self.only_a.items() if name.startswith(old)
             )
             tried = islice(((a, b) for a, b in named if b and len(a.shape) > 1 and a.shape == b.shape), 8)
-            equal = sum(
-                np.array_equal(_middle(a), _middle(b))
-                for a, b in tried
-                if chunks.is_readable(a) and chunks.is_readable(b)
-            )
+            equal = sum(_look_alike(a, b) for a, b in tried)
             return equal, "ema" not in old + new, -len(old + new)
 
         most = max(votes.values(), default=0)
@@ -80,29 +76,43 @@ class Pairing:
                 for (a, b), difference in zip(candidates, differences(candidates), strict=True):
                     if difference.within_rounding:
                         self._join(a.name, b.name)
+                        self.measured[a.name] = difference
 
     def _candidates(self, dtype_a: str, dtype_b: str) -> Iterator[tuple[Tensor, Tensor]]:
-        coarser = numpy_dtype(min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype)))
-
-        def sample(tensor: Tensor) -> bytes:
-            with np.errstate(all="ignore"):
-                return _middle(tensor).astype(coarser).tobytes()
+        coarser = min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype))
 
         sides = [
-            in_reading_order(t for t in tensors.values() if chunks.is_readable(t) and t.values.dtype == dtype)
+            [t for t in jobs.paced(tensors.values()) if chunks.is_readable(t) and t.values.dtype == dtype]
             for tensors, dtype in ((self.only_a, dtype_a), (self.only_b, dtype_b))
         ]
+        shapes = {tensor.shape for tensor in sides[0]} & {tensor.shape for tensor in sides[1]}
+        sides = [[tensor for tensor in side if tensor.shape in shapes] for side in sides]
+        marks = _marks(sides[0], dtype_a, coarser) | _marks(sides[1], dtype_b, coarser)
         with many_reads():
-            groups = [group for alike in _split(sides, lambda tensor: tensor.shape) for group in _split(alike, sample)]
-            for group in groups:
-                is_open = dtype_a == dtype_b and len(group[0]) + len(group[1]) > 2
-                for equal in _split(group, lambda tensor: tensor.values.sha256()) if is_open else [group]:
+            for a, b in jobs.paced(_split(sides, lambda tensor: (tensor.shape, marks[id(tensor)]))):
+                if len(a) == len(b) == 1:
+                    yield a[0], b[0]
+                    continue
+                group = [in_reading_order(a), in_reading_order(b)]
+                for equal in _split(group, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [group]:
                     yield from _by_likeness(*equal)
 
 
-def _middle(tensor: Tensor) -> chunks.Array:
-    start = max(0, tensor.count // 2 - SAMPLE)
-    return tensor.flat(start, min(tensor.count, start + SAMPLE))
+def _marks(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
+    """A sample of each, as the coarser dtype would hold it, by the tensor's id."""
+    samples = packs.samples(tensors)
+    if dtype != coarser:
+        with np.errstate(all="ignore"):
+            wide = (np.frombuffer(sample, numpy_dtype(dtype)) for sample in jobs.paced(samples))
+            samples = [values.astype(numpy_dtype(coarser)).tobytes() for values in wide]
+    return dict(zip(map(id, tensors), samples, strict=True))
+
+
+def _look_alike(a: Tensor, b: Tensor) -> bool:
+    if not (chunks.is_readable(a) and chunks.is_readable(b)):
+        return False
+    x, y = (np.frombuffer(packs.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
+    return np.array_equal(x, y)
 
 
 def _endings(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes.adapters import Module
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.tensor import Tensor, is_matrix
 
 LONGEST_SHORT_SIDE = 4096  # memory and time grow with its square and its cube
 BAND = 1 << 21
@@ -30,10 +30,6 @@ class Spectrum(Struct, frozen=True, eq=False):
         """How many singular values hold a share of the squared norm."""
         energy = np.cumsum((self.values / (self.values[0] or 1)) ** 2)
         return int(np.searchsorted(energy, share * energy[-1])) + bool(energy[-1])
-
-
-def is_matrix(tensor: Tensor) -> bool:
-    return tensor.count > 0 and sum(length > 1 for length in tensor.shape) > 1
 
 
 def spectrum(tensor: Tensor) -> Spectrum:

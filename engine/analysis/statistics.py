@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks, vector_sums
+from tensorloupe.engine.analysis import chunks, packs, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.tensor import Tensor
@@ -64,6 +64,30 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
+    found: dict[int, Stats] = {}
+    for numbers in packs.gathered(map(packs.kind, tensors)):
+        found |= {n: stats for n, stats in zip(numbers, _of_pack([tensors[n] for n in numbers]), strict=True) if stats}
+    rest = iter(_one_by_one([tensor for number, tensor in enumerate(tensors) if number not in found]))
+    return [found.get(number) or next(rest) for number in range(len(tensors))]
+
+
+def _of_pack(tensors: Sequence[Tensor]) -> list[Stats | None]:
+    """None for a tensor that holds NaN or Inf."""
+    with np.errstate(all="ignore"):
+        rows = packs.floats(tensors)
+        low, high, count = rows.min(1), rows.max(1), rows.shape[1]
+        mean = np.where(low == high, low, rows.mean(1))
+        std = np.sqrt(np.square(rows - mean[:, None]).mean(1))
+        numbers = np.stack([low, high, mean, std, np.hypot(mean, std) * math.sqrt(count)], 1).tolist()
+    measured = [
+        Stats(tensor.name, count, 0, 0, zeros, *own) if math.isfinite(own[-1]) else None
+        for tensor, zeros, own in zip(tensors, (rows == 0).sum(1).tolist(), numbers, strict=True)
+    ]
+    jobs.advance(count * sum(map(bool, measured)))
+    return measured
+
+
+def _one_by_one(tensors: Sequence[Tensor]) -> list[Stats]:
     counts = [tensor.count for tensor in jobs.paced(tensors) if tensor.count]
     in_bulk = len(counts) > 10_000 or sum(counts) >= BULK
     parts: list[list[Part]] = [[] for _ in tensors]

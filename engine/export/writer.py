@@ -95,7 +95,10 @@ def _blocks(shard: Shard) -> Iterator[Block]:
             if pieces and filled + length > BLOCK:
                 yield position, pieces
                 position, filled, pieces = position + filled, 0, []
-            pieces.append((tensor.source, tensor.offset + start, length))
-            filled += length
+            source, offset, filled = tensor.source, tensor.offset + start, filled + length
+            if pieces and pieces[-1][0] is source and pieces[-1][1] + pieces[-1][2] == offset:  # one read for both
+                pieces[-1] = source, pieces[-1][1], pieces[-1][2] + length
+            else:
+                pieces.append((source, offset, length))
     if pieces:
         yield position, pieces

@@ -1,6 +1,7 @@
 """Which tensors of the source make which of the target, and by what steps. Each link is checked value by value."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice, permutations
@@ -8,7 +9,10 @@ from itertools import chain, combinations, islice, permutations
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, ops, quantisation
+from tensorloupe.engine.analysis import packs
 from tensorloupe.engine.analysis.chunks import is_readable
+from tensorloupe.engine.analysis.difference import differences
+from tensorloupe.engine.dtypes import item_size
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.learn import steps as finding
 from tensorloupe.engine.learn.neighbours import Neighbours, module_and_leaf
@@ -44,8 +48,34 @@ def inputs(names: Sequence[str], tensors: Mapping[str, Tensor]) -> list[Tensor]:
 
 def find_links(a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[Link]:
     sources, targets = ([t.values for t in jobs.paced(side.values()) if _is_usable(t)] for side in (a, b))
-    links: list[Link] = []
-    searches = [_Search(sources, targets, dtype, links) for dtype in sorted({tensor.dtype for tensor in targets})]
+    renames = _renames(sources, targets)
+    used, made = {link.sources[0] for link in renames}, {link.targets[0] for link in renames}
+    wanted = [tensor for tensor in targets if tensor.name not in made]
+    # What was renamed is seldom a part of anything else, so it is searched only if something is left unexplained.
+    links = _searched([tensor for tensor in sources if tensor.name not in used], wanted, renames, set(a))
+    if renames and sum(len(link.targets) for link in links) < len(targets):
+        links = _searched(sources, wanted, renames, set(a))
+    return _with_whole_groups(links, a)
+
+
+def _renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
+    """The targets that are the same as just one source. A sample finds them, for far less than a sketch costs."""
+    alike = defaultdict(list)
+    for tensor, sample in jobs.paced(zip(sources, packs.samples(sources), strict=True)):
+        if sample != sample[: (item := item_size(tensor.dtype))] * (len(sample) // item):  # a constant proves nothing
+            alike[tensor.dtype, tensor.shape, sample].append(tensor)
+    marked = jobs.paced(zip(targets, packs.samples(targets), strict=True))
+    pairs = [(old[0], new) for new, sample in marked if len(old := alike.get((new.dtype, new.shape, sample), [])) == 1]
+    jobs.stage("Finding the renames", 2 * sum(old.count for old, _ in pairs))
+    checked = jobs.paced(zip(pairs, differences(pairs), strict=True))
+    return [Link((old.name,), (new.name,), ()) for (old, new), difference in checked if difference.is_none]
+
+
+def _searched(sources: list[Tensor], targets: list[Tensor], known: list[Link], names: set[str]) -> list[Link]:
+    links = list(known)
+    if not targets:
+        return links
+    searches = [_Search(sources, targets, dtype, links, names) for dtype in sorted({t.dtype for t in targets})]
     jobs.stage("Matching tensors")
     with many_reads():
         # Matrices go first, so that a bias can follow its weight.
@@ -57,7 +87,7 @@ def find_links(a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[Link]:
         neighbours = Neighbours([(link.sources, link.targets) for link in links])
         for search in searches:
             search.by_names(neighbours)
-    return _with_whole_groups(links, a)
+    return links
 
 
 def _with_whole_groups(links: list[Link], a: Mapping[str, Tensor]) -> list[Link]:
@@ -71,14 +101,16 @@ def _with_whole_groups(links: list[Link], a: Mapping[str, Tensor]) -> list[Link]
 
 def _is_usable(tensor: Tensor) -> bool:
     """TOML cannot hold half of a surrogate pair."""
-    return is_readable(tensor) and not any("\ud800" <= char <= "\udfff" for char in tensor.name)
+    return is_readable(tensor) and not re.search("[\ud800-\udfff]", tensor.name)
 
 
 class _Search:
     """For the targets of one dtype, among the sources as a cast to it would leave them."""
 
-    def __init__(self, sources: list[Tensor], targets: list[Tensor], dtype: str, links: list[Link]) -> None:
-        self.dtype, self.links, self.names = dtype, links, {t.name for t in sources}
+    def __init__(
+        self, sources: list[Tensor], targets: list[Tensor], dtype: str, links: list[Link], names: set[str]
+    ) -> None:
+        self.dtype, self.links, self.names = dtype, links, names
         self.can_cast = dtype in casting.TARGETS
         self.cast = {t.name for t in sources if t.dtype != dtype and self.can_cast and casting.is_castable(t)}
         self.a = {t.name: casting.cast(t, dtype) for t in sources if t.dtype == dtype or t.name in self.cast}

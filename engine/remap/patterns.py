@@ -65,6 +65,7 @@ def _choice(options: str) -> str:
     return "|".join("[0-9]+" if option == "#" else regex.escape(option) for option in options.split("|"))
 
 
+@lru_cache(maxsize=4096)
 def _typed(text: str) -> int | str:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 and str(int(text)) == text else text
 

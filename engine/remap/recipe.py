@@ -133,7 +133,7 @@ def available_recipes(
     """
     families = identity.candidates if identity else ()
     names = [tensor.name for tensor in roots.find_roots(checkpoint.tensors.values())[0].renamed()] if checkpoint else []
-    recipes = []
+    recipes, text = [], "".join(names)
     for name in recipe_files():
         try:
             recipe = load_recipe(name)
@@ -141,7 +141,7 @@ def available_recipes(
             recipe = Recipe(VERSION, str(error), name=name)
         suits = not set(recipe.suits).isdisjoint(families)
         if checkpoint and recipe.signs and (suits or not recipe.suits or not families):
-            signs = map(patterns.pattern, recipe.signs)
+            signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal in text]
             suits = any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
         recipes.append((recipe, suits))
     return recipes

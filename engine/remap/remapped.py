@@ -54,12 +54,15 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
         origins: dict[str, Origin] = {}
         collisions: dict[str, list[str]] = {}
         for tensor, sources, rule in jobs.paced(made):
-            earlier = [self.origin(source) for source in sources]
-            rules = dict.fromkeys(filter(None, (*(origin.rule for origin in earlier), rule)))
-            origin = Origin(tuple(name for origin in earlier for name in origin.sources), ", ".join(rules))
+            origin = self._joined(sources, rule) if self.origins else Origin(tuple(sources), rule)
             if tensor.name in tensors:
                 collisions.setdefault(tensor.name, list(origins[tensor.name].sources)).extend(origin.sources)
             tensors[tensor.name], origins[tensor.name] = tensor, origin
         if collisions:
             raise Collision(collisions)
         return structs.replace(self, tensors=tensors, origins=origins)
+
+    def _joined(self, sources: Iterable[str], rule: str) -> Origin:
+        earlier = [self.origin(source) for source in sources]
+        rules = dict.fromkeys(filter(None, (*(origin.rule for origin in earlier), rule)))
+        return Origin(tuple(name for origin in earlier for name in origin.sources), ", ".join(rules))

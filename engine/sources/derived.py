@@ -101,7 +101,9 @@ class Computed(Source, frozen=True, gc=False):
         widths = [operand.count * item_size(operand.dtype) for operand in self.operands]
         widest = max(self.unit, *widths)
         first, last = offset // self.unit, -(-(offset + len(out)) // self.unit)
-        per_step, per_read = max(1, CACHED // widest), max(1, max(CACHED, self.least_read()) // widest)
+        per_step = per_read = max(1, CACHED // widest)
+        if last - first > per_step:
+            per_read = max(per_step, self.least_read() // widest)
         buffers = [np.empty((min(per_read, last - first), width), np.uint8) for width in widths]
         types = [numpy_dtype(operand.dtype) for operand in self.operands]
         for begin in range(first, last, per_read):

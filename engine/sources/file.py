@@ -61,24 +61,28 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
             raise from_os(error, self.path) from error
 
     def _read(self, stream: FileIO, out: memoryview, offsets: Iterable[int], length: int) -> None:
-        filled, whole = 0, True
+        filled, whole, descriptor = 0, True, stream.fileno()
         for offset in offsets:
-            end = filled + length
-            whole = 0 <= offset <= self.size - length
-            if whole:
-                stream.seek(offset)
+            end, shift, whole = filled + length, offset - filled, 0 <= offset <= self.size - length
             while whole and filled < end:
-                count = stream.readinto(out[filled:end]) or 0
+                count = _read_at(descriptor, (out[filled:end],), filled + shift)
                 filled, whole = filled + count, count > 0
             if not whole:
                 break
-        status = os.fstat(stream.fileno())  # after reading, so that a write under way is seen too
+        status = os.fstat(descriptor)  # after reading, so that a write under way is seen too
         if (status.st_size, status.st_mtime_ns, status.st_ino) != (self.size, self.modified, self.inode):
             raise TensorloupeError(f"{self.path}: the file has changed since it was opened. Open it again.")
         if not whole:
             raise TensorloupeError(f"{self.path}: the file points past its own end. {DOWNLOAD_AGAIN}")
 
 
+def _seek_and_read(descriptor: int, buffers: tuple[memoryview], offset: int) -> int:
+    with FileIO(descriptor, closefd=False) as stream:
+        stream.seek(offset)
+        return stream.readinto(buffers[0]) or 0
+
+
+_read_at = getattr(os, "preadv", _seek_and_read)  # Windows lacks it
 _thread = threading.local()
 
 

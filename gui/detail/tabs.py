@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.tensor import is_matrix
 from tensorloupe.gui.detail.view import Subject
 
 
@@ -29,8 +30,7 @@ def _has_card(checkpoint: Checkpoint) -> bool:
 
 
 def _is_matrix(subject: Subject) -> bool:
-    shape = subject.tensor.shape if subject.tensor else ()
-    return 0 not in shape and sum(length > 1 for length in shape) > 1
+    return bool(subject.tensor and is_matrix(subject.tensor))
 
 
 def _has_filters(subject: Subject) -> bool:

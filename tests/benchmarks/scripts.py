@@ -41,7 +41,8 @@ def tensors_of(path):
         case "pt":
             return torch.load(path, mmap=not path.startswith(("deflated", "legacy", "tar")), weights_only=False)
         case "jit" | "ptl":
-            return torch.jit.load(path).state_dict()
+            global module  # a flatbuffer's tensors do not keep it alive
+            return (module := torch.jit.load(path)).state_dict()
         case "pt2":
             return torch.export.load(path).state_dict
         case "distributed":
@@ -77,7 +78,13 @@ def listing(path):
     return scan_file_path(path), torch.load(path, map_location="meta")
 
 
+def keep_pages():
+    """Once it has freed a large block, glibc stops mapping fresh pages for each chunk."""
+    bytearray(30 << 20)
+
+
 def health(path):
+    keep_pages()
     if (arrays := arrays_of(path)) is not None:
         import numpy as np
 
@@ -99,6 +106,7 @@ def histogram(path):
 
 
 def compare(first, second):
+    keep_pages()
     others = tensors_of(second)
     for name, tensor in tensors_of(first).items():
         for a, b in zip(tensor.flatten().split(1 << 20), others[name].flatten().split(1 << 20), strict=True):
@@ -182,5 +190,4 @@ def empty_window():
 
 if __name__ == "__main__":
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would slow torch on a small machine
-    bytearray(30 << 20)  # once it has freed a large block, glibc stops mapping fresh pages for each chunk
     (globals() | {"list": listing, "scan": listing, "hash": hashes})[sys.argv[1]](*sys.argv[2:])

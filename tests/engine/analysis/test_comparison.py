@@ -1,10 +1,12 @@
 import pytest
 import torch
 from helpers import weights
+from msgspec import structs
+from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
 from tensorloupe.engine.analysis.comparison import compare
-from tensorloupe.engine.analysis.difference import subtracted
+from tensorloupe.engine.analysis.difference import differences, subtracted
 
 
 def compared(a, b):
@@ -87,3 +89,16 @@ def test_the_difference_as_a_tensor():
 def test_an_export_is_paired_with_the_set_that_it_came_from():
     pairs = compared({"model": weights(1), "ema": weights(2)}, weights(2)).pairs
     assert {(pair.a.partition(".")[0], pair.status) for pair in pairs} == {("ema", "same")}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_small_tensors_taken_together_compare_as_they_do_alone(dtype):
+    a = {str(n): values.clone() for n, values in enumerate(torch.randn(40, 3, 7, generator=torch.manual_seed(0)))}
+    b = {name: (values + int(name) % 3 / 4).to(dtype) for name, values in a.items()}
+    a["0"][0, 0] = b["0"][0, 0] = b["3"][1, 1] = torch.nan
+    a["6"][:] = 0
+    save_file(a, "a")
+    torch.save(b, "b")
+    pairs = [(tensor, open_checkpoint("b").tensors[name]) for name, tensor in open_checkpoint("a").tensors.items()]
+    for together, pair in zip(differences(pairs), pairs, strict=True):
+        assert structs.astuple(together) == pytest.approx(structs.astuple(differences([pair])[0]), rel=1e-9)

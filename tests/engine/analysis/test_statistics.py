@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
@@ -78,3 +79,28 @@ def test_a_robust_range_ignores_an_outlier():
     tensor = stored(values)
     counted = histogram(tensor, measure(tensor), robust=True)
     assert 2.5 < counted.high < 4 and counted.counts.sum() + counted.below + counted.above == 100_000
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_small_tensors_taken_together_measure_as_they_do_alone(dtype):
+    tensors = {
+        str(n): (values * 10.0 ** (n % 7 - 4)).to(getattr(torch, dtype)) for n, values in enumerate(normal(600, 3, 7))
+    }
+    tensors["1"][1, 2], tensors["2"][0, 0], tensors["3"][:], tensors["4"][2] = math.nan, math.inf, 0.1, 0
+    save_file(tensors, "m")
+    listed = list(open_checkpoint("m").tensors.values())
+    for together, alone in zip(statistics.measure_all(listed), map(measure, listed), strict=True):
+        assert structs.astuple(together)[1:-1] == pytest.approx(structs.astuple(alone)[1:-1], rel=1e-9, abs=0)
+        assert (together.name, together.first_bad) == (alone.name, alone.first_bad)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2", "int16", "bool"])
+def test_histogram_of_a_narrow_dtype(dtype):
+    values = (normal(500, 700) * 30).to(getattr(torch, dtype))
+    if values.is_floating_point():
+        values[0, 0] = math.nan
+    tensor = stored(values)
+    counted = histogram(tensor, measure(tensor))
+    wide = values.double()[~values.double().isnan()]
+    expected = np.histogram(wide, len(counted.counts), (counted.low, counted.high))[0]
+    np.testing.assert_array_equal(counted.counts, expected)

@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
 from tensorloupe.engine.dtypes import BY_CODE
+from tensorloupe.engine.sources import file
 
 WHOLE_BYTES = [dtype.name for dtype in BY_CODE.values() if dtype.bits >= 8]
 
@@ -69,3 +70,9 @@ def test_a_file_that_changes_or_vanishes_gives_no_stale_values():
     assert "changed" in refusal(tensor.numpy)
     os.remove("m")
     assert "deleted" in refusal(tensor.numpy)
+
+
+def test_reading_where_there_is_no_preadv(monkeypatch):
+    monkeypatch.setattr(file, "_read_at", file._seek_and_read)
+    save_file(weights(), "m")
+    assert_same(read("m"), weights())
