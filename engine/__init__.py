@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from tensorloupe.engine.probes.identity import identify as identify
     from tensorloupe.engine.readers.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
+    from tensorloupe.engine.remap.loading import available_recipes as available_recipes
+    from tensorloupe.engine.remap.loading import load_recipe as load_recipe
     from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
     from tensorloupe.engine.remap.recipe import Rename as Rename
-    from tensorloupe.engine.remap.recipe import available_recipes as available_recipes
-    from tensorloupe.engine.remap.recipe import load_recipe as load_recipe
     from tensorloupe.engine.tensor import Tensor as Tensor
 
 _HOMES = {
@@ -38,7 +38,7 @@ _HOMES = {
     "Rename": "remap.recipe",
     "Tensor": "tensor",
     "TensorloupeError": "errors",
-    "available_recipes": "remap.recipe",
+    "available_recipes": "remap.loading",
     "check_health": "analysis.health",
     "check_operators": "operators",
     "compare": "analysis.comparison",
@@ -49,7 +49,7 @@ _HOMES = {
     "find_duplicates": "library.duplicates",
     "identify": "probes.identity",
     "learn_recipe": "learn.learning",
-    "load_recipe": "remap.recipe",
+    "load_recipe": "remap.loading",
     "load_target": "fitting.target",
     "measure": "analysis.statistics",
     "open_checkpoint": "readers.opening",

@@ -29,3 +29,11 @@ def parse(text: str, origin: object) -> dict[str, Any]:
 
 def read(path: Path) -> dict[str, Any]:
     return parse(read_text(path), path)
+
+
+def quoted(text: str) -> str:
+    """A TOML string. A regular expression reads best in single quotes, where a backslash stands for itself."""
+    if "\\" in text and "'" not in text and text.isprintable():
+        return f"'{text}'"
+    escaped = (f"\\{char}" if char in '"\\' else char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
+    return f'"{"".join(escaped)}"'

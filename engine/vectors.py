@@ -39,6 +39,24 @@ def load(name: str, dtype: str) -> str:
         {widen[dtype]}"""
 
 
+def function(declarations: str, arrays: str, body: str, end: str) -> str:
+    """The assembly of `@run`, which takes three named `arrays` and does `body` for each %index below %count."""
+    return f"""{declarations}
+    define void @run({", ".join(f"ptr %{name}" for name in arrays.split())}, i64 %count) {{
+    start:
+        br label %loop
+    loop:
+        %index = phi i64 [0, %start], [%next, %loop]
+        {body}
+        %next = add i64 %index, 1
+        %more = icmp ult i64 %next, %count
+        br i1 %more, label %loop, label %end
+    end:
+        {end}
+        ret void
+    }}"""
+
+
 def padded(values: NDArray[Any]) -> NDArray[Any]:
     """With zeros, to whole vectors."""
     if not (lacking := -len(values) % LANES):

@@ -1,6 +1,7 @@
 """Exact histograms: every finite value is counted."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.analysis.statistics import Stats
+from tensorloupe.engine.analysis.statistics import Stats, measure_all
 from tensorloupe.engine.dtypes import item_size
 from tensorloupe.engine.tensor import Tensor
 
@@ -41,6 +42,15 @@ def histogram(tensor: Tensor, stats: Stats, bins: int = 128, robust: bool = Fals
         margin = abs(low) / 100 or 0.5
         return counted(tensor, low - margin, high + margin, 33)
     return counted(tensor, float(low), float(high), min(bins, max(8, 2 * math.isqrt(stats.count))))
+
+
+def on_one_range(tensors: Sequence[Tensor | None], bins: int = 96) -> list[Histogram | None]:
+    """To be overlaid."""
+    stats = measure_all([tensor for tensor in tensors if tensor])
+    bounds = [float(bound) for each in stats for bound in (each.min, each.max) if bound is not None] or [0]
+    margin = 0 if min(bounds) < max(bounds) else abs(bounds[0]) / 100 or 0.5
+    low, high = min(bounds) - margin, max(bounds) + margin
+    return [counted(tensor, low, high, bins) if tensor and tensor.count else None for tensor in tensors]
 
 
 def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:

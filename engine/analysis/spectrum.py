@@ -8,8 +8,10 @@ from msgspec import Struct
 from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes.adapters import Module
+from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.tensor import Tensor, is_matrix
 
 LONGEST_SHORT_SIDE = 4096  # memory and time grow with its square and its cube
@@ -30,6 +32,13 @@ class Spectrum(Struct, frozen=True, eq=False):
         """How many singular values hold a share of the squared norm."""
         energy = np.cumsum((self.values / (self.values[0] or 1)) ** 2)
         return int(np.searchsorted(energy, share * energy[-1])) + bool(energy[-1])
+
+
+def of_part(checkpoint: Checkpoint, tensor: Tensor) -> tuple[Spectrum, bool]:
+    """A tensor's spectrum, and whether it is that of the update of the adapter's module that it belongs to."""
+    module = next((module for module in adapter_modules(checkpoint) if tensor in module.parts.values()), None)
+    update = module and update_spectrum(module, bool((checkpoint.config or {}).get("use_rslora")))
+    return update or spectrum(tensor), bool(update)
 
 
 def spectrum(tensor: Tensor) -> Spectrum:

@@ -5,7 +5,7 @@ import math
 from functools import cache
 
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.vectors import DOUBLES, FLOATS, LANES, STORED, WORDS, compiled, each, load, padded
+from tensorloupe.engine.vectors import DOUBLES, FLOATS, LANES, STORED, WORDS, compiled, each, function, load, padded
 
 _Results = ctypes.c_double * 5
 _KIND = f"v{LANES}f64"
@@ -82,24 +82,10 @@ def _loop(steps: str, totals: list[Total]) -> str:
         end += f"""%{name}.result = call double @llvm.vector.reduce.{how}.{_KIND}({argument}{DOUBLES} %{name})
         %{name}.at = getelementptr double, ptr %results, i64 {place}
         store double %{name}.result, ptr %{name}.at\n"""
-    return f"""
+    declarations = f"""
     declare {DOUBLES} @llvm.fmuladd.{_KIND}({DOUBLES}, {DOUBLES}, {DOUBLES})
     declare {DOUBLES} @llvm.fabs.{_KIND}({DOUBLES})
     declare double @llvm.vector.reduce.fadd.{_KIND}(double, {DOUBLES})
     declare double @llvm.vector.reduce.fmax.{_KIND}({DOUBLES})
-    declare double @llvm.vector.reduce.fmin.{_KIND}({DOUBLES})
-    define void @run(ptr %a, ptr %b, ptr %results, i64 %count) {{
-    start:
-        br label %loop
-    loop:
-        %index = phi i64 [0, %start], [%next, %loop]
-        {begin}
-        {steps}
-        {repeat}
-        %next = add i64 %index, 1
-        %more = icmp ult i64 %next, %count
-        br i1 %more, label %loop, label %end
-    end:
-        {end}
-        ret void
-    }}"""
+    declare double @llvm.vector.reduce.fmin.{_KIND}({DOUBLES})"""
+    return function(declarations, "a b results", f"{begin}{steps}\n{repeat}", end)

@@ -6,7 +6,7 @@ from tensorloupe.engine import user_folders
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.readers.opening import open_checkpoint
-from tensorloupe.engine.remap.recipe import available_recipes, recipe_files
+from tensorloupe.engine.remap.loading import available_recipes, recipe_files
 
 
 def run(options: Namespace) -> int:

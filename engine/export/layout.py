@@ -146,9 +146,7 @@ def _storable(checkpoint: Checkpoint) -> tuple[list[Tensor], list[str]]:
             refused.append(f"{tensor.name} ({tensor.dtype})")
         tensors.append(tensor)
     if refused:
-        raise TensorloupeError(
-            f"{checkpoint.path}: safetensors cannot hold {some(refused)}. Leave that out with --drop."
-        )
+        raise TensorloupeError(f"{checkpoint.path}: safetensors cannot hold {some(refused)}. Leave that out (--drop).")
     return tensors, [
         f"{'Dequantised' if DTYPES[old].kind == 'quantised' else 'Widened'} {plural(count, f'{old} tensor')} to {new}."
         for (old, new), count in widened.items()
@@ -192,7 +190,9 @@ def _shard(tensors: list[Tensor], metadata: Mapping[str, str], path: Path) -> Sh
     except UnicodeError as error:
         raise TensorloupeError(f"{path}: a name or the metadata is not proper text. Rename or strip it.") from error
     if len(text) > limits.HEADER_BYTES:
-        raise TensorloupeError(f"{path}: the header would be too large. Use --max-shard-size or --strip-metadata.")
+        raise TensorloupeError(
+            f"{path}: the header would be too large. Write shards, or no metadata (--max-shard-size, --strip-metadata)."
+        )
     text += b" " * (-len(text) % 8)
     return Shard(len(text).to_bytes(8, "little") + text, tensors)
 
@@ -216,7 +216,9 @@ def _folder(
     stem = stem or _library_stem(config, parts[0])
     config_name = "adapter_config.json" if _is_adapter_config(config) else "config.json"
     if len(parts) > 1 and stem in _UNSHARDED:
-        raise TensorloupeError(f"{target}: an adapter in shards could not be loaded. Leave out --max-shard-size.")
+        raise TensorloupeError(
+            f"{target}: an adapter in shards could not be loaded. Write it as one file (--max-shard-size)."
+        )
     files: dict[Path, Shard | bytes | File] = {}
     if config:
         files[target / config_name] = (json_text(config, indent=2) + "\n").encode()

@@ -19,7 +19,7 @@ JOURNAL = "journal"
 
 def refuse_existing(paths: Collection[Path]) -> None:
     if existing := [str(path) for path in paths if os.path.lexists(path)]:
-        raise AlreadyExists(f"{some(existing)} already exists. Choose another name, or replace it with --force.")
+        raise AlreadyExists(f"{some(existing)} already exists. Choose another name, or have it replaced (--force).")
 
 
 class Stage:

@@ -15,8 +15,8 @@ from tensorloupe.engine.fitting.matching import LAYER, match_roles, roles_of
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
 from tensorloupe.engine.remap import edits
 from tensorloupe.engine.remap.edits import Edit
+from tensorloupe.engine.remap.loading import parse_recipe
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.remap.recipe import parse_recipe
 from tensorloupe.engine.text import some
 
 MOST_STEPS = 40

@@ -12,8 +12,9 @@ from tensorloupe.engine.learn.links import Link, find_links
 from tensorloupe.engine.learn.rules import draft_rules
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
-from tensorloupe.engine.remap.plan import remap_checkpoint, take_root
-from tensorloupe.engine.remap.recipe import parse_recipe
+from tensorloupe.engine.remap.choosing import take_root
+from tensorloupe.engine.remap.loading import parse_recipe
+from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.text import plural, some
 
 MOST_ROOTS = 4

@@ -7,6 +7,7 @@ from tensorloupe.engine.learn.rules import Draft
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.remap.recipe import VERSION
 from tensorloupe.engine.text import printable
+from tensorloupe.engine.toml_files import quoted
 
 WIDTH = 120
 
@@ -24,7 +25,7 @@ def recipe_text(drafts: list[Draft], sizes: Sizes, remarks: Mapping[str, Sequenc
     if sizes.values:
         blocks.append(["[values]", *(_value(name, formula) for name, formula in sizes.values.items())])
     blocks += [list(_rule(draft)) for draft in jobs.paced(drafts) if not draft.is_rename]
-    if renames := [f"{_quoted(d.sources[0])} = {_quoted(d.targets[0])}" for d in jobs.paced(drafts) if d.is_rename]:
+    if renames := [f"{quoted(d.sources[0])} = {quoted(d.targets[0])}" for d in jobs.paced(drafts) if d.is_rename]:
         blocks.append(["[rename]", *renames])
     for heading, names in remarks.items():
         if names:
@@ -34,7 +35,7 @@ def recipe_text(drafts: list[Draft], sizes: Sizes, remarks: Mapping[str, Sequenc
 
 def _value(name: str, formula: str | int) -> str:
     if isinstance(formula, str):
-        return f"{name} = {_quoted(formula)}"
+        return f"{name} = {quoted(formula)}"
     return f"{name} = {formula}  # as in the example; for another model, --set {name}=VALUE"
 
 
@@ -52,13 +53,8 @@ def _rule(draft: Draft) -> Iterator[str]:
 
 
 def _entry(key: str, texts: Sequence[str]) -> list[str]:
-    quoted = [_quoted(text) for text in texts]
-    if len(quoted) < 2:
-        return [f"{key} = {text}" for text in quoted]
-    line = f"{key} = [{', '.join(quoted)}]"
-    return [line] if len(line) <= WIDTH else [f"{key} = [", *(f"    {text}," for text in quoted), "]"]
-
-
-def _quoted(text: str) -> str:
-    escaped = (f"\\{char}" if char in '"\\' else char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
-    return f'"{"".join(escaped)}"'
+    strings = [quoted(text) for text in texts]
+    if len(strings) < 2:
+        return [f"{key} = {text}" for text in strings]
+    line = f"{key} = [{', '.join(strings)}]"
+    return [line] if len(line) <= WIDTH else [f"{key} = [", *(f"    {text}," for text in strings), "]"]

@@ -1,11 +1,15 @@
 """Entries as the rows of a table: what each field shows, and the filter over them."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from tensorloupe.engine import spreadsheet
 from tensorloupe.engine.library.entries import Entry
 
 FIELDS: dict[str, Callable[[Entry], Any]] = {
@@ -40,3 +44,10 @@ def fits(word: str, path: Path, entry: Entry | None) -> bool:
         if field in _EXACT
         else re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None
     )
+
+
+def saved(entries: Sequence[Entry], suffix: str) -> bytes:
+    """As JSON for `.json`, and otherwise as CSV."""
+    if suffix == ".json":
+        return msgspec.json.encode(entries, enc_hook=lambda path: os.fsencode(path).decode(errors="backslashreplace"))
+    return spreadsheet.to_csv(list(FIELDS), ([value(entry) for value in FIELDS.values()] for entry in entries))

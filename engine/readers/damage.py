@@ -35,7 +35,7 @@ def cut_off(file: File, name: str) -> Missing:
 def cut_short(file: File, full_size: int, names: Collection[str], exact: bool = True) -> Problem:
     short = f"{'' if exact else 'at least '}{plural(full_size - file.size, 'byte')}"
     hit = f", which hits {plural(len(names), 'tensor')}: {some(names)}" if names else ""
-    remedy = "Download or copy it again, or export the whole tensors with --select."
+    remedy = "Download or copy it again, or select the whole tensors and export those (--select)."
     return Problem(f"{file.path}: the file is cut short by {short}{hit}. {remedy}", "lost", tuple(names))
 
 
@@ -50,7 +50,9 @@ def unreadable_tensors(file: File, faults: Mapping[str, str]) -> Iterator[Proble
         name, cause = next(iter(faults.items()))
         others = f" (nor can {plural(len(faults) - 1, 'other')})" if len(faults) > 1 else ""
         message = f"{file.path}: the tensor {some([name])} cannot be read{others}: {cause}. "
-        yield Problem(message + "Get a sound copy, or export the rest with --drop.", "lost", tuple(faults))
+        yield Problem(
+            message + "Get a sound copy, or leave that out and export the rest (--drop).", "lost", tuple(faults)
+        )
 
 
 def wrong_size(file: File, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:

@@ -26,5 +26,5 @@ def read(archive: Archive) -> Checkpoint:
     problems = list(damage.repeated_members(file, (name for name, _ in arrays)))
     if archive.cut:
         message = f"{file.path}: the archive is cut short, so arrays after those listed may be lost. {DOWNLOAD_AGAIN} "
-        problems.append(Problem(message + "The whole ones can be exported with --select.", "lost"))
+        problems.append(Problem(message + "Select the whole ones to export them (--select).", "lost"))
     return contents.checkpoint("npz", problems)

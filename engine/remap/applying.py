@@ -51,7 +51,7 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
     if not matches:
         raise TensorloupeError(
             f"the recipe {recipe.name} matches none of its tensors ({some(remaining, 2)}). Check that it suits this "
-            "model; if the names have a prefix, strip it with --rename or --root."
+            "model; if the names have a prefix, strip it first (--rename, --root)."
         )
     notes = list(_checked(recipe, scope))
     for name in recipe.needs:
@@ -78,7 +78,7 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
 
     if remaining and recipe.unmatched == "refuse":
         raise TensorloupeError(
-            f"the recipe {recipe.name} has no rule for {some(remaining)}. If they are not needed, --drop them."
+            f"the recipe {recipe.name} has no rule for {some(remaining)}. Leave them out if not needed (--drop)."
         )
     if recipe.unmatched == "keep":
         made += [(tensor, [name], "") for name, tensor in remaining.items()]

@@ -61,6 +61,6 @@ def _cast(values: "NDArray[Any]", dtype: str, name: str) -> "NDArray[Any]":
         if changed.any():
             raise TensorloupeError(
                 f"{name} holds {exact[changed][0]:.6g}, which overflows {dtype} (its largest is {largest:.6g}). "
-                f"Leave that tensor as it is with --keep-dtype '{name}', or cast to a wider type."
+                f"Cast to a wider type, or keep that tensor's own (--keep-dtype '{name}')."
             )
     return result

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.remap.patterns import as_name, as_pattern
 from tensorloupe.engine.text import printable, some
+from tensorloupe.engine.toml_files import quoted
 
 HEADER = "version = 1\n"
 # A layer's number has modules below it. The 0 of `head.0.weight` is a place in a sequence of unlike modules.
@@ -37,9 +38,7 @@ def _toml(value: Any) -> str:
         return f"[{', '.join(map(_toml, value))}]"
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
-    if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def replacing(description: str, expression: str, text: str) -> Edit:

@@ -1,5 +1,6 @@
 """What a recipe's expressions can see: the config, the tensors' names and shapes, and its own fields."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
 
 _OF_TENSORS = ("has", "count", "shape", "dtype", "value", "numbers")
+_SIZE = re.compile(r"^(n|num|max)_|(^|_)(size|dim|length|depth|width)$")
 MOST_NUMBERS = 4096
 DEEPEST = 40  # lookups within lookups
 
@@ -41,9 +43,16 @@ def value_text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json_text(value)
 
 
+def _as_meant(key: str, value: Any) -> Any:
+    """A size that was saved as "192" or 192.0 is 192."""
+    whole = type(value) in (str, float) and _SIZE.search(key) and re.fullmatch(r" *([0-9]{1,15})(\.0*)? *", str(value))
+    return int(whole[1]) if whole else value
+
+
 class ModelScope:
     def __init__(self, recipe: Recipe, checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> None:
         self.checkpoint = checkpoint
+        self.config = {key: _as_meant(key, value) for key, value in (checkpoint.config or {}).items()}
         self.tables = recipe.tables
         self.looked_up: dict[tuple[str, str], str | None] = {}
         self.formulas = recipe.config | recipe.values
@@ -138,8 +147,10 @@ class RuleScope(Struct):
             if field.value is None:
                 raise Unavailable(field.origin.removeprefix("there is no "), name)
             return field.value
-        if name in ("config", "metadata"):
-            return getattr(self.model.checkpoint, name) or {}
+        if name == "config":
+            return self.model.config
+        if name == "metadata":
+            return self.model.checkpoint.metadata
         if name == "preprocessor":
             return self.model.preprocessor()
         if name == "shape" and self.tensors:

@@ -6,7 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorloupe.engine.vectors import FLOATS, HALVES, LANES, SHORTS, STORED, WORDS, compiled, each, load, padded
+from tensorloupe.engine.vectors import (
+    FLOATS,
+    HALVES,
+    LANES,
+    SHORTS,
+    STORED,
+    WORDS,
+    compiled,
+    each,
+    function,
+    load,
+    padded,
+)
 
 # From the bits of a float32 to what is written (%out).
 _NARROW = {
@@ -38,26 +50,14 @@ def convert(values: NDArray[Any], source: str, target: str) -> NDArray[Any] | No
 def _assembly(source: str, target: str) -> str:
     """Casts `count` vectors, and stores the bits of the largest magnitude among them."""
     written = STORED[target]
-    return f"""
-    declare i32 @llvm.vector.reduce.umax.v{LANES}i32({WORDS})
-    define void @run(ptr %source, ptr %target, ptr %peak, i64 %count) {{
-    start:
-        br label %loop
-    loop:
-        %index = phi i64 [0, %start], [%next, %loop]
-        %before = phi {WORDS} [zeroinitializer, %start], [%largest, %loop]
+    body = f"""%before = phi {WORDS} [zeroinitializer, %start], [%largest, %loop]
         {load("source", source)}
         {_NARROW[target]}
         %to = getelementptr {written}, ptr %target, i64 %index
         store {written} %out, ptr %to, align 1
         %size = and {WORDS} %source.bits, {each(0x7FFFFFFF)}
         %larger = icmp ugt {WORDS} %size, %before
-        %largest = select <{LANES} x i1> %larger, {WORDS} %size, {WORDS} %before
-        %next = add i64 %index, 1
-        %more = icmp ult i64 %next, %count
-        br i1 %more, label %loop, label %end
-    end:
-        %result = call i32 @llvm.vector.reduce.umax.v{LANES}i32({WORDS} %largest)
-        store i32 %result, ptr %peak
-        ret void
-    }}"""
+        %largest = select <{LANES} x i1> %larger, {WORDS} %size, {WORDS} %before"""
+    end = f"""%result = call i32 @llvm.vector.reduce.umax.v{LANES}i32({WORDS} %largest)
+        store i32 %result, ptr %peak"""
+    return function(f"declare i32 @llvm.vector.reduce.umax.v{LANES}i32({WORDS})", "source target peak", body, end)

@@ -4,8 +4,7 @@ from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.analysis.histogram import Histogram, counted
-from tensorloupe.engine.analysis.statistics import measure_all
+from tensorloupe.engine.analysis.histogram import on_one_range
 from tensorloupe.engine.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import Compared
 from tensorloupe.gui.detail.layers import Layers
@@ -67,17 +66,8 @@ class PairView(PageView):
         current, page = _compared(subject.document).current, self.page
         sides = (current.a, current.b)
 
-        def count() -> list[Histogram | None]:
-            stats = measure_all([tensor for tensor in sides if tensor])
-            bounds = [float(bound) for each in stats for bound in (each.min, each.max) if bound is not None] or [0]
-            margin = 0 if min(bounds) < max(bounds) else abs(bounds[0]) / 100 or 0.5
-            return [
-                counted(tensor, min(bounds) - margin, max(bounds) + margin, 96) if tensor and tensor.count else None
-                for tensor in sides
-            ]
-
         self.plot.present()
-        self.channel.submit(count, lambda both: self.plot.present(*both), lambda _: None)
+        self.channel.submit(lambda: on_one_range(sides), lambda both: self.plot.present(*both), lambda _: None)
         for letter, colour, tensor in zip("AB", COLOURS, sides, strict=True):
             if tensor:
                 facts = styled(f"{shape_text(tensor.shape)}  ·  {tensor.dtype}", "muted")

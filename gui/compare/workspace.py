@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtWidgets import QCheckBox, QFileDialog
 
 from tensorloupe.engine import query
+from tensorloupe.engine.analysis.side_by_side import Row
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.learn.learning import learn_recipe
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.remap.loading import recipe_files
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.remap.recipe import recipe_files
 from tensorloupe.engine.text import natural, plural
 from tensorloupe.gui import dialogs
 from tensorloupe.gui.compare.learnt import LearntDialog
-from tensorloupe.gui.compare.result import Compared, Row, compared
+from tensorloupe.gui.compare.result import Compared, compared
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tabs import Tab
 from tensorloupe.gui.detail.view import Subject

@@ -5,7 +5,6 @@ from PySide6.QtWidgets import QCheckBox
 from tensorloupe.engine.analysis import spectrum
 from tensorloupe.engine.analysis.layers import Line
 from tensorloupe.engine.analysis.spectrum import Spectrum
-from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.widgets import STRETCH, Label, column, row
@@ -25,20 +24,13 @@ class SpectrumView(View):
         tensor, checkpoint = subject.tensor, subject.document.checkpoint
         assert tensor and checkpoint
 
-        def work() -> tuple[Spectrum, str]:
-            module = next((module for module in adapter_modules(checkpoint) if tensor in module.parts.values()), None)
-            if module and (
-                update := spectrum.update_spectrum(module, bool((checkpoint.config or {}).get("use_rslora")))
-            ):
-                return update, "The whole module's update"
-            return spectrum.spectrum(tensor), "The weight"
-
         self.plot.present(())
         self.note.setText("")
-        self.channel.submit(work, self._show, self.fail)
+        self.channel.submit(lambda: spectrum.of_part(checkpoint, tensor), self._show, self.fail)
 
-    def _show(self, result: tuple[Spectrum, str]) -> None:
-        found, what = result
+    def _show(self, result: tuple[Spectrum, bool]) -> None:
+        found, is_update = result
+        what = "The whole module's update" if is_update else "The weight"
         count = len(found.values)
         self.plot.present([Line("", list(range(1, count + 1)), found.values.tolist(), [])])
         self.note.setText(

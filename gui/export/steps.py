@@ -1,29 +1,32 @@
 """The user's own steps. Their recipe text is the one record of them, so its undo and redo serve every kind of edit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from os.path import commonpath
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QTextCursor, QTextFormat
+from PySide6.QtGui import QShowEvent, QTextCursor, QTextFormat
 from PySide6.QtWidgets import QInputDialog, QMenu, QPlainTextEdit, QPushButton, QTextEdit, QTreeWidgetItem
 
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.remap import casting, edits
 from tensorloupe.engine.remap.edits import Edit
-from tensorloupe.engine.structure import Branch
+from tensorloupe.engine.structure import Branch, build_tree
+from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui import theme
 from tensorloupe.gui.structure.tree import BranchItem, StructureTree
 from tensorloupe.gui.widgets import STRETCH, Label, Panel, button, column, row, splitter
+from tensorloupe.gui.worker import Channel, Worker
 
 
 class Steps(Panel):
     changed = Signal()
     refused = Signal(str)
 
-    def __init__(self, selected: Callable[[], list[str]], save: Callable[[], object]) -> None:
+    def __init__(self, worker: Worker, selected: Callable[[], list[str]], save: Callable[[], object]) -> None:
         super().__init__()
-        self.selected = selected
+        self.selected, self.grower = selected, Channel(worker, "view", self)
+        self.tensors: Sequence[Tensor] = ()
         self.tree, self.editor = StructureTree(editable=True), QPlainTextEdit(edits.HEADER)
         self.tree.setObjectName("")
         self.tree.itemChanged.connect(self._on_renamed)
@@ -54,6 +57,18 @@ class Steps(Panel):
                 )
             )
         )
+
+    def present(self, tensors: Sequence[Tensor]) -> None:
+        """The tree of a large model takes a while, so it is grown only where it can be seen."""
+        self.tensors = tensors
+        self.grower.drop()
+        self.tree.present(None)
+        if self.isVisible():
+            self.grower.submit(lambda: build_tree(tensors), self.tree.present)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not self.tree.root:
+            self.present(self.tensors)
 
     def add(self, steps: Iterable[Edit]) -> None:
         text, cursor = "".join(step.text for step in steps), self.editor.textCursor()
@@ -101,7 +116,7 @@ class Steps(Panel):
         ask, names = self._ask, self._names
 
         def shared_prefix() -> str:
-            shared = commonpath([child.prefix for child in self.tree.root.children]) if self.tree.root else ""
+            shared = commonpath([tensor.name for tensor in (*self.tensors[:1], *self.tensors[-1:])])
             return shared[: shared.find(".") + 1]
 
         def cast() -> list[Edit]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from tensorloupe.engine import jobs, query
+from tensorloupe.engine.export.preview import STATUSES, Preview, Row
 from tensorloupe.engine.text import natural, shape_text
-from tensorloupe.gui.export.preview import STATUSES, Preview, Row
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.widgets import Label, Panel, SearchBox, button, column, restyle, row
 from tensorloupe.gui.worker import Worker
@@ -79,6 +79,10 @@ class PreviewPane(Panel):
         self.present(Preview())
 
     def present(self, preview: Preview) -> None:
+        """A mistake that is half typed leaves the last rows in view, greyed out."""
+        self.table.setEnabled(bool(preview.rows))
+        if self.rows and (not preview.rows or preview.rows is self.rows):
+            return
         self.rows = preview.rows
         self.status = self.status if preview.counts[self.status or "all"] else None
         for status, count in self.counts.items():

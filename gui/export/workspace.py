@@ -1,22 +1,28 @@
 """File ▸ Export: the steps on one side, and on the other what they would give."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine import roots
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.export.batch import export_each
+from tensorloupe.engine.export.choices import STEPS, Choices, command_line
 from tensorloupe.engine.export.exporting import Export, export_checkpoint, suggested_target
+from tensorloupe.engine.export.preview import Preview, work_out
 from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.applying import RecipeFailed
-from tensorloupe.engine.remap.plan import NeedsRoot, remap_checkpoint
-from tensorloupe.engine.remap.recipe import Recipe, available_recipes
+from tensorloupe.engine.remap.choosing import NeedsRoot
+from tensorloupe.engine.remap.loading import available_recipes
+from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.remap.recipe import Recipe
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.text import plural, size_text
 from tensorloupe.gui import dialogs, saving
@@ -24,10 +30,8 @@ from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document
-from tensorloupe.gui.export.command import command_line
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
-from tensorloupe.gui.export.preview import STEPS, Choices, Preview, work_out
 from tensorloupe.gui.export.steps import Steps
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
@@ -48,9 +52,10 @@ class ExportWorkspace(Panel):
         self.document, self.checkpoint, self.host, self.batch = document, document.checkpoint, window, batch
         self.planner, self.writer = Channel(window.worker, "long", self), Channel(window.worker, "write")
         self.preview = Preview()
+        self.remapped: Document | None = None  # the plan, for the detail pane
         self.saved_steps: tuple[str, Path] | None = None
         self.form, self.result = ExportForm(), PreviewPane(window.worker)
-        self.steps = Steps(self.result.selected_names, self.save_recipe)
+        self.steps = Steps(window.worker, self.result.selected_names, self.save_recipe)
         self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
         self.table, self.detail = self.result.table, DetailPane(window.worker)
         self.target, self.summary = QLineEdit(), Line("muted")
@@ -129,28 +134,29 @@ class ExportWorkspace(Panel):
         )
 
     def replan(self) -> None:
-        choices, target = self.choices(), self.fitting.target
+        choices, target, previous = self.choices(), self.fitting.target, self.preview
         self.save.setEnabled(False)
         self.show_result.hide()
         self.planner.submit(
-            lambda: work_out(self.document, choices, target), self._show, lambda error: self._show(Preview(error=error))
+            lambda: work_out(self.checkpoint, choices, target, previous),
+            self._show,
+            lambda error: self._show(Preview(error=error)),
         )
 
     def _show(self, preview: Preview) -> None:
+        is_new_plan = preview.plan is not self.preview.plan
         self.preview, plan, export, error = preview, preview.plan, preview.export, preview.error
         self.result.present(preview)
         self.fitting.present(preview.fit, preview.proposal)
         self.steps.mark(str(error) if error and STEPS in str(error) else None)
-        self.steps.tree.present(preview.document.tree if preview.document else None)
-        self._on_row()
-        if plan or isinstance(error, RecipeFailed):
-            self.form.show_fields(
-                *(
-                    (error.fields, error.needed)
-                    if isinstance(error, RecipeFailed)
-                    else (plan.fields if plan else (), None)
-                )
-            )
+        if is_new_plan:
+            self.remapped = Document(self.document.model, plan and structs.replace(plan, nodes=()), preview.tensors)
+            self.steps.present(preview.tensors)
+            self._on_row()
+        if isinstance(error, RecipeFailed):
+            self.form.show_fields(error.fields, error.needed)
+        elif plan:
+            self.form.show_fields(plan.fields, None)
         if not export:
             self.result.say(self._in_window_terms(error), "error")
             return self._summarise("Nothing can be saved yet.")
@@ -164,11 +170,13 @@ class ExportWorkspace(Panel):
             self.save.setFocus()
 
     def _in_window_terms(self, error: TensorloupeError | None) -> str:
-        message = str(error).removeprefix(f"{self.checkpoint.path}: ").replace(f"the recipe {STEPS}", STEPS)
-        if isinstance(error, NeedsRoot):
+        message = str(error).removeprefix(f"{self.checkpoint.path}: " * (not self.batch))
+        message = message.replace(f"the recipe {STEPS}", STEPS)
+        if isinstance(error, NeedsRoot) and error is self.preview.error:
             return "This checkpoint holds more than one set of weights. Choose one under Weights."
         if isinstance(error, RecipeFailed) and error.needed:
             message = message.partition("Give it with")[0] + "Type it in under Config."
+        message = re.sub(r" \(--[^()]*\)\.$", ".", message)  # the command line's way to do it
         return message[:1].upper() + message[1:]
 
     def _summarise(self, text: str, role: str = "muted") -> None:
@@ -176,8 +184,10 @@ class ExportWorkspace(Panel):
         restyle(self.summary, role=role)
 
     def _on_row(self) -> None:
-        current, document = self.table.current(), self.preview.document
-        subject = Subject(document, current.new) if document and current and current.new else None
+        current, document = self.table.current(), self.remapped
+        subject = (
+            Subject(document, current.new) if document and document.checkpoint and current and current.new else None
+        )
         self.detail.setVisible(subject is not None)
         self.detail.present(subject)
 
@@ -276,7 +286,7 @@ class ExportWorkspace(Panel):
             if errors and not done and all(isinstance(error, AlreadyExists) for error in errors):
                 dialogs.confirm_replacing(self, destination, lambda: self.write(force=True))
             elif errors:
-                self.result.say("\n".join(map(str, errors[:8])), "error")
+                self.result.say("\n".join(map(self._in_window_terms, errors[:8])), "error")
 
         self.save.setEnabled(False)
         self._summarise("Saving…")

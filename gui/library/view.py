@@ -1,17 +1,15 @@
 """The library: every model below a folder, with its verdict and what it is."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from PySide6.QtCore import Qt, QTimer, Signal
 
-from tensorloupe.engine import query, spreadsheet
+from tensorloupe.engine import query
 from tensorloupe.engine.library.duplicates import find_duplicates
-from tensorloupe.engine.library.listing import FIELDS, fits
+from tensorloupe.engine.library.listing import FIELDS, fits, saved
 from tensorloupe.engine.scan.verdict import LEVELS
 from tensorloupe.engine.text import count_text, natural, plural, size_text
 from tensorloupe.gui import saving
@@ -175,15 +173,6 @@ class Library(Panel):
         shown = [self.table.source.record(row).entry for row in range(self.table.source.rowCount())]
         entries = [entry for entry in shown if entry]
 
-        def content(suffix: str) -> list[bytes]:
-            if suffix == ".json":
-                return [
-                    msgspec.json.encode(
-                        entries, enc_hook=lambda path: os.fsencode(path).decode(errors="backslashreplace")
-                    )
-                ]
-            return [
-                spreadsheet.to_csv(list(FIELDS), ([value(entry) for value in FIELDS.values()] for entry in entries))
-            ]
-
-        saving.ask_and_save(self, self.worker, "models.csv", "CSV (*.csv);;JSON (*.json)", content)
+        saving.ask_and_save(
+            self, self.worker, "models.csv", "CSV (*.csv);;JSON (*.json)", lambda suffix: [saved(entries, suffix)]
+        )

@@ -83,6 +83,7 @@ def test_steps_by_hand_and_the_command_line_that_does_the_same(user, monkeypatch
     save_file(weights(), "m", {"author": "me"})
     user.open("m")
     export = user.workspace(user.window.export)
+    user.workspace(lambda: export.tabs.setCurrentIndex(1))
     user.workspace(lambda: export.steps.tree.topLevelItem(3).setText(0, "blocks"))
     export.table.selectRow(user.cells(export.table, 2).index("embed.weight"))
     user.workspace(next(each for each in export.steps.menu.actions() if "Transpose" in each.text()).trigger)
@@ -113,6 +114,24 @@ def test_collisions_and_mistakes_are_shown_in_place(user):
     assert user.cells(export.table, 5) == ["colliding"] * 3 and not export.save.isEnabled()
     user.workspace(lambda: export.steps.add([edits.find_and_replace("(", "")]))
     assert [mark.cursor.blockNumber() for mark in export.steps.editor.extraSelections()] == [5]
+    user.workspace(export.steps.undo.click)
+    user.workspace(export.steps.undo.click)
+    user.workspace(lambda: export.steps.add([edits.find_and_replace("fc", r"\9")]))
+    assert [mark.cursor.blockNumber() for mark in export.steps.editor.extraSelections()] == [2]
+    assert len(user.cells(export.table)) == 5 and not export.table.isEnabled()
+
+
+def test_another_destination_keeps_the_plan(user):
+    save_file(weights(), "m")
+    user.open("m")
+    export = user.workspace(user.window.export)
+    plan = export.preview.plan
+    export.target.clear()
+    user.workspace(lambda: user.qtbot.keyClicks(export.target, "a.pt"))
+    assert "nly safetensors" in export.result.notes.text() and not export.save.isEnabled()
+    user.workspace(lambda: user.qtbot.keyClicks(export.target, ".safetensors"))
+    user.workspace(export.save.click)
+    assert export.preview.plan is plan and os.path.exists("a.pt.safetensors")
 
 
 def test_a_batch_from_the_library(user):

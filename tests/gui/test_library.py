@@ -74,4 +74,5 @@ def test_every_model_of_a_large_folder_is_judged(user):
     for number in range(130):
         torch.save(Calls(os.getcwd if number == 120 else dict), f"zoo/{number}.pt")
     user.open("zoo")
+    user.browser.library.refresh()
     assert user.cells(user.browser.library.table) == ["Safe"] * 120 + ["Dangerous"] + ["Safe"] * 9

@@ -187,11 +187,11 @@ class Rebuilder:
 
     def meta(self, dtype: Any, shape: Any, *_: Any) -> Tensor:
         reason = f"{self.label}: it has tensors that were saved on the meta device, which have no values. "
-        return _without_values(dtype, shape, reason + "Leave them out with --drop.")
+        return _without_values(dtype, shape, reason + "Leave them out of an export (--drop).")
 
     def subclass(self, kind: Any, dtype: Any, shape: Any, *_: Any) -> Tensor:
         reason = f"{self.label}: only the code of {kind.name} could compute the values of its tensors. "
-        return _without_values(dtype, shape, reason + "Leave them out with --drop, or export their parts with --root .")
+        return _without_values(dtype, shape, reason + "Leave them out, or export everything (--drop, --root .).")
 
 
 def _without_values(dtype: Any, shape: Any, reason: str) -> Tensor:

@@ -10,7 +10,7 @@ from tensorloupe.engine import load_target, open_checkpoint, remap_checkpoint, r
 from tensorloupe.engine.fitting.proposal import propose
 from tensorloupe.engine.fitting.target import target_from_error
 from tensorloupe.engine.remap import edits
-from tensorloupe.engine.remap.recipe import parse_recipe
+from tensorloupe.engine.remap.loading import parse_recipe
 
 
 def model():

@@ -5,8 +5,9 @@ import torch
 from helpers import assert_same, convert, refusal
 from safetensors.torch import save_file
 
-from tensorloupe.engine import Rename, available_recipes, load_recipe, open_checkpoint, remap_checkpoint
+from tensorloupe.engine import Rename, available_recipes, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.remap import patterns
+from tensorloupe.engine.remap.plan import load_steps
 from tensorloupe.engine.user_folders import user_folder
 
 A, B = torch.arange(48.0).reshape(8, 6), -torch.arange(48.0).reshape(8, 6)
@@ -160,7 +161,7 @@ def test_users_recipes_are_found_and_a_broken_one_is_listed():
     assert convert("m", "mine").keys() == {"x", "b"}
     listed = {found.name: found for found, _ in available_recipes()}
     assert "not valid TOML" in listed.pop("broken").title
-    assert all(load_recipe(name).stages() and found.signs for name, found in listed.items())
+    assert all(load_steps([name]) and found.signs for name, found in listed.items())
 
 
 GPTQ = {"qweight": torch.ones(8, 8).int(), "qzeros": torch.ones(1, 1).int(), "scales": torch.ones(1, 8).half()}

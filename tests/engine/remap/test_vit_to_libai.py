@@ -54,3 +54,11 @@ def test_an_incomplete_group_and_a_stray_prefix_are_refused():
     assert "value.weight" in refusal(convert, "m", RECIPE, drop=["1.attention.attention.value.weight"])
     save_file({f"module.{name}": tensor for name, tensor in load("m").items()}, "wrapped")
     assert "prefix" in refusal(convert, "wrapped", RECIPE, overrides={"num_heads": 4})
+
+
+def test_sizes_saved_as_text_or_as_floats():
+    small_vit().save_pretrained("m")
+    clean = remap_checkpoint(open_checkpoint("m"), RECIPE).config
+    config = json.loads(Path("m/config.json").read_text()) | {"hidden_size": "32", "num_attention_heads": 4.0}
+    Path("m/config.json").write_text(json.dumps(config))
+    assert json.dumps(remap_checkpoint(open_checkpoint("m"), RECIPE).config) == json.dumps(clean)

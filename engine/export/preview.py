@@ -1,0 +1,96 @@
+"""What an export would give, row by row. It is worked out again after every change."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+
+from tensorloupe.engine import jobs, structure
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export.choices import Choices
+from tensorloupe.engine.export.exporting import Export, export_checkpoint
+from tensorloupe.engine.fitting.proposal import Proposal, propose
+from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
+from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.remap.remapped import Collision, Remapped
+from tensorloupe.engine.tensor import Tensor
+
+STATUSES = ("colliding", "unmatched", "dropped", "missing", "unexpected", "wrong shape")
+
+
+class Row(Struct, gc=False):
+    name: str
+    new: Tensor | None
+    old: tuple[Tensor, ...]
+    rule: str = ""
+    status: str = ""
+
+
+@dataclass
+class Preview:
+    rows: list[Row] = field(default_factory=list)
+    error: TensorloupeError | None = None
+    plan: Remapped | None = None
+    tensors: Sequence[Tensor] = ()  # the plan's, in reading order
+    export: Export | None = None
+    fit: Fit | None = None
+    proposal: Proposal | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+    basis: object = None  # all that its plan rests on
+
+
+def work_out(source: Checkpoint, choices: Choices, target: Target | None, previous: Preview) -> Preview:
+    """A change of destination keeps the `previous` plan."""
+    basis = choices.recipes, choices.steps_text, choices.options, target
+    preview = previous if previous.plan and previous.basis == basis else _planned(source, choices, target)
+    if not (plan := preview.plan):
+        return preview
+    preview = replace(preview, basis=basis, export=None, error=None)
+    try:
+        if not choices.destination:
+            raise TensorloupeError("Say where to save it.")
+        preview.export = export_checkpoint(
+            plan, choices.destination, max_shard_size=choices.max_shard_size, force=True, dry_run=True
+        )
+    except TensorloupeError as error:
+        preview.error = error.with_traceback(None)
+    return preview
+
+
+def _planned(source: Checkpoint, choices: Choices, target: Target | None) -> Preview:
+    preview = Preview()
+    try:
+        plan = remap_checkpoint(source, *choices.steps(), **choices.options)
+        if target:
+            preview.fit, preview.proposal = check_fit(shapes_of(plan), target), propose(plan, target)
+        preview.plan, preview.tensors = plan, structure.in_reading_order(plan.tensors.values())
+        opened = source.components.get(choices.options["root"] or "", source).tensors
+        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(choices.recipes) or choices.has_steps)
+    except Collision as error:
+        claims = ((name, old) for name, claimants in error.claims.items() for old in claimants if old in source.tensors)
+        preview.rows = [Row(name, None, (source.tensors[old],), status="colliding") for name, old in jobs.paced(claims)]
+        preview.error = error.with_traceback(None)
+    except TensorloupeError as error:
+        preview.error = error.with_traceback(None)
+    preview.counts = Counter(row.status for row in jobs.paced(preview.rows))
+    return preview
+
+
+def _rows(
+    opened: Mapping[str, Tensor], plan: Remapped, tensors: Sequence[Tensor], fit: Fit | None, has_rules: bool
+) -> list[Row]:
+    statuses = dict.fromkeys(fit.unexpected, "unexpected") | dict.fromkeys(fit.mismatched, "wrong shape") if fit else {}
+    rows = []
+    used: set[str] = set()
+    for tensor in jobs.paced(tensors):
+        origin = plan.origin(tensor.name)
+        used.update(origin.sources)
+        status = statuses.get(tensor.name) or ("unmatched" if has_rules and not origin.rule else "")
+        old = tuple([opened[name] for name in origin.sources if name in opened])
+        rows.append(Row(tensor.name, tensor, old, origin.rule, status))
+    rows += [
+        Row("", None, (tensor,), status="dropped") for name, tensor in jobs.paced(opened.items()) if name not in used
+    ]
+    return rows + [Row(name, None, (), status="missing") for name in jobs.paced(fit.missing if fit else ())]

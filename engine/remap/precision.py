@@ -1,0 +1,41 @@
+"""A whole model in another dtype, its config included."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine import jobs, quantisation
+from tensorloupe.engine.dtypes import DTYPES
+from tensorloupe.engine.expression import Expression
+from tensorloupe.engine.remap import casting
+from tensorloupe.engine.remap.remapped import Remapped
+from tensorloupe.engine.text import plural
+
+
+def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
+    expressions = [Expression(text) for text in keep]
+    groups = quantisation.find_groups(source.tensors)
+    spared = {name for group in groups for name in group.names} | ({"scaled_fp8"} if groups else set())
+    spared |= {name for name in jobs.paced(source.tensors) if any(e.finds(name) for e in expressions)}
+    bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
+    tensors = {
+        name: tensor if name in spared else casting.cast(tensor, dtype, bulk)
+        for name, tensor in jobs.paced(source.tensors.items())
+    }
+
+    def updated(config: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        names = ("dtype", "torch_dtype") if DTYPES[dtype].bits > 8 else ()  # it is the dtype to compute in
+        return config and {
+            key: dtype if key in names else updated(value) if key in _inner_configs(config) else value
+            for key, value in config.items()
+        }
+
+    components = {name: structs.replace(part, config=updated(part.config)) for name, part in source.components.items()}
+    result = structs.replace(source, tensors=tensors, config=updated(source.config), components=components)
+    return result.noting(f"Left {plural(len(groups), 'quantised weight')} uncast.") if groups else result
+
+
+def _inner_configs(config: Mapping[str, Any]) -> list[str]:
+    """Such as a multimodal model's `text_config`. A `quantization_config` has dtypes of another meaning."""
+    return [key for key, value in config.items() if isinstance(value, Mapping) and "model_type" in value]
