@@ -53,7 +53,16 @@ def prepare(job, side):
 def measure(command):
     """Seconds and peak megabytes."""
     home = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(FOLDER / "home"))
-    environment = os.environ | home | {"QT_QPA_PLATFORM": "offscreen", "PYTHONDONTWRITEBYTECODE": ""}
+    environment = (
+        os.environ
+        | home
+        | {
+            "QT_QPA_PLATFORM": "offscreen",
+            "QT_LOGGING_RULES": "default=false",
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONWARNINGS": "ignore",
+        }
+    )
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=FOLDER, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

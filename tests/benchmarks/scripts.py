@@ -58,7 +58,7 @@ def tensors_of(path):
 
 def listing(path):
     if os.path.isdir(path):
-        return [listing(file) for file in files_of(path)]
+        return all(listing(file) for file in files_of(path))
     if path.endswith(".safetensors"):
         from safetensors import safe_open
 
