@@ -31,7 +31,7 @@ def check_operators(checkpoint: Checkpoint, listing: str | os.PathLike[str] | No
     operators, version = root_operators(checkpoint), checkpoint.details["bytecode_version"]
     has = _listed(Path(listing)) if listing else _installed().__contains__
     versions = _bytecode_versions()
-    runtime = Path(listing).name if listing else "the installed torch"
+    runtime = f"the list {Path(listing).name}" if listing else "the installed torch"
     return Support(runtime, [name for name in operators if not has(name)], version in versions if versions else None)
 
 

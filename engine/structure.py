@@ -28,7 +28,7 @@ class Branch(Struct, eq=False, gc=False):
 
     @property
     def title(self) -> str:
-        return f"{self.label} ×{self.repeats}" if self.repeats else self.label
+        return f"{self.label} ×{self.repeats}" if self.repeats else self.label or self.prefix
 
 
 def _dotted(name: str) -> str:

@@ -61,22 +61,26 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Command("&Quit", window.close, "Ctrl+Q"),
         ],
         "&Edit": [
-            Command("&Copy", window.copy, "Ctrl+C", browsing),
-            Command("&Filter", window.focus_filter, "Ctrl+F", browsing),
+            Command("&Copy", window.copy, "Ctrl+C", window.workspace),
+            Command("&Filter", window.focus_filter, "Ctrl+F", window.workspace),
         ],
         "&View": [
             Command("&Back to the Model", window.back, "Esc"),
             Command("&Safety", lambda: window.back("Safety"), "Ctrl+I", lambda: browser.document),
-            Command("&Next Tab", partial(browser.detail.turn, 1), "Ctrl+Tab", browsing),
-            Command("&Previous Tab", partial(browser.detail.turn, -1), "Ctrl+Shift+Tab", browsing),
+            Command("&Next Tab", partial(window.turn_tab, 1), "Ctrl+Tab", window.workspace),
+            Command("&Previous Tab", partial(window.turn_tab, -1), "Ctrl+Shift+Tab", window.workspace),
             SEPARATOR,
             Command("Statistics in the T&able", partial(_toggle_statistics, browser.tensors), "Ctrl+T", browsing),
             Submenu("&Columns", partial(_fill_columns, browser.tensors)),
+            Submenu("S&ort By", partial(_fill_sorting, window)),
             Submenu("&Theme", _fill_themes),
         ],
         "&Tools": [
             Command("Check &Health", lambda: window.back("Health"), "Ctrl+Shift+H", has_tensors),
             Command("&Compare…", window.compare, "Ctrl+D"),
+            Command('&Fix a "Missing key(s)" Error…', lambda: window.export("Target"), "", has_tensors),
+            SEPARATOR,
+            Command("Ca&ncel the Work in Hand", window.status.cancel_shown, "Ctrl+."),
         ],
         "&Help": [Command("&About Tensorloupe", window.about)],
     }
@@ -135,3 +139,11 @@ def _fill_columns(pane: TablePane, menu: QMenu) -> None:
         action = menu.addAction(title, partial(pane.choose_columns, list({*pane.extra_columns} ^ {title})))
         action.setCheckable(True)
         action.setChecked(title in pane.extra_columns)
+
+
+def _fill_sorting(window: "Window", menu: QMenu) -> None:
+    if table := window.table():
+        for section, column in enumerate(table.source.columns):
+            action = menu.addAction(column.title, partial(table.sort_by, section))
+            action.setCheckable(True)
+            action.setChecked(section == table.horizontalHeader().sortIndicatorSection())

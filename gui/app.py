@@ -9,6 +9,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from tensorloupe.gui import theme
+from tensorloupe.gui.widgets import mark_focus
 from tensorloupe.gui.window import Window
 
 FLOOD = 150_000
@@ -40,6 +41,7 @@ def main() -> int:
     app = QApplication(sys.argv[:1])
     app.setApplicationName("Tensorloupe")
     app.setDesktopFileName("tensorloupe")
+    app.focusChanged.connect(mark_focus)
     theme.apply()
     window = Window()
     sys.excepthook = lambda _kind, error, _traceback: window.report_unexpected(error)

@@ -12,6 +12,7 @@ from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui import context_menus
 from tensorloupe.gui.banner import Banner
 from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document, Loader
 from tensorloupe.gui.files.survey import Survey
@@ -20,12 +21,13 @@ from tensorloupe.gui.structure.tree import StructureTree
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import STRETCH, Label, Panel, column, row, splitter
 from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.library.view import Library
 
 
-class Browser(Panel):
+class Browser(Workspace):
     changed = Signal()
     counted = Signal(str)
 
@@ -109,8 +111,13 @@ class Browser(Panel):
         self.stack.setCurrentWidget(self.library)
         self.library.present(self.item)
 
-    @property
-    def filter(self) -> QLineEdit:
+    def recount(self) -> None:
+        self.library.refresh() if self.library and self.library.isVisible() else self.tensors.refilter()
+
+    def tab_bar(self) -> TabBar:
+        return self.detail.bar
+
+    def filter_box(self) -> QLineEdit:
         return self.library.filter if self.library and self.library.isVisible() else self.tensors.filter
 
     def selected_models(self) -> list[Model]:

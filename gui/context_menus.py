@@ -35,11 +35,9 @@ def for_file(path: Path) -> Entries:
     return {"Copy the &Path": lambda: copy_text(str(path)), "Show in the &File Manager": show}
 
 
-def for_tensor(tensor: Tensor, model: Path) -> Entries:
+def for_tensor(tensor: Tensor, model: Path | None) -> Entries:
+    """`model` is what holds it under that name, if anything does."""
     loading = f"open_checkpoint({str(model)!r}).tensors[{tensor.name!r}].numpy()"
     line = f"from tensorloupe.engine import open_checkpoint; tensor = {loading}"
-    return {
-        "Copy the &Name": lambda: copy_text(tensor.name),
-        "Copy a Python &Line That Loads It": lambda: copy_text(line),
-        **for_file(model),
-    }
+    in_file = {"Copy a Python &Line That Loads It": lambda: copy_text(line), **for_file(model)} if model else {}
+    return {"Copy the &Name": lambda: copy_text(tensor.name), **in_file}

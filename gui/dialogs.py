@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from tensorloupe.engine.text import printable_lines
 from tensorloupe.gui import icons, settings
+from tensorloupe.gui.widgets import copy_text
 
 
 def last_folder() -> str:
@@ -67,4 +68,6 @@ def unexpected(parent: QWidget, error: BaseException) -> None:
         box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)
         box.setObjectName("unexpected")
         box.setDetailedText(details)
+        box.addButton("Copy the Details", QMessageBox.ButtonRole.ActionRole).clicked.connect(lambda: copy_text(details))
+        box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Close))
         box.open()

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from PySide6.QtCore import QAbstractTableModel, QObject, Qt
 from PySide6.QtGui import QResizeEvent
 
 from tensorloupe.engine import jobs, spreadsheet
+from tensorloupe.engine.text import plural
 from tensorloupe.gui import icons, theme
-from tensorloupe.gui.widgets import LEFT, RIGHT, TOP, Index, Role, Rows, cell_text, selected_spans, tooltip
+from tensorloupe.gui.widgets import LEFT, RIGHT, TOP, Index, Role, Rows, cell_text, copy_text, selected_spans, tooltip
 from tensorloupe.gui.worker import Channel, Worker
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ class Column(Generic[T]):
     colour: Callable[[T], str | None] | None = None
     icon: Callable[[T], str | None] | None = None
     hint: Callable[[T], str] | None = None
+    is_name: bool = False  # what a copy of its row holds
     needs: int = 0  # it is hidden in a table that is narrower than this, in pixels
 
 
@@ -147,8 +150,27 @@ class RecordTable(Rows, Generic[T]):
         return None if (number := self.current_number()) is None else self.source.records[number]
 
     def selected(self, as_picked: bool = False) -> list[T]:
-        rows = [row for span in selected_spans(self) for row in range(span.top(), span.bottom() + 1)]
-        return [self.source.record(row) for row in (rows if as_picked else sorted(rows))]
+        spans = [range(span.top(), span.bottom() + 1) for span in selected_spans(self)]
+        records, rows = self.source.records, self.source.rows
+        return [
+            records[rows[row]] for span in (spans if as_picked else sorted(spans, key=itemgetter(0))) for row in span
+        ]
+
+    def count(self, noun: str) -> str:
+        shown, total = self.source.rowCount(), plural(len(self.records), noun)
+        return total if shown == len(self.records) else f"{shown:,} of {total}"
+
+    def copy(self) -> None:
+        """The names of the selected rows."""
+        column = next((column for column in self.source.columns if column.is_name), self.source.columns[0])
+        if chosen := self.selected():
+            self.channel.worker.submit("view", lambda: "\n".join(map(column.text, jobs.paced(chosen))), copy_text)
+
+    def sort_by(self, section: int) -> None:
+        """As a click on its header does."""
+        header, order = self.horizontalHeader(), Qt.SortOrder
+        again = (header.sortIndicatorSection(), header.sortIndicatorOrder()) == (section, order.AscendingOrder)
+        header.setSortIndicator(section, order.DescendingOrder if again else order.AscendingOrder)
 
     def csv(self) -> Callable[[], bytes]:
         """What is shown now, for the worker to write. Numbers are whole, not as they are rounded for the eye."""

@@ -5,8 +5,9 @@ from html import escape
 from typing import Any
 
 from PySide6.QtCore import QItemSelectionModel, QItemSelectionRange, QModelIndex, QPersistentModelIndex, QSize, Qt
-from PySide6.QtGui import QGuiApplication, QPainter, QPaintEvent
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QAbstractScrollArea,
     QBoxLayout,
     QComboBox,
     QLabel,
@@ -90,7 +91,7 @@ class Line(Label):
 
 
 def button(text: str, action: Callable[[], Any], role: str = "") -> QPushButton:
-    result = QPushButton(text)
+    result = QPushButton(text, autoDefault=True)  # so that Enter presses it, as Space does
     result.setProperty("role", role)
     result.clicked.connect(lambda: action())
     return result
@@ -117,10 +118,28 @@ class IconButton(QToolButton):
 
 
 class SearchBox(QLineEdit):
-    def __init__(self, name: str, hint: str) -> None:
+    """Down or Enter goes from it to the first row of its table."""
+
+    def __init__(self, name: str, hint: str, table: QTableView) -> None:
         super().__init__(placeholderText=hint, clearButtonEnabled=True)
+        self.table = table
         self.setAccessibleName(name)
-        self.glass = self.addAction(icons.icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+        self.addAction(icons.icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Down, Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self.table.selectRow(0)
+            self.table.setFocus()
+        else:
+            super().keyPressEvent(event)
+
+
+def mark_focus(old: QWidget | None, new: QWidget | None) -> None:
+    """Tables, trees and pages get a frame when the keyboard reaches them, and none for a click."""
+    by_keys = new and new.window().testAttribute(Qt.WidgetAttribute.WA_KeyboardFocusChange)
+    for widget, framed in ((old, False), (new, bool(by_keys) and not QGuiApplication.mouseButtons())):
+        if isinstance(widget, QAbstractScrollArea) and framed != bool(widget.property("framed")):
+            restyle(widget, framed=framed)
 
 
 def _box(direction: QBoxLayout.Direction, items: Any, margins: Any, spacing: int, grow: Any) -> QBoxLayout:

@@ -21,8 +21,9 @@ from tensorloupe.gui.document import Document
 from tensorloupe.gui.records import RecordTable
 from tensorloupe.gui.status import StatusBar
 from tensorloupe.gui.welcome import Welcome
-from tensorloupe.gui.widgets import Label, copy_text
+from tensorloupe.gui.widgets import Label
 from tensorloupe.gui.worker import Stopped, Worker
+from tensorloupe.gui.workspace import Workspace
 
 
 class Window(QMainWindow):
@@ -45,6 +46,7 @@ class Window(QMainWindow):
         self.veil.hide()
         self.update_actions = actions.install(self)
         self.browser.changed.connect(self._on_changed)
+        self.browser.detail.copy_asked.connect(self.copy_model)
         self.browser.counted.connect(self.status.show_count)
         self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
         self.restoreGeometry(settings.recall("geometry", QByteArray()))
@@ -81,13 +83,13 @@ class Window(QMainWindow):
             self.browser.survey.close(item)
             self.open([])
 
-    def export(self) -> None:
+    def export(self, tab: str = "Options") -> None:
         """The current model, or as a batch all that are selected."""
         document, chosen = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in chosen] if len(chosen) > 1 else []
 
         def show(previewed: Document) -> None:
-            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch))
+            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch, tab))
 
         if document and document.checkpoint:
             show(document)
@@ -95,10 +97,15 @@ class Window(QMainWindow):
             self.worker.submit("open", lambda: Document(chosen[0], open_model(chosen[0])), show)
 
     def compare(self) -> None:
-        """The two models that are selected, or else the current one with one still to be chosen."""
+        """The two models that are selected, or the only two that are open, or else the current one and one to come."""
         chosen = [model.path for model in self.browser.selected_models()][:2]
         known = [path for path, item in self.browser.files.items_by_path.items() if item.model]
+        if len(known) == 2 and len(chosen) < 2:
+            chosen = known
         self._open_workspace("compare.workspace", lambda module: module.CompareWorkspace(chosen, known, self))
+
+    def workspace(self) -> Workspace | None:
+        return page if isinstance(page := self.pages.currentWidget(), Workspace) else None
 
     def table(self) -> RecordTable[Any] | None:
         """The one that has the focus, or else the first that is in view."""
@@ -139,22 +146,24 @@ class Window(QMainWindow):
         if tab or self.pages.currentWidget() is self.browser:
             self.browser.show_model(tab)
         self._turn_to(self.browser)
-        self.browser.tensors.refilter()
+        self.browser.recount()
         self.open([])
+        if tab:
+            self.browser.tab_bar().setFocus()
 
     def copy(self) -> None:
-        """What has the focus copies itself, if it can; otherwise it is the names of the selected tensors."""
-        focus = QApplication.focusWidget()
-        if own := getattr(focus, "copy", None):
+        """What has the focus copies itself, if it can; otherwise it is the table in view."""
+        if own := getattr(QApplication.focusWidget(), "copy", None) or getattr(self.table(), "copy", None):
             own()
-        elif focus is self.browser.files and self.browser.item:
-            copy_text(str(self.browser.item.path))
-        elif tensors := self.browser.tensors.table.selected():
-            copy_text("\n".join(tensor.name for tensor in tensors))
 
     def focus_filter(self) -> None:
-        self.browser.filter.setFocus()
-        self.browser.filter.selectAll()
+        if workspace := self.workspace():
+            workspace.filter_box().setFocus()
+            workspace.filter_box().selectAll()
+
+    def turn_tab(self, step: int) -> None:
+        if workspace := self.workspace():
+            workspace.tab_bar().turn(step)
 
     def about(self) -> None:
         dialogs.about(self)
@@ -172,6 +181,8 @@ class Window(QMainWindow):
             if page is not self.browser:
                 self.pages.addWidget(page)
             self.pages.setCurrentWidget(page)
+            if page.focusProxy():
+                page.setFocus()
             if previous is not self.browser:
                 self.pages.removeWidget(previous)
                 self.worker.forget(previous)
@@ -198,8 +209,9 @@ class Window(QMainWindow):
         self.veil.hide()
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
-        take = getattr(self.pages.currentWidget(), "take", self.open)  # a workspace may want the files itself
-        take([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if not ((workspace := self.workspace()) and workspace.take(paths)):
+            self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.splitters}

@@ -26,6 +26,7 @@ class Entry(Verdict, frozen=True):
     size: int = 0  # of its files
     modified: float = 0
     trigger_phrase: str | None = None
+    possible_triggers: tuple[str, ...] = ()  # guesses: the tags that every caption has
 
     @property
     def parts(self) -> tuple[Path, ...]:
@@ -80,5 +81,6 @@ def _judged(model: Model, opened: Checkpoint | TensorloupeError | None) -> Entry
         counts=census.count(opened),
         format=opened.format,
         trigger_phrase=card.trigger_phrase(opened.metadata),
+        possible_triggers=tuple(card.possible_triggers(opened.metadata)),
         problems=tuple(problems),
     )

@@ -26,6 +26,7 @@ FIELDS: dict[str, Callable[[Entry], Any]] = {
     "size": lambda entry: entry.size,
     "modified": lambda entry: datetime.fromtimestamp(min(max(entry.modified, 0), 2**32)).isoformat(" ", "minutes"),
     "problems": lambda entry: " ".join(entry.problems),
+    "guessed": lambda entry: ", ".join(entry.possible_triggers),
 }
 _EXACT = ("verdict", "kind", "family", "algorithm")  # so that family:sdxl leaves out the refiner
 
@@ -34,7 +35,7 @@ def fits(word: str, path: Path, entry: Entry | None) -> bool:
     """Whether a word of the filter fits: `family:sdxl` a field, and any other the name, title or trigger."""
     field, colon, wanted = word.lower().partition(":")
     if not (colon and field in FIELDS):
-        known = (entry.identity.title, entry.trigger_phrase or "") if entry else ()
+        known = (entry.identity.title, entry.trigger_phrase or "", *entry.possible_triggers) if entry else ()
         return word.lower() in " ".join((str(path), *known)).lower()
     value = str(FIELDS[field](entry) or "").lower() if entry else ""
     if field == "dtype":

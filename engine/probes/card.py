@@ -42,13 +42,11 @@ def read_card(checkpoint: Checkpoint) -> Card:
         for section in ("about", "training")
     )
     modules, tags = adapter_modules(checkpoint), _tags(metadata)
-    folders = (json_object(metadata.get("ss_dataset_dirs")) or {}).values()
-    images = sum(count for each in folders if isinstance(each, dict) and type(count := each.get("img_count")) is int)
     return Card(
         about,
         training,
         trigger_phrase(metadata),
-        [tag for tag, count in tags.most_common(5) if count >= images > 1],
+        possible_triggers(metadata),
         tags.most_common(TAGS),
         dict(Counter(_part(module.name, table) for module in jobs.paced(modules)).most_common()),
         modules,
@@ -58,6 +56,12 @@ def read_card(checkpoint: Checkpoint) -> Card:
 
 def trigger_phrase(metadata: Mapping[str, Any]) -> str | None:
     return str(metadata.get("modelspec.trigger_phrase") or "").strip() or None
+
+
+def possible_triggers(metadata: Mapping[str, Any]) -> list[str]:
+    folders = (json_object(metadata.get("ss_dataset_dirs")) or {}).values()
+    images = sum(count for each in folders if isinstance(each, dict) and type(count := each.get("img_count")) is int)
+    return [tag for tag, count in _tags(metadata).most_common(5) if count >= images] if images > 1 else []
 
 
 def _tags(metadata: Mapping[str, Any]) -> Counter[str]:

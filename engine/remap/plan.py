@@ -90,7 +90,7 @@ def _check_overrides(overrides: Mapping[str, Any], steps: Sequence[Stage]) -> No
 
 
 def _renamed(source: Remapped, rename: Rename) -> Remapped:
-    expression, label = Expression(rename.pattern), f"rename {rename.pattern}"
+    expression, label = Expression(rename.pattern), f"[rename] {rename.pattern}"
     try:
         names = {old: expression.substitute(rename.replacement, old) for old in jobs.paced(source.tensors)}
     except TensorloupeError as error:

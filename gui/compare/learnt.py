@@ -17,6 +17,7 @@ class LearntDialog(QDialog):
         self.summary = Label(learnt.summary, "title", wrap=True)
         self.text = QPlainTextEdit(learnt.text, readOnly=True)
         self.text.setAccessibleName("Recipe")
+        self.text.setTabChangesFocus(True)
         self.text.setFont(theme.monospace())
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtWidgets import QCheckBox, QFileDialog
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
 from tensorloupe.engine import query
 from tensorloupe.engine.analysis.side_by_side import Row
@@ -14,11 +14,12 @@ from tensorloupe.engine.readers.folders import Model
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.loading import recipe_files
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.text import natural, plural
-from tensorloupe.gui import dialogs
+from tensorloupe.engine.text import natural
+from tensorloupe.gui import context_menus, dialogs
 from tensorloupe.gui.compare.learnt import LearntDialog
 from tensorloupe.gui.compare.result import Compared, compared
 from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import display_name
@@ -38,6 +39,7 @@ from tensorloupe.gui.widgets import (
     splitter,
 )
 from tensorloupe.gui.worker import Channel, Stopped
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
@@ -80,17 +82,20 @@ def _tabs(subject: Subject) -> list[Tab]:
     ]
 
 
-class CompareWorkspace(Panel):
+class CompareWorkspace(Workspace):
     def __init__(self, paths: Sequence[Path], known: Sequence[Path], window: "Window") -> None:
         super().__init__("workspace")
         self.host, self.channel = window, Channel(window.worker, "long", self)
         self.result: Compared | None = None
         self.sides, self.recipe = (choice("Checkpoint A"), choice("Checkpoint B")), choice("Recipe to apply to A first")
-        self.sentence, self.filter = Line("headline"), SearchBox("Filter the pairs", "Filter")
+        self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
+        self.sentence, self.filter = (
+            Line("headline"),
+            SearchBox("Filter the pairs", "Filter: attention changed", self.table),
+        )
         self.only_different = QCheckBox("Only differences")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
-        self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
         self.recipe.addItem("No recipe", None)
         window.worker.submit("view", recipe_files, self._offer_recipes).owner = self
         for number, side in enumerate(self.sides):
@@ -107,7 +112,22 @@ class CompareWorkspace(Panel):
         self.table.on_shown = self._on_shown
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
         self.detail.asked_for.connect(self._reveal)
+        context_menus.attach(self.table, self._row_menu)
+        self.setFocusProxy(self.filter if len(paths) > 1 else self.sides[len(paths)])
         self.take(paths)
+
+    def filter_box(self) -> QLineEdit:
+        return self.filter
+
+    def tab_bar(self) -> TabBar:
+        return self.detail.bar
+
+    def _row_menu(self) -> context_menus.Entries:
+        if not ((current := self.table.current()) and (tensor := current.a or current.b)):
+            return {}
+        remapped = current.a and self.recipe.currentData()  # then no file holds it under that name
+        path = None if remapped else Path(self.sides[current.a is None].currentData())
+        return context_menus.for_tensor(tensor, path)
 
     def _lay_out(self) -> None:
         a, b = self.sides
@@ -140,12 +160,13 @@ class CompareWorkspace(Panel):
             side.insertItem(side.count() - 1, cell_text(display_name(Model(path, path))), str(path))
         return side.findData(str(path))
 
-    def take(self, paths: Sequence[Path]) -> None:
+    def take(self, paths: Sequence[Path]) -> bool:
         """Two are A and B. One is B, unless there is no A yet."""
         first = int(len(paths) == 1 and self.sides[0].currentData() is not None)
         for number, path in enumerate(paths[:2], first):
             self.sides[number].setCurrentIndex(self._item_for(number, path))
         self.compare()
+        return True
 
     def _on_side(self, number: int) -> None:
         if self.sides[number].currentData() == BROWSE:
@@ -165,7 +186,14 @@ class CompareWorkspace(Panel):
             return compared(remap_checkpoint(first, recipe) if recipe else first, open_checkpoint(b))
 
         self.channel.drop()
-        self._show(None, "Comparing…" if a and b else "Drop a checkpoint here to compare it")
+        self._show(
+            None,
+            "Comparing…"
+            if a and b
+            else "Drop a second checkpoint here, or choose it as B"
+            if a
+            else "Drop two checkpoints here",
+        )
         if a and b:
             self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._fail)
 
@@ -205,7 +233,7 @@ class CompareWorkspace(Panel):
 
     def _on_shown(self, error: str | None) -> None:
         restyle(self.filter, invalid=bool(error))
-        self.host.status.show_count(f"{self.table.source.rowCount():,} of {plural(len(self.table.records), 'row')}")
+        self.host.status.show_count(self.table.count("row") if self.result else "")
         if self.result and not self.table.current():
             self._on_row()
 

@@ -26,3 +26,5 @@ class Graph(PageView):
                 self.page.facts(
                     (key, value if isinstance(value, str) else f"{value:,}") for key, value in entries.items()
                 )
+            if entries and entries is external:
+                self.page.paragraph(self.page.link("Copy the model with its data…", self.copy_asked.emit))

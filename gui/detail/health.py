@@ -35,7 +35,7 @@ class HealthView(PageView):
             return page.paragraph(styled(CHECKED, "muted"))
         page.paragraph(styled(f"{plural(len(health.findings), 'finding')}. ", bold=True), read)
         for finding in health.findings[:SHOWN]:
-            page.heading(finding.kind.replace("-", " "), COLOURS[finding.severity])
+            page.heading(finding.kind.replace("-", " ").replace("nan", "not a number"), COLOURS[finding.severity])
             place = styled(f" at {list(finding.position)}" if finding.position else "", "muted")
             page.paragraph(self.tensor_link(finding.tensor, finding.position), place, LINE_BREAK, finding.message)
         if len(health.findings) > SHOWN:

@@ -35,6 +35,9 @@ class ModelOverview(PageView):
             page.heading("Problems")
         for problem in problems[:20]:
             page.paragraph(styled(problem, "dangerous"))
+        if entry and (trigger := entry.trigger_phrase or ", ".join(entry.possible_triggers)):
+            page.heading("Trigger phrase" if entry.trigger_phrase else "Possible triggers, from the captions")
+            page.paragraph(page.copyable(trigger))
         if entry and entry.counts:
             page.heading("Identity")
             page.facts(identity_rows(entry.identity, entry.counts))
@@ -53,10 +56,12 @@ class ModelOverview(PageView):
             details = ((key, value) for key, value in checkpoint.details.items() if type(value) in (str, int))
             rows = [
                 ("Format", checkpoint.format),
-                *((key.replace("_", " ").capitalize(), str(value)) for key, value in details),
+                *((key.replace("_", " ").capitalize().replace("Ir ", "IR "), str(value)) for key, value in details),
             ]
             rows += [("Folder", str(folder))]
             page.facts(rows + [("" if number else "Files", name) for number, name in enumerate(names)])
+            if len(files) > 1:
+                page.paragraph(page.link("Copy the model with all its files…", self.copy_asked.emit))
             page.heading("Hashes")
             if not document.hashes:
                 page.paragraph(

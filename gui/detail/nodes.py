@@ -21,8 +21,8 @@ class Nodes(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.subject: Subject | None = None
-        self.search, self.count = SearchBox("Search the nodes", "Operator, name, input or output"), Label(role="muted")
-        self.table, self.page = RecordTable("Nodes", COLUMNS, worker), Page("Node")
+        self.table, self.page, self.count = RecordTable("Nodes", COLUMNS, worker), Page("Node"), Label(role="muted")
+        self.search = SearchBox("Search the nodes", "Operator, name, input or output", self.table)
         self.search.textChanged.connect(self._filter)
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(self._describe)

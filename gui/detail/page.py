@@ -127,7 +127,7 @@ class PageView(View):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, self.LANE)
-        self.page = Page(type(self).__name__)
+        self.page = Page("Details")
         self.subject: Subject | None = None
         self.box = column(self.page)
         self.setLayout(self.box)

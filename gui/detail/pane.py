@@ -17,6 +17,7 @@ class DetailPane(Panel):
     left_tensor = Signal()
     asked_for = Signal(str, object)
     export_asked = Signal()
+    copy_asked = Signal()
     branch_chosen = Signal(object)
 
     def __init__(self, worker: Worker, tabs: Callable[[Subject], list[Tab]] = tabs_for) -> None:
@@ -69,10 +70,6 @@ class DetailPane(Panel):
         self.bar.present(titles, titles.index(wanted) if wanted in titles else 0)
         self._show_view()
 
-    def turn(self, step: int) -> None:
-        if self.subject:
-            self.bar.setCurrentIndex((self.bar.currentIndex() + step) % len(self.tabs))
-
     def say(self, message: str) -> None:
         self.worker.forget(self)
         self.message.setText(message)
@@ -101,6 +98,8 @@ class DetailPane(Panel):
         view = self.views[tab.view] = kind(self.worker)
         view.asked_for.connect(self.asked_for)
         view.export_asked.connect(self.export_asked)
+        view.copy_asked.connect(self.copy_asked)
+        view.setAccessibleName(tab.title)
         view.branch_chosen.connect(self.branch_chosen)
         view.failed.connect(self.say)
         self.stack.addWidget(view)

@@ -33,6 +33,11 @@ class TabBar(QWidget):
 
     def setCurrentIndex(self, number: int) -> None:
         self.group.button(number).setChecked(True)
+        self.setFocusProxy(self.group.button(number))
+
+    def turn(self, step: int) -> None:
+        if self.titles and self.isVisible():
+            self.setCurrentIndex((self.currentIndex() + step) % len(self.titles))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()

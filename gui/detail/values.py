@@ -27,6 +27,7 @@ class Grid(QTableView):
         super().__init__(showGrid=False, wordWrap=False, cornerButtonEnabled=False)
         self.setTabKeyNavigation(False)
         self.copy = copy
+        self.setObjectName("grid")
         self.setAccessibleName("Values")
         self.setModel(model)
         self.setSelectionMode(QTableView.SelectionMode.ContiguousSelection)

@@ -43,6 +43,7 @@ class View(QWidget):
     asked_for = Signal(str, object)  # a tensor's name, and a position in it or None
     failed = Signal(str)
     export_asked = Signal()
+    copy_asked = Signal()
     branch_chosen = Signal(object)
 
     def __init__(self, worker: Worker, lane: Lane = "measure") -> None:

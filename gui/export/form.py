@@ -12,7 +12,7 @@ from tensorloupe.engine.remap.recipe import Recipe
 from tensorloupe.engine.remap.scope import Field, parse_value, value_text
 from tensorloupe.engine.roots import EVERYTHING, Root
 from tensorloupe.engine.text import plural
-from tensorloupe.gui.widgets import STRETCH, Label, Line, Panel, Role, cell_text, choice, column, restyle, row, tooltip
+from tensorloupe.gui.widgets import STRETCH, Label, Panel, Role, cell_text, choice, column, restyle, row, tooltip
 
 OTHER_FILE = "other file"
 SHARD_SIZES = {"One file": None, **{f"Shards of {size} GB": size * 10**9 for size in (1, 2, 5, 10)}}
@@ -25,14 +25,15 @@ class ExportForm(Panel):
         super().__init__("content")
         self.root, self.recipe, self.dtype, self.shards = map(choice, ("Weights", "Recipe", "Precision", "Shards"))
         self.recipe.addItem("None: keep the names", None)
-        self.dtype.addItem("As it is", None)
+        self.dtype.addItem("Same precision", None)
         for dtype in casting.TARGETS:
             self.dtype.addItem(dtype, dtype)
         self.shards.addItems(list(SHARD_SIZES))
         self.keep_dtype = QLineEdit(placeholderText="Do not cast names that match…")
         self.select = QLineEdit(placeholderText="Only names that match…")
         self.drop = QLineEdit(placeholderText="Leave out names that match…")
-        self.editors: dict[str, tuple[QLineEdit, Line]] = {}
+        self.about_recipe = Label(role="muted", wrap=True)
+        self.editors: dict[str, tuple[QLineEdit, Label]] = {}
         self.fields = QFormLayout(verticalSpacing=4)
         self.fields_caption = self._caption("Config")
         self.fields_caption.hide()
@@ -46,7 +47,7 @@ class ExportForm(Panel):
             box.textChanged.connect(self.changed)
         parts: list[Any] = [self._caption("Weights"), self.root, self.select, self.drop]
         parts += [self._caption("Output"), row(self.dtype, self.shards), self.keep_dtype]
-        parts += [self._caption("Recipe"), self.recipe, self.fields_caption, self.fields, STRETCH]
+        parts += [self._caption("Recipe"), self.recipe, self.about_recipe, self.fields_caption, self.fields, STRETCH]
         self.setLayout(column(*parts, margins=(16, 4, 16, 12), spacing=7))
         self.keep_dtype.hide()
 
@@ -75,6 +76,7 @@ class ExportForm(Panel):
                 self.recipe.insertSeparator(self.recipe.count())
             for recipe in group:
                 self.recipe.addItem(cell_text(recipe.name), recipe.name)
+                self.recipe.setItemData(self.recipe.count() - 1, recipe.title, Role.WhatsThisRole)
                 self.recipe.setItemData(self.recipe.count() - 1, tooltip(recipe.title), Role.ToolTipRole)
         self.recipe.insertSeparator(self.recipe.count())
         self.recipe.addItem("From a file…", OTHER_FILE)
@@ -103,7 +105,7 @@ class ExportForm(Panel):
         self.fields_caption.setVisible(bool(fields))
         for field in fields:
             if field.name not in self.editors:
-                box, origin = self.editors[field.name] = QLineEdit(), Line("muted")
+                box, origin = self.editors[field.name] = QLineEdit(), Label(role="muted", wrap=True)
                 box.setFixedWidth(72)
                 box.setAccessibleName(field.name)
                 box.textChanged.connect(self.changed)
@@ -120,6 +122,7 @@ class ExportForm(Panel):
             if path:
                 self.recipe.addItem(cell_text(Path(path).name), path)
             return self.recipe.setCurrentIndex(self.recipe.count() - 1 if path else 0)
+        self.about_recipe.setText(self.recipe.currentData(Role.WhatsThisRole) or "")
         self.editors.clear()
         self.fields_caption.hide()
         while self.fields.rowCount():

@@ -26,6 +26,7 @@ class MetadataPane(Panel):
         self.table.setColumnWidth(0, 170)
         self.table.verticalHeader().hide()
         self.table.setWordWrap(False)
+        self.table.setTabKeyNavigation(False)
         for number, (key, value) in enumerate(zip(self.keys, self.shown, strict=True)):
             self.table.setItem(number, 0, label := QTableWidgetItem(cell_text(key)))
             self.table.setItem(number, 1, text := QTableWidgetItem(value))

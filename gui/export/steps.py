@@ -44,7 +44,7 @@ class Steps(Panel):
         for each, available in ((self.undo, self.editor.undoAvailable), (self.redo, self.editor.redoAvailable)):
             each.setEnabled(False)
             available.connect(each.setEnabled)
-        hint = Label("Double-click a branch to rename it.", "muted")
+        hint = Label("Double-click a branch, or press F2, to rename it.", "muted")
         tools = row(add, self.undo, self.redo, STRETCH, button("Save as recipe…", save, "link"), spacing=2)
         text = Panel(layout=column(tools, self.editor, margins=12, spacing=8))
         self.setLayout(

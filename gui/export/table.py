@@ -39,7 +39,7 @@ COLUMNS = [
         lambda _: "muted",
         needs=700,
     ),
-    Column[Row]("New name", lambda row: row.name, lambda row: natural(row.name)),
+    Column[Row]("New name", lambda row: row.name, lambda row: natural(row.name), is_name=True),
     Column[Row](
         "Shape",
         lambda row: shape_text(row.new.shape) if row.new else "",
@@ -47,7 +47,9 @@ COLUMNS = [
         "8888×8888",
         True,
     ),
-    Column[Row]("Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=lambda _: "muted"),
+    Column[Row](
+        "Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=lambda _: "muted", needs=560
+    ),
     Column[Row](
         "Rule",
         lambda row: row.status or row.rule.partition("] ")[0].rstrip("]").strip("["),
@@ -63,10 +65,11 @@ class PreviewPane(Panel):
         super().__init__()
         self.rows: Sequence[Row] = ()
         self.status: str | None = None  # the only one shown
-        self.filter, self.table = SearchBox("Filter the preview", "Filter"), RecordTable("Export", COLUMNS, worker)
+        self.table = RecordTable("Export", COLUMNS, worker)
+        self.filter = SearchBox("Filter the preview", "Filter", self.table)
         self.counts = {status: button("", partial(self._toggle, status), "link") for status in STATUSES}
         self.notes = Label(role="muted", wrap=True)
-        self.notes.setContentsMargins(12, 8, 12, 8)
+        self.notes.setObjectName("notes")
         self.filter.textChanged.connect(self._refilter)
         self.setLayout(
             column(

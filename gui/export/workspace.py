@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine import roots
@@ -25,7 +27,7 @@ from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.recipe import Recipe
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import dialogs, saving
+from tensorloupe.gui import context_menus, dialogs, saving
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
@@ -37,15 +39,17 @@ from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
 from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, button, column, copy_text, restyle, row, splitter
 from tensorloupe.gui.worker import Channel, Stopped
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
 
 Offer = tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]
+TABS = ["Options", "Steps", "Target", "Metadata"]
 
 
-class ExportWorkspace(Panel):
-    def __init__(self, document: Document, window: "Window", batch: Sequence[Path] = ()) -> None:
+class ExportWorkspace(Workspace):
+    def __init__(self, document: Document, window: "Window", batch: Sequence[Path], tab: str) -> None:
         """With a `batch`, the same steps export each of those, and `document` is the one that is previewed."""
         super().__init__("workspace")
         assert document.checkpoint
@@ -81,10 +85,11 @@ class ExportWorkspace(Panel):
         self.steps.refused.connect(lambda message: self.result.say(message, "error"))
         self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
         self.table.selectionModel().currentRowChanged.connect(self._on_row)
-        self.table.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        self.table.customContextMenuRequested.connect(self._offer_steps)
+        context_menus.attach(self.table, self._row_menu)
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
+        self.tabs.setCurrentIndex(TABS.index(tab))
         self.setEnabled(False)
+        window.status.show_count("")
         self.planner.submit(self._offer, self._take_offer)
 
     def _lay_out(self, heading: str) -> None:
@@ -97,9 +102,10 @@ class ExportWorkspace(Panel):
         )
         options, self.tabs, self.pages = QScrollArea(widgetResizable=True), TabBar(), QStackedWidget()
         options.setWidget(self.form)
+        options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         for page in (options, self.steps, self.fitting, self.metadata):
             self.pages.addWidget(page)
-        self.tabs.present(["Options", "Steps", "Target", "Metadata"], 0)
+        self.tabs.present(TABS, 0)
         self.tabs.chosen.connect(self.pages.setCurrentIndex)
         side = Panel(layout=column(Panel("bar", row(self.tabs, margins=(8, 8, 8, 1))), self.pages, grow=self.pages))
         body = splitter("", (side, 400), (self.result, 1000), (self.detail, 400))
@@ -119,11 +125,20 @@ class ExportWorkspace(Panel):
         self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
         self.target.setText(str(offer[2]))
         self.setEnabled(True)
+        (self.fitting.pasted if self.fitting.isVisible() else self.target).setFocus()  # where Enter saves
         self.replan()
 
-    def take(self, paths: Sequence[Path]) -> None:
+    def take(self, paths: Sequence[Path]) -> bool:
         """What is dropped on the Target tab is the target."""
-        self.fitting.use_file(paths[0]) if paths and self.fitting.isVisible() else self.host.open(list(paths))
+        if wanted := bool(paths) and self.fitting.isVisible():
+            self.fitting.use_file(paths[0])
+        return wanted
+
+    def filter_box(self) -> QLineEdit:
+        return self.result.filter
+
+    def tab_bar(self) -> TabBar:
+        return self.detail.bar if self.detail.isVisible() and self.table.hasFocus() else self.tabs
 
     def choices(self) -> Choices:
         typed = self.target.text().strip()
@@ -166,8 +181,6 @@ class ExportWorkspace(Panel):
             f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
         )
         self.save.setEnabled(not self.writer.busy)
-        if not self.focusWidget():
-            self.save.setFocus()
 
     def _in_window_terms(self, error: TensorloupeError | None) -> str:
         message = str(error).removeprefix(f"{self.checkpoint.path}: " * (not self.batch))
@@ -191,9 +204,12 @@ class ExportWorkspace(Panel):
         self.detail.setVisible(subject is not None)
         self.detail.present(subject)
 
-    def _offer_steps(self, at: QPoint) -> None:
-        self.tabs.setCurrentIndex(1)
-        self.steps.menu.popup(self.table.viewport().mapToGlobal(at))
+    def _row_menu(self) -> context_menus.Entries:
+        def add(step: QAction) -> None:
+            self.tabs.setCurrentIndex(TABS.index("Steps"))
+            step.trigger()
+
+        return {"Copy the &Name": self.table.copy} | {s.text(): partial(add, s) for s in self.steps.menu.actions()}
 
     def _browse(self) -> None:
         options = QFileDialog.Option.DontConfirmOverwrite  # Save asks, for a folder's files too
@@ -288,6 +304,7 @@ class ExportWorkspace(Panel):
             elif errors:
                 self.result.say("\n".join(map(self._in_window_terms, errors[:8])), "error")
 
+        self.target.setFocus()  # or it would jump from the button to Back
         self.save.setEnabled(False)
         self._summarise("Saving…")
         self.writer.submit(self._work(self.preview.plan, choices, force), ended, lambda error: ended([error]))

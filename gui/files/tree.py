@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt, Signal
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.readers.folders import Model
 from tensorloupe.gui import icons, theme
 from tensorloupe.gui.document import display_name
-from tensorloupe.gui.widgets import TOP, Index, Role, cell_text, tooltip
+from tensorloupe.gui.widgets import TOP, Index, Role, cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
@@ -136,6 +136,13 @@ class FileTree(QTreeWidget):
 
     def selected_models(self) -> list[Model]:
         return [item.model for item in self.selectedItems() if isinstance(item, FileItem) and item.model]
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.scrollTo(self.currentIndex())
+
+    def copy(self) -> None:
+        copy_text("\n".join(str(item.path) for item in self.selectedItems() if isinstance(item, FileItem)))
 
     def redraw(self) -> None:
         for item in self.items_by_path.values():

@@ -32,8 +32,16 @@ def _level(item: FileItem) -> str:
 
 
 def _remark(item: FileItem) -> str:
-    entry = item.entry
-    return "" if not entry else cause(entry.problems[0], item.path) if entry.problems else entry.trigger_phrase or ""
+    if not (entry := item.entry):
+        return ""
+    if entry.verdict == "dangerous":
+        return f"Calls {entry.findings[0].name}"
+    guess = entry.possible_triggers and f"{', '.join(entry.possible_triggers)} (a guess)"
+    return cause(entry.problems[0], item.path) if entry.problems else entry.trigger_phrase or guess or ""
+
+
+def _remark_colour(item: FileItem) -> str | None:
+    return "dangerous" if item.entry and (item.entry.problems or item.entry.verdict == "dangerous") else None
 
 
 class Library(Panel):
@@ -47,9 +55,9 @@ class Library(Panel):
         self.folder: FileItem | None = None
         self.twins: dict[Path, int] | None = None  # the number of each duplicate's group, while those are shown
         self.title, self.summary = Line("headline"), Line("muted")
-        self.filter = SearchBox("Filter the models", "Filter: kind:adapter family:sdxl -verdict:safe")
         self.duplicates = button("Find duplicates", self.toggle_duplicates)
         self.table = RecordTable("Models", self._columns(), worker)
+        self.filter = SearchBox("Filter the models", "Filter: kind:adapter family:sdxl -verdict:safe", self.table)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.activated.connect(lambda: self.chosen.emit(self.table.current()))
         self.export = button("Export…", self.export_asked.emit)
@@ -91,20 +99,20 @@ class Library(Panel):
                 icon=lambda item: item.entry.verdict if item.entry else "pending",
             ),
             Column(
-                "Name", self._name, lambda item: natural(self._name(item).lower()), hint=lambda item: str(item.path)
+                "Name",
+                self._name,
+                lambda item: natural(self._name(item).lower()),
+                hint=lambda item: str(item.path),
+                is_name=True,
             ),
             _field("Kind", "kind", "language-model", lambda kind: "" if kind == "unknown" else kind),
-            _field("Family", "family", "llama, mis"),
-            _field("Format", "format", "safetensors", **muted),
+            _field("Family", "family", "sd1, sd2, sdxl"),
+            _field("Format", "format", "torch-mobile", **muted),
             _field("Params", "parameters", "88.8 M", count_text, numeric=True),
-            _field("Type", "dtype", "bfloat16", needs=1080, **muted),
+            _field("Type", "dtype", "bfloat16", needs=1100, **muted),
             _field("Size", "size", "88.8 MB", size_text, numeric=True),
-            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], needs=1080, **muted),
-            Column(
-                "Problem or trigger",
-                _remark,
-                colour=lambda item: "dangerous" if item.entry and item.entry.problems else None,
-            ),
+            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], needs=1100, **muted),
+            Column("Problem or trigger", _remark, colour=_remark_colour),
         ]
 
     def _group(self, item: FileItem) -> int | None:
@@ -153,7 +161,7 @@ class Library(Panel):
 
     def _on_shown(self, error: str | None) -> None:
         self.table.viewport().update()
-        self.counted.emit(f"{self.table.source.rowCount():,} of {plural(len(self.table.records), 'model')}")
+        self.counted.emit(self.table.count("model"))
 
     def toggle_duplicates(self) -> None:
         if self.twins:

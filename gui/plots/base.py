@@ -1,8 +1,8 @@
 """A plot that follows the theme, labels its axes and can be saved."""
 
 import pyqtgraph as pg
-from PySide6.QtCore import QRectF
-from PySide6.QtGui import QPainter
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QKeyEvent, QPainter
 
 from tensorloupe.gui import theme
 from tensorloupe.gui.plots import saving
@@ -10,6 +10,14 @@ from tensorloupe.gui.widgets import IconButton
 from tensorloupe.gui.worker import Worker
 
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
+
+_ZOOMS = {"+": 0.5, "=": 0.5, "-": 2.0}
+_STEPS: dict[int, tuple[float, float]] = {
+    Qt.Key.Key_Left: (-0.2, 0),
+    Qt.Key.Key_Right: (0.2, 0),
+    Qt.Key.Key_Up: (0, -0.2),
+    Qt.Key.Key_Down: (0, 0.2),
+}
 
 
 class Plot(pg.PlotWidget):  # type: ignore[misc]
@@ -41,6 +49,20 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
 
     def save_button(self, worker: Worker) -> IconButton:
         return saving.save_button(self, self._paint, worker)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Plus and minus zoom, the arrows pan, and 0 shows everything."""
+        box = self.getViewBox()
+        free, area = box.state["mouseEnabled"], box.viewRect()
+        if factor := _ZOOMS.get(event.text()):
+            box.scaleBy([factor if each else 1 for each in free])
+        elif step := _STEPS.get(event.key()):
+            down = 1 if box.yInverted() else -1
+            box.translateBy((step[0] * area.width() * free[0], step[1] * area.height() * free[1] * down))
+        elif event.text() == "0":
+            box.autoRange()
+        else:
+            event.ignore()
 
     def _paint(self, painter: QPainter) -> None:
         self.render(painter, QRectF(self.rect()), self.viewport().rect())

@@ -4,13 +4,12 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import QEvent, QObject, Qt, Signal
-from PySide6.QtGui import QKeyEvent
+from PySide6.QtCore import Signal
 
 from tensorloupe.engine import query
 from tensorloupe.engine.structure import Branch
 from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural, plural, shape_text, size_text
+from tensorloupe.engine.text import natural, shape_text, size_text
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.table.statistics import Statistics
@@ -50,13 +49,12 @@ class TablePane(Panel):
         super().__init__()
         self.document: Document | None = None
         self.branch: Branch | None = None
-        self.filter = SearchBox("Filter the tensors", "Filter: attention -bias dtype:f16 shape:768")
+        self.table = RecordTable[Tensor]("Tensors", columns_for(()), worker)
+        self.table.setObjectName("tensorTable")
+        self.filter = SearchBox("Filter the tensors", "Filter: attention -bias dtype:f16 shape:768", self.table)
         self.filter.setObjectName("filterBox")
         self.filter.setToolTip(tooltip(FILTER_HELP))
         self.filter.textChanged.connect(self.refilter)
-        self.filter.installEventFilter(self)
-        self.table = RecordTable[Tensor]("Tensors", columns_for(()), worker)
-        self.table.setObjectName("tensorTable")
         self.statistics = Statistics(self.table, worker)
         self.extra_columns: list[str] = []
         self.table.on_shown = self._on_shown
@@ -100,17 +98,6 @@ class TablePane(Panel):
 
     def _on_shown(self, error: str | None) -> None:
         restyle(self.filter, invalid=bool(error))
-        shown, total = self.table.source.rowCount(), len(self.table.records)
-        count = plural(total, "tensor") if shown == total else f"{shown:,} of {plural(total, 'tensor')}"
-        self.counted.emit(error or (count if self.document and self.document.checkpoint else ""))
+        self.counted.emit(error or (self.table.count("tensor") if self.document and self.document.checkpoint else ""))
         self.chosen.emit(self.table.current())
         self.statistics.go_on()
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """Down or Enter goes from the filter to its first match."""
-        keys = (Qt.Key.Key_Down, Qt.Key.Key_Return, Qt.Key.Key_Enter)
-        if event.type() == QEvent.Type.KeyPress and isinstance(event, QKeyEvent) and event.key() in keys:
-            self.table.setCurrentIndex(self.table.source.index(0, 0))
-            self.table.setFocus()
-            return True
-        return False

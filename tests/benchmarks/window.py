@@ -107,11 +107,11 @@ def browse():
     yield from idle()
     table, first = window.table(), browser.item
     steps = {
-        "filter": lambda: browser.filter.setText("1"),
-        "clear": browser.filter.clear,
+        "filter": lambda: browser.filter_box().setText("1"),
+        "clear": browser.filter_box().clear,
         "sort": lambda: table.horizontalHeader().setSortIndicator(1, Qt.SortOrder.DescendingOrder),
         "select all": table.selectAll,
-        "copy": window.copy,
+        "copy": table.copy,
         "switch file": lambda: window.open([Path(PATHS[1])]),
         "switch back": lambda: browser.files.setCurrentItem(first),
     }

@@ -57,7 +57,7 @@ def test_the_card_the_modules_and_the_hashes(user):
     page = user.tab("Overview").page
     user.workspace(page.links[-1])
     assert "AutoV3" in page.toPlainText() and "Compute" not in page.toPlainText()
-    user.workspace(page.links[0])
+    user.workspace(page.links[1])
     assert user.browser.tensors.table.current().name == f"{STEM}.lora_down.weight"
 
 
@@ -76,3 +76,12 @@ def test_every_model_of_a_large_folder_is_judged(user):
     user.open("zoo")
     user.browser.library.refresh()
     assert user.cells(user.browser.library.table) == ["Safe"] * 120 + ["Dangerous"] + ["Safe"] * 9
+
+
+def test_triggers_are_guessed_from_the_captions(user):
+    write_zoo()
+    record = {"ss_tag_frequency": '{"a": {"ohwx": 9, "sky": 2}}', "ss_dataset_dirs": '{"a": {"img_count": 9}}'}
+    save_file(weights(), "zoo/trained.safetensors", record)
+    user.open("zoo")
+    user.browser.library.filter.setText("ohwx")
+    assert user.cells(user.browser.library.table, 9) == ["ohwx (a guess)"]

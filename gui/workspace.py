@@ -1,0 +1,21 @@
+"""What the window's commands need of whichever workspace is in view."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtWidgets import QLineEdit
+
+from tensorloupe.gui.detail.tab_bar import TabBar
+from tensorloupe.gui.widgets import Panel
+
+
+class Workspace(Panel):
+    def filter_box(self) -> QLineEdit:
+        raise NotImplementedError
+
+    def tab_bar(self) -> TabBar:
+        raise NotImplementedError
+
+    def take(self, paths: Sequence[Path]) -> bool:
+        """Whether it has a use of its own for files that were dropped on it."""
+        return False
