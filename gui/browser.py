@@ -101,7 +101,7 @@ class Browser(Workspace):
         assert self.item
         if not self.library:
             self.library = kind(self.files, self.worker)
-            self.library.chosen.connect(self.files.setCurrentItem)
+            self.library.chosen.connect(self.files.choose)
             self.library.export_asked.connect(self.detail.export_asked)
             self.library.counted.connect(self.counted)
             self.survey.changed.connect(self.library.refresh_soon)

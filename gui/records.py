@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-from PySide6.QtCore import QAbstractTableModel, QObject, Qt
+from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QObject, Qt
 from PySide6.QtGui import QResizeEvent
 
 from tensorloupe.engine import jobs, spreadsheet
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _DISPLAY, _ALIGNMENT, _FOREGROUND = Role.DisplayRole.value, Role.TextAlignmentRole.value, Role.ForegroundRole.value
 _TOOLTIP, _DECORATION = Role.ToolTipRole.value, Role.DecorationRole.value
+_ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class RecordTable(Rows, Generic[T]):
             self.source.show(self.records, rows)
         self.wanted = None
         if current is not None and current != self.currentIndex().row():
-            self.setCurrentIndex(self.source.index(current, 0))
+            self.selectionModel().setCurrentIndex(self.source.index(current, 0), _ONLY_THIS_ROW)
             self.scrollTo(self.currentIndex(), Rows.ScrollHint.PositionAtCenter)
         self.on_shown(None)
 

@@ -113,7 +113,7 @@ class Map(View):
         steps = picture.rows.step, picture.columns.step
         rows, columns = ((bad if len(bad) <= RINGS else bad[:0]) + 0.5).T * np.array(steps)[:, None]
         self.rings.setData(place.left() + columns, place.top() + rows, pen=pg.mkPen(theme.colour("bad_value"), width=2))
-        block = f"Each cell is the extreme of {steps[0]:,}×{steps[1]:,} values. Scroll to zoom."
+        block = f"Extremes of {steps[0]:,}×{steps[1]:,}. Scroll to zoom."
         self.readout.setText(block if steps != (1, 1) else "Each cell is one value.")
 
     def _point(self, at: QPointF) -> None:

@@ -72,7 +72,7 @@ class Survey(QObject):
             items = [self._add(each, root) for each in batch]
             if show and first:
                 self.tree.setCurrentIndex(TOP)  # so that a file dropped again is read again
-                self.tree.setCurrentItem(self.tree.items_by_path.get(root, items[0]) if len(items) > 1 else items[0])
+                self.tree.choose(self.tree.items_by_path.get(root, items[0]) if len(items) > 1 else items[0])
             if len(batch) == BATCH:
                 self._next_batch(root, found, show, False)
             else:

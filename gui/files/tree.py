@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
@@ -129,6 +129,10 @@ class FileTree(QTreeWidget):
             child = item.child(number)
             assert isinstance(child, FileItem)
             yield from self.below(child)
+
+    def choose(self, item: FileItem) -> None:
+        """Whatever keys are down: after Ctrl+O, Qt would add it to the selection."""
+        self.setCurrentItem(item, 0, QItemSelectionModel.SelectionFlag.ClearAndSelect)
 
     def current(self) -> FileItem | None:
         item = self.currentItem()

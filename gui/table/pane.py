@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Signal
@@ -16,6 +17,7 @@ from tensorloupe.gui.table.statistics import Statistics
 from tensorloupe.gui.widgets import Panel, SearchBox, column, restyle, row, tooltip
 from tensorloupe.gui.worker import Worker
 
+ROOM_FOR_ALL = 900  # pixels; in fewer, statistics take the place of shape, type and size
 FILTER_HELP = """Every word has to fit:
 attention\tpart of the name
 -bias\tleaves those out
@@ -72,7 +74,9 @@ class TablePane(Panel):
     def choose_columns(self, titles: list[str]) -> None:
         self.extra_columns = titles
         self.statistics.present(self.document, titles)
-        self.table.set_columns([*columns_for(self.table.records), *self.statistics.columns()])
+        key, *facts = columns_for(self.table.records)
+        facts = [replace(fact, needs=ROOM_FOR_ALL) for fact in facts] if titles else facts
+        self.table.set_columns([key, *facts, *self.statistics.columns()])
         if titles and (lacking := self.table.horizontalHeader().length() - self.table.viewport().width()) > 0:
             self.outgrown.emit(lacking)
 

@@ -1,8 +1,8 @@
 """The table's optional columns of statistics, which fill in as they are measured, visible rows first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QRectF
 from PySide6.QtGui import QPainter
@@ -16,6 +16,9 @@ from tensorloupe.gui.document import Document
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.widgets import Index
 from tensorloupe.gui.worker import Channel, Stopped, Worker
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.analysis.statistics import Stats
 
 HISTOGRAM = "Histogram"
 FIELDS = {
@@ -55,28 +58,8 @@ class Statistics(QObject):
     def columns(self) -> list[Column[Tensor]]:
         known = self.document.stats if self.document else {}
 
-        def numbers(title: str, field: str) -> Column[Tensor]:
-            value: Callable[[Tensor], Any] = lambda tensor: getattr(known.get(tensor.name), field, None)  # noqa: E731
-            is_count = field in ("zeros", "nan", "inf")
-            return Column(
-                title,
-                lambda tensor: (
-                    ""
-                    if (found := value(tensor)) is None
-                    else f"{found:,}"
-                    if isinstance(found, int)
-                    else f"{found:.3g}"
-                ),
-                value,
-                "8,888" if is_count else "-0.00888",
-                numeric=True,
-                colour=lambda tensor: (
-                    "dangerous" if field in ("nan", "inf") and value(tensor) else "muted" if is_count else None
-                ),
-            )
-
         sparkline = [Column[Tensor](HISTOGRAM, lambda _: "", width="-")] if HISTOGRAM in self.titles else []
-        return sparkline + [numbers(title, field) for title, field in FIELDS.items() if title in self.titles]
+        return sparkline + [_column(title, field, known) for title, field in FIELDS.items() if title in self.titles]
 
     def go_on(self) -> None:
         document, table = self.document, self.table
@@ -117,6 +100,21 @@ class Statistics(QObject):
         self.document = None  # until the columns are chosen again
         if not isinstance(error, Stopped):
             self.channel.worker.failed.emit(str(error))
+
+
+def _column(title: str, field: str, known: "Mapping[str, Stats]") -> Column[Tensor]:
+    is_count = field in ("zeros", "nan", "inf")
+
+    def value(tensor: Tensor) -> float | None:
+        return getattr(known.get(tensor.name), field, None)
+
+    def text(tensor: Tensor) -> str:
+        return "" if (found := value(tensor)) is None else format(found, "," if isinstance(found, int) else ".3g")
+
+    def colour(tensor: Tensor) -> str | None:
+        return "dangerous" if field in ("nan", "inf") and value(tensor) else "muted" if is_count else None
+
+    return Column(title, text, value, "88,888" if is_count else "-0.000888", numeric=True, colour=colour)
 
 
 def _batch(tensors: Iterator[Tensor]) -> list[Tensor]:

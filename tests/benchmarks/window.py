@@ -113,7 +113,7 @@ def browse():
         "select all": table.selectAll,
         "copy": table.copy,
         "switch file": lambda: window.open([Path(PATHS[1])]),
-        "switch back": lambda: browser.files.setCurrentItem(first),
+        "switch back": lambda: browser.files.choose(first),
     }
     if first.model:
         steps |= {

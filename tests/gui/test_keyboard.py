@@ -1,6 +1,7 @@
 import pytest
 import torch
 from helpers import assert_same, load, small_vit, weights
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAccessible, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QMessageBox
@@ -94,3 +95,13 @@ def test_an_unexpected_fault_can_be_copied_and_the_window_lives_on(user, capsys)
     save_file(weights(), "m")
     user.open("m")
     assert len(user.cells()) == 5
+
+
+def test_a_file_opened_with_control_held_is_the_only_one_selected(user, press):
+    for name in "ab":
+        save_file(weights(), name)
+    user.open("a")
+    QTest.keyPress(user.window, Qt.Key.Key_Control, Qt.KeyboardModifier.ControlModifier)
+    user.open("b")
+    QTest.keyRelease(user.window, Qt.Key.Key_Control)
+    assert [model.path.name for model in user.browser.selected_models()] == ["b"]
