@@ -17,7 +17,12 @@ USAGE = """usage: tensorloupe [PATH...]
        tensorloupe --add-launcher   on Linux, add it to the desktop's menu and to "Open with"
        tensorloupe --version
 
-Opens the window on model files or folders. For the same jobs without a display, see tensorloupe-cli --help."""
+Opens the window on model files or folders. For the same jobs without a display, see tensorloupe-cli --help.
+
+examples:
+  tensorloupe model.safetensors
+  tensorloupe ~/Downloads           every model in a folder, with its verdict
+  tensorloupe base/ tuned/          then Ctrl+D compares them"""
 
 
 def main() -> int:

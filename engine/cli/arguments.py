@@ -8,16 +8,17 @@ from typing import Any, NoReturn
 
 from tensorloupe.engine.text import printable
 
-EXAMPLES = """\
-examples:
-  tensorloupe-cli scan ~/Downloads
-  tensorloupe-cli info model.safetensors
-  tensorloupe-cli stats model/
-  tensorloupe-cli diff base/ tuned/
-  tensorloupe-cli convert last.ckpt model.safetensors --dtype float16
-  tensorloupe-cli convert vit-base/ out/ --recipe vit-hf-to-libai
+EXAMPLES = (
+    "scan ~/Downloads",
+    "info model.safetensors",
+    "stats model/",
+    "diff base/ tuned/",
+    "convert last.ckpt model.safetensors --dtype float16",
+    "convert vit-base/ out/ --recipe vit-hf-to-libai",
+    "recipes vit-base/",
+    "copy model.onnx elsewhere/",
+)
 
-exit status: 0 done and nothing found, 1 done and found something, 2 not done"""
 MANY: dict[str, Any] = {"action": "append", "default": []}
 PATH = "a file, a shard, an index or a model's folder"
 
@@ -37,6 +38,11 @@ class _Version(Action):
 
 def _formatter(prog: str) -> RawDescriptionHelpFormatter:
     return RawDescriptionHelpFormatter(prog, max_help_position=32, width=100)  # asking the terminal imports shutil
+
+
+def _epilog(command: str = "") -> str:
+    examples = "".join(f"  tensorloupe-cli {line}\n" for line in EXAMPLES if line.startswith(command))
+    return f"examples:\n{examples}\nexit status: 0 done and nothing found, 1 done and found something, 2 not done"
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -142,13 +148,15 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
 
 def parse(arguments: list[str]) -> Namespace:
     about = "Look inside model checkpoints without running anything in them."
-    parser = _Parser(prog="tensorloupe-cli", description=about, epilog=EXAMPLES, formatter_class=_formatter)
+    parser = _Parser(prog="tensorloupe-cli", description=about, epilog=_epilog(), formatter_class=_formatter)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     named = [name for name in COMMANDS if name in arguments[:1]]  # building the others would take a millisecond each
     for name in named or COMMANDS:
         summary, add_options = COMMANDS[name]
-        command = commands.add_parser(name, help=summary, description=summary, formatter_class=_formatter)
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_epilog(name), formatter_class=_formatter
+        )
         add_options(command)
         command.add_argument("--json", action="store_true", help="print JSON for programs")
     return parser.parse_args(arguments)
