@@ -1,17 +1,13 @@
-"""Install torch's CPU build where one is offered. On Linux, plain `torch` brings gigabytes of CUDA that go unused."""
+"""Install torch's CPU build, where pip is offered one."""
 
 import subprocess
 import sys
 from importlib.util import find_spec
 
-VERSION = "2.13.0"
-PIP = [sys.executable, "-m", "pip", "install", "--quiet"]
-CHOICES = [
-    [f"torch=={VERSION}+cpu"],  # from wherever pip is set up to look
-    ["--retries", "1", "--index-url", "https://download.pytorch.org/whl/cpu", "torch"],
-]
+CPU_BUILD = "torch==2.13.0+cpu"
 
 if sys.platform == "linux" and not find_spec("torch"):
     print("Installing torch's CPU build...", flush=True)
-    if all(subprocess.run([*PIP, *choice], capture_output=True).returncode for choice in CHOICES):
-        print("No CPU build is on offer here, so the usual one will be installed.")
+    if subprocess.run([sys.executable, "-m", "pip", "install", CPU_BUILD], capture_output=True).returncode:
+        print("pip knows of none, so the usual build follows, with 5 GB of CUDA that goes unused. To spare that, stop")
+        print("now and set PIP_EXTRA_INDEX_URL to the address that PyTorch's install guide gives for CPU builds.")
