@@ -43,6 +43,9 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
     def browsing() -> bool:
         return window.pages.currentWidget() is browser
 
+    def can_export() -> bool:
+        return browsing() and (has_tensors() or bool(browser.item and not browser.item.model))
+
     return {
         "&File": [
             Command("&Open…", window.choose_files, "Ctrl+O"),
@@ -50,13 +53,11 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Submenu("Open &Recent", partial(_fill_recent, window)),
             Command("Open the &Sample Model", window.open_sample),
             SEPARATOR,
-            Command(
-                "&Export…", window.export, "Ctrl+E", lambda: has_tensors() or (browser.item and not browser.item.model)
-            ),
+            Command("&Export…", window.export, "Ctrl+E", can_export),
             Command("Copy &Model To…", window.copy_model, "", lambda: browser.document and browser.document.checkpoint),
             Command("Save the &Table as CSV…", window.save_table, "Ctrl+S", window.table),
             SEPARATOR,
-            Command("Re&load", lambda: browser.load(browser.item), "F5", lambda: browser.document),
+            Command("Re&load", browser.reload, "F5", lambda: browser.item),
             Command("&Close", window.close_file, "Ctrl+W", browser.files.current),
             Command("&Quit", window.close, "Ctrl+Q"),
         ],
@@ -65,7 +66,7 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
             Command("&Filter", window.focus_filter, "Ctrl+F", window.workspace),
         ],
         "&View": [
-            Command("&Back to the Model", window.back, "Esc"),
+            Command("&Back", window.escape, "Esc"),
             Command("&Safety", lambda: window.back("Safety"), "Ctrl+I", lambda: browser.document),
             Command("&Next Tab", partial(window.turn_tab, 1), "Ctrl+Tab", window.workspace),
             Command("&Previous Tab", partial(window.turn_tab, -1), "Ctrl+Shift+Tab", window.workspace),
@@ -78,7 +79,7 @@ def menus(window: "Window") -> dict[str, list[Command | Submenu | None]]:
         "&Tools": [
             Command("Check &Health", lambda: window.back("Health"), "Ctrl+Shift+H", has_tensors),
             Command("&Compare…", window.compare, "Ctrl+D"),
-            Command('&Fix a "Missing key(s)" Error…', lambda: window.export("Target"), "", has_tensors),
+            Command('&Fix a "Missing key(s)" Error…', lambda: window.export("Target"), "", can_export),
             SEPARATOR,
             Command("Ca&ncel the Work in Hand", window.status.cancel_shown, "Ctrl+."),
         ],

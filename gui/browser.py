@@ -111,6 +111,12 @@ class Browser(Workspace):
         self.stack.setCurrentWidget(self.library)
         self.library.present(self.item)
 
+    def reload(self) -> None:
+        """Of a folder, that goes on with a scan that was cancelled."""
+        if self.item and not self.item.model:
+            self.survey.enqueue(*self.files.below(self.item))
+        self.load(self.item)
+
     def recount(self) -> None:
         self.library.refresh() if self.library and self.library.isVisible() else self.tensors.refilter()
 

@@ -27,6 +27,10 @@ def attach(view: QAbstractItemView, entries: Callable[[], Entries]) -> None:
     view.customContextMenuRequested.connect(show)
 
 
+def for_copying(view: QAbstractItemView, what: str, copy: Callable[[], Any]) -> None:
+    attach(view, lambda: {f"&Copy the {what}": copy} if view.currentIndex().isValid() else {})
+
+
 def for_file(path: Path) -> Entries:
     def show() -> None:
         # Only ever a folder: the desktop would run or open a file.

@@ -31,6 +31,8 @@ class Window(QMainWindow):
         super().__init__()
         self.setWindowIcon(QIcon(icons.pixmap("tensorloupe", 128)))
         self.setAcceptDrops(True)
+        self.drafts: dict[Path, str] = {}  # export steps that were left unused, by their model
+        self.last_opened: list[Path] = []
         self.worker = Worker(self)
         self.worker.unexpected.connect(self.report_unexpected)
         self.status = StatusBar(self.worker)
@@ -59,6 +61,7 @@ class Window(QMainWindow):
         for path in paths:
             self.browser.survey.search(path, show=path is paths[0])
         if paths:
+            self.last_opened = paths
             self._turn_to(self.browser)
             self.worker.submit("survey", lambda: settings.add_recent(paths), lambda _: None)
         elif not self.browser.files.items_by_path:
@@ -97,11 +100,11 @@ class Window(QMainWindow):
             self.worker.submit("open", lambda: Document(chosen[0], open_model(chosen[0])), show)
 
     def compare(self) -> None:
-        """The two models that are selected, or the only two that are open, or else the current one and one to come."""
+        """The two models that are selected, that were opened together, or that are all there is; else the current."""
         chosen = [model.path for model in self.browser.selected_models()][:2]
         known = [path for path, item in self.browser.files.items_by_path.items() if item.model]
-        if len(known) == 2 and len(chosen) < 2:
-            chosen = known
+        pairs = (chosen, [path for path in self.last_opened if path in known], known)
+        chosen = next((pair for pair in pairs if len(pair) == 2 and set(chosen) <= set(pair)), chosen)
         self._open_workspace("compare.workspace", lambda module: module.CompareWorkspace(chosen, known, self))
 
     def workspace(self) -> Workspace | None:
@@ -141,6 +144,10 @@ class Window(QMainWindow):
                 dialogs.warn(self, str(error))
 
         self.worker.submit("write", lambda: work(force), lambda _: self.status.tell(done), failed)
+
+    def escape(self) -> None:
+        if not ((workspace := self.workspace()) and workspace.step_back()):
+            self.back()
 
     def back(self, tab: str = "") -> None:
         if tab or self.pages.currentWidget() is self.browser:

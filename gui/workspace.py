@@ -19,3 +19,7 @@ class Workspace(Panel):
     def take(self, paths: Sequence[Path]) -> bool:
         """Whether it has a use of its own for files that were dropped on it."""
         return False
+
+    def step_back(self) -> bool:
+        """Whether Esc has something to undo inside it, before it leaves."""
+        return False

@@ -22,8 +22,7 @@ def export_each(
 ) -> Iterator[tuple[Path, Export | TensorloupeError]]:
     """What became of each source. `prepare` opens and remaps one, and `settings` are those of `export_checkpoint`."""
     home, paths = Path(folder), [Path(source) for source in sources]
-    if file_names.has_model_suffix(home.name) or (os.path.exists(home) and not home.is_dir()):
-        raise TensorloupeError(f"{home}: several models cannot be written to one file. Name a folder.")
+    require_folder(home)
     # No result may replace another, or a source that is not its own, whatever `force` says.
     owners = {_place(path): path for path in paths}
     for number, path in enumerate(paths):
@@ -40,6 +39,11 @@ def export_each(
         except TensorloupeError as error:
             result = error
         yield path, result
+
+
+def require_folder(home: Path) -> None:
+    if file_names.has_model_suffix(home.name) or (os.path.exists(home) and not home.is_dir()):
+        raise TensorloupeError(f"{home}: several models cannot be written to one file. Name a folder.")
 
 
 def _place(path: Path) -> str:

@@ -26,6 +26,7 @@ class Choices:
     options: dict[str, Any]  # as `remap_checkpoint` takes them
     destination: Path | None
     max_shard_size: int | None
+    batch: Sequence[Path] = ()  # several models to export alike
 
     @property
     def has_steps(self) -> bool:

@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, structure
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export.batch import export_each, require_folder
 from tensorloupe.engine.export.choices import Choices
 from tensorloupe.engine.export.exporting import Export, export_checkpoint
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
-from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.remap.plan import Step, load_steps, remap_checkpoint
 from tensorloupe.engine.remap.remapped import Collision, Remapped
 from tensorloupe.engine.tensor import Tensor
 
@@ -38,19 +42,27 @@ class Preview:
     fit: Fit | None = None
     proposal: Proposal | None = None
     counts: Counter[str] = field(default_factory=Counter)
+    choices: Choices | None = None
+    stages: Sequence[Step] = ()  # its recipes as they were read, whatever becomes of their files
     basis: object = None  # all that its plan rests on
 
 
 def work_out(source: Checkpoint, choices: Choices, target: Target | None, previous: Preview) -> Preview:
     """A change of destination keeps the `previous` plan."""
-    basis = choices.recipes, choices.steps_text, choices.options, target
-    preview = previous if previous.plan and previous.basis == basis else _planned(source, choices, target)
+    try:
+        stages = load_steps(choices.steps())
+    except TensorloupeError as error:
+        return Preview(error=error.with_traceback(None))
+    basis = repr((stages, choices.options)), target  # as text, since 12 equals 12.0
+    preview = previous if previous.plan and previous.basis == basis else _planned(source, stages, choices, target)
     if not (plan := preview.plan):
         return preview
-    preview = replace(preview, basis=basis, export=None, error=None)
+    preview = replace(preview, choices=choices, stages=stages, basis=basis, export=None, error=None)
     try:
         if not choices.destination:
             raise TensorloupeError("Say where to save it.")
+        if choices.batch:
+            require_folder(choices.destination)
         preview.export = export_checkpoint(
             plan, choices.destination, max_shard_size=choices.max_shard_size, force=True, dry_run=True
         )
@@ -59,15 +71,29 @@ def work_out(source: Checkpoint, choices: Choices, target: Target | None, previo
     return preview
 
 
-def _planned(source: Checkpoint, choices: Choices, target: Target | None) -> Preview:
+def carry_out(preview: Preview, force: bool) -> list[Export | TensorloupeError]:
+    """Write just what was previewed, or do the same to each of a batch."""
+    plan, choices = preview.plan, preview.choices
+    assert plan and choices and choices.destination
+    settings: dict[str, Any] = {"max_shard_size": choices.max_shard_size, "force": force}
+    if not choices.batch:
+        return [export_checkpoint(plan, choices.destination, **settings)]
+
+    def planned(path: Path) -> Remapped:
+        return remap_checkpoint(open_checkpoint(path), *preview.stages, **choices.options)
+
+    return [result for _, result in export_each(choices.batch, choices.destination, planned, **settings)]
+
+
+def _planned(source: Checkpoint, stages: Sequence[Step], choices: Choices, target: Target | None) -> Preview:
     preview = Preview()
     try:
-        plan = remap_checkpoint(source, *choices.steps(), **choices.options)
+        plan = remap_checkpoint(source, *stages, **choices.options)
         if target:
             preview.fit, preview.proposal = check_fit(shapes_of(plan), target), propose(plan, target)
         preview.plan, preview.tensors = plan, structure.in_reading_order(plan.tensors.values())
         opened = source.components.get(choices.options["root"] or "", source).tensors
-        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(choices.recipes) or choices.has_steps)
+        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(stages))
     except Collision as error:
         claims = ((name, old) for name, claimants in error.claims.items() for old in claimants if old in source.tensors)
         preview.rows = [Row(name, None, (source.tensors[old],), status="colliding") for name, old in jobs.paced(claims)]

@@ -1,6 +1,7 @@
 """What is worth knowing about a model when it is one of many: its verdict, what it is, and how big."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -25,6 +26,7 @@ class Entry(Verdict, frozen=True):
     files: tuple[Path, ...] = ()
     size: int = 0  # of its files
     modified: float = 0
+    changed: float = 0  # the latest ctime, which a replacement cannot keep
     trigger_phrase: str | None = None
     possible_triggers: tuple[str, ...] = ()  # guesses: the tags that every caption has
 
@@ -32,6 +34,15 @@ class Entry(Verdict, frozen=True):
     def parts(self) -> tuple[Path, ...]:
         """The files that could be taken for models of their own, but are this one's external data."""
         return self.files[1:] if self.format == "onnx" else ()
+
+    def is_outdated(self) -> bool:
+        return _extent(self.files) != (self.size, self.modified, self.changed)
+
+
+def _extent(files: Iterable[Path]) -> tuple[int, float, float]:
+    stamps = [stamp(path) for path in files]
+    modified, changed = (max(times, default=0) / 1e9 for times in ([s[4] for s in stamps], [s[5] for s in stamps]))
+    return sum(each[3] for each in stamps), modified, changed
 
 
 class _Remembered(Struct):
@@ -64,9 +75,8 @@ def _judged(model: Model, opened: Checkpoint | TensorloupeError | None) -> Entry
     opened = opened or try_open(model)
     verdict = scan_model(model, opened)
     files = opened.files if isinstance(opened, Checkpoint) else tuple(folders.weight_files(model))
-    stamps = [stamp(path) for path in files]
-    size, modified = sum(each[3] for each in stamps), max((each[4] / 1e9 for each in stamps), default=0)
-    entry = Entry(**structs.asdict(verdict), files=files, size=size, modified=modified)
+    size, modified, changed = _extent(files)
+    entry = Entry(**structs.asdict(verdict), files=files, size=size, modified=modified, changed=changed)
     if isinstance(opened, TensorloupeError):
         return structs.replace(entry, problems=(str(opened),))
     problems = [problem.message for problem in opened.problems]

@@ -22,7 +22,10 @@ def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:
             raise TensorloupeError(f"{Path(path)}: there is no such file or folder. Check the path.")
     jobs.stage("Searching")
     listed = [found for path in paths for found in folders.find_models(Path(path))]
-    yield from describe_all([found for found in listed if isinstance(found, Model)])
+    models: dict[str, Model] = {}
+    for model in (found for found in listed if isinstance(found, Model)):
+        models.setdefault(os.path.abspath(model.path), model)
+    yield from describe_all(list(models.values()))
     for folder, error in (found for found in listed if not isinstance(found, Model)):
         yield Entry(folder, "unreadable", (Finding("unreadable", folder.name, str(error)),), problems=(str(error),))
 

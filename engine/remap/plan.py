@@ -22,7 +22,7 @@ from tensorloupe.engine.remap.stages import stages_of
 from tensorloupe.engine.sources.base import Memory
 from tensorloupe.engine.text import some
 
-Step = Recipe | Rename | str | os.PathLike[str]  # the last two name a recipe
+Step = Stage | str | os.PathLike[str]  # the last two name a recipe
 
 
 def remap_checkpoint(
@@ -69,7 +69,7 @@ def remap_checkpoint(
 def load_steps(steps: Sequence[Step]) -> list[Stage]:
     loaded: list[Stage] = []
     for step in steps:
-        if isinstance(step, Rename):
+        if isinstance(step, Rename | Selection):
             loaded.append(step)
         else:
             loaded += stages_of(step if isinstance(step, Recipe) else load_recipe(step))

@@ -30,7 +30,7 @@ def stages_of(recipe: Recipe, within: tuple[Path, ...] = ()) -> list[Stage]:
 
     stages = [stage for reference in recipe.first for stage in stages_in(reference)]
     if not recipe.steps or recipe.rules or recipe.rename or recipe.config:
-        stages.append(recipe)
+        stages.append(structs.replace(recipe, first=[], steps=[]))
     for number, step in enumerate(recipe.steps, 1):
         if step.recipe or step.fields:
             with blaming(recipe.name, f"step {number}"):

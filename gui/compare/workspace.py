@@ -116,6 +116,11 @@ class CompareWorkspace(Workspace):
         self.setFocusProxy(self.filter if len(paths) > 1 else self.sides[len(paths)])
         self.take(paths)
 
+    def step_back(self) -> bool:
+        had_row = self.table.current() is not None
+        self.table.selectionModel().clear()
+        return had_row
+
     def filter_box(self) -> QLineEdit:
         return self.filter
 

@@ -3,6 +3,7 @@
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, adapter_modules
 from tensorloupe.engine.text import natural, number_text
+from tensorloupe.gui import context_menus
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.widgets import column
@@ -22,6 +23,7 @@ class Modules(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.table = RecordTable("Modules", COLUMNS, worker)
+        context_menus.for_copying(self.table, "Name", self.table.copy)
         self.table.activated.connect(self._go_to_module)
         self.setLayout(column(self.table))
 

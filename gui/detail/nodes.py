@@ -5,6 +5,7 @@ from functools import partial
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Node
 from tensorloupe.engine.text import plural
+from tensorloupe.gui import context_menus
 from tensorloupe.gui.detail.page import Page
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.records import Column, RecordTable
@@ -13,7 +14,7 @@ from tensorloupe.gui.worker import Worker
 
 COLUMNS = [
     Column[Node]("Operator", lambda node: node.operator, width="LayerNormalization"),
-    Column[Node]("Name", lambda node: node.name),
+    Column[Node]("Name", lambda node: node.name, is_name=True),
 ]
 
 
@@ -24,6 +25,7 @@ class Nodes(View):
         self.table, self.page, self.count = RecordTable("Nodes", COLUMNS, worker), Page("Node"), Label(role="muted")
         self.search = SearchBox("Search the nodes", "Operator, name, input or output", self.table)
         self.search.textChanged.connect(self._filter)
+        context_menus.for_copying(self.table, "Name", self.table.copy)
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(self._describe)
         parts = splitter("", (self.table, 400), (self.page, 180), vertical=True)

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.readers.side_files import json_inside
 from tensorloupe.engine.text import plural, printable_lines, shorten
-from tensorloupe.gui import theme
+from tensorloupe.gui import context_menus, theme
 from tensorloupe.gui.widgets import Panel, cell_text, column, copy_text, splitter
 from tensorloupe.gui.worker import Channel, Worker
 
@@ -64,6 +64,7 @@ class ValueTree(Panel):
         self.tree.setIndentation(14)
         self.tree.setColumnWidth(0, 210)
         self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        context_menus.for_copying(self.tree, "Value", self.tree.copy)
         self.tree.itemExpanded.connect(self._fill)
         self.tree.currentItemChanged.connect(self._on_current)
         self.text = QPlainTextEdit(readOnly=True)

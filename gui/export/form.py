@@ -45,15 +45,25 @@ class ExportForm(Panel):
             box.setAccessibleName(box.placeholderText())
             box.setToolTip("A regular expression")
             box.textChanged.connect(self.changed)
-        parts: list[Any] = [self._caption("Weights"), self.root, self.select, self.drop]
-        parts += [self._caption("Output"), row(self.dtype, self.shards), self.keep_dtype]
-        parts += [self._caption("Recipe"), self.recipe, self.about_recipe, self.fields_caption, self.fields, STRETCH]
+        parts: list[Any] = [self._caption("Weights", self.root), self.root, self.select, self.drop]
+        parts += [self._caption("Output", self.dtype), row(self.dtype, self.shards), self.keep_dtype]
+        parts += [
+            self._caption("Recipe", self.recipe),
+            self.recipe,
+            self.about_recipe,
+            self.fields_caption,
+            self.fields,
+            STRETCH,
+        ]
         self.setLayout(column(*parts, margins=(16, 4, 16, 12), spacing=7))
         self.keep_dtype.hide()
 
     @staticmethod
-    def _caption(text: str) -> QWidget:
+    def _caption(text: str, control: QWidget | None = None) -> QWidget:
         caption = Label(text.upper(), "caption")
+        if control:  # Alt and its first letter go there
+            caption.setText(f"&{caption.text()}")
+            caption.setBuddy(control)
         caption.setContentsMargins(0, 10, 0, 0)
         return caption
 

@@ -1,44 +1,40 @@
 """File ▸ Export: the steps on one side, and on the other what they would give."""
 
-import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QScrollArea, QStackedWidget
+from PySide6.QtGui import QAction, QKeySequence, QShortcut
+from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine import roots
-from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
-from tensorloupe.engine.export.batch import export_each
+from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export.choices import STEPS, Choices, command_line
-from tensorloupe.engine.export.exporting import Export, export_checkpoint, suggested_target
+from tensorloupe.engine.export.exporting import suggested_target
 from tensorloupe.engine.export.preview import Preview, work_out
 from tensorloupe.engine.probes.identity import identify
-from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.applying import RecipeFailed
 from tensorloupe.engine.remap.choosing import NeedsRoot
 from tensorloupe.engine.remap.loading import available_recipes
-from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.recipe import Recipe
-from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import context_menus, dialogs, saving
+from tensorloupe.engine.text import plural
+from tensorloupe.gui import context_menus, saving
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document
+from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.steps import Steps
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
-from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, button, column, copy_text, restyle, row, splitter
-from tensorloupe.gui.worker import Channel, Stopped
+from tensorloupe.gui.widgets import IconButton, Line, Panel, button, column, copy_text, row, splitter
+from tensorloupe.gui.worker import Channel
 from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -54,7 +50,7 @@ class ExportWorkspace(Workspace):
         super().__init__("workspace")
         assert document.checkpoint
         self.document, self.checkpoint, self.host, self.batch = document, document.checkpoint, window, batch
-        self.planner, self.writer = Channel(window.worker, "long", self), Channel(window.worker, "write")
+        self.planner = Channel(window.worker, "long", self)
         self.preview = Preview()
         self.remapped: Document | None = None  # the plan, for the detail pane
         self.saved_steps: tuple[str, Path] | None = None
@@ -62,32 +58,26 @@ class ExportWorkspace(Workspace):
         self.steps = Steps(window.worker, self.result.selected_names, self.save_recipe)
         self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
         self.table, self.detail = self.result.table, DetailPane(window.worker)
-        self.target, self.summary = QLineEdit(), Line("muted")
-        self.target.setAccessibleName("Save to")
-        self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
-        self.save = button("Save", self.write, "primary")
-        self.show_result = button("Open the result", lambda: window.open([Path(self.choices().destination or "")]))
+        self.foot = Destination(window)
         self._lay_out(
             f"Export {plural(len(batch), 'model')}, previewing {document.name}" if batch else f"Export {document.name}"
         )
-        for hidden in (self.show_result, self.detail):
-            hidden.hide()
-        self.save.setEnabled(False)
-        for changed in (
-            self.form.changed,
-            self.steps.changed,
-            self.fitting.changed,
-            self.metadata.changed,
-            self.target.textEdited,
-        ):
-            changed.connect(self.replan)
-        self.target.returnPressed.connect(self.save.click)
+        self.detail.hide()
+        if draft := window.drafts.get(self.checkpoint.path):
+            self.steps.editor.setPlainText(draft)
+        for part in (self.form, self.steps, self.fitting, self.metadata, self.foot):
+            part.changed.connect(self.replan)
+        for keys in ("Ctrl+Return", "Ctrl+Enter"):
+            QShortcut(QKeySequence(keys), self, self.foot.ask)
+        self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
+        self.foot.failed.connect(lambda errors: self.result.say("\n".join(map(self._reworded, errors[:8])), "error"))
         self.steps.refused.connect(lambda message: self.result.say(message, "error"))
         self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
+        self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
         self.table.selectionModel().currentRowChanged.connect(self._on_row)
         context_menus.attach(self.table, self._row_menu)
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
-        self.tabs.setCurrentIndex(TABS.index(tab))
+        self.tabs.setCurrentIndex(TABS.index("Steps" if draft and tab == "Options" else tab))
         self.setEnabled(False)
         window.status.show_count("")
         self.planner.submit(self._offer, self._take_offer)
@@ -110,11 +100,7 @@ class ExportWorkspace(Workspace):
         side = Panel(layout=column(Panel("bar", row(self.tabs, margins=(8, 8, 8, 1))), self.pages, grow=self.pages))
         body = splitter("", (side, 400), (self.result, 1000), (self.detail, 400))
         body.setStretchFactor(1, 1)
-        where = row(
-            Label("Save to", "muted"), self.target, button("Browse…", self._browse), self.show_result, self.save
-        )
-        foot = Panel("foot", column(where, self.summary, margins=(16, 10, 16, 8), spacing=6))
-        self.setLayout(column(head, body, foot, grow=body))
+        self.setLayout(column(head, body, self.foot, grow=body))
 
     def _offer(self) -> Offer:
         checkpoint = self.checkpoint
@@ -123,9 +109,9 @@ class ExportWorkspace(Workspace):
 
     def _take_offer(self, offer: Offer) -> None:
         self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
-        self.target.setText(str(offer[2]))
+        self.foot.target.setText(str(offer[2]))
         self.setEnabled(True)
-        (self.fitting.pasted if self.fitting.isVisible() else self.target).setFocus()  # where Enter saves
+        (self.fitting.pasted if self.fitting.isVisible() else self.foot.target).setFocus()  # where Enter saves
         self.replan()
 
     def take(self, paths: Sequence[Path]) -> bool:
@@ -134,6 +120,11 @@ class ExportWorkspace(Workspace):
             self.fitting.use_file(paths[0])
         return wanted
 
+    def step_back(self) -> bool:
+        if had_row := self.detail.isVisible():
+            self.table.selectionModel().clear()
+        return had_row
+
     def filter_box(self) -> QLineEdit:
         return self.result.filter
 
@@ -141,17 +132,20 @@ class ExportWorkspace(Workspace):
         return self.detail.bar if self.detail.isVisible() and self.table.hasFocus() else self.tabs
 
     def choices(self) -> Choices:
-        typed = self.target.text().strip()
         options = self.form.options() | self.metadata.options()
-        destination = Path(os.path.expanduser(typed)) if typed else None
         return Choices(
-            self.form.steps(), self.steps.editor.toPlainText(), options, destination, self.form.max_shard_size()
+            self.form.steps(),
+            self.steps.editor.toPlainText(),
+            options,
+            self.foot.path(),
+            self.form.max_shard_size(),
+            self.batch,
         )
 
     def replan(self) -> None:
         choices, target, previous = self.choices(), self.fitting.target, self.preview
-        self.save.setEnabled(False)
-        self.show_result.hide()
+        self.host.drafts[self.checkpoint.path] = choices.steps_text * choices.has_steps
+        self.foot.expect()
         self.planner.submit(
             lambda: work_out(self.checkpoint, choices, target, previous),
             self._show,
@@ -172,17 +166,11 @@ class ExportWorkspace(Workspace):
             self.form.show_fields(error.fields, error.needed)
         elif plan:
             self.form.show_fields(plan.fields, None)
-        if not export:
-            self.result.say(self._in_window_terms(error), "error")
-            return self._summarise("Nothing can be saved yet.")
-        self.result.say("\n".join(export.notes), "muted")
-        shards = sum(path.suffix == ".safetensors" for path in export.files)
-        self._summarise(
-            f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
-        )
-        self.save.setEnabled(not self.writer.busy)
+        self.result.say(*(("\n".join(export.notes), "muted") if export else (self._reworded(error), "error")))
+        self.foot.present(preview)
 
-    def _in_window_terms(self, error: TensorloupeError | None) -> str:
+    def _reworded(self, error: TensorloupeError | None) -> str:
+        """In the window's terms."""
         message = str(error).removeprefix(f"{self.checkpoint.path}: " * (not self.batch))
         message = message.replace(f"the recipe {STEPS}", STEPS)
         if isinstance(error, NeedsRoot) and error is self.preview.error:
@@ -191,10 +179,6 @@ class ExportWorkspace(Workspace):
             message = message.partition("Give it with")[0] + "Type it in under Config."
         message = re.sub(r" \(--[^()]*\)\.$", ".", message)  # the command line's way to do it
         return message[:1].upper() + message[1:]
-
-    def _summarise(self, text: str, role: str = "muted") -> None:
-        self.summary.setText(text)
-        restyle(self.summary, role=role)
 
     def _on_row(self) -> None:
         current, document = self.table.current(), self.remapped
@@ -210,12 +194,6 @@ class ExportWorkspace(Workspace):
             step.trigger()
 
         return {"Copy the &Name": self.table.copy} | {s.text(): partial(add, s) for s in self.steps.menu.actions()}
-
-    def _browse(self) -> None:
-        options = QFileDialog.Option.DontConfirmOverwrite  # Save asks, for a folder's files too
-        if name := QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)[0]:
-            self.target.setText(name)
-            self.replan()
 
     def save_recipe(self, whole: bool = True) -> Path | None:
         """`whole` puts the selection and the chosen recipe before the user's own steps."""
@@ -252,59 +230,3 @@ class ExportWorkspace(Workspace):
         like = self.fitting.path if self.preview.fit and self.preview.fit.is_exact else None  # Save would write anyway
         copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, like))
         self.host.status.tell("Copied the command line.")
-
-    def _work(self, plan: Remapped, choices: Choices, force: bool) -> Callable[[], list[Export | TensorloupeError]]:
-        assert choices.destination
-        destination, shard_size = choices.destination, choices.max_shard_size
-        if not self.batch:
-            return lambda: [export_checkpoint(plan, destination, max_shard_size=shard_size, force=force)]
-
-        def planned(path: Path) -> Remapped:
-            return remap_checkpoint(open_checkpoint(path), *choices.steps(), **choices.options)
-
-        return lambda: [
-            result
-            for _, result in export_each(self.batch, destination, planned, max_shard_size=shard_size, force=force)
-        ]
-
-    def write(self, force: bool = False) -> None:
-        choices, host = self.choices(), self.host
-        if not (self.preview.plan and choices.destination):
-            return
-        destination = choices.destination
-
-        # The export goes on if this workspace is left, and then only the status bar can tell how it went.
-        def ended(results: Sequence[Export | TensorloupeError]) -> None:
-            done, errors = (
-                [each for each in results if isinstance(each, Export)],
-                [each for each in results if isinstance(each, TensorloupeError)],
-            )
-            what = (
-                f"{len(done)} of {len(results)} models"
-                if self.batch
-                else plural(sum(each.tensors for each in done), "tensor")
-            )
-            message = (
-                f"Saved {what}, {size_text(sum(each.bytes for each in done))}, to {destination}"
-                if done
-                else "Nothing was written."
-            )
-            if any(isinstance(error, Stopped) for error in errors):
-                message, errors = (
-                    "Cancelled. " + ("The models that were finished are kept." if self.batch else message),
-                    [],
-                )
-            if host.pages.currentWidget() is not self:
-                return host.status.tell(str(errors[0]) if errors else message, "error" if errors else "success")
-            self._summarise(message, "success" if done and not errors else "muted")
-            self.save.setEnabled(not self.planner.busy and self.preview.export is not None)
-            self.show_result.setVisible(bool(done))
-            if errors and not done and all(isinstance(error, AlreadyExists) for error in errors):
-                dialogs.confirm_replacing(self, destination, lambda: self.write(force=True))
-            elif errors:
-                self.result.say("\n".join(map(self._in_window_terms, errors[:8])), "error")
-
-        self.target.setFocus()  # or it would jump from the button to Back
-        self.save.setEnabled(False)
-        self._summarise("Saving…")
-        self.writer.submit(self._work(self.preview.plan, choices, force), ended, lambda error: ended([error]))

@@ -43,20 +43,21 @@ class Survey(QObject):
         self.waiting: list[FileItem] = []
         self._judged.connect(self._on_judged, Qt.ConnectionType.QueuedConnection)
         self.roots: dict[Path, None] = {}
-        self.hidden: set[Path] = set()  # closed by the user, or found to be a part of another model
+        self.closed: set[Path] = set()
         # By looking, because the systems' own notices miss writes in place and network drives.
         self.clock = QTimer(self, singleShot=True)
         self.clock.timeout.connect(self.look_again)
 
     def search(self, root: Path, show: bool) -> None:
         """Add the models at or below `root`; `show` makes it current."""
-        self.hidden = {path for path in self.hidden if not path.is_relative_to(root)}
+        self.closed = {path for path in self.closed if not path.is_relative_to(root)}
         self.watcher.drop()
         self._next_batch(root, _found_in(root), show, True)
 
     def close(self, item: FileItem) -> None:
         self.roots = {root: None for root in self.roots if not root.is_relative_to(item.path)}
-        self.hidden |= {inner.path for inner in self.tree.below(item)}
+        self.closed |= {inner.path for inner in self.tree.below(item)}
+        self.closed.update(part for inner in self.tree.below(item) if inner.entry for part in inner.entry.parts)
         self.tree.remove(item)
         self.judge.drop()
         self._go_on()
@@ -94,10 +95,17 @@ class Survey(QObject):
             return self.clock.start(round(WATCH_SECONDS * 1000))
         roots, started = list(self.roots), time.monotonic()
         known = {path: item.state for path, item in self.tree.items_by_path.items() if item.model}
+        entries = [
+            item.entry for item in self.tree.items_by_path.values() if item.entry and item.entry.format == "onnx"
+        ]
 
         def compare() -> tuple[list[tuple[Found, Path]], list[Path]]:
             now = {found[0]: (found, root) for root in roots for found in _found_in(root)}
-            changed = [now[path] for path in now if path not in self.hidden and now[path][0][2] != known.get(path)]
+            # Only reading a graph tells which files are its data, so its entry is what knows them.
+            outdated = {entry.path for entry in entries if entry.is_outdated()}
+            hidden = self.closed | {part for entry in entries if entry.path in now for part in entry.parts}
+            differing = (path for path, (found, _) in now.items() if path in outdated or found[2] != known.get(path))
+            changed = [now[path] for path in differing if path in known or path not in hidden]
             return changed[:BATCH], [path for path in known if path not in now and any(map(path.is_relative_to, roots))]
 
         def apply(changes: tuple[list[tuple[Found, Path]], list[Path]]) -> None:
@@ -119,7 +127,6 @@ class Survey(QObject):
 
     def hide_parts(self, entry: "Entry") -> None:
         for path in entry.parts:
-            self.hidden.add(path)
             if (item := self.tree.items_by_path.get(path)) and item.parent():
                 self.tree.remove(item)
 
@@ -138,6 +145,7 @@ class Survey(QObject):
 
         def failed(error: TensorloupeError) -> None:
             self.waiting.clear()
+            self.changed.emit()
             if not isinstance(error, Stopped):
                 self.worker.failed.emit(str(error))
 

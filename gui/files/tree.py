@@ -39,7 +39,7 @@ class FileItem(QTreeWidgetItem):
         known = entry.identity.title if entry and entry.identity.kind != "unknown" else ""
         alarming = level if problem or level == "dangerous" else None
         remark = "Dangerous" if level == "dangerous" else cause(problem, self.path) or known or (entry and entry.format)
-        self.setData(0, REMARK, cell_text(remark or ("Waiting…" if self.model else "Folder")))
+        self.setData(0, REMARK, cell_text(remark or ("Not checked" if self.model else "Folder")))
         self.setData(0, REMARK_COLOUR, alarming or "muted")
         told = "\n".join(filter(None, (str(self.path), level and level.capitalize(), known, problem)))
         self.setToolTip(0, tooltip(told))

@@ -157,7 +157,9 @@ class Library(Panel):
         levels = Counter(item.entry.verdict for item in items if item.entry)
         size = size_text(sum(item.entry.size for item in items if item.entry))
         verdicts = (f"{levels[level]:,} {level}" for level in reversed(LEVELS) if levels[level])
-        self.summary.setText(self.folder.error or "  ·  ".join((plural(len(items), "model"), size, *verdicts)))
+        unchecked = [f"{left:,} not checked"] if (left := len(items) - levels.total()) else []
+        facts = (plural(len(items), "model"), size, *verdicts, *unchecked)
+        self.summary.setText(self.folder.error or "  ·  ".join(facts))
 
     def _on_shown(self, error: str | None) -> None:
         self.table.viewport().update()

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 
 from tensorloupe.engine.structure import Branch
 from tensorloupe.engine.text import count_text, plural, size_text
-from tensorloupe.gui import theme
-from tensorloupe.gui.widgets import RIGHT, Index, Role, cell_text, tooltip
+from tensorloupe.gui import context_menus, theme
+from tensorloupe.gui.widgets import RIGHT, Index, Role, cell_text, copy_text, tooltip
 
 PAGE = 300  # rows are made when their parent is opened, this many at a time
 
@@ -67,6 +67,11 @@ class StructureTree(QTreeWidget):
         self.root: Branch | None = None
         self.itemExpanded.connect(self._grow)
         self.currentItemChanged.connect(self._on_current)
+        context_menus.for_copying(self, "Prefix", self.copy)
+
+    def copy(self) -> None:
+        if isinstance(item := self.currentItem(), BranchItem):
+            copy_text(item.branch.prefix)
 
     def present(self, root: Branch | None) -> None:
         if root is self.root:

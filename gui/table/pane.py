@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 
 from tensorloupe.engine import query
 from tensorloupe.engine.structure import Branch
@@ -52,6 +52,7 @@ class TablePane(Panel):
         self.document: Document | None = None
         self.branch: Branch | None = None
         self.table = RecordTable[Tensor]("Tensors", columns_for(()), worker)
+        self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # the end of a name says most
         self.table.setObjectName("tensorTable")
         self.filter = SearchBox("Filter the tensors", "Filter: attention -bias dtype:f16 shape:768", self.table)
         self.filter.setObjectName("filterBox")

@@ -71,11 +71,11 @@ def export(change):
     yield from listing()
     page = yield from workspace(window.export)
     yield from until(page.isEnabled)
-    page.target.setText("out.safetensors")
+    page.foot.target.setText("out.safetensors")
     change(page)
-    yield from until(page.save.isEnabled)
-    page.save.click()
-    yield from until(page.show_result.isVisible)
+    yield from until(page.foot.save.isEnabled)
+    page.foot.save.click()
+    yield from until(page.foot.show_result.isVisible)
 
 
 def rename():

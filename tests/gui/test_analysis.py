@@ -104,3 +104,11 @@ def test_a_recipe_is_learnt_from_a_comparison(user, monkeypatch):
     monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("learnt.toml"))
     user.workspace(dialog.save.click)
     assert_same(convert("a", "learnt.toml"), turned)
+
+
+def test_two_that_are_opened_together_are_compared(user):
+    for name in "abc":
+        save_file(weights(int(name == "a")), name)
+    user.open("a")
+    user.open("b", "c")
+    assert user.workspace(user.window.compare).sentence.text() == "Same weights"

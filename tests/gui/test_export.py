@@ -10,7 +10,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMessageBox
 from safetensors.torch import save_file
 
-from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint
+from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint, user_folders
 from tensorloupe.engine.export import writer
 from tensorloupe.engine.remap import edits
 from tensorloupe.gui import dialogs
@@ -24,24 +24,24 @@ def test_a_recipe_that_needs_a_value(user):
     export = user.workspace(user.window.export)
     export.form.recipe.setCurrentText("vit-hf-to-libai")
     user.wait()
-    assert "num_heads" in export.result.notes.text() and not export.save.isEnabled()
+    assert "num_heads" in export.result.notes.text() and not export.foot.save.isEnabled()
     export.form.editors["num_heads"][0].setText("4")
     assert "blocks.0.self_attention.query_key_value.weight" in user.cells(export.table, 2)
-    export.save.click()
+    export.foot.save.click()
     user.wait()
-    assert_same(load(export.target.text()), expected)
+    assert_same(load(export.foot.target.text()), expected)
 
 
 def test_choosing_a_root_and_replacing_a_file(user):
     torch.save({"model": weights(1), "ema": weights(2)}, "m.pt")
     user.open("m.pt")
     export = user.workspace(user.window.export)
-    assert not export.save.isEnabled()
+    assert not export.foot.save.isEnabled()
     export.form.root.setCurrentIndex(export.form.root.findData("ema"))
     export.form.dtype.setCurrentText("float16")
     user.wait()
     Path("m.safetensors").write_text("mine")
-    export.save.click()
+    export.foot.save.click()
     user.wait()
     assert Path("m.safetensors").read_text() == "mine"
     next(button for button in export.findChild(QMessageBox).buttons() if button.text() == "Replace").click()
@@ -63,7 +63,7 @@ def test_fixing_a_prefix_from_a_pasted_error(user):
     user.workspace(export.steps.undo.click)
     assert user.cells(export.table, 2)[0] == "module.0.bias"
     user.workspace(export.steps.redo.click)
-    user.workspace(export.save.click)
+    user.workspace(export.foot.save.click)
     assert_same(load("m.safetensors"), layer.state_dict())
 
 
@@ -72,11 +72,11 @@ def test_cancelling_an_export(user, monkeypatch):
     user.open("m.pt")
     export, gate, check = user.workspace(user.window.export), threading.Event(), writer.check_header
     monkeypatch.setattr(writer, "check_header", lambda *arguments: (gate.wait(20), check(*arguments)))
-    export.save.click()
+    export.foot.save.click()
     user.qtbot.waitUntil(user.window.status.cancel.isVisible)
     user.window.status.cancel.click()
     user.workspace(gate.set)
-    assert export.summary.text() == "Cancelled. Nothing was written." and os.listdir() == ["m.pt"]
+    assert export.foot.summary.text() == "Cancelled. Nothing was written." and os.listdir() == ["m.pt"]
 
 
 def test_steps_by_hand_and_the_command_line_that_does_the_same(user, monkeypatch):
@@ -111,7 +111,7 @@ def test_collisions_and_mistakes_are_shown_in_place(user):
     user.open("m")
     export = user.workspace(user.window.export)
     user.workspace(lambda: export.steps.add([edits.find_and_replace("[0-9]", "n")]))
-    assert user.cells(export.table, 5) == ["colliding"] * 3 and not export.save.isEnabled()
+    assert user.cells(export.table, 5) == ["colliding"] * 3 and not export.foot.save.isEnabled()
     user.workspace(lambda: export.steps.add([edits.find_and_replace("(", "")]))
     assert [mark.cursor.blockNumber() for mark in export.steps.editor.extraSelections()] == [5]
     user.workspace(export.steps.undo.click)
@@ -126,11 +126,11 @@ def test_another_destination_keeps_the_plan(user):
     user.open("m")
     export = user.workspace(user.window.export)
     plan = export.preview.plan
-    export.target.clear()
-    user.workspace(lambda: user.qtbot.keyClicks(export.target, "a.pt"))
-    assert "nly safetensors" in export.result.notes.text() and not export.save.isEnabled()
-    user.workspace(lambda: user.qtbot.keyClicks(export.target, ".safetensors"))
-    user.workspace(export.save.click)
+    export.foot.target.clear()
+    user.workspace(lambda: user.qtbot.keyClicks(export.foot.target, "a.pt"))
+    assert "nly safetensors" in export.result.notes.text() and not export.foot.save.isEnabled()
+    user.workspace(lambda: user.qtbot.keyClicks(export.foot.target, ".safetensors"))
+    user.workspace(export.foot.save.click)
     assert export.preview.plan is plan and os.path.exists("a.pt.safetensors")
 
 
@@ -141,9 +141,9 @@ def test_a_batch_from_the_library(user):
     user.open("zoo")
     user.browser.library.table.selectAll()
     export = user.workspace(user.browser.library.export.click)
-    user.workspace(export.save.click)
+    user.workspace(export.foot.save.click)
     assert_same(load("zoo/exported/m1.safetensors"), weights(1))
-    assert export.summary.text().startswith("Saved 2 of 2 models")
+    assert export.foot.summary.text().startswith("Saved 2 of 2 models")
 
 
 def test_a_saved_recipe_does_what_the_window_does_or_is_refused(user, monkeypatch):
@@ -165,3 +165,54 @@ def test_a_saved_recipe_does_what_the_window_does_or_is_refused(user, monkeypatc
 
     user.workspace(lambda: export.steps.editor.setPlainText('version = 1\n[rename]\n"head.*" = "top.*"'))
     assert export.save_recipe() is None and "[[step]]" in export.result.notes.text()
+
+
+def test_replacing_is_of_the_file_that_was_asked_about(user):
+    torch.save(weights(), "m.pt")
+    for name in ("asked", "other"):
+        Path(f"{name}.safetensors").write_text("mine")
+    user.open("m.pt")
+    export, gate = user.workspace(user.window.export), threading.Event()
+    user.window.worker.submit("write", lambda: gate.wait(20), lambda _: None)
+    for keys in ("asked.safetensors\r", "other.safetensors"):  # Enter comes before the preview does
+        export.foot.target.selectAll()
+        user.qtbot.keyClicks(export.foot.target, keys)
+        user.qtbot.waitUntil(lambda: not export.planner.busy)
+    user.workspace(gate.set)
+    next(button for button in export.findChild(QMessageBox).buttons() if button.text() == "Replace").click()
+    user.wait()
+    assert_same(load("asked.safetensors"), weights())
+    assert Path("other.safetensors").read_text() == "mine"
+
+
+def test_a_batch_is_written_by_the_recipe_as_it_was_previewed(user):
+    def write_recipe(prefix):
+        (user_folders.user_folder("recipes") / "mine.toml").write_text(f'version = 1\n[rename]\n"*" = "{prefix}.*"')
+
+    for folder in (Path("zoo"), user_folders.user_folder("recipes")):
+        folder.mkdir(parents=True)
+    for name in "ab":
+        torch.save({"w": torch.ones(2)}, f"zoo/{name}.pt")
+    write_recipe("old")
+    user.open("zoo")
+    user.browser.library.table.selectAll()
+    export = user.workspace(user.window.export)
+    user.workspace(lambda: export.form.recipe.setCurrentText("mine"))
+    write_recipe("new")
+    user.workspace(lambda: user.qtbot.keyClicks(export.foot.target, ".safetensors"))
+    assert "Name a folder" in export.result.notes.text()
+    user.workspace(lambda: user.qtbot.keyClicks(export.foot.target, "2"))
+    write_recipe("newer")
+    user.workspace(export.foot.save.click)
+    assert list(load(Path(export.foot.target.text(), "b.safetensors"))) == user.cells(export.table, 2) == ["new.w"]
+
+
+def test_escape_closes_the_row_first_and_loses_no_steps(user):
+    save_file(weights(), "m")
+    user.open("m")
+    export = user.workspace(user.window.export)
+    user.workspace(lambda: export.steps.add([edits.change_prefix("", "net.")]))
+    export.table.selectRow(0)
+    assert user.workspace(user.window.escape) is export and user.workspace(user.window.escape) is user.browser
+    export = user.workspace(user.window.export)
+    assert export.steps.isVisible() and user.cells(export.table, 2)[0] == "net.embed.weight"

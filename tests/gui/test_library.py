@@ -1,11 +1,14 @@
 import json
 import os
+import threading
 from pathlib import Path
 
+import onnx
 import torch
 from helpers import Calls, weights
 from PySide6.QtGui import QGuiApplication
 from safetensors.torch import save_file
+from samples import onnx_model
 
 from tensorloupe.gui import dialogs
 
@@ -85,3 +88,33 @@ def test_triggers_are_guessed_from_the_captions(user):
     user.open("zoo")
     user.browser.library.filter.setText("ohwx")
     assert user.cells(user.browser.library.table, 9) == ["ohwx (a guess)"]
+
+
+def test_external_data_is_watched_and_outlives_its_model(user):
+    def verdicts():
+        user.workspace(user.browser.survey.look_again)
+        return {path.name: item.entry.verdict for path, item in user.browser.files.items_by_path.items() if item.model}
+
+    Path("zoo").mkdir()
+    save_file(weights(), "zoo/other.safetensors")
+    onnx.save(onnx_model(), "zoo/a.onnx", save_as_external_data=True, location="weights.bin")
+    user.open("zoo")
+    assert verdicts() == {"a.onnx": "safe", "other.safetensors": "safe"}
+    torch.save(Calls(os.getcwd), "zoo/weights.bin")
+    assert verdicts() == {"a.onnx": "dangerous", "other.safetensors": "safe"}
+    os.remove("zoo/a.onnx")
+    assert verdicts() == {"weights.bin": "dangerous", "other.safetensors": "safe"}
+
+
+def test_a_cancelled_scan_says_so_and_goes_on_with_reload(user):
+    write_zoo()
+    gate = threading.Event()
+    user.window.worker.submit("survey", lambda: gate.wait(20), lambda _: None)
+    user.window.open([Path("zoo")])
+    user.qtbot.waitUntil(lambda: user.browser.survey.judge.busy)
+    user.browser.survey.judge.request.cancel()
+    user.workspace(gate.set)
+    assert user.browser.library.summary.text().endswith("4 not checked")
+    user.workspace(user.browser.reload)
+    user.browser.library.refresh()
+    assert user.browser.library.summary.text().endswith("4 safe")

@@ -34,6 +34,7 @@ def test_a_row_for_whatever_is_or_claims_to_be_a_model():
     os.symlink("gone", "dangling.pt")
     rows = {entry.path.name: entry.verdict for entry in scan_paths(".")}
     assert rows == {"sharded": "safe", "no-suffix": "safe", "broken.CKPT": "unreadable", "dangling.pt": "unreadable"}
+    assert len(list(scan_paths("no-suffix", "."))) == len(rows)
 
 
 def test_other_processes_give_the_same_entries_and_log(caplog):

@@ -1,0 +1,126 @@
+"""The foot of the export workspace: where to save, the saving, and how it went."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFileDialog, QLineEdit
+
+from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
+from tensorloupe.engine.export.exporting import Export
+from tensorloupe.engine.export.preview import Preview, carry_out
+from tensorloupe.engine.text import plural, size_text
+from tensorloupe.gui import dialogs
+from tensorloupe.gui.widgets import Label, Line, Panel, button, column, restyle, row
+from tensorloupe.gui.worker import Channel, Stopped
+
+if TYPE_CHECKING:
+    from tensorloupe.gui.window import Window
+
+
+class Destination(Panel):
+    changed = Signal()
+    saved = Signal()
+    failed = Signal(list)
+
+    def __init__(self, window: "Window") -> None:
+        super().__init__("foot")
+        self.host, self.writer = window, Channel(window.worker, "write")
+        self.preview: Preview | None = None  # None while it is being worked out
+        self.is_asked = False  # to save as soon as it is
+        self.target, self.summary = QLineEdit(), Line("muted")
+        self.target.setAccessibleName("Save to")
+        self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
+        self.target.textEdited.connect(self.changed)
+        self.target.returnPressed.connect(self.ask)
+        self.save = button("Save", self.ask, "primary")
+        self.save.setToolTip("Ctrl+Enter")
+        self.show_result = button("Open the result", lambda: window.open([Path(self.path() or "")]))
+        label = Label("&Save to", "muted")
+        label.setBuddy(self.target)
+        where = row(label, self.target, button("Browse…", self._browse), self.show_result, self.save)
+        self.setLayout(column(where, self.summary, margins=(16, 10, 16, 8), spacing=6))
+        self.expect()
+
+    def path(self) -> Path | None:
+        return Path(os.path.expanduser(typed)) if (typed := self.target.text().strip()) else None
+
+    def expect(self) -> None:
+        """A choice has changed, and a new preview is on its way."""
+        self.preview, self.is_asked = None, False
+        self.show_result.hide()
+        self._enable()
+
+    def present(self, preview: Preview) -> None:
+        self.preview = preview
+        self._say(_size_of(preview))
+        self._enable()
+        if self.is_asked:
+            self.ask()
+
+    def ask(self) -> None:
+        self.is_asked = self.preview is None
+        if self.preview and self.save.isEnabled():
+            self._write(self.preview, force=False)
+
+    def _enable(self) -> None:
+        can_save = bool(self.preview and self.preview.export) and not self.writer.busy
+        if self.save.hasFocus() and not can_save:  # or the focus would jump to Back
+            self.target.setFocus()
+        self.save.setEnabled(can_save)
+
+    def _say(self, text: str, role: str = "muted") -> None:
+        self.summary.setText(text)
+        restyle(self.summary, role=role)
+
+    def _browse(self) -> None:
+        options = QFileDialog.Option.DontConfirmOverwrite  # Save asks, for a folder's files too
+        if name := QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)[0]:
+            self.target.setText(name)
+            self.changed.emit()
+
+    def _write(self, preview: Preview, force: bool) -> None:
+        """All from the preview, since the form may have changed by the time that a replacement is confirmed."""
+        choices, host, page = preview.choices, self.host, self.host.workspace()
+        assert choices and choices.destination
+        destination = choices.destination
+
+        def ended(results: Sequence[Export | TensorloupeError]) -> None:
+            done = [each for each in results if isinstance(each, Export)]
+            errors = [each for each in results if isinstance(each, TensorloupeError) and not isinstance(each, Stopped)]
+            message = _outcome(results, done, destination, bool(choices.batch))
+            if host.workspace() is not page:  # an export goes on when its workspace is left
+                return host.status.tell(str(errors[0]) if errors else message, "error" if errors else "success")
+            self._say(message, "success" if done and not errors else "muted")
+            self._enable()
+            self.show_result.setVisible(bool(done) and self.preview is preview)
+            if errors and not done and all(isinstance(error, AlreadyExists) for error in errors):
+                dialogs.confirm_replacing(self, destination, lambda: self._write(preview, force=True))
+            elif errors:
+                self.failed.emit(errors)
+            elif done and self.preview is preview:
+                self.saved.emit()
+
+        self.writer.submit(lambda: carry_out(preview, force), ended, lambda error: ended([error]))
+        self._say("Saving…")
+        self._enable()
+
+
+def _size_of(preview: Preview) -> str:
+    if not (export := preview.export):
+        return "Nothing can be saved yet."
+    shards = sum(path.suffix == ".safetensors" for path in export.files)
+    size = f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
+    batch = preview.choices.batch if preview.choices else ()
+    return f"{plural(len(batch), 'model')}. The one shown has {size}" if batch else size
+
+
+def _outcome(results: Sequence[object], done: Sequence[Export], destination: Path, is_batch: bool) -> str:
+    if any(isinstance(result, Stopped) for result in results):
+        return "Cancelled. " + ("The models that were finished are kept." if is_batch else "Nothing was written.")
+    if not done:
+        return "Nothing was written."
+    what = f"{len(done)} of {len(results)} models" if is_batch else plural(done[0].tensors, "tensor")
+    return f"Saved {what}, {size_text(sum(each.bytes for each in done))}, to {destination}"
