@@ -57,6 +57,11 @@ def breathe() -> None:
             job.give_way()
 
 
+def must_give_way() -> bool:
+    """Whether a window waits for the interpreter, so that a long call which holds it has to go elsewhere."""
+    return bool((job := _current.get()) and job.give_way)
+
+
 def stage(label: str, total: int = 0) -> None:
     if (job := _current.get()) and not _in_step.get():
         job.label, job.done, job.total = label, 0, total

@@ -1,7 +1,6 @@
 """The main workspace. The file tree picks the model, the structure tree narrows the table, the table picks a tensor."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
@@ -17,6 +16,7 @@ from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document, Loader
 from tensorloupe.gui.files.survey import Survey
 from tensorloupe.gui.files.tree import FileItem, FileTree
+from tensorloupe.gui.importing import importer
 from tensorloupe.gui.structure.tree import StructureTree
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import STRETCH, Label, Panel, column, row, splitter
@@ -92,7 +92,7 @@ class Browser(Workspace):
         self.outline.setVisible(bool(self.document))
         if item and not item.model:
             self.loader.channel.submit(
-                lambda: import_module("tensorloupe.gui.library.view").Library, self._show_library
+                importer("tensorloupe.gui.library.view"), lambda view: self._show_library(view.Library)
             )
         else:
             self.stack.setCurrentWidget(self.content)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from tensorloupe.engine.user_folders import cache_folder
 from tensorloupe.gui import actions, dialogs, icons, saving, settings
 from tensorloupe.gui.browser import Browser
 from tensorloupe.gui.document import Document
+from tensorloupe.gui.importing import importer
 from tensorloupe.gui.records import RecordTable
 from tensorloupe.gui.status import StatusBar
 from tensorloupe.gui.welcome import Welcome
@@ -76,8 +76,11 @@ class Window(QMainWindow):
             self.open([Path(name)])
 
     def open_sample(self) -> None:
-        folder = cache_folder() / "sample-vit"
-        write: Callable[[], Path] = lambda: import_module("tensorloupe.engine.sample").write_sample(folder)  # noqa: E731
+        def write() -> Path:
+            from tensorloupe.engine.sample import write_sample
+
+            return write_sample(cache_folder() / "sample-vit")
+
         self.worker.submit("write", write, lambda path: self.open([path]))
 
     def close_file(self) -> None:
@@ -179,7 +182,7 @@ class Window(QMainWindow):
         dialogs.unexpected(self, error)
 
     def _open_workspace(self, module: str, make: Callable[[Any], QWidget]) -> None:
-        self.worker.submit("view", lambda: import_module(f"{__package__}.{module}"), lambda m: self._turn_to(make(m)))
+        self.worker.submit("view", importer(f"{__package__}.{module}"), lambda m: self._turn_to(make(m)))
 
     def _turn_to(self, page: QWidget) -> None:
         """Only the browser outlives being left."""

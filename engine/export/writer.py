@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.layout import Shard
 from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.sources.file import many_reads
@@ -48,14 +49,7 @@ def write_shard(shard: Shard, path: Path) -> None:
 
 def check_header(shard: Shard, path: Path) -> None:
     """Have the reference library open what was written."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy", backend="pread") as file:
-            if set(file.keys()) != {tensor.name for tensor in shard.tensors}:
-                raise SafetensorError("the names differ")
-    except SafetensorError as error:
-        raise TensorloupeError(f"The safetensors library refuses the export ({error}), so it was not kept.") from error
+    reference.check_names(path, {tensor.name for tensor in jobs.paced(shard.tensors)}, len(shard.header))
 
 
 def check_values(shard: Shard, path: Path) -> None:

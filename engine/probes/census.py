@@ -5,9 +5,11 @@ from collections import Counter
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, quantisation
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.dtypes import DTYPES, byte_count
 from tensorloupe.engine.roots import find_roots
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
 
 _BUFFERS: tuple[str, ...] = (
     ".running_mean",
@@ -46,13 +48,19 @@ class Census(Struct, frozen=True):
     quantisation: str | None = None
 
 
+def _untied(tensors: list[Tensor]) -> list[Tensor]:
+    """One of each set of tied tensors."""
+    if len({tensor.offset for tensor in tensors if type(tensor.source) is File}) == len(tensors):
+        return tensors
+    return list({tensor.storage: tensor for tensor in jobs.paced(tensors)}.values())
+
+
 def count(checkpoint: Checkpoint) -> Census:
     tensors = checkpoint.tensors.values()
     weights = find_roots(tensors)[0].tensors
-    stored = {tensor.storage: tensor for tensor in jobs.paced(weights)}
-    everything = stored if len(weights) == len(tensors) else {tensor.storage: tensor for tensor in jobs.paced(tensors)}
+    stored = _untied(weights)
     counts, buffers, copies = Counter[str](), 0, 0
-    for tensor in jobs.paced(stored.values()):
+    for tensor in jobs.paced(stored):
         counts[tensor.dtype] += (elements := tensor.count)
         name = tensor.name
         if name.startswith("model_ema."):
@@ -64,10 +72,10 @@ def count(checkpoint: Checkpoint) -> Census:
             or (len(tensor.shape) == 4 and name.endswith(".bias"))
         ):
             buffers += elements
-    groups = quantisation.find_groups({tensor.name: tensor for tensor in stored.values()})
+    groups = quantisation.find_groups(checkpoint.tensors if len(stored) == len(tensors) else by_name(stored))
     scales = sum(part.count for group in groups for part in group.companions)
     unpacked = sum(group.parameters - group.weight.count for group in groups)
-    rest = [] if everything is stored else [tensor for storage, tensor in everything.items() if storage not in stored]
+    rest = _untied([*stored, *tensors])[len(stored) :] if len(weights) < len(tensors) else []
     sizes = Counter({dtype: byte_count(dtype, elements) for dtype, elements in counts.items()})
     schemes = [group.scheme for group in groups]
     schemes += [

@@ -39,9 +39,12 @@ def read(file: File) -> Checkpoint:
             + DOWNLOAD_AGAIN
         )
     header = file.read(8, length)
+    listed = header.count(b'"data_offsets"')
+    jobs.breathe()
     try:
         entries = msgspec.json.decode(header, type=dict[str, Raw])
-        repeated = _repeated_names(header) if header.count(b'"data_offsets"') > _tensor_count(entries) else []
+        jobs.breathe()
+        repeated = _repeated_names(header) if listed > _tensor_count(entries) else []
         metadata = msgspec.json.decode(entries.pop("__metadata__", b"null"), type=dict[str, Any] | None) or {}
     except (ValueError, RecursionError) as error:
         raise TensorloupeError(f"{file.path}: the safetensors header is damaged ({error}). {DOWNLOAD_AGAIN}") from error

@@ -1,7 +1,7 @@
 """The detail pane: a title, the tabs that suit its subject, and one view at a time."""
 
 from collections.abc import Callable
-from importlib import import_module
+from importlib.util import resolve_name
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSizePolicy, QStackedWidget
@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab, tabs_for
 from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.importing import importer
 from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, column, copy_text, row
 from tensorloupe.gui.worker import Channel, Worker
 
@@ -90,9 +91,9 @@ class DetailPane(Panel):
             return view.present(self.subject)
         module, name = tab.view.rsplit(".", 1)
         self.say("")
-        self.importer.submit(
-            lambda: getattr(import_module(f".{module}", __package__), name), lambda kind: self._add(tab, kind)
-        )
+        if self.subject.document.checkpoint or self.subject.document.error:  # the table comes first
+            load = importer(resolve_name(f".{module}", __package__))
+            self.importer.submit(load, lambda loaded: self._add(tab, getattr(loaded, name)))
 
     def _add(self, tab: Tab, kind: Callable[[Worker], View]) -> None:
         view = self.views[tab.view] = kind(self.worker)

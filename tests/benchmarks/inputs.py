@@ -111,9 +111,13 @@ def write_deflated(path):
 
 
 def write_tensors(tensors, suffix, path):
+    import numpy as np
     import torch
     from safetensors.torch import save_file
 
+    if suffix == "npy":
+        with open(path, "wb") as file:
+            return np.save(file, torch.cat([t.flatten() for t in tensors.values()])[:550_000_000].float().numpy())
     {"pt": torch.save, "safetensors": save_file}[suffix](tensors, path)
 
 

@@ -64,7 +64,9 @@ def every_job():
     yield from (Job("health", name) for name in WRITERS)
     yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards"))
     yield from (Job("scan", "library", EVERY_INTERFACE, state) for state in ("", "again"))
-    yield from (Job("health", name) for name in ("large.pt", "float32.safetensors", "vocabulary.gguf", "shards"))
+    yield from (
+        Job("health", name) for name in ("large.pt", "large.npy", "float32.safetensors", "vocabulary.gguf", "shards")
+    )
     yield from (Job("rename", name) for name in ("large.pt", "transposed.pt", "deflated.pt"))
     yield Job("cast", "float32.safetensors")
     yield Job("health", "large.safetensors", state="cold")

@@ -121,10 +121,12 @@ def browse():
             "health": lambda: window.back("Health"),
             "columns": lambda: browser.tensors.choose_columns(["Histogram", "Std"]),
             "export": window.export,
-            "edit": lambda: window.pages.currentWidget().form.drop.setText("w1"),
+            "edit": lambda: window.workspace().form.drop.setText("w1"),
+            "name": lambda: (foot := window.workspace().foot).target.setText("out.safetensors") or foot.changed.emit(),
+            "save": lambda: window.workspace().foot.ask(),
             "leave": window.back,
             "compare": window.compare,
-            "pair": lambda: window.pages.currentWidget().take([Path(PATHS[0])]),
+            "pair": lambda: window.workspace().take([Path(PATHS[0])]),
             "close": window.close_file,
         }
     for name, act in steps.items():

@@ -53,3 +53,22 @@ def test_opening_and_closing_leaves_nothing_behind(user):
 
     before = held_after(range(4))
     assert held_after(range(4, 24)) == before
+
+
+def test_no_class_of_qt_is_left_for_the_worker_to_make():
+    program = """
+import sys
+from PySide6.QtWidgets import QApplication
+from tensorloupe.gui import importing
+
+def made():
+    return {name: set(vars(module)) for name, module in sys.modules.items() if name.startswith("PySide6.Qt")}
+
+app, load = QApplication(), importing.importer("tensorloupe.gui.compare.views")
+while not importing._make_classes().is_set():
+    app.processEvents()
+before = made()
+load()
+assert "pyqtgraph" in sys.modules and made() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Cancelled, Job, Rename, export_checkpoint, open_checkpoint
-from tensorloupe.engine.export import writer
+from tensorloupe.engine.export import reference, writer
 from tensorloupe.engine.sources import derived
 
 
@@ -91,3 +91,15 @@ def test_resharding_removes_the_older_shards_and_nothing_else():
     export_checkpoint(open_checkpoint("out"), "out", force=True)
     assert sorted(os.listdir("out")) == ["model.safetensors", "notes.txt"]
     assert_same(load("out"), weights())
+
+
+@pytest.mark.parametrize("job", [Job(), Job(give_way=lambda: None)], ids=["here", "apart"])
+def test_the_library_has_the_last_word(job):
+    def check(names):
+        job.run(lambda: reference.check_names(Path("m"), names, reference.LONG_HEADER + 1))
+
+    save_file({"é\n": torch.ones(1)}, "m")
+    check({"é\n"})
+    assert "names differ" in refusal(check, {"other"})
+    Path("m").write_bytes(Path("m").read_bytes()[:-1])
+    assert "not fully covered" in refusal(check, {"é\n"})
