@@ -109,9 +109,9 @@ class Library(Panel):
             _field("Family", "family", "sd1, sd2, sdxl"),
             _field("Format", "format", "torch-mobile", **muted),
             _field("Params", "parameters", "88.8 M", count_text, numeric=True),
-            _field("Type", "dtype", "bfloat16", needs=1100, **muted),
+            _field("Type", "dtype", "GPTQ 4-bit", needs=1080, **muted),
             _field("Size", "size", "88.8 MB", size_text, numeric=True),
-            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], needs=1100, **muted),
+            _field("Modified", "modified", "8888-88-88", lambda text: text[:10], needs=1220, **muted),
             Column("Problem or trigger", _remark, colour=_remark_colour),
         ]
 
