@@ -1,85 +1,78 @@
 """Models that hold the same tensor data, whatever their metadata, format or names."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.library.sharing import through
 from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
-SAMPLE = 3 << 10  # whole elements of any plain dtype
+SAMPLE = 4 << 10
+THREADED = 16 << 20  # bytes; with fewer, threads would only take turns
+
+Marks = dict[str, str]  # for each tensor, by its name; none for a model that cannot be read, and so has no like
 
 
 def find_duplicates(paths: Iterable[Path]) -> list[list[Path]]:
     """Shapes rule most models out, a sample of each tensor nearly all the rest, and only what is left is read whole."""
-    groups = [list(paths)]
-    steps: dict[str, Callable[[Tensor], Hashable]] = {
-        "Comparing shapes": lambda tensor: None,
-        "Comparing samples": _sample,
-        "Comparing all the data": Tensor.sha256,
-    }
-    for label, mark in steps.items():
-        total, done, narrowed = sum(map(len, groups)), 0, []
-        for group in groups:
-            marked = {}
-            for path in group:
-                with jobs.step(label, done := done + 1, total), suppress(TensorloupeError):
-                    marked[path] = _marks(path, mark)
-            narrowed += _alike(marked)
-        groups = narrowed
+    listed, groups = list(paths), []
+    for label, marks in (("shapes", _shapes), ("samples", _samples), ("all the data", _digests)):
+        groups = _alike(zip(listed, through(f"Comparing {label}", marks, listed), strict=True))
+        listed = [path for group in groups for path in group]
     return groups
 
 
-Marks = dict[str, int]
+def _shapes(path: Path) -> Marks:
+    return _marks(path, lambda tensor: "")
 
 
-def _marks(path: Path, mark: Callable[[Tensor], Hashable]) -> Marks:
-    checkpoint = open_checkpoint(path)
-    tensors = list(checkpoint.tensors.values())
-    if any(problem.kind in ("lost", "ambiguous") for problem in checkpoint.problems) or any(
-        t.count and not t.nbytes for t in tensors
-    ):
-        return {}  # what cannot be read cannot be called the same
+def _samples(path: Path) -> Marks:
+    return _marks(path, lambda t: str(zlib.crc32(t.source.read(t.offset, min(SAMPLE, t.nbytes)))))
 
-    def digests(part: Sequence[Tensor]) -> list[int]:
+
+def _digests(path: Path) -> Marks:
+    return _marks(path, lambda tensor: tensor.sha256() or "", in_threads=True)
+
+
+def _marks(path: Path, mark: Callable[[Tensor], str], in_threads: bool = False) -> Marks:
+    def marked(part: Sequence[Tensor]) -> Marks:
         with many_reads():
-            texts = (
-                ascii((tensor.dtype, tensor.shape, mark(tensor), _scales(tensor, mark))) for tensor in jobs.paced(part)
-            )
-            return [int.from_bytes(hashlib.sha256(text.encode()).digest()[:16]) for text in texts]
+            return {t.name: f"{t.dtype} {t.shape} {mark(t)} {_scales(t, mark)}" for t in jobs.paced(part)}
 
-    parts = [tensors[start :: jobs.THREADS] for start in range(jobs.THREADS if mark is Tensor.sha256 else 1)]
-    parts = parts if len(parts) > 1 else [tensors]
-    return {
-        t.name: digest
-        for part, own in zip(parts, jobs.parallel(digests, parts), strict=True)
-        for t, digest in zip(part, own, strict=True)
-    }
+    try:
+        checkpoint = open_checkpoint(path)
+        tensors = list(checkpoint.tensors.values())
+        is_damaged = any(problem.kind in ("lost", "ambiguous") for problem in checkpoint.problems)
+        if is_damaged or any(not DTYPES[tensor.dtype].bits and tensor.count for tensor in tensors):
+            return {}
+        parts = jobs.THREADS if in_threads and sum(tensor.nbytes for tensor in tensors) > THREADED else 1
+        found = jobs.parallel(marked, [tensors[start::parts] for start in range(parts)])
+    except TensorloupeError:
+        return {}
+    return {name: text for part in found for name, text in part.items()}
 
 
-def _scales(tensor: Tensor, mark: Callable[[Tensor], Hashable]) -> Hashable:
+def _scales(tensor: Tensor, mark: Callable[[Tensor], str]) -> str:
     """torch keeps a quantised tensor's scales outside its stored bytes."""
-    return mark(tensor.values) if tensor.decoded and tensor.dtype.startswith("q") else None
+    return mark(tensor.values) if tensor.decoded and tensor.dtype.startswith("q") else ""
 
 
-def _sample(tensor: Tensor) -> bytes:
-    return bytes(tensor.source.read(tensor.offset, min(SAMPLE, tensor.nbytes)))
-
-
-def _alike(marked: dict[Path, Marks]) -> list[list[Path]]:
+def _alike(marked: Iterable[tuple[Path, Marks]]) -> list[list[Path]]:
     """As sets, since one format writes tied tensors once and another under each name. Shared names must agree."""
-    by_content: dict[frozenset[int], list[list[Path]]] = {}
-    for path, marks in marked.items():
-        groups = by_content.setdefault(frozenset(marks.values()), []) if marks else []
-        agreeing = (
-            g for g in groups if all(marks.get(name, digest) == digest for name, digest in marked[g[0]].items())
-        )
-        if group := next(agreeing, None):
-            group.append(path)
+    by_content: dict[bytes, list[tuple[dict[str, int], list[Path]]]] = {}
+    for path, marks in (each for each in marked if each[1]):
+        groups = by_content.setdefault(hashlib.sha256("\n".join(sorted(set(marks.values()))).encode()).digest(), [])
+        own = {sys.intern(name): hash(mark) for name, mark in marks.items()}  # small, since one is kept for each model
+        agreeing = (paths for first, paths in groups if all(own.get(name, m) == m for name, m in first.items()))
+        if paths := next(agreeing, None):
+            paths.append(path)
         else:
-            groups.append([path])
-    return [group for groups in by_content.values() for group in groups if len(group) > 1]
+            groups.append((own, [path]))
+    return [paths for groups in by_content.values() for _, paths in groups if len(paths) > 1]

@@ -1,6 +1,7 @@
 """The benchmarks' files, made once in the temporary folder: python inputs.py NAME..."""
 
 import io
+import json
 import os
 import sys
 import tempfile
@@ -102,6 +103,25 @@ def write_shards(path):
         write_tensors(dict(tensors[number::500]), "safetensors", path / f"model-{number + 1:05}-of-00500.safetensors")
 
 
+def write_sparse(path):
+    """200 GB in 40 shards, which are holes after their headers."""
+    path.mkdir()
+    size = 2 * 5000 * 20_000
+    for shard in range(40):
+        entries = {
+            f"model.layers.{shard}.w{n}.weight": {
+                "dtype": "BF16",
+                "shape": [5000, 20_000],
+                "data_offsets": [n * size, (n + 1) * size],
+            }
+            for n in range(25)
+        }
+        header = json.dumps(entries).encode()
+        with open(path / f"model-{shard + 1:05}-of-00040.safetensors", "wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            file.truncate(file.tell() + 25 * size)
+
+
 def write_deflated(path):
     """220 MB, saved by torch and zipped again with compression."""
     write_tensors(language_model(width=1024, layers=4), "pt", saved := io.BytesIO())
@@ -125,7 +145,8 @@ def write(name, path):
     """`large-tuned` has other values than `large`, and `large-renamed` other names."""
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
-    if special := WRITERS.get(name) or (writers | {"shards": write_shards, "deflated": write_deflated}).get(stem):
+    writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated}
+    if special := WRITERS.get(name) or writers.get(stem):
         return special(path)
     size, _, change = stem.partition("-")
     tensors = TENSORS[size](seed=int(change == "tuned"))

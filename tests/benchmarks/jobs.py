@@ -34,8 +34,14 @@ FEATURES = {
         f"e.export_checkpoint(e.remap_checkpoint({A}, dtype='float16'), {OUT!r})",
         "copy",
     ),
+    "recipe": Feature(
+        f"convert {{0}} {OUT} --recipe fuse.toml",
+        f"e.export_checkpoint(e.remap_checkpoint({A}, 'fuse.toml'), {OUT!r})",
+        "copy",
+    ),
     "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
     "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
+    "duplicates": Feature("", "import pathlib; e.find_duplicates(pathlib.Path({0!r}).iterdir())", "read"),
 }
 
 
@@ -57,12 +63,13 @@ class Job:
 
 
 def every_job():
-    for feature in FEATURES:
+    for feature in (name for name in FEATURES if name != "duplicates"):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
         for size in ("small", "large", "many"):
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
     yield from (Job("health", name) for name in WRITERS)
-    yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards"))
+    yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards", "sparse"))
+    yield Job("duplicates", "library", ("Python", "window"))
     yield from (Job("scan", "library", EVERY_INTERFACE, state) for state in ("", "again"))
     yield from (
         Job("health", name) for name in ("large.pt", "large.npy", "float32.safetensors", "vocabulary.gguf", "shards")

@@ -111,6 +111,9 @@ def time_stalls(name):
 
 
 def main(words):
+    FOLDER.mkdir(exist_ok=True)
+    shutil.copy(HERE / "fuse.toml", FOLDER)
+
     def wanted(name):
         return not words or any(word in name for word in words)
 

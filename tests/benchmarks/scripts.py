@@ -114,17 +114,18 @@ def compare(first, second):
             (a - b).abs().max(), a @ a, a @ b, b @ b
 
 
-def learn(first, second):
-    """Only the renames: it finds no transposes or fusions, and writes no rules."""
+def digest(tensor):
     import hashlib
 
     import torch
 
-    names = [
-        {hashlib.sha256(tensor.view(torch.uint8).numpy()).digest(): name for name, tensor in tensors_of(path).items()}
-        for path in (first, second)
-    ]
-    return {name: names[1].get(digest) for digest, name in names[0].items()}
+    return hashlib.sha256(tensor.reshape(-1).view(torch.uint8).numpy()).digest()
+
+
+def learn(first, second):
+    """Only the renames: it finds no transposes or fusions, and writes no rules."""
+    names = [{digest(tensor): name for name, tensor in tensors_of(path).items()} for path in (first, second)]
+    return {name: names[1].get(mark) for mark, name in names[0].items()}
 
 
 def save(tensors):
@@ -140,6 +141,22 @@ def rename(path):
 
 def cast(path):
     save({name: tensor.half() for name, tensor in tensors_of(path).items()})
+
+
+def recipe(path):
+    import torch
+
+    tensors = tensors_of(path)
+    for first, second in (("gate_proj", "up_proj"), ("w0", "w1")):
+        for name in [name for name in tensors if first in name]:
+            tensors[name.replace(first, "fused")] = torch.cat(
+                [tensors.pop(name), tensors.pop(name.replace(first, second))]
+            )
+    save(tensors)
+
+
+def duplicates(folder):
+    return {path: hash(frozenset(map(digest, tensors_of(path).values()))) for path in files_of(folder)}
 
 
 def sync():

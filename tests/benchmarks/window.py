@@ -88,6 +88,17 @@ def cast():
     yield from export(lambda page: page.form.dtype.setCurrentText("float16"))
 
 
+def recipe():
+    yield from export(lambda page: page.steps.editor.setPlainText(Path("fuse.toml").read_text()))
+
+
+def duplicates():
+    yield from idle()
+    browser.library.refresh()
+    browser.library.duplicates.click()
+    yield from until(lambda: browser.library.twins)
+
+
 def copy():
     yield from listing()
     QFileDialog.getExistingDirectory = lambda *_: "out"

@@ -10,7 +10,7 @@ from helpers import Calls, verdict, weights, write_shards
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Cancelled, Job, interpreter, scan_paths, spreadsheet, user_folders
-from tensorloupe.engine.library import cache, entries, survey
+from tensorloupe.engine.library import cache, entries, sharing
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.readers.folders import Model
@@ -40,13 +40,13 @@ def test_a_row_for_whatever_is_or_claims_to_be_a_model():
 def test_other_processes_give_the_same_entries_and_log(caplog):
     Path("torch.py").write_text("raise SystemExit")
     Path("msgspec.py").write_text("open('ran', 'w')")
-    for number in range(survey.MANY):
+    for number in range(sharing.MANY):
         torch.save(weights() | {"x": Calls(os.getcwd if number % 3 else dict)}, f"{number}.pt")
     Path("cut.pt").write_bytes(Path("0.pt").read_bytes()[:300])
     os.rename("1.pt", b"\xff.pt")
     caplog.set_level("INFO", "tensorloupe")
     together = list(scan_paths("."))
-    assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == survey.MANY + 1
+    assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == sharing.MANY + 1
     assert together == [entries.describe(Model(entry.path, entry.path)) for entry in together]
     assert not Path("ran").exists()
 
@@ -54,7 +54,7 @@ def test_other_processes_give_the_same_entries_and_log(caplog):
 def test_a_cancelled_scan_leaves_no_process(monkeypatch):
     started, start = [], interpreter.start
     monkeypatch.setattr(interpreter, "start", lambda *words: started.append(start(*words)) or started[-1])
-    for number in range(survey.MANY):
+    for number in range(sharing.MANY):
         save_file(weights(), f"{number}.safetensors")
     job = Job()
     with pytest.raises(Cancelled):
@@ -92,7 +92,9 @@ def test_a_damaged_cache_is_thrown_away(judged, damage):
     assert verdict("m.pt").verdict == "dangerous" and len(judged) == 2
 
 
-def test_duplicates_go_by_the_data():
+@pytest.mark.parametrize("many", [2, sharing.MANY], ids=["in processes", "here"])
+def test_duplicates_go_by_the_data(many, monkeypatch):
+    monkeypatch.setattr(sharing, "MANY", many)
     tensors = weights() | {"big": torch.randn(5000)}
     changed, swapped = dict(tensors), dict(tensors)
     changed["big"] = torch.cat([tensors["big"][:-1], torch.ones(1)])
@@ -104,7 +106,7 @@ def test_duplicates_go_by_the_data():
     torch.save({"state_dict": tensors | {"tied": tensors["big"]}}, "b")
     save_file(changed, "c")
     save_file(swapped, "d")
-    assert find_duplicates(map(Path, "abcd")) == [[Path("a"), Path("b")]]
+    assert find_duplicates(map(Path, "abcde")) == [[Path("a"), Path("b")]]
 
 
 def test_hashes():
