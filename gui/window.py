@@ -63,7 +63,7 @@ class Window(QMainWindow):
         if paths:
             self.last_opened = paths
             self._turn_to(self.browser)
-            self.worker.submit("survey", lambda: settings.add_recent(paths), lambda _: None)
+            self.worker.submit("watch", lambda: settings.add_recent(paths), lambda _: None)
         elif not self.browser.files.items_by_path:
             self._turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
 
