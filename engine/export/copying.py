@@ -6,7 +6,7 @@ from pathlib import Path
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export import staging
+from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.companions import companions, stages
 from tensorloupe.engine.sources.file import File
 
@@ -31,6 +31,6 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     with staging.staged(target, target, size) as stage:
         jobs.stage(f"Copying {checkpoint.path.name}", size)
         for path, file in files.items():
-            stage.write(path, file.pieces())
+            writer.copy(file, stage.add(path))
         stage.commit(force)
     return list(files)

@@ -85,8 +85,10 @@ def _write(layout: Layout, force: bool, verify: bool) -> None:
                 writer.check_header(content, partial)
                 if verify:
                     writer.check_values(content, partial)
+            elif isinstance(content, bytes):
+                stage.write(path, [content])
             else:
-                stage.write(path, [content] if isinstance(content, bytes) else content.pieces())
+                writer.copy(content, stage.add(path))
         jobs.breathe()
         stage.commit(force, _outdated(layout))
 

@@ -12,7 +12,8 @@ from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.layout import Shard
 from tensorloupe.engine.sources.base import Source
-from tensorloupe.engine.sources.file import many_reads
+from tensorloupe.engine.sources.file import File, many_reads
+from tensorloupe.engine.tensor import Tensor
 
 BLOCK = 8 << 20
 WRITEBACK = 128 << 20
@@ -45,6 +46,10 @@ def write_shard(shard: Shard, path: Path) -> None:
 
         _each_block(shard, write)
         os.fsync(file.fileno())
+
+
+def copy(file: File, path: Path) -> None:
+    write_shard(Shard(b"", [Tensor("", "uint8", (file.size,), file)]), path)
 
 
 def check_header(shard: Shard, path: Path) -> None:

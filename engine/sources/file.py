@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
 from tensorloupe.engine.sources.base import Source
 
@@ -36,11 +35,6 @@ class File(Source, frozen=True, gc=False, cache_hash=True):
 
     def head(self, length: int) -> bytes:
         return bytes(self.read(0, min(length, self.size)))
-
-    def pieces(self, size: int = 4 << 20) -> Iterator[bytearray]:
-        for start in range(0, self.size, size):
-            yield self.read(start, min(size, self.size - start))
-            jobs.advance(min(size, self.size - start))
 
     def read_into(self, out: memoryview, offset: int) -> None:
         self.read_runs(out, (offset,), len(out))
