@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from os.path import commonpath
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent, QTextCursor, QTextFormat
@@ -116,8 +115,9 @@ class Steps(Panel):
         ask, names = self._ask, self._names
 
         def shared_prefix() -> str:
-            shared = commonpath([tensor.name for tensor in (*self.tensors[:1], *self.tensors[-1:])])
-            return shared[: shared.find(".") + 1]
+            ends = (tensor.name for tensor in (*self.tensors[:1], *self.tensors[-1:]))  # they are in order
+            prefixes = {name[: name.find(".") + 1] for name in ends}
+            return prefixes.pop() if len(prefixes) == 1 else ""
 
         def cast() -> list[Edit]:
             chosen = names()

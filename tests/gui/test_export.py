@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import assert_same, convert, load, small_vit, values, weights
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QMessageBox
+from PySide6.QtWidgets import QInputDialog, QMessageBox
 from safetensors.torch import save_file
 
 from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint, user_folders
@@ -216,3 +216,17 @@ def test_escape_closes_the_row_first_and_loses_no_steps(user):
     assert user.workspace(user.window.escape) is export and user.workspace(user.window.escape) is user.browser
     export = user.workspace(user.window.export)
     assert export.steps.isVisible() and user.cells(export.table, 2)[0] == "net.embed.weight"
+
+
+@pytest.mark.parametrize(
+    ("names", "suggestion"),
+    [(["module.a.w", "module.a.x"], "module."), (["a.w", "b.w"], ""), (["/graph/w", "fc.w"], ""), (["w"], "")],
+)
+def test_the_prefix_that_all_names_share_is_offered_for_stripping(user, monkeypatch, names, suggestion):
+    offered = []
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, text, flags: (offered.append(text), False))
+    save_file({name: torch.ones(1) for name in names}, "m")
+    user.open("m")
+    export = user.workspace(user.window.export)
+    user.workspace(next(each for each in export.steps.menu.actions() if "Strip" in each.text()).trigger)
+    assert offered == [suggestion]
