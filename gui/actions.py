@@ -123,12 +123,19 @@ def _fill_recent(window: "Window", menu: QMenu) -> None:
     menu.addAction("Clear the List", lambda: settings.remember(recent=[])).setEnabled(bool(settings.recent()))
 
 
+def _add_checkable(menu: QMenu, title: str, run: Callable[[], Any], checked: bool) -> QAction:
+    action = menu.addAction(title, run)
+    action.setCheckable(True)
+    action.setChecked(checked)
+    return action
+
+
 def _fill_themes(menu: QMenu) -> None:
-    group = QActionGroup(menu)
+    group, chosen = QActionGroup(menu), settings.recall("theme", "system")
     for choice in get_args(theme.Choice):
-        action = group.addAction(menu.addAction(f"&{choice.capitalize()}", partial(theme.choose, choice)))
-        action.setCheckable(True)
-        action.setChecked(settings.recall("theme", "system") == choice)
+        group.addAction(
+            _add_checkable(menu, f"&{choice.capitalize()}", partial(theme.choose, choice), choice == chosen)
+        )
 
 
 def _toggle_statistics(pane: TablePane) -> None:
@@ -137,14 +144,12 @@ def _toggle_statistics(pane: TablePane) -> None:
 
 def _fill_columns(pane: TablePane, menu: QMenu) -> None:
     for title in (statistics.HISTOGRAM, *statistics.FIELDS):
-        action = menu.addAction(title, partial(pane.choose_columns, list({*pane.extra_columns} ^ {title})))
-        action.setCheckable(True)
-        action.setChecked(title in pane.extra_columns)
+        toggle = partial(pane.choose_columns, list({*pane.extra_columns} ^ {title}))
+        _add_checkable(menu, title, toggle, title in pane.extra_columns)
 
 
 def _fill_sorting(window: "Window", menu: QMenu) -> None:
     if table := window.table():
+        sorted_by = table.horizontalHeader().sortIndicatorSection()
         for section, column in enumerate(table.source.columns):
-            action = menu.addAction(column.title, partial(table.sort_by, section))
-            action.setCheckable(True)
-            action.setChecked(section == table.horizontalHeader().sortIndicatorSection())
+            _add_checkable(menu, column.title, partial(table.sort_by, section), section == sorted_by)

@@ -74,6 +74,10 @@ def write_gguf(path, tensors, fill=lambda writer: None, **options):
         writer.add_tensor(name, tensor[0], raw_dtype=tensor[1]) if isinstance(tensor, tuple) else writer.add_tensor(
             name, tensor
         )
+    finish_gguf(writer)
+
+
+def finish_gguf(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.difference import Difference, differences
+from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.errors import TensorloupeError
@@ -50,7 +49,7 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     jobs.stage("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
     unmeasured = (pair for pair in jobs.paced(pairing.pairs) if pair[0].name not in pairing.measured)
-    numeric = [(x, y) for x, y in unmeasured if x.shape == y.shape and chunks.is_readable(x) and chunks.is_readable(y)]
+    numeric = [(x, y) for x, y in unmeasured if are_comparable(x, y)]
     jobs.stage("Comparing", 2 * sum(x.count for x, _ in numeric))
     measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
     measured |= pairing.measured

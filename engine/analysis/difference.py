@@ -47,16 +47,20 @@ class Difference(Struct, gc=False):
         return (1.0 if self.is_none else max(-1.0, min(1.0, self.alignment))) if self.norm_a and self.norm_b else None
 
 
+def are_comparable(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and chunks.is_readable(a) and chunks.is_readable(b)
+
+
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
-    totals: dict[int, Difference] = {}
     kinds = ((packs.kind(a), packs.kind(b)) for a, b in pairs)
-    for numbers in packs.gathered(both if all(both) else None for both in kinds):
-        totals |= {n: found for n, found in zip(numbers, _of_pack([pairs[n] for n in numbers]), strict=True) if found}
-    rest = [number for number in range(len(pairs)) if number not in totals]
-    totals |= {number: Difference() for number in rest}
-    for n, result in chunks.over_spans([pairs[n][0] for n in rest], lambda n, span: _over(*pairs[rest[n]], span)):
-        totals[rest[n]].add(result)
-    return [totals[number] for number in range(len(pairs))]
+    return packs.results(pairs, (both if all(both) else None for both in kinds), _of_pack, _one_by_one)
+
+
+def _one_by_one(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
+    totals = [Difference() for _ in pairs]
+    for number, result in chunks.over_spans([a for a, _ in pairs], lambda n, span: _over(*pairs[n], span)):
+        totals[number].add(result)
+    return totals
 
 
 def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:

@@ -89,7 +89,7 @@ def _is_weight_matrix(tensor: Tensor) -> bool:
 
 def _extremes(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
     is_fill = tensor.count == 1 and (stats.min or 0) < -1e38  # what a graph masks with
-    is_mask = is_fill or ((stats.inf or stats.largest > FLOAT16_MAX) and _is_mask(tensor))
+    is_mask = is_fill or _is_mask(tensor)
     if stats.nan or (stats.inf and not is_mask):
         counts = " and ".join(f"{count:,} {what}" for what, count in (("NaN", stats.nan), ("Inf", stats.inf)) if count)
         yield Finding("error", "nan" if stats.nan else "inf", tensor.name, f"It holds {counts}.", stats.first_bad)

@@ -1,8 +1,9 @@
 """Small tensors of one dtype and size as the rows of one array. Taken singly, each costs more than its values do."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.dtypes import item_size
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 SMALL = 2048  # values
 ROWS = 512
@@ -36,6 +40,20 @@ def gathered(kinds: Iterable[Hashable], least: int = LEAST_ROWS) -> Iterator[lis
             for start in range(0, len(numbers), ROWS):
                 yield numbers[start : start + ROWS]
                 jobs.breathe()
+
+
+def results(
+    items: Sequence[T],
+    kinds: Iterable[Hashable],
+    of_pack: Callable[[list[T]], list[R | None]],
+    one_by_one: Callable[[list[T]], list[R]],
+) -> list[R]:
+    """For each item. `one_by_one` gets those that are in no pack, and those for which `of_pack` gave None."""
+    found: dict[int, R] = {}
+    for numbers in gathered(kinds):
+        found |= {n: result for n, result in zip(numbers, of_pack([items[n] for n in numbers]), strict=True) if result}
+    rest = iter(one_by_one([item for number, item in enumerate(items) if number not in found]))
+    return [found.get(number) or next(rest) for number in range(len(items))]
 
 
 def floats(tensors: Sequence[Tensor]) -> Array:

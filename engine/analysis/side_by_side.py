@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, structure
-from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.comparison import Comparison, Pair
-from tensorloupe.engine.analysis.difference import subtracted
+from tensorloupe.engine.analysis.difference import are_comparable, subtracted
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.tensor import Tensor
 
@@ -23,7 +22,7 @@ class Row(Struct, frozen=True, gc=False):
     def shown(self) -> Tensor:
         """`b - a` where there is such a thing."""
         a, b = self.a, self.b
-        if a and b and a.shape == b.shape and chunks.is_readable(a) and chunks.is_readable(b):
+        if a and b and are_comparable(a, b):
             return subtracted(a, b)
         either = a or b
         assert either

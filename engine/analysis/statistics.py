@@ -64,11 +64,7 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
-    found: dict[int, Stats] = {}
-    for numbers in packs.gathered(map(packs.kind, tensors)):
-        found |= {n: stats for n, stats in zip(numbers, _of_pack([tensors[n] for n in numbers]), strict=True) if stats}
-    rest = iter(_one_by_one([tensor for number, tensor in enumerate(tensors) if number not in found]))
-    return [found.get(number) or next(rest) for number in range(len(tensors))]
+    return packs.results(tensors, map(packs.kind, tensors), _of_pack, _one_by_one)
 
 
 def _of_pack(tensors: Sequence[Tensor]) -> list[Stats | None]:

@@ -58,13 +58,14 @@ def remembered(model: Model) -> Entry | None:
 
 def describe(model: Model, opened: Checkpoint | TensorloupeError | None = None) -> Entry:
     """Read and judge a model, unless it is `opened` already."""
+    if opened:  # it may be older than the files, so it is not remembered
+        return _judged(model, opened)
     stamps = of_model(model)
     key = cache.key("entry", stamps)
-    entry = _judged(model, opened)
+    entry = _judged(model, None)
     own = [stamp(path) for path in entry.files]
-    # What was opened earlier may be older than the stamps, and a failure may pass.
     unchanged = all(stamp(each[0]) == each for each in stamps) and cache.is_settled([*stamps, *own])
-    if unchanged and not opened and entry.verdict != "unreadable" and not entry.problems:
+    if unchanged and entry.verdict != "unreadable" and not entry.problems:  # a failure may pass
         cache.remember(os.path.abspath(model.path), key, _Remembered(entry, own))
     return entry
 

@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from tensorloupe.gui import theme
+from tensorloupe.gui import dialogs, theme
 from tensorloupe.gui.window import Window
 from tensorloupe.gui.worker import Lane
 
@@ -62,3 +62,8 @@ def user(qtbot):
     gc.enable()
     gc.collect(1)
     assert not faults and not {thread.name for thread in threading.enumerate()} & set(get_args(Lane))
+
+
+@pytest.fixture
+def saved_as(monkeypatch):
+    return lambda name: monkeypatch.setattr(dialogs, "save_path", lambda *_: Path(name))

@@ -9,12 +9,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QDialog, QToolButton
 from safetensors.torch import save_file
 
-from tensorloupe.gui import dialogs, theme
-
-
-@pytest.fixture
-def saved_as(monkeypatch):
-    return lambda name: monkeypatch.setattr(dialogs, "save_path", lambda *_: Path(name))
+from tensorloupe.gui import theme
 
 
 def test_a_finding_leads_to_the_value_and_the_map_shows_it(user):
@@ -91,7 +86,7 @@ def test_comparing(user):
     assert difference == pytest.approx((1 - weights()["layers.1.fc.weight"]).numpy())
 
 
-def test_a_recipe_is_learnt_from_a_comparison(user, monkeypatch):
+def test_a_recipe_is_learnt_from_a_comparison(user, saved_as):
     turned = {f"net.{name}": tensor.t().contiguous() for name, tensor in weights().items()}
     save_file(weights(), "a")
     save_file(turned, "b")
@@ -101,7 +96,7 @@ def test_a_recipe_is_learnt_from_a_comparison(user, monkeypatch):
     user.workspace(workspace.learn.click)
     dialog = workspace.findChild(QDialog)
     assert "every tensor" in dialog.summary.text()
-    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("learnt.toml"))
+    saved_as("learnt.toml")
     user.workspace(dialog.save.click)
     assert_same(convert("a", "learnt.toml"), turned)
 

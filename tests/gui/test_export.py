@@ -13,7 +13,6 @@ from safetensors.torch import save_file
 from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint, user_folders
 from tensorloupe.engine.export import writer
 from tensorloupe.engine.remap import edits
-from tensorloupe.gui import dialogs
 
 
 def test_a_recipe_that_needs_a_value(user):
@@ -79,7 +78,7 @@ def test_cancelling_an_export(user, monkeypatch):
     assert export.foot.summary.text() == "Cancelled. Nothing was written." and os.listdir() == ["m.pt"]
 
 
-def test_steps_by_hand_and_the_command_line_that_does_the_same(user, monkeypatch):
+def test_steps_by_hand_and_the_command_line_that_does_the_same(user, saved_as):
     save_file(weights(), "m", {"author": "me"})
     user.open("m")
     export = user.workspace(user.window.export)
@@ -95,7 +94,7 @@ def test_steps_by_hand_and_the_command_line_that_does_the_same(user, monkeypatch
     export.result.counts["dropped"].click()
     assert user.cells(export.table) == ["head.bias"]
 
-    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("steps.toml"))
+    saved_as("steps.toml")
     user.workspace(export.copy_command)
     assert cli.run(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
     expected = {name.replace("layers", "blocks"): t for name, t in weights().items() if "bias" not in name}
@@ -146,11 +145,11 @@ def test_a_batch_from_the_library(user):
     assert export.foot.summary.text().startswith("Saved 2 of 2 models")
 
 
-def test_a_saved_recipe_does_what_the_window_does_or_is_refused(user, monkeypatch):
+def test_a_saved_recipe_does_what_the_window_does_or_is_refused(user, saved_as):
     small_vit().save_pretrained("vit")
     user.open("vit")
     export = user.workspace(user.window.export)
-    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("r.toml"))
+    saved_as("r.toml")
     user.workspace(export.save_recipe)
     assert "nothing to save" in export.result.notes.text()
     user.workspace(lambda: export.form.recipe.setCurrentIndex(export.form.recipe.findData("vit-hf-to-libai")))

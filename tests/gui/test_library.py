@@ -10,8 +10,6 @@ from PySide6.QtGui import QGuiApplication
 from safetensors.torch import save_file
 from samples import onnx_model
 
-from tensorloupe.gui import dialogs
-
 STEM = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"
 
 
@@ -24,13 +22,13 @@ def write_zoo():
     torch.save(weights(), "zoo/b.pt")
 
 
-def test_filtering_duplicates_and_saving(user, monkeypatch):
+def test_filtering_duplicates_and_saving(user, saved_as):
     write_zoo()
     user.open("zoo")
     library = user.browser.library
     library.filter.setText("kind:adapter family:sdxl")
     assert user.cells(library.table, 9) == ["<b>new"]
-    monkeypatch.setattr(dialogs, "save_path", lambda *_: Path("models.json"))
+    saved_as("models.json")
     user.workspace(library.save)
     assert [row["identity"]["family"] for row in json.loads(Path("models.json").read_text())] == ["sdxl"]
     library.filter.clear()

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from helpers import assert_same, convert, load, problems, randomised, refusal, verdict
+from samples import finish_gguf
 
 from tensorloupe.engine import open_checkpoint, remap_checkpoint
 
@@ -163,10 +164,7 @@ def write_gguf(model, family, quantised=False, extra={}):  # noqa: B006
         )
     for name, tensor in extra.items():
         writer.add_tensor(name, tensor.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
 
 
 GEMMA = {"head_dim": 8, "query_pre_attn_scalar": 8, "sliding_window": 5}
