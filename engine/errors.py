@@ -1,15 +1,38 @@
 """What goes wrong. Every message names the file, the cause and the remedy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
 
+class Option(Struct, frozen=True):
+    """A setting that gets past an error. The command line words it as a flag, and the window as a button."""
+
+    name: str  # as the Python functions spell it, such as `keep_dtype`
+    value: str | None = None  # None for a switch, and for a value that only the user can give
+
+
 class TensorloupeError(Exception):
-    """The job cannot be done at all."""
+    """The job cannot be done at all.
+
+    Args:
+        cause: What is wrong, as a sentence.
+        remedy: What the user can do about it, as a sentence that names no flag.
+        where: The file or folder concerned.
+        options: The settings that would carry out the remedy. They are alternatives.
+    """
 
     metadata: Mapping[str, Any] = {}  # whatever could be read of the model before that
+
+    def __init__(self, cause: str, remedy: str = "", *, where: object = None, options: Iterable[Option] = ()) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.options = cause, remedy, tuple(options)
+        self.where = None if where is None else str(where)
+
+    def __str__(self) -> str:
+        place = f"{self.where}: " if self.where else ""
+        return f"{place}{self.cause} {self.remedy}".rstrip()
 
 
 class AlreadyExists(TensorloupeError):
@@ -27,6 +50,7 @@ class Problem(Struct, frozen=True):
     message: str
     kind: Literal["lost", "ambiguous", "excess", "notice"] = "notice"
     tensors: tuple[str, ...] = ()
+    options: tuple[Option, ...] = ()
 
 
 DOWNLOAD_AGAIN = "Download or copy the file again."

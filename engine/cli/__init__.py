@@ -34,7 +34,7 @@ def run(arguments: list[str]) -> int:
     try:
         status: int = output.with_progress(lambda: import_module(f"{__name__}.{options.command}").run(options))
     except TensorloupeError as error:
-        return output.fail(str(error))
+        return output.fail(output.explain(error))
     except KeyboardInterrupt:
         return output.fail("Interrupted.")
     except MemoryError:

@@ -42,7 +42,7 @@ def _run_each(options: Namespace, settings: dict[str, Any]) -> int:
     results = export_each(options.sources, options.target, lambda p: plans.setdefault(p, _plan(options, p)), **settings)
     for source, result in results:
         if isinstance(result, TensorloupeError):
-            status = output.fail(str(result))
+            status = output.fail(output.explain(result))
             rows.append({"source": source, "error": str(result)})
         elif options.json:
             rows.append({"source": source, "error": None} | _described(plans[source], result))

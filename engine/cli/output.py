@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe.engine.cli import NOT_DONE
+from tensorloupe.engine.errors import Option, TensorloupeError
 from tensorloupe.engine.jobs import Job
 from tensorloupe.engine.text import printable
 
@@ -25,6 +26,23 @@ def say(*lines: str) -> None:
 def fail(message: str) -> int:
     print(f"tensorloupe-cli: {printable(message)}", file=sys.stderr, flush=True)
     return NOT_DONE
+
+
+def explain(error: TensorloupeError) -> str:
+    """The error's message, followed by the flags that would help."""
+    flags = " or ".join(_flag(option) for option in error.options)
+    return f"{str(error).removesuffix('.')} ({flags})." if flags else str(error)
+
+
+def _flag(option: Option) -> str:
+    """An option as it is typed in this platform's shell."""
+    import shlex
+    import subprocess
+
+    words = ["--" + option.name.replace("_", "-")]
+    if option.value is not None:
+        words.append(option.value)
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = "  ") -> None:

@@ -55,8 +55,9 @@ def remap_checkpoint(
             result = cast_all(result, casting.dtype_named(dtype), keep_dtype) if dtype else result
     except TensorloupeError as error:
         if checkpoint.config is None and getattr(error, "needed", None):  # a config that could not be read is the cause
-            error.args = (" ".join([*(p.message for p in checkpoint.problems if p.kind == "notice"), str(error)]),)
-        error.args = (f"{checkpoint.path}: {error}" if not str(error).startswith(str(checkpoint.path)) else str(error),)
+            error.cause = " ".join([*(p.message for p in checkpoint.problems if p.kind == "notice"), error.cause])
+        if not (error.where or error.cause.startswith(str(checkpoint.path))):
+            error.where = str(checkpoint.path)
         raise
     kept = {} if strip_metadata else _true_metadata(checkpoint, result)
     stale = [] if strip_metadata else [key for key in checkpoint.metadata if key in result.metadata and key not in kept]

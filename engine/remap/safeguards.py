@@ -19,7 +19,7 @@ def check_damage(checkpoint: Checkpoint, result: Remapped, select: Sequence[str]
             selection = Sieve(select, drop)
             needed = (name in used if name in checkpoint.tensors else selection.keeps(name) for name in problem.tensors)
             if any(needed) if problem.tensors else not (select and problem.kind == "lost"):
-                raise TensorloupeError(problem.message)
+                raise TensorloupeError(problem.message, options=problem.options)
     for source in {tensor.source for tensor in jobs.paced(result.tensors.values())}:
         for leaf in source.leaves():
             if isinstance(leaf, Missing):
