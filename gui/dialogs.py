@@ -5,11 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
 
 from tensorloupe.engine.text import printable_lines
 from tensorloupe.gui import icons, settings
 from tensorloupe.gui.widgets import copy_text
+
+
+def is_any_open() -> bool:
+    """Return whether a menu or a modal dialog is open."""
+    return bool(QApplication.activePopupWidget() or QApplication.activeModalWidget())
 
 
 def last_folder() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QByteArray, QSize, Qt
+from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWidget, QWidget
 
@@ -41,6 +41,9 @@ class Window(QMainWindow):
         self.pages = QStackedWidget()
         self.pages.addWidget(self.browser)
         self.setCentralWidget(self.pages)
+        self.next_page: QWidget = self.browser
+        self.turn_timer = QTimer(self, singleShot=True, interval=50)
+        self.turn_timer.timeout.connect(lambda: self._turn_to(self.next_page))
         self.veil = Label("Drop to open", "hero")
         self.veil.setObjectName("dropVeil")
         self.veil.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -185,19 +188,31 @@ class Window(QMainWindow):
         self.worker.submit("view", importer(f"{__package__}.{module}"), lambda m: self._turn_to(make(m)))
 
     def _turn_to(self, page: QWidget) -> None:
-        """Only the browser outlives being left."""
-        previous = self.pages.currentWidget()
-        if previous and page is not previous:
-            if page is not self.browser:
+        """Show `page`, and delete the workspace that is left. Only the browser outlives being left.
+
+        An open menu or modal dialog may still act on that workspace, so the turn waits until it has closed.
+        """
+        previous = self.pages.currentWidget() or self.browser
+        if self.next_page not in (page, previous):
+            self._discard(self.next_page)
+        self.next_page = page
+        if page is not previous:
+            if self.pages.indexOf(page) < 0:
                 self.pages.addWidget(page)
+            if previous is not self.browser and dialogs.is_any_open():
+                self.turn_timer.start()
+                return
             self.pages.setCurrentWidget(page)
             if page.focusProxy():
                 page.setFocus()
-            if previous is not self.browser:
-                self.pages.removeWidget(previous)
-                self.worker.forget(previous)
-                previous.deleteLater()
+            self._discard(previous)
         self.update_actions()
+
+    def _discard(self, page: QWidget) -> None:
+        if page is not self.browser:
+            self.pages.removeWidget(page)
+            self.worker.forget(page)
+            page.deleteLater()
 
     def _on_changed(self) -> None:
         document = self.browser.document

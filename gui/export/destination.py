@@ -13,6 +13,7 @@ from tensorloupe.engine.export.exporting import Export
 from tensorloupe.engine.export.preview import Preview, carry_out
 from tensorloupe.engine.text import plural, size_text
 from tensorloupe.gui import dialogs
+from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.widgets import Label, Line, Panel, button, column, restyle, row
 from tensorloupe.gui.worker import Channel, Stopped
 
@@ -30,6 +31,7 @@ class Destination(Panel):
         self.host, self.writer = window, Channel(window.worker, "write")
         self.preview: Preview | None = None  # None while it is being worked out
         self.is_asked = False  # to save as soon as it is
+        self.could_save = False  # by the latest preview that has arrived
         self.target, self.summary = QLineEdit(), Line("muted")
         self.target.setAccessibleName("Save to")
         self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
@@ -48,25 +50,30 @@ class Destination(Panel):
         return Path(os.path.expanduser(typed)) if (typed := self.target.text().strip()) else None
 
     def expect(self) -> None:
-        """A choice has changed, and a new preview is on its way."""
+        """Wait for a new preview.
+
+        Save stays enabled meanwhile: a click on it closes a cell editor, and that edit must not swallow the click.
+        """
         self.preview, self.is_asked = None, False
         self.show_result.hide()
         self._enable()
 
     def present(self, preview: Preview) -> None:
-        self.preview = preview
+        self.preview, self.could_save = preview, preview.export is not None
         self._say(_size_of(preview))
         self._enable()
         if self.is_asked:
             self.ask()
 
     def ask(self) -> None:
+        """Save what the workspace shows, as soon as its preview is ready."""
+        commit_edits(self.parentWidget() or self)
         self.is_asked = self.preview is None
         if self.preview and self.save.isEnabled():
             self._write(self.preview, force=False)
 
     def _enable(self) -> None:
-        can_save = bool(self.preview and self.preview.export) and not self.writer.busy
+        can_save = self.could_save and not self.writer.busy
         if self.save.hasFocus() and not can_save:  # or the focus would jump to Back
             self.target.setFocus()
         self.save.setEnabled(can_save)

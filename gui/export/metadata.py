@@ -6,6 +6,7 @@ from typing import Any
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
 
+from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.gui.widgets import Label, Panel, cell_text, column
 
 MOST = 300
@@ -48,6 +49,21 @@ class MetadataPane(Panel):
             "metadata": ({} if stripped else changed) | {key: value for key, value in cells[known:] if key},
             "strip_metadata": stripped,
         }
+
+    def mistake(self) -> TensorloupeError | None:
+        """Return the error for a row that is shown and could not be written, if there is one."""
+        seen = set()
+        for number in range(self.table.rowCount()):
+            key, value = self._text(number, 0), self.table.item(number, 1)
+            if self.table.isRowHidden(number) or (value and not value.flags()):
+                continue  # A row that is stripped or read-only may be replaced by an added one.
+            if key in seen:
+                return TensorloupeError(f"The metadata key {key} is listed twice.", "Clear one under Metadata.")
+            if key:
+                seen.add(key)
+            elif number >= len(self.keys) and value and value.text():
+                return TensorloupeError("A metadata value has no key.", "Type its key under Metadata, or clear it.")
+        return None
 
     def _text(self, row: int, column: int) -> str:
         return item.text() if (item := self.table.item(row, column)) else ""

@@ -74,6 +74,11 @@ class TargetPane(Panel):
                 page.paragraph(alternative)
         page.finish()
         self.apply.setVisible(proposal is not None)
+        self.apply.setEnabled(not self.channel.busy)
+
+    def withdraw_proposal(self) -> None:
+        """Disable the proposed steps until `present` brings those for the new plan or target."""
+        self.apply.setEnabled(False)
 
     def _choose(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose a Checkpoint to Match", dialogs.last_folder())[0]:
@@ -88,4 +93,5 @@ class TargetPane(Panel):
             self.target, self.error = (None, str(result)) if isinstance(result, TensorloupeError) else (result, "")
             self.changed.emit()
 
+        self.withdraw_proposal()
         self.channel.submit(work, loaded, loaded)

@@ -28,6 +28,7 @@ from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.export.destination import Destination
+from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.steps import Steps
@@ -65,8 +66,9 @@ class ExportWorkspace(Workspace):
         self.detail.hide()
         if draft := window.drafts.get(self.checkpoint.path):
             self.steps.editor.setPlainText(draft)
-        for part in (self.form, self.steps, self.fitting, self.metadata, self.foot):
+        for part in (self.form, self.steps, self.metadata, self.foot):
             part.changed.connect(self.replan)
+        self.fitting.changed.connect(self._on_target)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
         self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
@@ -146,11 +148,23 @@ class ExportWorkspace(Workspace):
         choices, target, previous = self.choices(), self.fitting.target, self.preview
         self.host.drafts[self.checkpoint.path] = choices.steps_text * choices.has_steps
         self.foot.expect()
+        self.fitting.withdraw_proposal()
+        if mistake := self.metadata.mistake():
+            self.planner.drop()
+            self._show(Preview(error=mistake))
+            return
         self.planner.submit(
             lambda: work_out(self.checkpoint, choices, target, previous),
             self._show,
             lambda error: self._show(Preview(error=error)),
         )
+
+    def _on_target(self) -> None:
+        """A target changes nothing that is written, so a Save that was waiting for the preview still stands."""
+        was_asked = self.foot.is_asked
+        self.replan()
+        if was_asked:
+            self.foot.ask()
 
     def _show(self, preview: Preview) -> None:
         is_new_plan = preview.plan is not self.preview.plan
@@ -197,6 +211,7 @@ class ExportWorkspace(Workspace):
 
     def save_recipe(self, whole: bool = True) -> Path | None:
         """`whole` puts the selection and the chosen recipe before the user's own steps."""
+        commit_edits(self)
         choices = self.choices()
         try:
             text = choices.as_recipe() if whole else choices.steps_text
@@ -217,7 +232,10 @@ class ExportWorkspace(Workspace):
 
     def copy_command(self) -> None:
         """The user's own steps have to be in a file for that."""
+        commit_edits(self)
         choices = self.choices()
+        if mistake := self.metadata.mistake():
+            return self.result.say(str(mistake), "error")
         if odd := next((key for key in choices.options["metadata"] if "=" in key), None):
             return self.result.say(
                 f"The command line cannot spell the metadata key {odd}, which has an = in it.", "error"
@@ -227,6 +245,11 @@ class ExportWorkspace(Workspace):
                 return
             self.saved_steps = choices.steps_text, path
         steps_file = self.saved_steps[1] if self.saved_steps and choices.has_steps else None
-        like = self.fitting.path if self.preview.fit and self.preview.fit.is_exact else None  # Save would write anyway
-        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, like))
+        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, self._fitted_target()))
         self.host.status.tell("Copied the command line.")
+
+    def _fitted_target(self) -> Path | None:
+        """Return the target's file if the plan is known to fit it. The command would refuse another; Save does not."""
+        if self.planner.busy or self.fitting.channel.busy:
+            return None
+        return self.fitting.path if self.preview.fit and self.preview.fit.is_exact else None
