@@ -5,9 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler, qWarning
 from PySide6.QtWidgets import QApplication
 
+from tensorloupe.engine import cli
+from tensorloupe.engine.cli import output
+from tensorloupe.engine.errors import from_os
 from tensorloupe.gui import theme
 from tensorloupe.gui.widgets import mark_focus
 from tensorloupe.gui.window import Window
@@ -26,24 +29,13 @@ examples:
 
 
 def main() -> int:
-    if {"-h", "--help"} & set(sys.argv[1:]):
-        print(USAGE)
-        return 0
-    if "--version" in sys.argv[1:]:
-        from importlib.metadata import version
-
-        print("tensorloupe", version("tensorloupe"))
-        return 0
-    if "--add-launcher" in sys.argv[1:]:
-        from tensorloupe.gui import launcher
-
-        print("Wrote", launcher.add())
-        return 0
+    if {"-h", "--help", "--version", "--add-launcher"} & set(sys.argv[1:]):
+        cli.run_and_exit(_answer_in_terminal)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine brings its own threads
     sys.setswitchinterval(1e-4)  # each call from Qt has to win the interpreter back from the worker
     # Left to itself, the collector could run on a worker, and there stall the window or destroy a widget.
     gc.disable()
-    app = QApplication(sys.argv[:1])
+    app = _connect_to_display()
     app.setApplicationName("Tensorloupe")
     app.setDesktopFileName("tensorloupe")
     app.focusChanged.connect(mark_focus)
@@ -56,6 +48,48 @@ def main() -> int:
     collector.timeout.connect(lambda: None if window.worker.busy else _collect())
     collector.start()
     return app.exec()
+
+
+def _answer_in_terminal() -> int:
+    """Carry out an option that needs no window, and return the exit status."""
+    if {"-h", "--help"} & set(sys.argv[1:]):
+        output.say(*USAGE.splitlines())
+    elif "--version" in sys.argv[1:]:
+        from importlib.metadata import version
+
+        output.say(f"tensorloupe {version('tensorloupe')}")
+    else:
+        from tensorloupe.gui import launcher
+
+        try:
+            output.say(f"Wrote {launcher.add()}")
+        except OSError as error:
+            return output.fail(str(from_os(error, error.filename)), "tensorloupe")
+    return cli.DONE
+
+
+def _connect_to_display() -> QApplication:
+    """Create the application. Where Qt would abort for want of a display, exit with a plain message instead."""
+    complaints: list[str] = []
+
+    def on_message(kind: QtMsgType, _context: QMessageLogContext, text: str) -> None:
+        complaints.append(text)
+        if kind == QtMsgType.QtFatalMsg:
+            os._exit(output.fail(_no_display_message(complaints[0]), "tensorloupe"))
+
+    previous = qInstallMessageHandler(on_message)
+    app = QApplication(sys.argv[:1])
+    qInstallMessageHandler(previous)
+    for text in complaints:
+        qWarning(text)
+    return app
+
+
+def _no_display_message(complaint: str) -> str:
+    remedy = "tensorloupe-cli does the same jobs without one; see tensorloupe-cli --help."
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        return f"There is no display to open the window on (neither DISPLAY nor WAYLAND_DISPLAY is set). {remedy}"
+    return f"The display cannot be opened (Qt says: {' '.join(complaint.split())}). {remedy}"
 
 
 def _collect() -> None:

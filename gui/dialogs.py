@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from PySide6.QtCore import Qt
@@ -67,7 +68,8 @@ def unexpected(parent: QWidget, error: BaseException) -> None:
 
     details = "".join(traceback.format_exception(error))
     if sys.stderr:
-        sys.stderr.write(details)
+        with suppress(OSError):
+            sys.stderr.write(details)
     if not parent.findChild(QMessageBox, "unexpected"):  # a fault in painting would otherwise open hundreds
         text = "Something went wrong in Tensorloupe. You can go on working; please report it with the details."
         box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)

@@ -10,6 +10,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEv
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWidget, QWidget
 
 from tensorloupe import engine
+from tensorloupe.engine import working_folder
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.readers.opening import open_model
 from tensorloupe.engine.text import printable
@@ -60,7 +61,7 @@ class Window(QMainWindow):
         self._on_changed()
 
     def open(self, paths: list[Path]) -> None:
-        paths = [Path(os.path.abspath(path)) for path in paths]
+        paths = self._absolute(paths)
         for path in paths:
             self.browser.survey.search(path, show=path is paths[0])
         if paths:
@@ -69,6 +70,15 @@ class Window(QMainWindow):
             self.worker.submit("watch", lambda: settings.add_recent(paths), lambda _: None)
         elif not self.browser.files.items_by_path:
             self._turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
+
+    def _absolute(self, paths: list[Path]) -> list[Path]:
+        """Return the paths in full, without the relative ones if the working folder is gone, which is reported."""
+        try:
+            with working_folder.explained():
+                return [Path(os.path.abspath(path)) for path in paths]
+        except TensorloupeError as error:
+            dialogs.warn(self, str(error))
+            return self._absolute([path for path in paths if path.is_absolute()])
 
     def choose_files(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Open Models", dialogs.last_folder())

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
+from tensorloupe.engine import working_folder
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.jobs import Cancelled, Job
 
@@ -101,7 +102,8 @@ class Worker(QObject):
     def _serve(self, queue: "SimpleQueue[Request | None]") -> None:
         while request := queue.get():
             try:
-                request.answer = request.run(request.work), None
+                with working_folder.explained():
+                    request.answer = request.run(request.work), None
             except Exception as error:
                 request.answer = None, error
             self._answered.emit(request)

@@ -4,7 +4,11 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
+from io import StringIO
+from typing import NoReturn
 
 DONE, FOUND, NOT_DONE = 0, 1, 2
 
@@ -12,27 +16,47 @@ DONE, FOUND, NOT_DONE = 0, 1, 2
 def main() -> None:
     gc.disable()  # one short job, whose garbage has no cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine brings its own threads
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for name in ("SIGTERM", "SIGHUP"):  # stop as on Ctrl+C, which clears away a half-written export
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    run_and_exit(lambda: run(sys.argv[1:]))
+
+
+def run_and_exit(command: Callable[[], int]) -> NoReturn:
+    """End the process with the status that `command` returns, or with `NOT_DONE` if its output did not arrive."""
+    from tensorloupe.engine.cli import output
+
     try:
-        status = run(sys.argv[1:])
-        sys.stdout.flush()
-    except BrokenPipeError:
+        output.prepare()
+        status = command()
+        output.flush()
+    except output.OutputLost as error:
         status = NOT_DONE
+        if not isinstance(error.__cause__, BrokenPipeError):  # A reader such as `head` has simply seen enough.
+            output.fail(str(error))
+    except Exception:  # Python's own status for a fault of ours is 1, which would pass for a verdict.
+        status = NOT_DONE
+        sys.excepthook(*sys.exc_info())
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(status)  # freeing every tensor one by one can take as long as reading them did
 
 
 def run(arguments: list[str]) -> int:
+    from tensorloupe.engine import working_folder
     from tensorloupe.engine.cli import output
     from tensorloupe.engine.cli.arguments import parse
     from tensorloupe.engine.errors import TensorloupeError
 
-    options = parse(arguments)
     try:
-        status: int = output.with_progress(lambda: import_module(f"{__name__}.{options.command}").run(options))
+        with redirect_stdout(StringIO()) as help_text:  # argparse would ignore a failure to write it.
+            options = parse(arguments)
+    except SystemExit as stop:
+        output.say(*help_text.getvalue().splitlines())
+        return NOT_DONE if stop.code else DONE
+    try:
+        with working_folder.explained():
+            status: int = output.with_progress(lambda: import_module(f"{__name__}.{options.command}").run(options))
     except TensorloupeError as error:
         return output.fail(output.explain(error))
     except KeyboardInterrupt:

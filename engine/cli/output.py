@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,12 +20,42 @@ _terminal = threading.Lock()
 _bar: list[Any] = []  # the progress bar, once there is one
 
 
+class OutputLost(Exception):
+    """Standard output is closed or cannot be written, so the answer reaches nobody."""
+
+
+def prepare() -> None:
+    """Let both streams print any character. Raises `OutputLost` if standard output is closed."""
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        raise OutputLost("Standard output is closed. Redirect it to a file or to the null device.")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def flush() -> None:
+    """Write what is still buffered. Raises `OutputLost` if that fails."""
+    with _writing():
+        sys.stdout.flush()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"Standard output cannot be written: {error.strerror or error}."
+        raise OutputLost(f"{cause} Redirect it elsewhere. Files that the command has saved are complete.") from error
+
+
 def say(*lines: str) -> None:
     _write("".join(printable(line) + "\n" for line in lines))
 
 
-def fail(message: str) -> int:
-    print(f"tensorloupe-cli: {printable(message)}", file=sys.stderr, flush=True)
+def fail(message: str, program: str = "tensorloupe-cli") -> int:
+    """Print `message` on standard error, if that can be written, and return the status for a job that is not done."""
+    with suppress(OSError):
+        print(f"{program}: {printable(message)}", file=sys.stderr, flush=True)
     return NOT_DONE
 
 
@@ -60,8 +91,10 @@ def json(value: Any) -> None:
 
         text = dumps(msgspec.to_builtins(value, enc_hook=_plain)).encode()
     _write("")
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text + b"\n")
+    with _writing():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.write(b"\n")  # An unbuffered write that was cut short fails only at the next one.
 
 
 def _plain(value: Any) -> Any:
@@ -69,7 +102,7 @@ def _plain(value: Any) -> Any:
 
 
 def _write(text: str) -> None:
-    with _terminal:
+    with _terminal, _writing():
         for bar in _bar:
             bar.clear()
         sys.stdout.write(text)
