@@ -43,12 +43,13 @@ class Problem(Struct, frozen=True):
     """Damage in a checkpoint that still opens.
 
     `lost`: tensors are missing or cut short. `ambiguous`: readers could disagree on what the file holds. Both stop an
-    export of the `tensors` concerned, or of the whole model where those are not known. `excess`: bytes that belong to
-    nothing. `notice`: anything that leaves the weights alone.
+    export of the `tensors` concerned, or of the whole model where those are not known. `corrupt`: a checksum is wrong,
+    which stops an export unless checksums are ignored. `excess`: bytes that belong to nothing. `notice`: anything that
+    leaves the weights alone.
     """
 
     message: str
-    kind: Literal["lost", "ambiguous", "excess", "notice"] = "notice"
+    kind: Literal["lost", "ambiguous", "corrupt", "excess", "notice"] = "notice"
     tensors: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
 

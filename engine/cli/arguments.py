@@ -119,6 +119,7 @@ def _convert(parser: ArgumentParser) -> None:
     add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
     add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
     add("--verify", action="store_true", help="read the result back and compare every value")
+    add("--ignore-checksums", action="store_true", help="export data that does not match its checksum")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
     _force(parser)
 

@@ -21,7 +21,8 @@ from tensorloupe.engine.text import plural, shape_text, shorten, size_text
 
 
 def run(options: Namespace) -> int:
-    settings = {name: getattr(options, name) for name in ("max_shard_size", "force", "verify", "dry_run")}
+    names = ("max_shard_size", "force", "verify", "dry_run", "ignore_checksums")
+    settings = {name: getattr(options, name) for name in names}
     if not options.dry_run:
         staging.recover(Path(options.target))  # the source itself may be what a killed run was replacing
     if len(options.sources) > 1:

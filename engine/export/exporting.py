@@ -7,11 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis.integrity import checking_checksums
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import SUFFIX, Layout, Shard, lay_out
 from tensorloupe.engine.readers import folders
+from tensorloupe.engine.remap.losses import checking_casts
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 
@@ -33,6 +35,7 @@ def export_checkpoint(
     force: bool = False,
     verify: bool = False,
     dry_run: bool = False,
+    ignore_checksums: bool = False,
 ) -> Export:
     """Write a checkpoint, or the result of `remap_checkpoint`, to a `.safetensors` file or to a folder."""
     plan = checkpoint if isinstance(checkpoint, Remapped) else remap_checkpoint(checkpoint)
@@ -45,9 +48,9 @@ def export_checkpoint(
         staging.recover(layout.target)
     if not force:
         staging.refuse_existing([*layout.files, *_outdated(layout)])
-    if not dry_run:
-        _write(layout, force, verify)
     notes = (*plan.notes, *layout.notes)
+    if not dry_run:
+        notes += _write(plan, layout, force, verify, ignore_checksums)
     return Export(list(layout.files), len(plan.tensors), layout.size, notes, not dry_run, layout.target)
 
 
@@ -74,23 +77,27 @@ def suggested_target(checkpoint: Checkpoint) -> Path:
     return next((path for path in names if not os.path.lexists(path)), folder / f"{name}{suffix}")
 
 
-def _write(layout: Layout, force: bool, verify: bool) -> None:
+def _write(plan: Remapped, layout: Layout, force: bool, verify: bool, ignore_checksums: bool) -> tuple[str, ...]:
+    """Write and commit the files, and return the notes on what the casts lost."""
     folder = layout.target if layout.is_folder else layout.target.parent
     with staging.staged(layout.target, folder, layout.size) as stage:
         jobs.stage(f"Writing {layout.target.name}", layout.size * (1 + verify))
-        for path, content in layout.files.items():
-            if isinstance(content, Shard):
-                partial = stage.add(path)
-                writer.write_shard(content, partial)
-                writer.check_header(content, partial)
-                if verify:
-                    writer.check_values(content, partial)
-            elif isinstance(content, bytes):
-                stage.write(path, [content])
-            else:
-                writer.copy(content, stage.add(path))
+        # Checksums are judged first, since a flipped bit can be the cause of an overflow.
+        with checking_casts(plan) as notes, checking_checksums(plan, ignore_checksums):
+            for path, content in layout.files.items():
+                if isinstance(content, Shard):
+                    partial = stage.add(path)
+                    writer.write_shard(content, partial)
+                    writer.check_header(content, partial)
+                    if verify:
+                        writer.check_values(content, partial)
+                elif isinstance(content, bytes):
+                    stage.write(path, [content])
+                else:
+                    writer.copy(content, stage.add(path))
         jobs.breathe()
         stage.commit(force, _outdated(layout))
+    return tuple(notes)
 
 
 def _outdated(layout: Layout) -> list[Path]:

@@ -48,6 +48,9 @@ class Chunk(Source, frozen=True, gc=False):
     def inputs(self) -> tuple[Source, ...]:
         return (self.piece.file,)
 
+    def resolved_inputs(self) -> tuple[Source, ...]:
+        return (_saved(self).source,)
+
     def read_into(self, out: memoryview, offset: int) -> None:
         tensor = _saved(self)
         tensor.source.read_into(out, tensor.offset + offset)

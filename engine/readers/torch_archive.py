@@ -10,10 +10,13 @@ from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.pickles.storages import storage_bytes
+from tensorloupe.engine.sources import checksums
 from tensorloupe.engine.sources.base import Missing, Source
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import some
+
+CHECKED_ON_OPENING = 64 << 20  # A larger pickle holds arrays itself, and is checked when they are read.
 
 
 class Archive:
@@ -30,6 +33,7 @@ class Archive:
         skip, root = len(self.root), self.root.lower()
         self.members = {name.lower()[skip:]: m for name, m in self.listed if name[:skip].lower() == root}
         self.lost: dict[Source, int] = {}  # the storages that are not there, and their sizes
+        self._parsed: dict[str, Source] = {}  # These members describe the tensors.
 
     def names(self, folder: str) -> list[str]:
         """The files below a folder, spelled as they are in the archive."""
@@ -39,6 +43,7 @@ class Archive:
     def read(self, name: str, limit: int = limits.HEADER_BYTES) -> bytes:
         source, size = self.member(name)
         limits.check(self.file, f"member {name}", size, limit, "bytes")
+        self._parsed[name] = source
         return bytes(source.read(0, size))
 
     def inner(self, name: str) -> "Archive":
@@ -56,6 +61,7 @@ class Archive:
 
     def pickle(self, name: str) -> Pickle:
         source, size = self.member(name)
+        self._parsed[name] = source
         return machine.run(source, 0, size)
 
     def rebuilder(self, folder: str) -> Rebuilder:
@@ -86,6 +92,14 @@ class Archive:
             yield Problem(f"{hit[0].missing} It hits {some(lost)}.", "lost", lost)
         if len(self.members) < len(self.listed):
             yield from damage.repeated_members(self.file, (name.lower() for name, _ in self.listed))
+        yield from self._wrong_checksums()
+
+    def _wrong_checksums(self) -> Iterator[Problem]:
+        """Check the members that were parsed. The tensors' own are checked by whatever reads all of their bytes."""
+        for name, source in self._parsed.items():
+            if isinstance(source, zip.Stored) and source.size <= CHECKED_ON_OPENING and not checksums.is_intact(source):
+                cause = f"the checksum of {name} is wrong, so names or shapes may have changed since it was saved."
+                yield Problem(f"{self.file.path}: {cause} {DOWNLOAD_AGAIN}", "corrupt", options=(checksums.IGNORE,))
 
 
 def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:

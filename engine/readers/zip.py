@@ -1,16 +1,18 @@
 """Where a zip's members are. `zipfile` is slower, refuses files that torch loads, and hides repeated names."""
 
 import struct
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+
+from msgspec import structs
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.readers import limits
 from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.sources.checksums import Checksummed
 from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.sources.spilled import PIECE, Spilled
+from tensorloupe.engine.sources.spilled import PIECE, Spilled, WrongChecksum
 
 MAGIC = b"PK\x03\x04"
 LOCAL = struct.Struct("<4s2xHH4xIIIHH")  # signature, flags, method, CRC, both sizes, name and extra lengths
@@ -21,22 +23,21 @@ _TOO_BIG = 0xFFFFFFFF
 Member = tuple[Source, int]
 
 
-class Stored(Source, frozen=True, gc=False):
+class Stored(Checksummed, frozen=True, gc=False):
     """A member's bytes as they lie. Its local header, a seek away, is read only once they are wanted."""
 
-    base: Source
     header: int
-    size: int
 
-    def inputs(self) -> tuple[Source, ...]:
-        return (self.base,)
-
-    def read_into(self, out: memoryview, offset: int) -> None:
-        self.read_runs(out, (offset,), len(out))
-
-    def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
+    def fill(self, out: memoryview, offsets: Sequence[int], length: int) -> None:
         start = _data_start(self.base, self.header)
         self.base.read_runs(out, [start + offset for offset in offsets], length)
+
+
+class Unpacked(Checksummed, frozen=True, gc=False):
+    """A deflated member, whose checksum covers the bytes that its `Inflated` base gives."""
+
+    def fill(self, out: memoryview, offsets: Sequence[int], length: int) -> None:
+        self.base.read_runs(out, offsets, length)
 
 
 class Inflated(Spilled, frozen=True, gc=False):
@@ -44,17 +45,19 @@ class Inflated(Spilled, frozen=True, gc=False):
     checksum: int
 
     def produce(self) -> Iterator[bytes]:
-        inflater, checksum = zlib.decompressobj(-15), 0
+        from zlib_ng import zlib_ng
+
+        inflater, checksum = zlib_ng.decompressobj(-15), 0
         for at in range(0, self.packed_size, PIECE):
             data = bytes(self.base.read(at, min(PIECE, self.packed_size - at)))
             try:
                 while piece := inflater.decompress(data, PIECE):
-                    data, checksum = inflater.unconsumed_tail, zlib.crc32(piece, checksum)
+                    data, checksum = inflater.unconsumed_tail, zlib_ng.crc32(piece, checksum)
                     yield piece
-            except zlib.error as error:
+            except zlib_ng.error as error:  # type: ignore[misc]
                 raise self.damaged("it cannot be unpacked") from error
         if self.checksum and checksum != self.checksum:
-            raise self.damaged("its checksum is wrong")
+            raise WrongChecksum(f"{self.label} is damaged: its checksum is wrong.", DOWNLOAD_AGAIN)
 
 
 @lru_cache(maxsize=64)
@@ -66,11 +69,14 @@ def _data_start(base: Source, header: int) -> int:
     return int(header + LOCAL.size + name_length + extra_length)
 
 
-def member(file: File, name: str, stored: Stored, method: int, size: int, checksum: int) -> Member:
+def member(file: File, name: str, stored: Stored, method: int, size: int) -> Member:
+    """Return the member whose packed bytes are `stored`, which carries the checksum of the unpacked ones."""
     if method == 0:
         return stored, min(size, stored.size)
     if method == 8 and size <= limits.EXPANSION * max(stored.size, 1):
-        return Inflated(stored, size, f"{file.path}: {name}", stored.size, checksum), size
+        packed = structs.replace(stored, checksum=0)
+        inflated = Inflated(packed, size, f"{file.path}: {name}", stored.size, stored.checksum)
+        return Unpacked(inflated, size, stored.checksum), size
     cause = "claims an impossible size" if method == 8 else "is compressed in a way that torch and NumPy do not write"
     return Missing(f"{file.path}: {name} {cause}. Unpack the archive and zip it again without compression."), size
 
@@ -113,7 +119,8 @@ def _members(file: File, base: Source, place: range, table: bytes, count: int) -
         at += extra + comment
         if place.start + header + packed > place.stop:
             raise ValueError("a member lies outside the archive")
-        members.append((name, member(file, name, Stored(base, place.start + header, packed), method, size, checksum)))
+        stored = Stored(base, packed, checksum, place.start + header)
+        members.append((name, member(file, name, stored, method, size)))
     return members
 
 

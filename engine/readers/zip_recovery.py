@@ -34,7 +34,7 @@ def whole_members(file: File, expected: Mapping[str, int]) -> Iterator[tuple[str
             checksum, packed, size, end = found
         if start + packed > file.size:
             return
-        yield name, zip.member(file, name, zip.Stored(file, header, packed), method, size, checksum)
+        yield name, zip.member(file, name, zip.Stored(file, packed, checksum, header), method, size)
         header = end
         jobs.breathe()
 

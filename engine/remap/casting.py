@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.remap import losses
 from tensorloupe.engine.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -27,31 +28,45 @@ def is_castable(tensor: Tensor) -> bool:
     return DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
 
 
-def cast(tensor: Tensor, dtype: str, bulk: bool = False) -> Tensor:
-    """Integers, booleans and complex numbers are left alone. `bulk` changes the speed, and never the result."""
+def cast(tensor: Tensor, dtype: str, *, bulk: bool = False, is_optional: bool = False) -> Tensor:
+    """Return a lazy cast of a float tensor. Integers, booleans and complex numbers are left alone.
+
+    Args:
+        tensor: The tensor to cast.
+        dtype: The dtype of the result.
+        bulk: Use a compiled loop. This changes the speed, and never the result.
+        is_optional: `keep_dtype` can spare the tensor, so a refusal may offer that.
+    """
     if not is_castable(tensor):
         return tensor
     values = tensor.values
     if values.dtype == dtype:
         return values
+    return ops.elementwise(_cast, [values], dtype, losses.Cast(values, dtype, is_optional), bulk)
+
+
+def _cast(values: "NDArray[Any]", cast: losses.Cast, bulk: bool) -> "NDArray[Any]":
+    result, overflow = None, None
     if bulk:
-        return ops.elementwise(_cast_in_bulk, [values], dtype, values.dtype, dtype, tensor.name)
-    return ops.elementwise(_cast, [values], dtype, dtype, tensor.name)
+        from tensorloupe.engine.remap import vector_cast
+
+        result = vector_cast.convert(values, cast.tensor.dtype, cast.dtype)
+    if result is None:
+        result, overflow = _converted(values, cast.dtype)
+    if tally := losses.tally.get():
+        tally.add(cast, _loss(cast, values, result, overflow))
+    elif overflow:
+        raise losses.refusal({cast: losses.Loss(overflow=overflow)})
+    return result
 
 
-def _cast_in_bulk(values: "NDArray[Any]", source: str, dtype: str, name: str) -> "NDArray[Any]":
-    from tensorloupe.engine.remap import vector_cast
-
-    result = vector_cast.convert(values, source, dtype)
-    return _cast(values, dtype, name) if result is None else result
-
-
-def _cast(values: "NDArray[Any]", dtype: str, name: str) -> "NDArray[Any]":
+def _converted(values: "NDArray[Any]", dtype: str) -> tuple["NDArray[Any]", float | None]:
+    """Return the values in `dtype`, and one of them that overflows it, if any does."""
     import ml_dtypes
     import numpy as np
 
     if dtype == "float64":
-        return values.astype(dtype)
+        return values.astype(dtype), None
     single = values.astype(np.float32, copy=False)  # torch goes through float32 too
     result: NDArray[Any] = single.astype(numpy_dtype(dtype), copy=False)
     largest = float(ml_dtypes.finfo(result.dtype).max)  # type: ignore[no-untyped-call]
@@ -59,8 +74,32 @@ def _cast(values: "NDArray[Any]", dtype: str, name: str) -> "NDArray[Any]":
         exact = values.astype(np.float64)
         changed = ~np.isfinite(result.astype(np.float32)) & ~np.isnan(exact) & (result.astype(np.float64) != exact)
         if changed.any():
-            raise TensorloupeError(
-                f"{name} holds {exact[changed][0]:.6g}, which overflows {dtype} (its largest is {largest:.6g}). "
-                f"Cast to a wider type, or keep that tensor's own (--keep-dtype '{name}')."
-            )
-    return result
+            return result, float(exact[changed][0])
+    return result, None
+
+
+def _loss(cast: losses.Cast, values: "NDArray[Any]", result: "NDArray[Any]", overflow: float | None) -> losses.Loss:
+    result = result.view(numpy_dtype(cast.dtype))
+    # The first value nearly always settles it, so an ordinary cast pays for no second pass.
+    survives = bool(result[0]) or _has_nonzero(result)
+    loss = losses.Loss(survives=survives, flushes=not survives and _has_nonzero(values), overflow=overflow)
+    if cast.has_error_limit:
+        loss.squares, loss.error_squares = _sums_of_squares(values, result)
+    return loss
+
+
+def _has_nonzero(values: "NDArray[Any]") -> bool:
+    return bool(values[:64].astype(bool).any() or values.astype(bool).any())
+
+
+def _sums_of_squares(values: "NDArray[Any]", result: "NDArray[Any]") -> tuple[float, float]:
+    """Return the sums of the squares of the finite values, and of the errors of their casts."""
+    import numpy as np
+
+    from tensorloupe.engine.analysis.chunks import computable
+
+    before, after = computable(values), computable(result)
+    if not (finite := np.isfinite(after)).all():
+        before, after = before[finite], after[finite]
+    error = before - after
+    return float(np.einsum("i,i", before, before)), float(np.einsum("i,i", error, error))

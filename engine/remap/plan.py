@@ -64,7 +64,8 @@ def remap_checkpoint(
     if stale:
         result = result.noting(f"Dropped the metadata {some(stale)}, which named tensors that are gone.")
     ties_kept = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
-    return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=())
+    corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")  # The export decides.
+    return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=corrupt)
 
 
 def load_steps(steps: Sequence[Step]) -> list[Stage]:

@@ -20,7 +20,7 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
     spared |= {name for name in jobs.paced(source.tensors) if any(e.finds(name) for e in expressions)}
     bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
     tensors = {
-        name: tensor if name in spared else casting.cast(tensor, dtype, bulk)
+        name: tensor if name in spared else casting.cast(tensor, dtype, bulk=bulk, is_optional=True)
         for name, tensor in jobs.paced(source.tensors.items())
     }
 

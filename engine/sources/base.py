@@ -27,6 +27,10 @@ class Source(Struct, frozen=True, gc=False):
     def inputs(self) -> tuple["Source", ...]:
         return ()
 
+    def resolved_inputs(self) -> tuple["Source", ...]:
+        """Return the inputs, including any that only reading the file can tell."""
+        return self.inputs()
+
     def least_read(self) -> int:
         """Reads smaller than this waste time; 0 if any size will do."""
         return max((source.least_read() for source in self.inputs()), default=0)

@@ -7,10 +7,15 @@ from functools import lru_cache
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
+from tensorloupe.engine.sources import checksums
 from tensorloupe.engine.sources.base import Source
 
 PIECE = 1 << 18
 IN_MEMORY = 8 << 20
+
+
+class WrongChecksum(TensorloupeError):
+    """A producer raises this after its last piece, so the bytes can still be read by a caller who wants them."""
 
 
 class Spilled(Source, frozen=True, gc=False):
@@ -35,6 +40,8 @@ class Spilled(Source, frozen=True, gc=False):
                 spill.extend_to(offset + length)
                 spill.file.seek(offset)
                 spill.file.readinto(out[number * length : (number + 1) * length])
+            if spill.wrong_checksum and not checksums.is_left_to_caller():
+                raise spill.wrong_checksum
 
     def damaged(self, cause: str) -> TensorloupeError:
         return TensorloupeError(f"{self.label} is damaged: {cause}. {DOWNLOAD_AGAIN}")
@@ -49,6 +56,7 @@ class _Spill:
         self.file = SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         self.pieces, self.length = source.produce(), 0
+        self.wrong_checksum: WrongChecksum | None = None
 
     def extend_to(self, end: int) -> None:
         # A read of the last byte runs the producer to its end, where it checks its sum.
@@ -56,7 +64,7 @@ class _Spill:
         while self.length < wanted:
             jobs.breathe()
             try:
-                piece = next(self.pieces, None)
+                piece = self._next_piece()
                 if piece is None and self.length == end:
                     return
                 if piece is None or self.length + len(piece) > self.source.size:
@@ -68,6 +76,13 @@ class _Spill:
                 if isinstance(error, OSError):
                     raise from_os(error, f"Unpacking {self.source.label} to the temporary folder") from error
                 raise
+
+    def _next_piece(self) -> bytes | None:
+        try:
+            return next(self.pieces, None)
+        except WrongChecksum as error:
+            self.wrong_checksum = error
+            return None
 
 
 _spill = lru_cache(maxsize=8)(_Spill)

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import assert_same, convert, load, refusal
 from safetensors.torch import save_file
 
+from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.remap import casting
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
@@ -25,7 +28,7 @@ def test_rounds_as_torch_does(source, target):
 )
 def test_an_overflow_is_refused(value, dtype):
     save_file({"big": torch.tensor([float("nan"), value], dtype=torch.float64)}, "m")
-    assert "--keep-dtype 'big'" in refusal(convert, "m", dtype=dtype)
+    assert f"overflows {dtype}" in refusal(convert, "m", dtype=dtype)
     assert convert("m", dtype=dtype, keep_dtype=["big"])["big"][1] == value
 
 
@@ -54,3 +57,41 @@ def test_the_vector_loop_leaves_overflows_to_be_refused(monkeypatch):
     monkeypatch.setattr(casting, "BULK", 0)
     save_file({"big": torch.tensor([1.0] * 40 + [-65520.0])}, "m")
     assert "overflows float16" in refusal(convert, "m", dtype="float16")
+
+
+def faint(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 3e-4
+
+
+def test_keeping_the_refused_tensors_works_on_the_first_try():
+    refused = {name: faint(64, 8) for name in ("up.1.w", "up.12.w", "a+(b).w")}
+    refused |= {"rank1": faint(64, 1), "big": torch.tensor([1e4])}
+    sound = {name: torch.ones(4, 4) for name in ("up.2.w", "up.1.w2", "upx1.w", "x.up.1.w")}
+    save_file(refused | sound, "m")
+    with pytest.raises(TensorloupeError, match=r"overflows.*would lose") as caught:
+        convert("m", dtype="float8_e4m3fn")
+    assert all(name in str(caught.value) for name in refused) and not Path("out.safetensors").exists()
+    (option,) = caught.value.options
+    result = convert("m", dtype="float8_e4m3fn", **{option.name: [option.value]})
+    assert_same(result, refused | {name: tensor.to(torch.float8_e4m3fn) for name, tensor in sound.items()})
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-3, 2e-3, 3e-3, 1e-2, 1])
+def test_float8_is_refused_from_a_quarter_of_the_norm(scale):
+    weight = torch.randn(700, 700, generator=torch.Generator().manual_seed(0)) * scale
+    save_file({"w": weight}, "m")
+    rounded = weight.to(torch.float8_e4m3fn)
+    if (rounded.double() - weight).norm() > weight.double().norm() / 4:
+        assert "would lose" in refusal(convert, "m", dtype="float8_e4m3fn")
+    else:
+        assert_same(convert("m", dtype="float8_e4m3fn"), {"w": rounded})
+
+
+@pytest.mark.parametrize(("dtype", "bulk"), [("float16", 0), ("float16", 1 << 40), ("float8_e5m2", 0)])
+def test_a_tensor_that_is_flushed_to_zero_is_noted(dtype, bulk, monkeypatch):
+    monkeypatch.setattr(casting, "BULK", bulk)
+    partly = torch.full((600_000,), 1e-12)
+    partly[-1] = 1
+    save_file({"tiny": torch.tensor([0, -1e-12]), "zero": torch.zeros(3), "partly": partly}, "m")
+    export = export_checkpoint(remap_checkpoint(open_checkpoint("m"), dtype=dtype), "out.safetensors")
+    assert export.notes == (f"The cast to {dtype} flushed 1 whole tensor to zero: tiny.",)

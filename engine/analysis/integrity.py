@@ -1,0 +1,77 @@
+"""Whether a checkpoint's bytes still match the checksums that they were saved with."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.sources import checksums
+from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.text import some
+
+
+def sources_of(tensor: Tensor) -> list[Source]:
+    """Return the sources of a tensor's stored form and of its values, which may include a scale."""
+    return [tensor.source, tensor.decoded.source] if tensor.decoded else [tensor.source]
+
+
+def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[Problem]:
+    """Finish an audit, and return a problem for each file with a mismatch, naming those of `tensors` that it hits."""
+    wrong = audit.mismatches()
+    if not wrong:
+        return []
+    hit: dict[File, dict[str, None]] = defaultdict(dict)
+    for tensor in jobs.paced(tensors):
+        members = {member for source in sources_of(tensor) if not tensor.missing for member in _members(source)}
+        for member in members & wrong:
+            hit[_file_of(member)][tensor.name] = None
+    problems = []
+    for file in sorted({_file_of(member) for member in wrong}, key=lambda file: file.path):
+        names = tuple(hit[file])
+        cause = f"the checksum of {some(names) or 'a member'} is wrong, so the file is damaged."
+        problems.append(Problem(f"{file.path}: {cause} {DOWNLOAD_AGAIN}", "corrupt", names, (checksums.IGNORE,)))
+    return problems
+
+
+@contextmanager
+def checking_checksums(checkpoint: Checkpoint, ignore: bool = False) -> Iterator[None]:
+    """Check the checksum of every zip member that is read inside the block.
+
+    Args:
+        checkpoint: The checkpoint whose tensors the block reads.
+        ignore: Check nothing, not even the deflated members that any other read checks.
+
+    Raises:
+        TensorloupeError: A checksum is wrong. It is raised as the block ends.
+    """
+    if ignore:
+        with checksums.ignored():
+            yield
+        return
+    _refuse([problem for problem in checkpoint.problems if problem.kind == "corrupt"])
+    audit = checksums.Audit()
+    with audit.watching():
+        yield
+    _refuse(wrong_checksums(audit, checkpoint.tensors.values()))
+
+
+def _refuse(problems: list[Problem]) -> None:
+    if problems:
+        cause = " ".join(problem.message.removesuffix(f" {DOWNLOAD_AGAIN}") for problem in problems)
+        remedy = "Download or copy the file again, or ignore the checksums to export the data as it is."
+        raise TensorloupeError(cause, remedy, options=[checksums.IGNORE])
+
+
+def _members(source: Source) -> list[checksums.Checksummed]:
+    try:
+        return list(checksums.members_of(source))
+    except TensorloupeError:  # A chunk that cannot be opened is reported by whoever reads it.
+        return []
+
+
+def _file_of(member: Source) -> File:
+    return next(leaf for leaf in member.leaves() if isinstance(leaf, File))
