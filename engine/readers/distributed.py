@@ -14,12 +14,13 @@ from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, folders, limits, numpy_types, torch_zip
+from tensorloupe.engine.readers import damage, folders, formats, limits, numpy_types, torch_zip
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import result_of
 from tensorloupe.engine.readers.pickles.nodes import checked_shape, fields, pairs
 from tensorloupe.engine.readers.side_files import inside
 from tensorloupe.engine.readers.torch_archive import Archive
+from tensorloupe.engine.readers.ungathered import GATHER
 from tensorloupe.engine.sources.base import Memory, Missing, Source
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
@@ -71,6 +72,7 @@ class Table:
         self.paths: dict[str, Any] = {}
         self.pieces: dict[tuple[str, Shape], Piece | Missing] = {}
         self.data_files: dict[Path, None] = {}
+        self.is_safetensors = cache(lambda file: formats.is_safetensors(file.head(formats.HEAD)))
         open_data = cache(lambda name: self._open(folder, name))
         for file in self.files:
             with damage.parsing(file, "the table of chunks"):
@@ -154,6 +156,9 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
             piece = table.pieces.get((name, corner)) or Missing(
                 f"{table.files[0].path}: a chunk is not stored. {DOWNLOAD_AGAIN}"
             )
+            if isinstance(piece, Piece) and table.is_safetensors(piece.file):
+                cause = "each rank's pieces are saved as safetensors, which Tensorloupe does not join."
+                piece = Missing(f"{piece.file.path.parent}: {cause} {GATHER}")
             chunks[corner] = Tensor(
                 "", dtype, extent, piece if isinstance(piece, Missing) else Chunk(piece, dtype, extent)
             )

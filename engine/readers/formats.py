@@ -10,7 +10,7 @@ from tensorloupe.engine.sources.file import File
 HEAD = 512
 
 
-def _is_safetensors(head: bytes) -> bool:
+def is_safetensors(head: bytes) -> bool:
     opening = head[8:].lstrip(b" \t\r\n")
     return 2 <= int.from_bytes(head[:8], "little") < 100 * limits.HEADER_BYTES and opening.startswith(b"{")
 
@@ -39,7 +39,7 @@ READERS: dict[str, Callable[[bytes], bool]] = {
     "archives": lambda head: head.startswith(b"PK\x03\x04"),
     "gguf": lambda head: head.startswith(b"GGUF"),
     "npy": lambda head: head.startswith(b"\x93NUMPY"),
-    "safetensors": _is_safetensors,
+    "safetensors": is_safetensors,
     "torch_legacy": lambda head: (
         _LEGACY_MAGIC.to_bytes(10, "little") in head[:24] or head.startswith(b"L%d" % _LEGACY_MAGIC)
     ),

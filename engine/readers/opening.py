@@ -12,6 +12,7 @@ from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import Problem, TensorloupeError
 from tensorloupe.engine.readers import file_names, folders, side_files
 from tensorloupe.engine.readers.formats import read_file
+from tensorloupe.engine.readers.ungathered import ungathered_problems
 from tensorloupe.engine.sources.file import File
 
 _log = logging.getLogger("tensorloupe")
@@ -34,6 +35,7 @@ def open_model(model: folders.Model) -> Checkpoint:
     except TensorloupeError as error:
         _log.warning("Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
         raise
+    checkpoint = structs.replace(checkpoint, problems=(*checkpoint.problems, *ungathered_problems(checkpoint)))
     described = checkpoint.format, len(checkpoint.tensors), len(checkpoint.problems), checkpoint.metadata
     _log.info("Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
     return structs.replace(checkpoint, path=model.path, home=model.entry.parent if model.owns_folder else None)

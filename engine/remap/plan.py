@@ -10,6 +10,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.expression import Expression
+from tensorloupe.engine.readers.ungathered import SHARDING_KEY
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.applying import apply_recipe
 from tensorloupe.engine.remap.choosing import selected, take_root
@@ -62,7 +63,7 @@ def remap_checkpoint(
     kept = {} if strip_metadata else _true_metadata(checkpoint, result)
     stale = [] if strip_metadata else [key for key in checkpoint.metadata if key in result.metadata and key not in kept]
     if stale:
-        result = result.noting(f"Dropped the metadata {some(stale)}, which named tensors that are gone.")
+        result = result.noting(f"Dropped the metadata {some(stale)}, which no longer holds.")
     ties_kept = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
     corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")  # The export decides.
     return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=corrupt)
@@ -120,6 +121,8 @@ def _true_metadata(checkpoint: Checkpoint, result: Remapped) -> dict[str, Any]:
     """Without the records of ties (`dropped name: kept name`) that no longer hold."""
 
     def is_stale(key: str, value: Any) -> bool:
+        if key == SHARDING_KEY:  # It would make the export look like one rank's file.
+            return True
         return "." in key and isinstance(value, str) and value in checkpoint.tensors and value not in result.tensors
 
     return {key: value for key, value in result.metadata.items() if not is_stale(key, value)}

@@ -79,7 +79,7 @@ class Contents:
         self.tensors.append(
             Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
         )
-        if type(node) is Call and type(tensor.source) is Missing and node.name in TYPED:
+        if type(node) is Call and isinstance(tensor.source, Missing) and node.name in TYPED:
             self.visit(node.arguments[-1], name, path, None, "attribute")
 
     def enter(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:

@@ -21,6 +21,7 @@ from tensorloupe.engine.readers.pickles.storages import (
     storage_dtype,
     stored_size,
 )
+from tensorloupe.engine.readers.ungathered import GATHER, SpreadOverRanks
 from tensorloupe.engine.sources.base import Memory, Missing, Source
 from tensorloupe.engine.tensor import Tensor
 
@@ -186,18 +187,21 @@ class Rebuilder:
         return sparse.from_compressed(name, compressed, plain, values, checked_shape(data[3]))
 
     def meta(self, dtype: Any, shape: Any, *_: Any) -> Tensor:
-        reason = f"{self.label}: it has tensors that were saved on the meta device, which have no values. "
-        return _without_values(dtype, shape, reason + "Leave them out of an export (--drop).")
+        cause = "it has tensors that were saved on the meta device, which have no values."
+        remedy = "Save the model again with its weights loaded, or leave those tensors out."
+        return _without_values(dtype, shape, Missing(f"{self.label}: {cause} {remedy}"))
 
     def subclass(self, kind: Any, dtype: Any, shape: Any, *_: Any) -> Tensor:
-        reason = f"{self.label}: only the code of {kind.name} could compute the values of its tensors. "
-        return _without_values(dtype, shape, reason + "Leave them out, or export everything (--drop, --root .).")
+        if kind.attribute in ("DTensor", "ShardedTensor"):
+            cause = f"it holds only one rank's piece of each {kind.attribute}."
+            return _without_values(dtype, shape, SpreadOverRanks(f"{self.label}: {cause} {GATHER}"))
+        cause = f"only the code of {kind.name} could compute the values of its tensors."
+        remedy = "Save them as plain tensors with that library, or leave them out."
+        return _without_values(dtype, shape, Missing(f"{self.label}: {cause} {remedy}"))
 
 
-def _without_values(dtype: Any, shape: Any, reason: str) -> Tensor:
-    return Tensor(
-        "", dtype.attribute if dtype.attribute in DTYPES else "unknown", checked_shape(shape), Missing(reason)
-    )
+def _without_values(dtype: Any, shape: Any, source: Missing) -> Tensor:
+    return Tensor("", dtype.attribute if dtype.attribute in DTYPES else "unknown", checked_shape(shape), source)
 
 
 _ORDINARY = {name for name, dtype in DTYPES.items() if dtype.code and dtype.bits >= 8}
