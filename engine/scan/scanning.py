@@ -7,17 +7,20 @@ from pathlib import Path
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.errors import TensorloupeError, from_os
 from tensorloupe.engine.readers import file_names, folders, formats
 from tensorloupe.engine.readers.opening import open_model
+from tensorloupe.engine.scan import configs, inspections, second_opinion
 from tensorloupe.engine.scan.streams import Search, Stream
 from tensorloupe.engine.scan.verdict import LEVELS, Finding, Level, Verdict, worst
 from tensorloupe.engine.sources.file import File, many_reads
 from tensorloupe.engine.text import some
 
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
-_REMOTE = "It names Python code that transformers runs if it is told to trust the model. That code is not judged."
-_PYTHON = "It is Python code, which a library runs if it is told to trust the model. That code is not judged."
+_CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
+_ONLY_PICKLESCAN = "picklescan reads this name in the file."
+_CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
+_TOOL_FOLDERS = (".git", ".cache")
 
 
 def try_open(model: folders.Model) -> Checkpoint | TensorloupeError:
@@ -29,13 +32,12 @@ def try_open(model: folders.Model) -> Checkpoint | TensorloupeError:
 
 def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> Verdict:
     jobs.stage("Scanning")
-    scan = _Scan(model)
+    scan = _Scan(model, opened.format if isinstance(opened, Checkpoint) else None)
     if isinstance(opened, Checkpoint):
         own = dict.fromkeys(path for path in opened.files if os.path.isfile(path))
         levels = ((_PROBLEM_LEVELS.get(problem.kind), problem) for problem in opened.problems)
         scan.findings += [Finding(level, model.path.name, problem.message) for level, problem in levels if level]
-        if model.path.is_dir() and (opened.config or {}).get("auto_map"):
-            scan.findings.append(Finding("unverified", "auto_map", _REMOTE, None, "config.json"))
+        scan.findings += inspections.inspect(opened)
     else:
         own = dict.fromkeys(folders.weight_files(model))
         scan.findings.append(Finding("unreadable", model.path.name, str(opened)))
@@ -44,32 +46,61 @@ def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> V
         for path in own:
             scan.file(path, is_own=True)
         try:
-            others = [path for path in dict.fromkeys(folders.side_files(model)) if path not in own]
+            others = [path for path in _side_files(model) if path not in own]
         except TensorloupeError as error:
             others = []
             scan.findings.append(Finding("unreadable", model.path.name, str(error)))
         for path in others:
-            if not scan.file(path, is_own=False) and file_names.has_model_suffix(path.name):
+            jobs.breathe()
+            is_twin = file_names.has_model_suffix(path.name) and not path.name.startswith("._")
+            # Nothing can be loaded from a socket or a broken link, but missing weights are worth a finding.
+            if not (is_twin or os.path.isfile(path)):
+                continue
+            if not scan.file(path, is_own=False) and is_twin:
                 not_inspected.append(path)
     findings = sorted(dict.fromkeys(scan.findings), key=lambda finding: -LEVELS.index(finding.level))
     verdict = worst(finding.level for finding in findings)
-    return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), _opinion(scan.alarms, verdict))
+    opinion = _opinion(scan.alarms, is_upheld=verdict == "dangerous" or scan.disagrees)
+    return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), opinion)
+
+
+def _side_files(model: folders.Model) -> list[Path]:
+    """Return every file in a model's folder and below it, hidden ones included, and whatever an index there names."""
+    if not model.path.is_dir():
+        return []
+
+    def refuse(error: OSError) -> None:
+        raise from_os(error, Path(error.filename)) from error
+
+    files, visited = list(folders.side_files(model, every=True)), set()
+    for folder, inner, names in os.walk(model.path, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            inner.clear()
+            continue
+        visited.add(real)
+        inner[:] = sorted(name for name in inner if name not in _TOOL_FOLDERS)
+        files += [Path(folder, name) for name in sorted(names)]
+    return list(dict.fromkeys(files))
 
 
 class _Scan:
-    def __init__(self, model: folders.Model) -> None:
-        self.model = model
+    def __init__(self, model: folders.Model, opened_as: str | None) -> None:
+        self.model, self.format = model, opened_as
         self.folder = model.path if model.path.is_dir() else model.path.parent
         self.findings: list[Finding] = []
         self.alarms: set[str] | None = None  # picklescan's, once there has been a pickle
+        self.disagrees = False  # picklescan saw a name that we did not
 
     def file(self, path: Path, is_own: bool) -> bool:
         """Whether there was anything in it to judge."""
         where, judged = os.path.relpath(path, self.folder), False
-        if path.suffix.lower() == ".py" and not is_own:
-            self.findings.append(Finding("unverified", path.name, _PYTHON, None, where))
+        if path.suffix.lower() in _CODE_SUFFIXES and not is_own:
+            self.findings.append(Finding("unverified", path.name, _CODE, None, where))
         try:
-            for found in self._search(File.at(path), where, is_own):
+            file = File.at(path)
+            if configs.is_config(path.name):
+                self.findings += configs.code_named_in(file, where)
+            for found in self._search(file, where, is_own):
                 judged = True
                 self.findings += [found] if isinstance(found, Finding) else self._judge(found)
         except TensorloupeError as error:
@@ -87,33 +118,41 @@ class _Scan:
                     )
                 return
         is_pickle = formats.reader_for(file.head(formats.HEAD)) in ("bare_pickle", "torch_legacy")
+        is_pickle |= self.format == "pickle" and is_own  # The oldest protocols have no mark.
         is_data = is_own and self.model.entry != file.path and not self.model.is_index  # such as ONNX's external data
         yield from Search(file).whole_file(where, is_pickle and not is_data)
 
     def _judge(self, stream: Stream) -> list[Finding]:
-        from tensorloupe.engine.scan import second_opinion, vetting  # a safetensors file needs neither
+        from tensorloupe.engine.scan import vetting  # a safetensors file does not need it
 
         pickle, where = stream.pickle, stream.where
-        findings = vetting.vet(pickle, where, stream.scripted)
-        if pickle.error:
-            findings.append(Finding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
-        raised = second_opinion.alarms(pickle)
-        self.alarms = raised | (self.alarms or set())
-        # A name that picklescan saw and we did not would mean that the two read the bytes differently.
-        unseen = raised - {
-            spelling for name in pickle.globals for spelling in (name.name, f"{name.module}.{name.attribute}")
-        }
-        reason = "picklescan reads this name in the file."
-        return findings + [
-            Finding("unverified", name, reason, None, where) for name in sorted(unseen) if "unknown" not in name
-        ]
+        raised = second_opinion.alarms(pickle.source, pickle.start, stream.opinion_end())
+        if not stream.counts:
+            raised = {name for name in raised if "unknown" not in name}
+        elif stream.opinion_end() < pickle.end:
+            raised |= {name.name for name in pickle.globals if second_opinion.is_denied(name.module, name.attribute)}
+        if stream.counts or raised:
+            self.alarms = raised | (self.alarms or set())
+
+        findings, judged = [], set()
+        if stream.counts:
+            findings = vetting.vet(pickle, where, stream.scripted)
+            judged = {each for name in pickle.globals for each in (name.name, f"{name.module}.{name.attribute}")}
+            if pickle.error:
+                findings.append(Finding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
+            elif pickle.doubt:
+                findings.append(Finding("unverified", where, f"It is ambiguous: {pickle.doubt}.", None, where))
+        # A name that picklescan saw and we did not judge means that the two read the bytes differently.
+        unseen = sorted(name for name in raised - judged if "unknown" not in name)
+        self.disagrees |= bool(unseen)
+        return findings + [Finding("unverified", name, _ONLY_PICKLESCAN, None, where) for name in unseen]
 
 
-def _opinion(alarms: set[str] | None, verdict: Level) -> str | None:
+def _opinion(alarms: set[str] | None, is_upheld: bool) -> str | None:
     if not alarms:
         return None if alarms is None else "picklescan finds nothing from its denylist."
     said = f"picklescan objects to {some(sorted(alarms))}."
-    if verdict == "dangerous":
+    if is_upheld:
         return said
     if any("unknown" in name for name in alarms):
         return f'{said} It is overruled: it objects to any name that it cannot resolve or that has "unknown" in it.'

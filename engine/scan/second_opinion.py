@@ -1,20 +1,23 @@
-"""What picklescan makes of a name, and of a whole pickle."""
+"""What picklescan makes of a name, and of bytes that may be a pickle."""
 
 import io
 import logging
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from picklescan.scanner import SafetyLevel, scan_pickle_bytes
-
 from tensorloupe.engine import jobs
-from tensorloupe.engine.readers.pickles.nodes import Pickle
+from tensorloupe.engine.sources.base import Source
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-# picklescan holds every instruction in memory. Past this size it is asked about the names alone.
+# picklescan holds every instruction in memory, and is slow. Of a pickle that is known to be longer, it reads the start.
 WHOLE_PICKLE = 2 << 20
+START_OF_PICKLE = 32 << 10
+
+_IMPORTS = {"GLOBAL", "STACK_GLOBAL", "INST"}
+_CALLS = {"REDUCE", "INST", "OBJ", "NEWOBJ", "NEWOBJ_EX"}
 
 logging.getLogger("picklescan").addHandler(logging.NullHandler())
 
@@ -31,12 +34,26 @@ def is_denied(module: str, attribute: str) -> bool:
     return bool(_dangerous(io.BytesIO(b"".join(_import_of(*spelling) for spelling in spellings) + b".")))
 
 
-def alarms(pickle: Pickle) -> set[str]:
-    """The names that picklescan calls dangerous, by its own reading of the bytes."""
-    if pickle.error or pickle.end - pickle.start > WHOLE_PICKLE:
-        return {name.name for name in pickle.globals if is_denied(name.module, name.attribute)}
+def sees_a_call(source: Source, start: int, end: int) -> bool:
+    """Return whether picklescan's parser finds an import and then a call in the bytes from `start` to `end`.
+
+    That parser is the standard library's, so asking it first spares most files the import of picklescan.
+    """
+    import pickletools
+
+    has_import = False
+    with suppress(ValueError):
+        for opcode, _, _ in pickletools.genops(_Reader(_Span(source, start, end), 4096)):
+            has_import = has_import or opcode.name in _IMPORTS
+            if has_import and opcode.name in _CALLS:
+                return True
+    return False
+
+
+def alarms(source: Source, start: int, end: int) -> set[str]:
+    """Return the names that picklescan calls dangerous, by its own reading of the bytes from `start` to `end`."""
     try:
-        return _dangerous(io.BufferedReader(_Paced(pickle.source.read(pickle.start, pickle.end - pickle.start)), 4096))
+        return _dangerous(io.BufferedReader(_Span(source, start, end), 4096))
     except ValueError:
         return {"unknown.unknown"}
 
@@ -47,11 +64,38 @@ def _import_of(module: str, attribute: str) -> bytes:
 
 
 def _dangerous(stream: io.BufferedIOBase) -> set[str]:
+    from picklescan.scanner import SafetyLevel, scan_pickle_bytes
+
     found = scan_pickle_bytes(stream, "", multiple_pickles=False).globals
     return {f"{name.module}.{name.name}" for name in found if name.safety is SafetyLevel.Dangerous}
 
 
-class _Paced(io.BytesIO):
+class _Span(io.RawIOBase):
+    """A range of a source as a file, which is read only as far as the parser gets."""
+
+    def __init__(self, source: Source, start: int, end: int) -> None:
+        self.source, self.start, self.size, self.at = source, start, end - start, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.at, io.SEEK_END: self.size}
+        self.at = origins[whence] + offset
+        return self.at
+
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         jobs.breathe()
-        return super().readinto(buffer)
+        out = memoryview(buffer)[: self.size - self.at]
+        self.source.read_into(out, self.start + self.at)
+        self.at += len(out)
+        return len(out)
+
+
+class _Reader(io.BufferedReader):
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Read without allocating whatever length the bytes declare."""
+        return super().read(size and min(size, WHOLE_PICKLE))

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.readers import damage, formats, npy, zip
+from tensorloupe.engine.readers import damage, file_names, formats, npy, zip
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.torch_archive import Archive
-from tensorloupe.engine.scan import compression
+from tensorloupe.engine.scan import compression, effects, second_opinion
+from tensorloupe.engine.scan.inspections import CARRIES_CODE
 from tensorloupe.engine.scan.verdict import Finding
 from tensorloupe.engine.sources.base import Memory, Source
 from tensorloupe.engine.sources.file import File
@@ -20,18 +20,28 @@ from tensorloupe.engine.text import some
 
 DEPTH = 4  # of archives within archives
 MEMBERS = 200_000  # that are looked into, over all of them
-CARRIES_CODE = "It carries program code of its own, which PyTorch runs as it loads the model. That code is not judged."
+PICKLES = 10_000  # in a row
+_UNFINISHED = "It is compressed, and could not be looked through to its end."
 _MAY_HOLD_PICKLES = ("archives", "npy", "torch_legacy", "bare_pickle")
 _BOOKKEEPING = re.compile(
     r"version|byteorder|\.format_version|\.storage_alignment|\.data/(version|serialization_id)|.*/|"
 )
 _SCRIPT_PARTS = re.compile(r"code/.*\.py|.*\.debug_pkl")
+_PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUVmM][0-9]+(\[\w+\])?")
 
 
 class Stream(Struct):
     where: str
     pickle: Pickle
+    end: int  # of the bytes that it starts
+    counts: bool = True  # if not, we take it for no pickle, and only picklescan's parser sees a call in it
     scripted: bool = False  # its classes are those of the code beside it
+
+    def opinion_end(self) -> int:
+        """Return how far picklescan may read. That does not depend on where our machine failed."""
+        is_long = self.pickle.end - self.pickle.start > second_opinion.WHOLE_PICKLE
+        length = second_opinion.START_OF_PICKLE if is_long else second_opinion.WHOLE_PICKLE
+        return min(self.end, self.pickle.start + length)
 
 
 class Search:
@@ -42,7 +52,10 @@ class Search:
         """`must_parse`: a pickle that breaks off is a finding, even if it gets to no name before that."""
         file, head = self.file, self.file.head(formats.HEAD)
         archive = Archive(file) if head.startswith(zip.MAGIC) else None
-        yield from self.archive(archive, where, 1) if archive else self.content(file, 0, file.size, where, must_parse)
+        if archive:
+            yield from self.archive(archive, where, 1)
+        else:
+            yield from self.content(file, 0, file.size, where, must_parse)
         if formats.reader_for(head) == "mobile.flatbuffer":
             yield Finding("unverified", "TorchScript code", CARRIES_CODE, None, where)
         if formats.may_be_tar(head):
@@ -51,42 +64,46 @@ class Search:
             yield from self.zip_at_end(where)
 
     def content(
-        self, source: Source, start: int, end: int, where: str, must_parse: bool = False, depth: int = 0
+        self,
+        source: Source,
+        start: int,
+        end: int,
+        where: str,
+        must_parse: bool = False,
+        depth: int = 0,
+        is_whole: bool = True,
     ) -> Iterator[Stream | Finding]:
-        head = bytes(source.read(start, min(8, end - start)))
+        """Search the bytes from `start` to `end`. Unless `is_whole`, more follow that are not at hand."""
+        head = bytes(source.read(start, min(12, end - start)))
         if head.startswith(zip.MAGIC):
             yield from self.archive(Archive(self.file, (source, start, end)), where, depth + 1)
             return
-        if unpacked := compression.first_bytes(source, start, end):
-            yield from self.unpacked(*unpacked, where, depth + 1)
-        if head.startswith(npy.MAGIC) and not start:
-            with suppress(*damage.MALFORMED):
-                header = npy.read_header(source, end)
-                start, must_parse = header.end if header.is_pickled else end, True
-        # Loaders read one pickle or several in a row. After the fifth of torch's old format come raw bytes.
-        for number, pickle in enumerate(
-            islice(back_to_back(source, start, end), 5 if _is_legacy(source, start, end) else 50)
-        ):
-            # Any bytes start like a broken pickle. They matter if they call or return a name that could exist.
-            first = next((name.name for name in pickle.globals if name.module != "extension"), "")
-            names_something = first.replace(".", "_").isidentifier() and (pickle.calls or not pickle.error)
-            if names_something or (must_parse and not (number and pickle.error)):
-                yield Stream(where, pickle)
+        if compression.is_opaque(head):
+            yield Finding("unverified", where, "It is compressed in a way that the scan cannot look into.", None, where)
+        elif unpacked := compression.unpack_start(head, source, start, end):
+            unpacked.is_whole &= is_whole
+            yield from self.unpacked(unpacked, where, depth + 1)
+        if head.startswith(npy.MAGIC):
+            start, must_parse = _pickle_in_array(source, start, end)
+        yield from _pickles(source, start, end, where, must_parse, is_whole)
 
-    def unpacked(self, data: bytes, is_whole: bool, where: str, depth: int) -> Iterator[Stream | Finding]:
+    def unpacked(self, unpacked: compression.Unpacked, where: str, depth: int) -> Iterator[Stream | Finding]:
         """joblib, NeMo and others load through compression. Only the start of that is unpacked."""
-        reader = formats.reader_for(data[: formats.HEAD])
+        data, is_whole = unpacked.data, unpacked.is_whole
+        head = data[: formats.HEAD]
+        reader = formats.reader_for(head)
         if depth <= DEPTH and (is_whole or reader != "archives"):
-            yield from self.content(Memory(data), 0, len(data), where, False, depth)
-        if reader == "torch_tar" or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
-            yield Finding(
-                "unverified", where, "It is compressed, and could not be looked through to its end.", None, where
-            )
+            yield from self.content(Memory(data), 0, len(data), where, False, depth, is_whole)
+        if formats.may_be_tar(head) or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
+            yield Finding("unverified", where, _UNFINISHED, None, where)
 
     def archive(self, archive: Archive, where: str, depth: int) -> Iterator[Stream | Finding]:
         if depth > DEPTH or self.members > MEMBERS:
             yield Finding("unreadable", where, "It has too many archives within archives to look into them all.")
             return
+        if archive.cut:
+            reason = "The archive's directory is damaged, so a loader may find members that the scan did not."
+            yield Finding("unverified", where, reason, None, where)
         scripted = any(
             name in archive.members
             for name in ("constants.pkl", "bytecode.pkl", "archive_format", "serialized_state_dict.pt")
@@ -103,11 +120,16 @@ class Search:
                     yield found
         for name, (source, size) in jobs.paced(archive.listed):
             inner = name.removeprefix(archive.root)
-            known = _BOOKKEEPING.fullmatch(inner) or (scripted and _SCRIPT_PARTS.fullmatch(inner))
-            if not (name.lower() in storages or name.lower().endswith(".pkl") or known):
+            if scripted and _SCRIPT_PARTS.fullmatch(inner):
+                continue
+            is_storage = name.lower() in storages
+            # torch numbers its storages, and never unpickles one.
+            if name.lower().endswith(".pkl") or (is_storage and name.rpartition("/")[2].isdecimal()):
+                continue
+            if not (is_storage or _BOOKKEEPING.fullmatch(inner)):
                 self.members += 1
                 strays.append(name)
-                yield from self.content(source, 0, size, f"{where} › {name}", False, depth)
+            yield from self.content(source, 0, size, f"{where} › {name}", False, depth)
         if strays and "data.pkl" in archive.members and not scripted:
             reason = f"The archive has members that the model does not account for: {some(strays)}."
             yield Finding("unverified", strays[0], reason, None, where)
@@ -123,12 +145,14 @@ class Search:
             )
         tar = torch_tar.Tar(self.file)
         for name, member in tar.members.items():
-            if member.isfile() and member.offset_data + member.size <= self.file.size:
-                yield from self.content(
-                    self.file, member.offset_data, member.offset_data + member.size, f"{where} › {name}"
-                )
+            place = f"{where} › {name}"
+            if member.issparse():
+                yield Finding("unverified", name, "It is stored in pieces, which the scan does not join.", None, place)
+            elif not member.isdir() and member.size > 0 and member.offset_data < self.file.size:
+                end = min(member.offset_data + member.size, self.file.size)
+                yield from self.content(self.file, member.offset_data, end, place)
         if "storages" in tar.members:
-            yield from (Stream(f"{where} › tables", pickle) for pickle in tar.pickles())
+            yield from (Stream(f"{where} › tables", pickle, self.file.size) for pickle in tar.pickles())
 
     def zip_at_end(self, where: str) -> Iterator[Stream | Finding]:
         """Zip readers start from the end, so a file can be a zip and something else at once."""
@@ -152,8 +176,48 @@ class Search:
                 return
 
 
-def _is_legacy(source: Source, start: int, end: int) -> bool:
-    return formats.READERS["torch_legacy"](bytes(source.read(start, min(32, end - start))))
+def _pickles(
+    source: Source, start: int, end: int, where: str, must_parse: bool, is_whole: bool
+) -> Iterator[Stream | Finding]:
+    """Yield the pickles that count, of those in a row from `start`: loaders read one or several."""
+    for number, pickle in enumerate(back_to_back(source, start, end)):
+        if number == PICKLES:
+            yield Finding("unreadable", where, f"It has more than {PICKLES:,} pickles in a row.", None, where)
+            return
+        stream = Stream(where, pickle, end)
+        stream.counts = (must_parse and number == 0) or _counts(stream, follows_another=number > 0)
+        if stream.counts or second_opinion.sees_a_call(source, pickle.start, stream.opinion_end()):
+            yield stream
+        if pickle.saw_end and not is_whole:
+            yield Finding("unverified", where, _UNFINISHED, None, where)
+    if start >= end and not is_whole:
+        yield Finding("unverified", where, _UNFINISHED, None, where)
+
+
+def _counts(stream: Stream, follows_another: bool) -> bool:
+    """Return whether bytes that need not be a pickle are judged as one."""
+    pickle = stream.pickle
+    if pickle.doubt or effects.has_effect(pickle):
+        return True
+    is_declared = formats.declares_pickle(bytes(pickle.source.read(pickle.start, min(2, stream.end - pickle.start))))
+    has_names = any(effects.can_exist(name) and name.module != "extension" for name in pickle.globals)
+    if pickle.error:
+        # An unpickler that is used again keeps its memo, so it reads on.
+        return (is_declared and has_names) or (follows_another and pickle.lacks_memo)
+    return is_declared or (has_names and file_names.has_model_suffix(stream.where))
+
+
+def _pickle_in_array(source: Source, start: int, end: int) -> tuple[int, bool]:
+    """Return where NumPy may find a pickle in a `.npy`, and whether the header promises one."""
+    head = bytes(source.read(start, min(12, end - start)))
+    width = 2 if head[6:7] == b"\1" else 4
+    data_start = start + 8 + width + int.from_bytes(head[8 : 8 + width], "little")
+    if start == 0:
+        with suppress(*damage.MALFORMED):
+            header = npy.read_header(source, end)
+            is_plain = isinstance(header.descr, str) and _PLAIN_DTYPE.fullmatch(header.descr)
+            return end if is_plain else data_start, header.is_pickled
+    return data_start, False  # NumPy accepts headers, and spellings of `object`, that the reader does not.
 
 
 def _storage_keys(pickle: Pickle) -> Iterator[str]:

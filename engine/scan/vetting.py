@@ -22,7 +22,8 @@ from tensorloupe.engine.scan.verdict import Finding, Level
 from tensorloupe.engine.text import shorten
 
 GETATTR, PARTIAL = "builtins.getattr", "functools.partial"
-JUDGED_BY_ARGUMENTS = {GETATTR, PARTIAL}
+BUILTIN_TYPE = "cloudpickle.cloudpickle._builtin_type"  # It returns an attribute of `types`.
+JUDGED_BY_ARGUMENTS = {GETATTR, PARTIAL, BUILTIN_TYPE}
 NEVER_HANDED_ON = {*JUDGED_BY_ARGUMENTS, FROM_BYTES}
 CALLS_SHOWN = 5  # for each dangerous name
 NAMES_JUDGED = 5000
@@ -31,6 +32,8 @@ _DENIED = "It can run programs, or reach files or the network."
 _UNKNOWN = "It is not on the list of things that only build data."
 # What only reaches for the interpreter's insides; picklescan's list lacks these.
 _INSIDES = {"builtins.__import__", "builtins.globals", "builtins.setattr", "importlib.import_module", "marshal.loads"}
+# These types, unlike those of code and functions, make nothing run that the pickle does not name.
+_TYPES_WITHOUT_CODE = ("MethodType", "SimpleNamespace", "MappingProxyType", "GenericAlias", "UnionType")
 
 
 class Allowlist(Struct, forbid_unknown_fields=True):
@@ -97,8 +100,9 @@ def _objections(pickle: Pickle, depth: int = 0) -> Iterator[Objection]:
     if any(name.name in NEVER_HANDED_ON for name in pickle.globals):
         for name in _handed_on(pickle):
             yield "dangerous", name.name, "It is handed on, to be called with arguments that cannot be checked.", None
-    for action, target in pickle.oddities:
-        yield "unverified", render(target, 80), f"The pickle {action} this, which no honest writer does.", None
+    for oddity in jobs.paced(pickle.oddities):
+        reason = f"The pickle {oddity.action} this, which no honest writer does."
+        yield "unverified", render(oddity.target, 80), reason, None
 
 
 def _judge_name(name: Global, call: Call | None) -> Iterator[Objection]:
@@ -128,6 +132,11 @@ def _judge_call(call: Call, shown: Call, depth: int = 0) -> Iterator[Objection]:
         yield "unverified", render(call.function, 80), "It calls something that is only known once it runs.", shown
     elif function.name == GETATTR:
         yield from _judge_getattr(call, arguments, shown)
+    elif function.name == BUILTIN_TYPE:
+        if len(arguments) == 1 and isinstance(arguments[0], str) and arguments[0] in _TYPES_WITHOUT_CODE:
+            yield "unverified", f"types.{arguments[0]}", _UNKNOWN, shown
+        else:
+            yield "dangerous", BUILTIN_TYPE, "It reaches for a type through which any code can be run.", shown
     elif function.name == PARTIAL:
         for function_first in (arguments, call.state if type(call.state) is tuple else ()):
             if function_first:
@@ -157,7 +166,7 @@ def _judge_inner_file(arguments: tuple[Any, ...], shown: Call, depth: int) -> It
         inner, sound = [], False
     for pickle in inner:
         yield from _objections(pickle, depth + 3) if depth < 3 else ()
-    if not sound or depth >= 3 or any(pickle.error for pickle in inner):
+    if not sound or depth >= 3 or any(pickle.error or pickle.doubt for pickle in inner):
         yield "dangerous", FROM_BYTES, "It hands hidden bytes to `torch.load`, which would run what they hold.", shown
 
 

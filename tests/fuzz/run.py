@@ -21,6 +21,7 @@ FAMILIES = {
     "onnx": ["onnx"],
     "headers": ["safetensors", "gguf", "npy"],
     "distributed": [],
+    "differential": [],  # against Python's own unpicklers
 }
 
 
@@ -35,6 +36,12 @@ def write_seeds(family):
         samples.WRITERS[name](seeds / name)
         if name.startswith("torch") and zipfile.is_zipfile(seeds / name):  # deflated members would not survive a change
             samples.rezip(seeds / name, seeds / f"{name}-stored")
+    if family == "differential":
+        import differential
+
+        differential.write_model(WORK / family / "model")
+        for number, prefix in enumerate(differential.SHORT_PREFIXES):
+            (seeds / f"prefix{number}").write_bytes(prefix + differential.CALL + b".")
     if family == "distributed":
         state = {"model": samples.weights(), "epoch": 1}
         distributed.save(state, checkpoint_id=WORK / family / "model", no_dist=True)
@@ -50,11 +57,15 @@ def fuzz(family, seconds):
         for package in (readers, scan):
             for module in walk_packages(package.__path__, f"{package.__name__}."):
                 import_module(module.name)
+        import differential
         from exercise import exercise
 
     path = WORK / family / ("model/.metadata" if family == "distributed" else "input")
 
     def one(data):
+        if family == "differential":
+            differential.check(data, WORK / family / "model")
+            return
         path.unlink(missing_ok=True)
         path.write_bytes(data)
         exercise(path)
@@ -65,6 +76,8 @@ def fuzz(family, seconds):
         "-rss_limit_mb=2000",
         f"-artifact_prefix={HERE}/cases/{family}-",
     ]
+    if family == "differential":  # Python's unpicklers reserve whatever length a pickle declares, and never touch it.
+        options.append("-malloc_limit_mb=2000000000")
     atheris.Setup([sys.argv[0], str(WORK / family / "corpus"), "-verbosity=0", "-print_final_stats=1", *options], one)
     atheris.Fuzz()
 

@@ -8,7 +8,7 @@ from helpers import verdict
 
 from tensorloupe.engine import open_checkpoint
 
-CASES = sorted(Path(__file__).parent.glob("cases/*"))
+CASES = [case for case in sorted(Path(__file__).parent.glob("cases/*")) if not case.name.startswith("differential")]
 
 
 @pytest.mark.parametrize("format", samples.WRITERS)

@@ -1,6 +1,11 @@
-"""The pickle opcode loop. It imports nothing, calls nothing and allocates nothing that a file merely declares."""
+"""The pickle opcode loop. It imports nothing, calls nothing and allocates nothing that a file merely declares.
+
+It accepts whatever either of Python's unpicklers accepts, the one in C or the one in Python. Where it cannot follow
+them, the result has a `doubt`. The scan relies on that, and tests/fuzz/differential.py checks it.
+"""
 
 import codecs
+import re
 from functools import lru_cache
 from itertools import repeat
 from struct import Struct
@@ -9,7 +14,18 @@ from typing import Any
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.readers import limits
-from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, OldString, Persistent, Pickle, Set, named
+from tensorloupe.engine.readers.pickles.nodes import (
+    Blob,
+    Call,
+    Dict,
+    Global,
+    Oddity,
+    OldString,
+    Persistent,
+    Pickle,
+    Set,
+    named,
+)
 from tensorloupe.engine.sources.base import Source
 
 WINDOW = 1 << 15
@@ -17,6 +33,13 @@ INLINE = 1 << 11  # longer bytes and text stay in the file
 MARGIN = INLINE + 16  # no opcode that starts in the window reads further than this
 RECALLED = 1 << 18  # bytes
 LONGEST_LINE = 1 << 28
+LONGEST_NUMBER = 1024  # bytes or digits
+PIECE = 1 << 20  # of a long line
+
+_CUT_SHORT = "the pickle is cut short"
+_BAD_FRAME = "its frames do not fit its instructions, and unpicklers differ in how they read that"
+_NUMBER_CHARACTERS = re.compile(rb"[\s0-9a-fA-FxXoOL_.+-]*")
+_C_OCTAL = re.compile(rb"\s*[+-]?0[0-7]+")
 
 _u16, _u32, _i32, _f64 = (Struct(code).unpack_from for code in ("<H", "<I", "<i", ">d"))
 # Opcode: the width of its length, and what the payload is.
@@ -35,7 +58,15 @@ _COUNTED = {
 
 
 class _Broken(Exception):
-    pass
+    """Python's unpicklers fail here too."""
+
+
+class _UnknownOpcode(_Broken):
+    """They fail here wherever the frames end, since an opcode is a single byte."""
+
+
+class _GivenUp(Exception):
+    """Python's unpicklers may read on."""
 
 
 def run(source: Source, start: int, end: int) -> Pickle:
@@ -45,13 +76,19 @@ def run(source: Source, start: int, end: int) -> Pickle:
 
 def _run(source: Source, start: int, end: int) -> Pickle:
     machine = _Machine(source, start, end)
+    pickle = machine.pickle
     try:
         machine.run()
-    except _Broken as error:
-        machine.pickle.error = str(error)
-    except (IndexError, KeyError, ValueError, StructError):
-        machine.pickle.error = "the pickle is malformed"
-    return machine.pickle
+    except _GivenUp as error:
+        pickle.error = pickle.doubt = str(error)
+    except _UnknownOpcode as error:
+        pickle.error = str(error)
+    except (_Broken, IndexError, KeyError, ValueError, StructError) as error:
+        pickle.error = str(error) if isinstance(error, _Broken) else "the pickle is malformed"
+        pickle.lacks_memo = isinstance(error, KeyError)
+        if machine.frame_end is not None and machine.frame_end < end:
+            pickle.doubt = pickle.error  # The instruction that failed may reach across the frame's end.
+    return pickle
 
 
 _run_or_recall = lru_cache(maxsize=1)(_run)  # the scan reads what the reader has just read
@@ -65,6 +102,9 @@ class _Machine:
         self.marked: list[list[Any]] = []  # the stacks below each open MARK
         self.memo: dict[int, Any] = {}
         self.data, self.base = b"", start  # the window, and where it starts
+        self.length = 0  # of the window, without its margin
+        self.frame_end: int | None = None
+        self.lacks_buffers = False
         self.work = 0  # bytes of opcodes, without payloads
 
     def run(self) -> None:
@@ -143,27 +183,57 @@ class _Machine:
                 stack.append(_f64(data, at + 1)[0])
                 at += 9
             elif op == 0x2E:  # STOP
-                self.pickle.value, self.pickle.end = stack.pop(), self.base + at + 1
+                self.stop(stack.pop(), at + 1)
                 return
+            elif op == 0x95:  # FRAME
+                at, limit = self.frame(at + 1), 0
             else:
                 self.stack = stack
                 at = self.step(op, at + 1)
                 stack = self.stack
-        raise _Broken(limits.exceeded("pickle", limits.PICKLE_OPCODES, "instructions"))
+        raise _GivenUp(limits.exceeded("pickle", limits.PICKLE_OPCODES, "instructions"))
 
     def slide(self, at: int) -> tuple[bytes, int, int]:
-        """Move the window to `at`, and check the limits."""
+        """Return a window that holds the opcode at `at`, its place there, and where to call this again."""
+        if self.frame_end is not None and self.base + at >= self.frame_end:
+            if self.base + at > self.frame_end:
+                self.pickle.doubt = _BAD_FRAME
+            self.frame_end = None
+        if at >= self.length:
+            self.move_window(at)
+            at = 0
+        if self.frame_end is None:
+            return self.data, at, self.length
+        return self.data, at, min(self.length, self.frame_end - self.base)
+
+    def move_window(self, at: int) -> None:
         jobs.breathe()
         self.base, self.work = self.base + at, self.work + at
-        if self.base >= self.end:
-            raise _Broken("the pickle is cut short")
+        left = self.end - self.base
+        self.pickle.saw_end |= left <= WINDOW + MARGIN
+        if left <= 0:
+            raise _Broken(_CUT_SHORT)
         if self.work > limits.PICKLE_BYTES:
-            raise _Broken(limits.exceeded("pickle", limits.PICKLE_BYTES, "bytes of instructions"))
-        length = min(WINDOW, self.end - self.base)
-        self.data = bytes(self.source.read(self.base, min(length + MARGIN, self.end - self.base))).ljust(
-            length + MARGIN
-        )
-        return self.data, 0, length
+            raise _GivenUp(limits.exceeded("pickle", limits.PICKLE_BYTES, "bytes of instructions"))
+        self.length = min(WINDOW, left)
+        self.data = bytes(self.source.read(self.base, min(self.length + MARGIN, left))).ljust(self.length + MARGIN)
+
+    def frame(self, at: int) -> int:
+        """Note where a frame ends. The C unpickler skips bytes if an instruction reaches across that place."""
+        start = self.base + at + 8
+        if self.frame_end is not None and self.frame_end != start:
+            self.pickle.doubt = _BAD_FRAME
+        self.frame_end = start + int.from_bytes(self.data[at : at + 8], "little")
+        if self.frame_end > self.end:
+            self.frame_end, self.pickle.saw_end = None, True
+        return at + 8
+
+    def stop(self, value: Any, at: int) -> None:
+        if self.frame_end not in (None, self.base + at):  # The next pickle might start here or after the frame.
+            self.pickle.doubt = _BAD_FRAME
+        if self.lacks_buffers:
+            raise _Broken("the pickle's data was saved out of band and is not in the file")
+        self.pickle.value, self.pickle.end = value, self.base + at
 
     def step(self, op: int, at: int) -> int:
         """Any other opcode, whose operand is at `at`. Returns where the next one is."""
@@ -175,8 +245,6 @@ class _Machine:
                 if self.data[at] > 5:
                     raise _Broken(f"pickle protocol {self.data[at]} does not exist")
                 return at + 1
-            case "\x95":  # FRAME
-                return at + 8
             case "N":
                 stack.append(None)
             case "\x88":  # NEWTRUE
@@ -213,13 +281,14 @@ class _Machine:
                 function, *arguments = self.unmark()
                 self.call(function, tuple(arguments))
             case "c" | "i":  # GLOBAL, INST
-                module, at = self.line(at)
-                attribute, at = self.line(at)
-                self.name(module.decode(errors="backslashreplace"), attribute.decode(errors="backslashreplace"))
+                encoding = "utf-8" if op == ord("c") else "ascii"
+                module, at = self.name_line(at, encoding)
+                attribute, at = self.name_line(at, encoding)
+                self.name(module, attribute)
                 if op == ord("i"):
                     self.call(stack.pop(), tuple(self.unmark()))
             case "\x93":  # STACK_GLOBAL
-                self.name(stack.pop(-2), stack.pop())
+                self.name(_as_name(stack.pop(-2)), _as_name(stack.pop()))
             case "0":  # POP takes a mark when there is nothing above it
                 stack.pop() if stack else self.unmark()
             case "1":
@@ -230,68 +299,129 @@ class _Machine:
                 width = 1 << (op - 0x82)
                 self.name("extension", f"code_{int.from_bytes(self.data[at : at + width], 'little')}")
                 return at + width
-            case "\x97":  # NEXT_BUFFER
-                raise _Broken("the pickle's data was saved out of band and is not in the file")
+            case "\x97":  # NEXT_BUFFER: a loader that has the buffers reads on
+                self.lacks_buffers = True
+                stack.append(b"")
             case "\x98":  # READONLY_BUFFER
                 pass
-            case "I" | "L" | "F" | "S" | "V" | "P" | "g" | "p":
-                line, at = self.line(at)
-                self.textual(chr(op), line)
+            case "I" | "L" | "F" | "g" | "p":
+                return self.number(chr(op), at)
+            case "S" | "V":
+                return self.string(chr(op), at)
+            case "P":
+                key, at = self.name_line(at, "ascii")
+                stack.append(Persistent(key))
+                self.pickle.references.append(stack[-1])
             case _:
-                raise _Broken(f"the pickle has an unknown instruction at byte {self.base + at - 1:,}")
+                raise _UnknownOpcode(f"the pickle has an unknown instruction at byte {self.base + at - 1:,}")
         return at
 
     def counted(self, at: int, width: int, kind: str) -> int:
         length = int.from_bytes(self.data[at : at + width], "little")
         at += width
         if self.base + at + length > self.end:
-            raise _Broken("the pickle is cut short")
-        if kind == "integer" and length > 1024:
-            raise _Broken(limits.exceeded("pickle", 1024, "bytes in one integer"))
-        if length > INLINE:
+            self.pickle.saw_end = True
+            raise _Broken(_CUT_SHORT)
+        if length > (LONGEST_NUMBER if kind == "integer" else INLINE):
             self.stack.append(Blob(self.source, self.base + at, length, kind == "text"))
             self.work -= length
-        elif kind == "integer":
-            self.stack.append(int.from_bytes(self.data[at : at + length], "little", signed=True))
-        else:
-            payload = self.data[at : at + length]
-            self.stack.append(OldString.of(payload) if kind == "old" else payload)
+            return at + length
+        payload = self.data[at : at + length]
+        match kind:
+            case "integer":
+                self.stack.append(int.from_bytes(payload, "little", signed=True))
+            case "text":
+                self.stack.append(payload.decode("utf-8", "backslashreplace"))
+            case "old":
+                self.stack.append(OldString.of(payload))
+            case _:
+                self.stack.append(payload)
         return at + length
 
-    def line(self, at: int) -> tuple[bytes, int]:
+    def line(self, at: int, is_name: bool = False) -> tuple[int, int]:
+        """Return the length of the line at `at`, and where the next opcode is."""
         if (stop := self.data.find(b"\n", at)) >= 0:
-            return self.data[at:stop], stop + 1
-        pieces = bytearray()
-        for start in range(self.base + at, min(self.end, self.base + at + LONGEST_LINE), 1 << 20):
-            piece, newline, _ = self.source.read(start, min(1 << 20, self.end - start)).partition(b"\n")
-            pieces += piece
-            if newline:
-                return bytes(pieces), at + len(pieces) + 1
+            return stop - at, stop + 1
+        first = self.base + at
+        for start in range(first, self.end, PIECE):
+            piece = self.source.read(start, min(PIECE, self.end - start))
+            if (stop := piece.find(b"\n")) >= 0:
+                length = start + stop - first
+                return length, at + length + 1
+            if is_name and len(piece) == PIECE and b"\0" in piece:  # This spares a search through gigabytes of zeros.
+                raise _Broken("the pickle has a name that cannot exist")
             jobs.breathe()
-        raise _Broken("the pickle is cut short")
+        # The unpickler in Python takes the file's last byte for the newline.
+        self.pickle.saw_end = True
+        return max(0, self.end - first - 1), self.end - self.base
 
-    def textual(self, op: str, line: bytes) -> None:
-        """The opcodes of protocol 0, whose operand is a line."""
+    def bytes_at(self, at: int, length: int) -> bytes:
+        if at + length <= len(self.data):
+            return self.data[at : at + length]
+        return bytes(self.source.read(self.base + at, length))
+
+    def name_line(self, at: int, encoding: str) -> tuple[str, int]:
+        """Return the line at `at` as a name, shortened if it is long, and where the next opcode is."""
+        length, after = self.line(at, is_name=True)
+        text = codecs.getincrementaldecoder(encoding)().decode(self.bytes_at(at, min(length, INLINE)), length <= INLINE)
+        if length > INLINE:
+            self.work -= length
+            text += "…"
+        return text, after
+
+    def string(self, op: str, at: int) -> int:
+        """Push the operand of STRING or UNICODE, and return where the next opcode is."""
+        if op == "S" and self.data[at] not in b"'\"":
+            raise _Broken("the pickle has a string without quotes")
+        length, after = self.line(at)
+        if self.base + after >= self.end:
+            raise _Broken(_CUT_SHORT)
+        if length > LONGEST_LINE:
+            raise _GivenUp(limits.exceeded("pickle", LONGEST_LINE, "bytes in one line"))
+        line = self.bytes_at(at, length)
+        if op == "S":
+            self.stack.append(OldString.of(codecs.escape_decode(line[1:-1])[0]))
+        else:
+            self.stack.append(line.decode("raw-unicode-escape").encode(errors="backslashreplace").decode())
+        return after
+
+    def number(self, op: str, at: int) -> int:
+        """Run an opcode of protocol 0 whose operand is a number, and return where the next opcode is."""
+        spelling = self.data[at : min(at + LONGEST_NUMBER + 1, self.end - self.base)]
+        spelling = spelling.partition(b"\n")[0].partition(b"\0")[0]  # For the C unpickler, a NUL ends it too.
+        if len(spelling) <= LONGEST_NUMBER:
+            self.short_number(op, spelling)
+        elif not _NUMBER_CHARACTERS.fullmatch(spelling):
+            raise ValueError(spelling)
+        elif op in "gp":
+            raise _GivenUp(limits.exceeded("pickle", LONGEST_NUMBER, "digits in a memo index"))
+        else:
+            self.stack.append(Blob(self.source, self.base + at, len(spelling), False))
+        length, after = self.line(at)
+        self.work -= length
+        return after
+
+    def short_number(self, op: str, spelling: bytes) -> None:
         match op:
-            case "I" if line in (b"00", b"01"):
-                self.stack.append(line == b"01")
-            case "I" | "L":
-                self.stack.append(int(line.rstrip(b"L"), 0))
+            case "I" if spelling in (b"00", b"01"):
+                self.stack.append(spelling == b"01")
+            case "I" if _C_OCTAL.fullmatch(spelling):
+                self.stack.append(int(spelling, 8))
+            case "I":
+                self.stack.append(int(spelling or b"0", 0))
+            case "L":
+                self.stack.append(int(spelling.removesuffix(b"L"), 0))
             case "F":
-                self.stack.append(float(line))
-            case "S":
-                self.stack.append(OldString.of(codecs.escape_decode(line[1:-1])[0]))
-            case "V":
-                self.stack.append(line.decode("raw-unicode-escape").encode(errors="backslashreplace").decode())
-            case "P":
-                self.stack.append(Persistent(line.decode()))
-                self.pickle.references.append(self.stack[-1])
+                self.stack.append(float(spelling))
             case "g":
-                self.stack.append(self.memo[int(line)])
-            case "p" if 0 <= int(line) < 1 << 32:
-                self.memo[int(line)] = self.stack[-1]
-            case _:
-                raise ValueError(line)
+                self.stack.append(self.memo[int(spelling)])
+            case "p":
+                value, index = self.stack[-1], int(spelling)
+                if index < 0:
+                    raise ValueError(index)
+                if index >= 1 << 32:  # Larger numbers can be chosen so that their hashes collide.
+                    raise _GivenUp(limits.exceeded("pickle", 1 << 32, "memo entries"))
+                self.memo[index] = value
 
     def push(self, value: Any) -> None:
         """For a value whose making may itself switch stacks."""
@@ -301,10 +431,8 @@ class _Machine:
         items, self.stack = self.stack, self.marked.pop()
         return items
 
-    def name(self, module: Any, attribute: Any) -> None:
-        if not (isinstance(module, str) and isinstance(attribute, str)):
-            raise _Broken("the pickle imports something whose name is not plain text")
-        self.stack.append(named(str(module), str(attribute)))
+    def name(self, module: str, attribute: str) -> None:
+        self.stack.append(named(module, attribute))
         self.pickle.globals.append(self.stack[-1])
 
     def call(self, function: Any, arguments: Any, keywords: Any = None) -> None:
@@ -319,21 +447,32 @@ class _Machine:
             target.appended = target.appended or []
             target.appended += items
         else:
-            self.pickle.oddities.append(("appends to", target))
+            self.pickle.oddities.append(Oddity("appends to", target, items))
 
     def set_items(self, items: list[Any]) -> None:
         target = self.stack[-1]
-        if len(items) % 2:
-            raise _Broken("the pickle has a key without a value")
         if type(target) in (Dict, Call):
             target.items = target.items or []
             target.items += items
         else:
-            self.pickle.oddities.append(("sets items of", target))
+            self.pickle.oddities.append(Oddity("sets items of", target, items))
+        if len(items) % 2:  # The unpickler in Python has set the whole pairs by now.
+            raise _Broken("the pickle has a key without a value")
 
     def build(self, state: Any) -> None:
         target = self.stack[-1]
         if type(target) is Call and target.state is None:
             target.state = state
         else:
-            self.pickle.oddities.append(("changes the state of", target))
+            self.pickle.oddities.append(Oddity("changes the state of", target, [state]))
+
+
+def _as_name(node: Any) -> str:
+    """Return an operand of STACK_GLOBAL as text, shortened if it is long."""
+    if isinstance(node, str):
+        return str(node)
+    if type(node) is Blob:
+        return node.text(INLINE) + "…"
+    if type(node) in (Global, Call, Persistent):
+        raise _GivenUp("the pickle imports something whose name is only known once it runs")
+    raise _Broken("the pickle imports something whose name is not text")

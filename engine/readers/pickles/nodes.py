@@ -56,7 +56,7 @@ class Persistent(Struct, eq=False):
 
 
 class Blob(Struct, eq=False, gc=False):
-    """Long bytes or text, left in the file."""
+    """Long bytes, text or the digits of a long integer, left in the file."""
 
     source: Source
     start: int
@@ -82,6 +82,14 @@ class OldString(str):
         return string
 
 
+class Oddity(Struct, eq=False):
+    """A change to an object that no honest writer makes."""
+
+    action: str
+    target: Any
+    values: list[Any]
+
+
 class Pickle(Struct, eq=False):
     """One stream: its result, and all that happened on the way, since a value that is popped has still been run."""
 
@@ -89,11 +97,14 @@ class Pickle(Struct, eq=False):
     start: int
     end: int = 0
     value: Any = None
-    error: str | None = None
+    error: str | None = None  # why it breaks off; Python's unpickler fails there too, unless there is a doubt
+    doubt: str | None = None  # why Python's unpickler may read further than this, or read something else
+    saw_end: bool = False  # more bytes after those given might change the outcome
+    lacks_memo: bool = False  # it breaks off at a memo entry that an earlier pickle might have made
     globals: list[Global] = []
     calls: list[Call] = []
     references: list[Persistent] = []
-    oddities: list[tuple[str, Any]] = []  # what no honest writer does, and what it is done to
+    oddities: list[Oddity] = []
 
 
 def pairs(node: Any) -> Iterator[tuple[Any, Any]]:

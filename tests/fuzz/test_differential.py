@@ -1,0 +1,31 @@
+import random
+from pathlib import Path
+
+import pytest
+from fuzz.differential import CALL, ODD_PREFIXES, check, random_stream, write_model
+
+
+@pytest.fixture
+def model():
+    write_model("m")
+    return "m"
+
+
+@pytest.mark.parametrize("oddity", ODD_PREFIXES)
+def test_the_scan_follows_python_past(oddity, model):
+    assert check(ODD_PREFIXES[oddity] + CALL + b".", model)
+
+
+def test_a_last_line_needs_no_newline(model):
+    assert check(b"(inoted\ncallX", model)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_streams(seed, model):
+    chance = random.Random(seed)
+    assert sum(check(random_stream(chance), model) for _ in range(1000)) > 150
+
+
+def test_what_the_fuzzer_found(model):
+    for case in Path(__file__).parent.glob("cases/differential-*"):
+        check(case.read_bytes(), model)
