@@ -4,7 +4,7 @@ import io
 import logging
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.sources.base import Source
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 WHOLE_PICKLE = 2 << 20
 START_OF_PICKLE = 32 << 10
 
+OPCODES = b"().012BCFGIJKLMNPQRSTUVX]abcdeghijlopqrstu}" + bytes(range(0x80, 0x99))
 _IMPORTS = {"GLOBAL", "STACK_GLOBAL", "INST"}
 _CALLS = {"REDUCE", "INST", "OBJ", "NEWOBJ", "NEWOBJ_EX"}
 
@@ -39,13 +40,24 @@ def sees_a_call(source: Source, start: int, end: int) -> bool:
 
     That parser is the standard library's, so asking it first spares most files the import of picklescan.
     """
+    if source.read(start, 1)[0] not in OPCODES:
+        return False
+    first_bytes = io.BytesIO(source.read(start, min(START_OF_PICKLE, end - start)))
+    if _has_call(first_bytes):
+        return True
+    return first_bytes.tell() == START_OF_PICKLE and _has_call(_paced(source, start, end))
+
+
+def _has_call(stream: IO[bytes]) -> bool:
     import pickletools
 
-    has_import = False
-    with suppress(ValueError):
-        for opcode, _, _ in pickletools.genops(_Reader(_Span(source, start, end), 4096)):
-            has_import = has_import or opcode.name in _IMPORTS
-            if has_import and opcode.name in _CALLS:
+    seen: set[str] = set()
+    with suppress(ValueError, MemoryError, OverflowError):  # The parser trusts any length.
+        for opcode, _, _ in pickletools.genops(stream):
+            if opcode.name in ("INST", "OBJ") and "MARK" not in seen:
+                return False  # Python fails here. Otherwise "int main" would call `nt.main`.
+            seen.add(opcode.name)
+            if opcode.name in _CALLS and seen & _IMPORTS:
                 return True
     return False
 
@@ -53,7 +65,7 @@ def sees_a_call(source: Source, start: int, end: int) -> bool:
 def alarms(source: Source, start: int, end: int) -> set[str]:
     """Return the names that picklescan calls dangerous, by its own reading of the bytes from `start` to `end`."""
     try:
-        return _dangerous(io.BufferedReader(_Span(source, start, end), 4096))
+        return _dangerous(_paced(source, start, end))
     except ValueError:
         return {"unknown.unknown"}
 
@@ -70,32 +82,11 @@ def _dangerous(stream: io.BufferedIOBase) -> set[str]:
     return {f"{name.module}.{name.name}" for name in found if name.safety is SafetyLevel.Dangerous}
 
 
-class _Span(io.RawIOBase):
-    """A range of a source as a file, which is read only as far as the parser gets."""
+def _paced(source: Source, start: int, end: int) -> io.BufferedReader:
+    return io.BufferedReader(_Paced(source.read(start, end - start)), 4096)
 
-    def __init__(self, source: Source, start: int, end: int) -> None:
-        self.source, self.start, self.size, self.at = source, start, end - start, 0
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.at, io.SEEK_END: self.size}
-        self.at = origins[whence] + offset
-        return self.at
-
+class _Paced(io.BytesIO):
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         jobs.breathe()
-        out = memoryview(buffer)[: self.size - self.at]
-        self.source.read_into(out, self.start + self.at)
-        self.at += len(out)
-        return len(out)
-
-
-class _Reader(io.BufferedReader):
-    def read(self, size: int | None = -1, /) -> bytes:
-        """Read without allocating whatever length the bytes declare."""
-        return super().read(size and min(size, WHOLE_PICKLE))
+        return super().readinto(buffer)

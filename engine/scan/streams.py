@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.readers import damage, file_names, formats, npy, zip
+from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.torch_archive import Archive
@@ -58,7 +59,7 @@ class Search:
             yield from self.content(file, 0, file.size, where, must_parse)
         if formats.reader_for(head) == "mobile.flatbuffer":
             yield Finding("unverified", "TorchScript code", CARRIES_CODE, None, where)
-        if formats.may_be_tar(head):
+        if _is_tar(head):
             yield from self.tar(where, formats.reader_for(head) == "torch_tar")
         if not archive or archive.cut or not archive.listed:
             yield from self.zip_at_end(where)
@@ -94,7 +95,7 @@ class Search:
         reader = formats.reader_for(head)
         if depth <= DEPTH and (is_whole or reader != "archives"):
             yield from self.content(Memory(data), 0, len(data), where, False, depth, is_whole)
-        if formats.may_be_tar(head) or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
+        if _is_tar(head) or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
             yield Finding("unverified", where, _UNFINISHED, None, where)
 
     def archive(self, archive: Archive, where: str, depth: int) -> Iterator[Stream | Finding]:
@@ -137,8 +138,6 @@ class Search:
     def tar(self, where: str, as_declared: bool) -> Iterator[Stream | Finding]:
         from tensorloupe.engine.readers import torch_tar
 
-        if not torch_tar.has_header(self.file):
-            return
         if not as_declared:
             yield Finding(
                 "unverified", where, "It is a tar archive as well, which `torch.load` would open.", None, where
@@ -201,9 +200,12 @@ def _counts(stream: Stream, follows_another: bool) -> bool:
         return True
     is_declared = formats.declares_pickle(bytes(pickle.source.read(pickle.start, min(2, stream.end - pickle.start))))
     has_names = any(effects.can_exist(name) and name.module != "extension" for name in pickle.globals)
+    if follows_another and pickle.lacks_memo:
+        continued = machine.run_with_any_memo(pickle.source, pickle.start, stream.end)
+        if continued.doubt or continued.calls or continued.oddities:
+            return True
     if pickle.error:
-        # An unpickler that is used again keeps its memo, so it reads on.
-        return (is_declared and has_names) or (follows_another and pickle.lacks_memo)
+        return is_declared and has_names
     return is_declared or (has_names and file_names.has_model_suffix(stream.where))
 
 
@@ -218,6 +220,18 @@ def _pickle_in_array(source: Source, start: int, end: int) -> tuple[int, bool]:
             is_plain = isinstance(header.descr, str) and _PLAIN_DTYPE.fullmatch(header.descr)
             return end if is_plain else data_start, header.is_pickled
     return data_start, False  # NumPy accepts headers, and spellings of `object`, that the reader does not.
+
+
+def _is_tar(head: bytes) -> bool:
+    if not formats.may_be_tar(head):
+        return False
+    import tarfile
+
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.TarError:
+        return False
+    return True
 
 
 def _storage_keys(pickle: Pickle) -> Iterator[str]:

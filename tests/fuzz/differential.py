@@ -69,7 +69,8 @@ def would_exhaust_memory(data):
     """Return whether the real unpicklers would allocate gigabytes for a memo index or a bytearray."""
     operands = re.findall(rb"(?=r(.{4}))", data, re.DOTALL) + re.findall(rb"(?=\x96(.{8}))", data, re.DOTALL)
     is_large = any(int.from_bytes(operand, "little") > 1 << 20 for operand in operands)
-    return is_large or bool(re.search(rb"p[\s+0_]*[0-9_]{7}", data))
+    may_be_shifted = re.search(rb"\x95.*[r\x96]", data, re.DOTALL)  # A frame's end can move an operand.
+    return is_large or bool(may_be_shifted or re.search(rb"p[\s+0_]*[0-9_]{7}", data))
 
 
 def check(data, folder):

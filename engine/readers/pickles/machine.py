@@ -6,6 +6,7 @@ them, the result has a `doubt`. The scan relies on that, and tests/fuzz/differen
 
 import codecs
 import re
+from collections import defaultdict
 from functools import lru_cache
 from itertools import repeat
 from struct import Struct
@@ -74,8 +75,18 @@ def run(source: Source, start: int, end: int) -> Pickle:
     return _run_or_recall(source, start, end) if 64 < end - start <= RECALLED else _run(source, start, end)
 
 
-def _run(source: Source, start: int, end: int) -> Pickle:
+def run_with_any_memo(source: Source, start: int, end: int) -> Pickle:
+    """Read the pickle at `start` as an unpickler would that has been used before, and has kept its memo."""
     machine = _Machine(source, start, end)
+    machine.memo = defaultdict(lambda: Persistent(None))
+    return _finish(machine)
+
+
+def _run(source: Source, start: int, end: int) -> Pickle:
+    return _finish(_Machine(source, start, end))
+
+
+def _finish(machine: "_Machine") -> Pickle:
     pickle = machine.pickle
     try:
         machine.run()
@@ -86,7 +97,7 @@ def _run(source: Source, start: int, end: int) -> Pickle:
     except (_Broken, IndexError, KeyError, ValueError, StructError) as error:
         pickle.error = str(error) if isinstance(error, _Broken) else "the pickle is malformed"
         pickle.lacks_memo = isinstance(error, KeyError)
-        if machine.frame_end is not None and machine.frame_end < end:
+        if machine.frame_end is not None and machine.frame_end < machine.end:
             pickle.doubt = pickle.error  # The instruction that failed may reach across the frame's end.
     return pickle
 

@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import pickle
+import pickletools
 import random
 import struct
 import subprocess
@@ -28,7 +29,7 @@ from helpers import Calls, verdict, weights, write_header
 from tensorloupe.engine.readers import folders, limits
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
-from tensorloupe.engine.scan import compression, inspections, streams
+from tensorloupe.engine.scan import compression, inspections, second_opinion, streams
 from tensorloupe.engine.scan.scanning import scan_model, try_open
 
 MKDIR = b"cos\nmkdir\n(Vran\ntR"
@@ -95,6 +96,12 @@ def test_each_pickle_of_the_old_format(number, oddity):
     assert verdict("m.pt").verdict != "safe"
 
 
+def test_the_old_formats_storages_are_no_pickle():
+    for count in range(1, 256):
+        torch.save({"w": torch.zeros(count)}, f"m{count}.pt", _use_new_zipfile_serialization=False)
+        assert verdict(f"m{count}.pt").findings == ()
+
+
 def test_safetensors_whose_length_field_starts_a_pickle():
     data = b"\n0" + MKDIR + b"."
     header = {"__metadata__": {"x": "V" * 3000}, "w": {"dtype": "U8", "shape": [21], "data_offsets": [0, 21]}}
@@ -124,9 +131,11 @@ def test_where_the_scan_stops_it_does_not_say_safe(data, monkeypatch):
     assert beside_weights({"notes": data}).verdict in ("unverified", "unreadable")
 
 
-def test_picklescan_reads_what_our_machine_refuses(monkeypatch):
+@pytest.mark.parametrize("padding", [b"", counted(b"B", "I", bytes(100_000))], ids=["near", "far"])
+def test_picklescan_reads_what_our_machine_refuses(padding, monkeypatch):
+    assert set(second_opinion.OPCODES) == {ord(opcode.code) for opcode in pickletools.opcodes}
     monkeypatch.setattr(machine, "run", lambda source, start, end: Pickle(source, start, error="refused"))
-    result = beside_weights({"notes": HIDDEN_CALL})
+    result = beside_weights({"notes": padding + HIDDEN_CALL})
     assert (result.verdict, result.second_opinion) == ("unverified", "picklescan objects to os.mkdir.")
 
 
@@ -146,12 +155,14 @@ def test_safetensors_needs_no_picklescan():
         b"cos\nsystem\n.",
         b"(c) The authors\nAll rights reserved\n",
         b"x^2 + y^2\n",
+        b"int main()\n{\n}\n",
+        gzip.compress(b"2024" * 200),
         b"\0\5\x16\7\0\2\0\0Mac OS X        " + bytes(100),
         b"\x89PNG\r\n\x1a\n" + bytes(100),
         gzip.compress(b"#version: 0.2\ni n\n"),
         array_file("|u1", HIDDEN_CALL, (len(HIDDEN_CALL),)),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_honest_side_files_are_quiet(content):
     result = beside_weights({"labels": content, "._model.safetensors": b"\0\5\x16\7", ".git/x": HIDDEN_CALL})
