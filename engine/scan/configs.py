@@ -1,6 +1,5 @@
 """The keys of a model's JSON configs that make a library import code."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,6 +36,8 @@ def is_config(name: str) -> bool:
 
 def code_named_in(file: File, where: str) -> list[Finding]:
     """Return a finding, placed at `where`, for each piece of code outside the usual libraries that a config names."""
+    import json
+
     too_large = [Finding("unverified", file.path.name, _TOO_LARGE, None, where)]
     if file.size > limits.CONFIG_BYTES:
         return too_large
