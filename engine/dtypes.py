@@ -73,6 +73,7 @@ NUMBERS = {
     d.name for d in DTYPES.values() if d.kind not in ("opaque", "quantised") and d.bits >= 8
 }  # one to an element
 BY_CODE = {dtype.code: dtype for dtype in DTYPES.values() if dtype.code}
+LARGEST_ROUNDING = 0.25  # A cast whose error is above this share of a tensor's norm has lost the tensor.
 
 
 def byte_count(dtype: str, count: int) -> int:

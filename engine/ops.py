@@ -3,6 +3,7 @@
 A `ValueError` says that the shapes do not allow an operation. The caller knows which file or rule to blame.
 """
 
+import cmath
 import math
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from tensorloupe.engine.dtypes import item_size, numpy_dtype
+from tensorloupe.engine.dtypes import DTYPES, item_size, numpy_dtype
 from tensorloupe.engine.sources.base import Memory, Source
 from tensorloupe.engine.sources.derived import Computed, Joined, Operand, Strided
 from tensorloupe.engine.tensor import Tensor
@@ -98,10 +99,28 @@ def swap_row_groups(tensor: Tensor, groups: Sequence[int], order: Sequence[int])
 
 
 def filled(shape: Shape, value: float, dtype: str) -> Tensor:
+    """Return a tensor that has one value throughout. A float dtype rounds the value; any other must hold it exactly."""
+    one = Tensor("", dtype, (), Memory(_stored(value, dtype)))
+    return view(one, 0, shape, (0,) * len(shape))
+
+
+def _stored(value: float, dtype: str) -> bytes:
     import numpy as np
 
-    one = Tensor("", dtype, (), Memory(np.array(value).astype(numpy_dtype(dtype)).tobytes()))
-    return view(one, 0, shape, (0,) * len(shape))
+    cannot = ValueError(f"{dtype} cannot hold {value}")
+    try:
+        with np.errstate(all="ignore"):
+            stored = np.array(value).astype(numpy_dtype(dtype))
+    except (OverflowError, TypeError) as error:
+        raise cannot from error
+    held = stored.item()
+    if DTYPES[dtype].kind in ("float", "complex") and math.isfinite(value):
+        is_faithful = cmath.isfinite(held) and bool(held) == bool(value)
+    else:
+        is_faithful = held == value or (cmath.isnan(held) and math.isnan(value))
+    if not is_faithful:
+        raise cannot
+    return stored.tobytes()
 
 
 def elementwise(

@@ -1,12 +1,16 @@
 """Schemes that spread one quantised weight over a group of ordinary tensors."""
 
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.checkpoint import Node
+from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.tensor import Tensor
 
@@ -14,15 +18,21 @@ from tensorloupe.engine.tensor import Tensor
 _GPTQ = (".qzeros", ".scales", ".g_idx")
 _BITSANDBYTES_4 = tuple(f".weight.{part}" for part in ("absmax", "quant_map", "nested_absmax", "nested_quant_map"))
 _BITSANDBYTES_4 += (".weight.quant_state.bitsandbytes__nf4", ".weight.quant_state.bitsandbytes__fp4")
-_SCALES: tuple[str, ...] = (
+_SCALES = (
     ".weight_scale",
     ".weight_scale_inv",
     ".weight_scale_2",
+    ".weight_global_scale",
+    ".weight_zero_point",
+    ".weight_shape",
+    ".weight_g_idx",
     ".scale_weight",
     ".scale_input",
     ".input_scale",
+    ".input_global_scale",
+    ".input_zero_point",
+    ".comfy_quant",
 )
-_SCALES += (".weight_zero_point", ".weight_shape", ".comfy_quant")
 _COMPANIONS = {
     ".qweight": _GPTQ,
     ".weight_packed": _SCALES,
@@ -30,6 +40,14 @@ _COMPANIONS = {
     ".weight": (*_BITSANDBYTES_4, ".SCB", ".weight_format", *_SCALES),
 }
 _ENDINGS = tuple({ending for endings in _COMPANIONS.values() for ending in endings})
+
+# Any scheme, known or not, stores its codes in one of these dtypes, beside tensors with names like these.
+_CODE_DTYPES = {name for name, dtype in DTYPES.items() if dtype.kind == "int" and dtype.bits <= 32}
+_CODE_DTYPES |= {name for name, dtype in DTYPES.items() if dtype.kind == "float" and dtype.bits <= 8}
+_PART = re.compile(r"scale|zero|absmax|amax|codebook|smooth|quant_map|(^|_)(shift|offset|biases|s|suh|svh)$", re.I)
+_ORDINARY = re.compile(r"(logit|layer)_?scale|scale_shift")
+_CACHE_SCALES = (".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale")
+_ONNX_OPERATOR = re.compile(r"[Qq]uantize|Integer|NBits|Bnb4|(^|\.)Q[A-Z]")
 
 
 class _QuantState(Struct):
@@ -91,3 +109,78 @@ def _scheme(ending: str, weight: Tensor, parts: Mapping[str, Tensor]) -> tuple[s
     if weight.dtype.startswith("float8"):
         return "scaled FP8", weight.count
     return {"int8": ("scaled int8", weight.count), "uint8": ("NVFP4", weight.count * 2)}.get(weight.dtype)
+
+
+class Quantised(Struct, frozen=True):
+    """The tensors, by name, that mean something only together with others."""
+
+    weights: set[str]  # These hold codes in place of a weight's values.
+    companions: set[str]  # These are scales, zero points and the like, of weights or of activations.
+
+    @property
+    def names(self) -> set[str]:
+        return self.weights | self.companions
+
+
+def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> Quantised:
+    """Return every tensor that takes part in quantisation, even in a scheme that `find_groups` does not know.
+
+    Args:
+        tensors: A checkpoint's tensors.
+        nodes: Its graph, if it has one. ONNX tells scales by the operators that take them, whatever their names.
+    """
+    found = Quantised(set(), set())
+    for group in find_groups(tensors):
+        found.weights.add(group.weight.name)
+        found.companions.update(part.name for part in group.companions)
+    for tensor in _operands(tensors, nodes):
+        if not _is_part(tensor) and _holds_codes(tensor):
+            found.weights.add(tensor.name)
+        else:
+            found.companions.add(tensor.name)
+    for layer in _layers_with_codes(tensors):
+        parts = {tensor.name for tensor in layer if _is_part(tensor)}
+        weights = {tensor.name for tensor in layer if _holds_codes(tensor)} - parts - found.companions
+        if parts and weights:
+            found.weights.update(weights)
+            found.companions.update(parts)
+    if found.weights:
+        found.companions.update(name for name in jobs.paced(tensors) if _is_loose_scale(name, tensors))
+    return found
+
+
+def _holds_codes(tensor: Tensor) -> bool:
+    return tensor.dtype in _CODE_DTYPES and len(tensor.shape) > 1
+
+
+def _is_part(tensor: Tensor) -> bool:
+    own_name = tensor.name.rpartition(".")[2]
+    return bool(_PART.search(own_name)) and not _ORDINARY.search(own_name)
+
+
+def _is_loose_scale(name: str, tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether this belongs to a quantised model but to no weight, as the scale of an activation does."""
+    if name.endswith(_CACHE_SCALES) or name.rpartition(".")[2] == "scaled_fp8":
+        return True
+    return name.endswith("scale") and name.removesuffix("scale") + "zero_point" in tensors
+
+
+def _operands(tensors: Mapping[str, Tensor], nodes: Sequence[Node]) -> Iterator[Tensor]:
+    """Yield the tensors that ONNX's quantisation operators take."""
+    for node in jobs.paced(nodes):
+        if _ONNX_OPERATOR.search(node.operator):
+            takes_floats = node.operator.rpartition(".")[2] in ("QuantizeLinear", "DynamicQuantizeLinear")
+            inputs = node.inputs[1:] if takes_floats else node.inputs
+            yield from (tensors[name] for name in inputs if name in tensors)
+
+
+def _layers_with_codes(tensors: Mapping[str, Tensor]) -> list[list[Tensor]]:
+    """Return the tensors of each layer that has a matrix of integers or of 8-bit floats."""
+    prefixes = {name.rpartition(".")[0] for name, tensor in jobs.paced(tensors.items()) if _holds_codes(tensor)}
+    if not prefixes:
+        return []
+    layers = defaultdict(list)
+    for name, tensor in jobs.paced(tensors.items()):
+        if (prefix := name.rpartition(".")[0]) in prefixes:
+            layers[prefix].append(tensor)
+    return list(layers.values())

@@ -1,11 +1,14 @@
 """Two checkpoints compared, whatever their formats and names."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import jobs, quantisation
+from tensorloupe.engine.analysis import coverage
+from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.checkpoint import Checkpoint, LongArray
@@ -17,12 +20,13 @@ from tensorloupe.engine.text import plural
 class Pair(Struct, frozen=True, gc=False):
     a: str
     b: str
-    status: Literal["same", "changed", "reshaped"]
+    status: Literal["same", "changed", "reshaped", "not compared"]
     max_abs: float | None = None  # this and the next two are over the positions that are finite on both sides
     relative_norm: float | None = None
     cosine: float | None = None
     non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
     rounding: bool = False  # changed only by the rounding to another dtype
+    reason: str | None = None  # This says why the pair was not compared.
 
     @property
     def word(self) -> str:
@@ -36,13 +40,41 @@ class Comparison(Struct, frozen=True):
     only_b: list[str]
     metadata: dict[str, tuple[Any, Any]]  # the entries that differ; None on the side that lacks one
     config: dict[str, tuple[Any, Any]]
+    unchecked: list[Unchecked]  # These files of weights were not opened.
+
+    @property
+    def not_compared(self) -> list[Unchecked]:
+        """The pairs, by their names in A, and the files that were not compared."""
+        return [Unchecked(pair.a, pair.reason) for pair in self.pairs if pair.reason] + self.unchecked
 
     @property
     def differs(self) -> bool:
-        return bool(self.only_a or self.only_b) or any(pair.status != "same" or pair.a != pair.b for pair in self.pairs)
+        """False only if there are tensors, and every one was compared and is the same under the same name."""
+        if self.only_a or self.only_b or self.unchecked or not self.pairs:
+            return True
+        return any(pair.status != "same" or pair.a != pair.b for pair in self.pairs)
+
+
+class _Doubts:
+    """What is known about two checkpoints that would make a comparison of their numbers misleading."""
+
+    def __init__(self, a: Checkpoint, b: Checkpoint) -> None:
+        self.ambiguous_a, self.ambiguous_b = coverage.ambiguous_tensors(a), coverage.ambiguous_tensors(b)
+        self.quantised_a = quantisation.find_quantised(a.tensors, a.nodes).weights
+        self.quantised_b = quantisation.find_quantised(b.tensors, b.nodes).weights
+
+    def about(self, a: Tensor, b: Tensor) -> str | None:
+        """Return the reason not to compare a pair, if there is one."""
+        if a.name in self.ambiguous_a or b.name in self.ambiguous_b:
+            return coverage.AMBIGUOUS
+        is_one_quantised = (a.name in self.quantised_a) != (b.name in self.quantised_b)
+        if is_one_quantised and a.dtype != b.dtype:
+            return "One side is quantised, and its stored codes are not its values."
+        return None
 
 
 def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
+    """Pair the tensors of two checkpoints, and return how each pair, the metadata and the configs differ."""
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise TensorloupeError(problem.message)
@@ -53,49 +85,83 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     jobs.stage("Comparing", 2 * sum(x.count for x, _ in numeric))
     measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
     measured |= pairing.measured
-    by_name = {x.name: _pair(x, y, measured.get(x.name)) for x, y in jobs.paced(pairing.pairs)}
+    doubts = _Doubts(a, b)
+    by_name = {x.name: _pair(x, y, measured.get(x.name), doubts) for x, y in jobs.paced(pairing.pairs)}
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
-    dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in pairing.pairs if x.dtype != y.dtype)
+    compared = ((x, y) for x, y in pairing.pairs if not by_name[x.name].reason)
+    dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in compared if x.dtype != y.dtype)
+    unchecked = coverage.unlisted(a) + coverage.unlisted(b)
     return Comparison(
-        _summary(pairs, len(only_a), len(only_b), ", ".join(f"{old} to {new}" for old, new in dtypes)),
+        _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{old} to {new}" for old, new in dtypes)),
         pairs,
         only_a,
         only_b,
         _unequal({**a.values, **a.metadata}, {**b.values, **b.metadata}),
         _unequal(a.config or {}, b.config or {}),
+        unchecked,
     )
 
 
-def _pair(a: Tensor, b: Tensor, difference: Difference | None) -> Pair:
+def _pair(a: Tensor, b: Tensor, difference: Difference | None, doubts: _Doubts) -> Pair:
+    if reason := doubts.about(a, b):
+        return Pair(a.name, b.name, "not compared", reason=reason)
     if a.shape != b.shape:
         return Pair(a.name, b.name, "reshaped")
-    if difference is None:  # what has no numbers can only be compared as bytes; strings, not at all
-        is_same = a.dtype == b.dtype and not (a.missing or b.missing) and (a.sha256() or 0) == b.sha256()
-        return Pair(a.name, b.name, "same" if is_same else "changed")
+    if difference is None:
+        return _by_bytes(a, b)
     numbers = difference.max_abs, difference.relative_norm, difference.cosine, difference.non_finite
     if difference.is_none:
         return Pair(a.name, b.name, "same", *numbers)
-    return Pair(a.name, b.name, "changed", *numbers, rounding=difference.within_rounding)
+    return Pair(a.name, b.name, "changed", *numbers, rounding=difference.is_rounding)
 
 
-def _summary(pairs: list[Pair], only_a: int, only_b: int, dtypes: str) -> str:
-    changed = sum(pair.status == "changed" and not pair.rounding for pair in pairs)
-    reshaped = sum(pair.status == "reshaped" for pair in pairs)
-    renamed = any(pair.a != pair.b for pair in pairs)
+def _by_bytes(a: Tensor, b: Tensor) -> Pair:
+    """Compare tensors that have no numbers. Strings and records have no fixed bytes either."""
+    if a.dtype == b.dtype and not (a.missing or b.missing) and (digest := a.sha256()):
+        return Pair(a.name, b.name, "same" if digest == b.sha256() else "changed")
+    return Pair(a.name, b.name, "not compared", reason=coverage.why_unreadable(a) or coverage.why_unreadable(b))
+
+
+def _summary(pairs: list[Pair], only_a: int, only_b: int, unopened: int, dtypes: str) -> str:
+    compared = [pair for pair in pairs if pair.status != "not compared"]
+    skipped = len(pairs) - len(compared)
+    gaps = [f"{count:,} only in {side}" for side, count in (("A", only_a), ("B", only_b)) if count]
+    if unopened:
+        gaps.append(f"{plural(unopened, 'file')} not compared")
     if not pairs:
-        parts = ["No tensor in common" if only_a or only_b else "Neither has any tensors"]
-    elif changed or reshaped:
-        total = plural(len(pairs), "tensor")
-        parts = [f"{changed:,} of {total} changed" if changed else f"{reshaped:,} of {total} reshaped"]
-        parts += [f"{reshaped:,} reshaped"] if changed and reshaped else []
-        parts += ["under other names"] * renamed
-    else:
-        same = f"{plural(len(pairs), 'tensor')} the same" if only_a or only_b else "Same weights"
-        how = " up to rounding" if any(pair.rounding for pair in pairs) else " in another dtype"
-        parts = [same + " under other names" * renamed + (f"{how} ({dtypes})" if dtypes else "")]
-    sides = [f"{count:,} only in {side}" for side, count in (("A", only_a), ("B", only_b)) if count]
-    return ", ".join([*parts, *sides])
+        return ", ".join(["No tensor in common", *gaps]) if gaps else "Neither has any tensors"
+    if not compared:
+        return ", ".join([f"{plural(skipped, 'tensor')} not compared", *gaps])
+    if skipped:
+        gaps.insert(0, f"{skipped:,} not compared")
+    return ", ".join([_changes(compared) or _likeness(compared, dtypes, is_everything=not gaps), *gaps])
+
+
+def _changes(pairs: list[Pair]) -> str:
+    """Return how many pairs changed or were reshaped, or nothing if none was."""
+    counts = Counter(pair.word for pair in pairs)
+    words = [word for word in ("changed", "reshaped") if counts[word]]
+    if not words:
+        return ""
+    first, *others = words
+    parts = [f"{counts[first]:,} of {plural(len(pairs), 'tensor')} {first}"]
+    parts += [f"{counts[word]:,} {word}" for word in others]
+    if any(pair.a != pair.b for pair in pairs):
+        parts.append("under other names")
+    return ", ".join(parts)
+
+
+def _likeness(pairs: list[Pair], dtypes: str, is_everything: bool) -> str:
+    """Return the words for pairs that are all the same."""
+    words = "Same weights" if is_everything else f"{plural(len(pairs), 'tensor')} the same"
+    if any(pair.a != pair.b for pair in pairs):
+        words += " under other names"
+    if any(pair.rounding for pair in pairs):
+        words += f" up to rounding ({dtypes})"
+    elif dtypes:
+        words += f" in another dtype ({dtypes})"
+    return words
 
 
 def _unequal(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

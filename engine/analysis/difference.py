@@ -9,7 +9,7 @@ from msgspec import Struct
 from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis import chunks, packs, vector_sums
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.dtypes import DTYPES, LARGEST_ROUNDING, numpy_dtype
 from tensorloupe.engine.tensor import Tensor
 
 
@@ -22,7 +22,7 @@ class Difference(Struct, gc=False):
     norm: float = 0.0  # of the difference
     alignment: float = 1.0  # the cosine, where neither norm is 0
     non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
-    within_rounding: bool = True  # of the two dtypes
+    within_rounding: bool = True  # Each value is within the two dtypes' rounding of the other.
 
     def add(self, other: "Difference") -> None:
         self.max_abs = max(self.max_abs, other.max_abs)
@@ -37,6 +37,11 @@ class Difference(Struct, gc=False):
     @property
     def is_none(self) -> bool:
         return not (self.max_abs or self.non_finite)
+
+    @property
+    def is_rounding(self) -> bool:
+        """Whether the tensors are equal up to rounding. Values too small for a dtype round to zero, which is a loss."""
+        return self.within_rounding and self.norm <= LARGEST_ROUNDING * min(self.norm_a, self.norm_b)
 
     @property
     def relative_norm(self) -> float | None:

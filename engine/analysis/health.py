@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from statistics import median
 from typing import Literal
@@ -11,12 +11,16 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine import jobs, quantisation
-from tensorloupe.engine.analysis import chunks, layers
-from tensorloupe.engine.analysis.statistics import Stats, measure_checkpoint
+from tensorloupe.engine.analysis import chunks, coverage, layers
+from tensorloupe.engine.analysis.coverage import Unchecked
+from tensorloupe.engine.analysis.reading import Reading, read_everything
+from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.dtypes import DTYPES
+from tensorloupe.engine.errors import Problem
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.sources import checksums
 from tensorloupe.engine.tensor import Tensor, is_matrix
 from tensorloupe.engine.text import plural, size_text, some
 
@@ -25,11 +29,19 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 OUT_OF_LINE = 10  # times the median of its siblings, above or below
 GAIN_OUT_OF_LINE = 100  # the gains of normalisation layers differ more in healthy models
-FLOAT16_MAX = 65504
+FLOAT16_OVERFLOW = 65520  # From here on, a value rounds to Inf.
 LEAST_COPY = 1024  # values; smaller tensors are equal by chance, and waste nothing
 # Masks and bounds, by the end of a name.
 _MASK = re.compile(r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$")
-_LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token|shared|\bpos|lm_head|^output\.weight")  # unused rows are normal here
+# Unused rows are normal in these tables.
+_LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token(?!_mix|izer)|\bshared\.weight|\bpos(?!t)|lm_head|^output\.weight")
+_OF_PROBLEMS: dict[str, tuple[Severity, str]] = {
+    "lost": ("error", "damage"),
+    "corrupt": ("error", "checksum"),
+    "ambiguous": ("error", "ambiguous"),
+    "excess": ("warning", "damage"),
+    "notice": ("note", "file"),
+}
 
 
 class Finding(Struct, frozen=True):
@@ -43,34 +55,97 @@ class Finding(Struct, frozen=True):
 class Health(Struct, frozen=True):
     tensors: list[Stats]
     findings: list[Finding]
+    unchecked: list[Unchecked]
+    checked: list[str]  # These are the checks that had something to look at.
+    problems: list[Problem]  # These are the checkpoint's own, and those that only reading every byte shows.
+
+    @property
+    def values(self) -> int:
+        """The number of values that were measured."""
+        return sum(stats.count for stats in self.tensors)
+
+    @property
+    def looks_sound(self) -> bool:
+        """Whether there was something to measure, all of it was checked, and nothing was found."""
+        return not (self.findings or self.unchecked) and self.values > 0
+
+    @property
+    def summary(self) -> str:
+        if self.looks_sound:
+            return "Nothing looks wrong."
+        if not (self.findings or self.values):
+            return "There was nothing to measure."
+        found = plural(len(self.findings), "finding") if self.findings else "No findings"
+        if not self.unchecked:
+            return f"{found}."
+        conjunction = "and" if self.findings else "but"
+        verb = "was" if len(self.unchecked) == 1 else "were"
+        return f"{found}, {conjunction} {plural(len(self.unchecked), 'tensor')} {verb} not checked."
 
 
 def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> Health:
-    """`known` holds statistics that need not be measured again, and gains the others."""
-    stats = measure_checkpoint(checkpoint, known)
+    """Measure every tensor, check the checksums, and return what looks wrong and what could not be checked.
+
+    Args:
+        checkpoint: The model to check.
+        known: Statistics that need not be measured again. It gains the others.
+    """
+    reading = read_everything(checkpoint, known)
     jobs.stage("Checking health")
-    tensors = [tensor for name, tensor in checkpoint.tensors.items() if name in stats]
+    quantised = quantisation.find_quantised(checkpoint.tensors, checkpoint.nodes)
+    problems = [*checkpoint.problems, *reading.problems]
+    findings = [Finding(*_OF_PROBLEMS[each.kind], next(iter(each.tensors), ""), each.message) for each in problems]
+    checked = ["checksums"] if reading.has_checksums else []
+    with checksums.ignored():  # A wrong one has been reported, and must not stop a second look at the values.
+        for name, found in _checks(checkpoint, reading.stats, quantised.names):
+            checked.append(name)
+            findings += found
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    unchecked = _unchecked(checkpoint, reading, quantised.weights)
+    return Health(list(reading.stats.values()), findings, unchecked, checked, problems)
+
+
+def _unchecked(checkpoint: Checkpoint, reading: Reading, quantised: set[str]) -> list[Unchecked]:
+    ambiguous = coverage.ambiguous_tensors(checkpoint)
+    entries = []
+    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+        if name not in reading.stats:
+            entries.append(Unchecked(name, coverage.why_unreadable(tensor) or "Its bytes are damaged."))
+        elif name in ambiguous:
+            entries.append(Unchecked(name, coverage.AMBIGUOUS))
+        elif name in quantised:
+            entries.append(Unchecked(name, "A quantised weight is measured only as it is stored."))
+    return entries + coverage.unlisted(checkpoint)
+
+
+def _checks(
+    checkpoint: Checkpoint, stats: Mapping[str, Stats], quantised: set[str]
+) -> Iterator[tuple[str, Iterable[Finding]]]:
+    """Yield the name and the findings of each check that has something to look at in this checkpoint."""
+    tensors = [tensor for name, tensor in jobs.paced(checkpoint.tensors.items()) if name in stats and stats[name].count]
+    if not tensors:
+        return
     modules = adapter_modules(checkpoint)
-    special = {part.name for module in modules for part in module.parts.values()}
-    special |= {name for group in quantisation.find_groups(checkpoint.tensors) for name in group.names}
-    matrices = [tensor for tensor in jobs.paced(tensors) if tensor.name not in special and _is_weight_matrix(tensor)]
-    gains = [
-        t
-        for t in tensors
-        if len(t.shape) == 1 and t.role == "weight" and t.name.endswith(".weight") and t.name not in special
-    ]
-    extreme = [own for own in jobs.paced(stats.values()) if own.nan or own.inf or own.largest > FLOAT16_MAX]
-    findings = [
-        *(Finding("error", "damage", (*p.tensors, "")[0], p.message) for p in checkpoint.problems if p.kind == "lost"),
-        *(finding for own in extreme for finding in _extremes(checkpoint.tensors[own.name], own)),
-        *(finding for tensor in jobs.paced(matrices) for finding in _lifeless(tensor, stats[tensor.name])),
-        *_untrained(modules, stats),
-        *_out_of_line([*matrices, *gains], stats),
-        *(() if modules else _gaps(checkpoint)),
-        *_position_ids(tensors),
-        *_copies(tensors, stats),
-    ]
-    return Health(list(stats.values()), sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
+    special = quantised | {part.name for module in modules for part in module.parts.values()}
+    ordinary = [tensor for tensor in tensors if tensor.name not in special]
+    matrices = [tensor for tensor in jobs.paced(ordinary) if _is_weight_matrix(tensor)]
+    gains = [t for t in ordinary if len(t.shape) == 1 and t.role == "weight" and t.name.endswith(".weight")]
+    yield "NaN and Inf", _non_finite(tensors, stats)
+    if castable := [tensor for tensor in jobs.paced(tensors) if _may_be_cast(tensor) and tensor.name not in quantised]:
+        outside = " outside the optimiser's state" if any(t.role == "optimiser" for t in tensors) else ""
+        yield f"float16 overflow{outside}", _overflows(castable, stats)
+    if matrices:
+        lifeless = (finding for tensor in jobs.paced(matrices) for finding in _lifeless(tensor, stats[tensor.name]))
+        yield "constant matrices and dead rows", lifeless
+    if siblings := _siblings([*matrices, *gains], stats):
+        yield "layers out of line", _out_of_line(siblings)
+    if modules:
+        yield "untrained modules", _untrained(modules, stats)
+    else:
+        yield "gaps in the layers", _gaps(checkpoint)
+    if position_ids := [tensor for tensor in tensors if _is_position_ids(tensor)]:
+        yield "position_ids", _position_ids(position_ids)
+    yield "copies", _copies(tensors, stats)
 
 
 def _is_mask(tensor: Tensor) -> bool:
@@ -87,17 +162,38 @@ def _is_weight_matrix(tensor: Tensor) -> bool:
     return is_float and is_matrix(tensor) and tensor.role == "weight" and not _is_mask(tensor)
 
 
-def _extremes(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
-    is_fill = tensor.count == 1 and (stats.min or 0) < -1e38  # what a graph masks with
-    is_mask = is_fill or _is_mask(tensor)
-    if stats.nan or (stats.inf and not is_mask):
-        counts = " and ".join(f"{count:,} {what}" for what, count in (("NaN", stats.nan), ("Inf", stats.inf)) if count)
-        yield Finding("error", "nan" if stats.nan else "inf", tensor.name, f"It holds {counts}.", stats.first_bad)
-    is_float = DTYPES[tensor.values.dtype].kind == "float"
-    if stats.largest >= 65520 and is_float and not is_mask and tensor.role in ("weight", "buffer"):
-        position = chunks.first_where(tensor, lambda values: np.isfinite(values) & (np.abs(values) > FLOAT16_MAX))
-        message = f"It reaches {stats.largest:.4g}, which would overflow float16."
-        yield Finding("warning", "float16-overflow", tensor.name, message, position)
+def _may_be_cast(tensor: Tensor) -> bool:
+    return tensor.role != "optimiser" and DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
+
+
+def _non_finite(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+    for tensor in jobs.paced(tensors):
+        own = stats[tensor.name]
+        if own.nan or (own.inf and not _is_mask(tensor)):
+            counts = " and ".join(f"{count:,} {what}" for what, count in (("NaN", own.nan), ("Inf", own.inf)) if count)
+            yield Finding("error", "nan" if own.nan else "inf", tensor.name, f"It holds {counts}.", own.first_bad)
+
+
+def _overflows(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+    """Yield a warning for each weight, and one note for the masks and constants, whose size is intended."""
+    intended = []
+    for tensor in jobs.paced(tensors):
+        own = stats[tensor.name]
+        if own.largest < FLOAT16_OVERFLOW:
+            continue
+        is_fill = own.count == 1 and own.largest > 1e38  # A graph masks or clips with such a constant.
+        if is_fill or _is_mask(tensor) or tensor.role == "attribute":
+            intended.append(tensor.name)
+        else:
+            position = chunks.first_where(tensor, lambda x: np.isfinite(x) & (np.abs(x) >= FLOAT16_OVERFLOW))
+            message = f"It reaches {own.largest:.4g}, which would overflow float16."
+            yield Finding("warning", "float16-overflow", tensor.name, message, position)
+    if intended:
+        first, *others = intended
+        message = f"It reaches {stats[first].largest:.4g}, which suits a mask or a constant but would overflow float16."
+        if others:
+            message += f" So would {some(others)}."
+        yield Finding("note", "float16-overflow", first, message)
 
 
 def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
@@ -142,18 +238,25 @@ def _untrained(modules: Sequence[Module], stats: Mapping[str, Stats]) -> Iterato
         )
 
 
-def _out_of_line(matrices: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+def _siblings(weights: Sequence[Tensor], stats: Mapping[str, Stats]) -> list[list[tuple[float, Tensor]]]:
+    """Return each weight that three layers or more have, as the norm and the tensor of each layer."""
     siblings = defaultdict(list)
-    for tensor in jobs.paced(matrices):
+    for tensor in jobs.paced(weights):
         own, is_gain = stats[tensor.name], len(tensor.shape) == 1
         if own.norm is not None and (own.std or is_gain):  # a constant matrix has a finding of its own
-            siblings[layers.role_of(tensor.name), tensor.shape].append((own.norm, tensor.name))
-    for (_, shape), group in siblings.items():
-        usual, limit = median(norm for norm, _ in group), OUT_OF_LINE if len(shape) > 1 else GAIN_OUT_OF_LINE
-        for norm, name in group if len(group) >= 3 and usual else ():
+            siblings[layers.role_of(tensor.name), tensor.shape].append((own.norm, tensor))
+    return [group for group in siblings.values() if len(group) >= 3]
+
+
+def _out_of_line(siblings: list[list[tuple[float, Tensor]]]) -> Iterator[Finding]:
+    for group in siblings:
+        if not (usual := median(norm for norm, _ in group)):
+            continue
+        for norm, tensor in group:
+            limit = OUT_OF_LINE if len(tensor.shape) > 1 else GAIN_OUT_OF_LINE
             if not usual / limit <= norm <= usual * limit:
                 message = f"Its norm is {norm:.3g}, where the same weight in other layers has about {usual:.3g}."
-                yield Finding("warning", "out-of-line", name, message)
+                yield Finding("warning", "out-of-line", tensor.name, message)
 
 
 def _gaps(checkpoint: Checkpoint) -> Iterator[Finding]:
@@ -168,16 +271,17 @@ def _gaps(checkpoint: Checkpoint) -> Iterator[Finding]:
         )
 
 
+def _is_position_ids(tensor: Tensor) -> bool:
+    return tensor.name.endswith("embeddings.position_ids") and tensor.count <= 1 << 20 and tensor.count in tensor.shape
+
+
 def _position_ids(tensors: Sequence[Tensor]) -> Iterator[Finding]:
     """Merging turns these to floats, and a 40.99 is then cut down to the wrong position."""
     for tensor in tensors:
-        if tensor.name.endswith("embeddings.position_ids") and tensor.count <= 1 << 20 and tensor.count in tensor.shape:
-            values = chunks.computable(tensor.flat(0, tensor.count))
-            if len(wrong := np.flatnonzero(np.trunc(values) != np.arange(tensor.count))):
-                message = f"{plural(len(wrong), 'position')} would be misread: {values[wrong[0]]!s} is not {wrong[0]}."
-                yield Finding(
-                    "warning", "position-ids", tensor.name, message, chunks.position(int(wrong[0]), tensor.shape)
-                )
+        values = chunks.computable(tensor.flat(0, tensor.count))
+        if len(wrong := np.flatnonzero(np.trunc(values) != np.arange(tensor.count))):
+            message = f"{plural(len(wrong), 'position')} would be misread: {values[wrong[0]]!s} is not {wrong[0]}."
+            yield Finding("warning", "position-ids", tensor.name, message, chunks.position(int(wrong[0]), tensor.shape))
 
 
 def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:

@@ -14,9 +14,13 @@ from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import some
 
 
-def sources_of(tensor: Tensor) -> list[Source]:
-    """Return the sources of a tensor's stored form and of its values, which may include a scale."""
-    return [tensor.source, tensor.decoded.source] if tensor.decoded else [tensor.source]
+def members_of(tensor: Tensor) -> set[checksums.Checksummed]:
+    """Return the members with checksums that hold a tensor, and its scales if it has any."""
+    sources = [tensor.source, tensor.decoded.source] if tensor.decoded else [tensor.source]
+    try:
+        return {member for source in sources for member in checksums.members_of(source)}
+    except TensorloupeError:  # A chunk that cannot be opened is reported by whoever reads it.
+        return set()
 
 
 def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[Problem]:
@@ -26,8 +30,7 @@ def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[P
         return []
     hit: dict[File, dict[str, None]] = defaultdict(dict)
     for tensor in jobs.paced(tensors):
-        members = {member for source in sources_of(tensor) if not tensor.missing for member in _members(source)}
-        for member in members & wrong:
+        for member in members_of(tensor) & wrong:
             hit[_file_of(member)][tensor.name] = None
     problems = []
     for file in sorted({_file_of(member) for member in wrong}, key=lambda file: file.path):
@@ -64,13 +67,6 @@ def _refuse(problems: list[Problem]) -> None:
         cause = " ".join(problem.message.removesuffix(f" {DOWNLOAD_AGAIN}") for problem in problems)
         remedy = "Download or copy the file again, or ignore the checksums to export the data as it is."
         raise TensorloupeError(cause, remedy, options=[checksums.IGNORE])
-
-
-def _members(source: Source) -> list[checksums.Checksummed]:
-    try:
-        return list(checksums.members_of(source))
-    except TensorloupeError:  # A chunk that cannot be opened is reported by whoever reads it.
-        return []
 
 
 def _file_of(member: Source) -> File:

@@ -74,7 +74,7 @@ class Pairing:
             if dtype_a == dtype_b or DTYPES[dtype_a].kind == DTYPES[dtype_b].kind == "float":
                 candidates = list(self._candidates(dtype_a, dtype_b))
                 for (a, b), difference in zip(candidates, differences(candidates), strict=True):
-                    if difference.within_rounding:
+                    if difference.is_rounding:
                         self._join(a.name, b.name)
                         self.measured[a.name] = difference
 

@@ -22,7 +22,7 @@ class Row(Struct, frozen=True, gc=False):
     def shown(self) -> Tensor:
         """`b - a` where there is such a thing."""
         a, b = self.a, self.b
-        if a and b and are_comparable(a, b):
+        if a and b and are_comparable(a, b) and self.word != "not compared":
             return subtracted(a, b)
         either = a or b
         assert either

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from tensorloupe.engine.analysis.comparison import Comparison, compare
+from tensorloupe.engine.analysis.comparison import Comparison, Pair, compare
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.readers.opening import open_checkpoint
@@ -43,21 +43,28 @@ def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Lea
     return learnt
 
 
+def _remark(pair: Pair, a: Checkpoint, b: Checkpoint) -> str:
+    if pair.status == "reshaped":
+        return f"{shape_text(a.tensors[pair.a].shape)} to {shape_text(b.tensors[pair.b].shape)}"
+    if pair.non_finite:
+        return f"{pair.non_finite:,} NaN or Inf"
+    return pair.reason or ""
+
+
 def _print(comparison: Comparison, a: Checkpoint, b: Checkpoint) -> None:
     output.say(comparison.summary)
     rows = []
     for pair in (pair for pair in comparison.pairs if pair.status != "same" or pair.a != pair.b):
-        shapes = " to ".join(shape_text(side.tensors[name].shape) for side, name in ((a, pair.a), (b, pair.b)))
-        remark = shapes if pair.status == "reshaped" else f"{pair.non_finite:,} NaN or Inf" if pair.non_finite else ""
         numbers = [
             number_text(n) if pair.status == "changed" else "" for n in (pair.max_abs, pair.relative_norm, pair.cosine)
         ]
-        rows.append((pair.word, pair.a if pair.a == pair.b else f"{pair.a} -> {pair.b}", *numbers, remark))
+        rows.append((pair.word, pair.a if pair.a == pair.b else f"{pair.a} -> {pair.b}", *numbers, _remark(pair, a, b)))
     rows += [
         (f"only in {side}", name, "", "", "", "")
         for side, names in (("A", comparison.only_a), ("B", comparison.only_b))
         for name in names
     ]
+    rows += [("not compared", entry.name, "", "", "", entry.reason) for entry in comparison.unchecked]
     if rows:
         output.say("")
         output.table([("", "Tensor", "Largest", "Relative", "Cosine", ""), *rows], right={2, 3, 4})

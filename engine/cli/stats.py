@@ -5,12 +5,14 @@ from argparse import Namespace
 from msgspec import structs
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.health import Health, check_health
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.readers.opening import open_checkpoint
-from tensorloupe.engine.text import number_text, plural
+from tensorloupe.engine.sources import checksums
+from tensorloupe.engine.text import number_text, some
 
 BARS = " ▁▂▃▄▅▆▇█"
 
@@ -18,17 +20,18 @@ BARS = " ▁▂▃▄▅▆▇█"
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
     health = check_health(checkpoint)
-    counted = _histograms(checkpoint, health, 64 if options.json else 24) if options.histogram else {}
+    with checksums.ignored():  # The health check has reported any that are wrong.
+        counted = _histograms(checkpoint, health, 64 if options.json else 24) if options.histogram else {}
     if options.json:
         rows = (
             [structs.asdict(stats) | {"histogram": counted.get(stats.name)} for stats in health.tensors]
             if counted
             else health.tensors
         )
-        output.json({"tensors": rows, "findings": health.findings, "problems": checkpoint.problems})
+        output.json(structs.asdict(health) | {"tensors": rows})
     else:
         _print(health, counted)
-    return FOUND if checkpoint.problems or any(finding.kind in ("nan", "inf") for finding in health.findings) else DONE
+    return FOUND if health.problems or any(finding.kind in ("nan", "inf") for finding in health.findings) else DONE
 
 
 def _histograms(checkpoint: Checkpoint, health: Health, bins: int) -> dict[str, dict[str, list[float]]]:
@@ -47,8 +50,15 @@ def _print(health: Health, counted: dict[str, dict[str, list[float]]]) -> None:
         )
         counts = counted.get(stats.name, {}).get("counts", [])
         rows.append((stats.name, *numbers, "".join(BARS[int(-(-8 * count // max(counts)))] for count in counts)))  # type: ignore[arg-type]
-    output.table(rows, right=range(1, 9), indent="")
-    output.say("", plural(len(health.findings), "finding") if health.findings else "Nothing looks wrong.")
+    if health.tensors:
+        output.table(rows, right=range(1, 9), indent="")
+        output.say("")
+    output.say(health.summary)
     for finding in health.findings:
         place = finding.tensor + (f" at {list(finding.position)}" if finding.position else "")
-        output.say(f"  {finding.severity:<8} {place}: {finding.message}")
+        text = f"{place}: {finding.message}" if place else finding.message
+        output.say(f"  {finding.severity:<8} {text}")
+    if health.unchecked:
+        output.say("", "Not checked:")
+        for reason, names in coverage.by_reason(health.unchecked).items():
+            output.say(f"  {some(names, 8)}: {reason}")

@@ -7,9 +7,9 @@ from functools import lru_cache
 from msgspec import structs
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN
 from tensorloupe.engine.readers import limits
-from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.sources.base import Damaged, Missing, Source
 from tensorloupe.engine.sources.checksums import Checksummed
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.sources.spilled import PIECE, Spilled, WrongChecksum
@@ -44,6 +44,9 @@ class Inflated(Spilled, frozen=True, gc=False):
     packed_size: int
     checksum: int
 
+    def damaged(self, cause: str) -> Damaged:
+        return super().damaged(f"{cause}, and so fails its checksum" if self.checksum else cause)
+
     def produce(self) -> Iterator[bytes]:
         from zlib_ng import zlib_ng
 
@@ -65,7 +68,7 @@ def _data_start(base: Source, header: int) -> int:
     signature, *_, name_length, extra_length = LOCAL.unpack(base.read(header, LOCAL.size))
     if signature != MAGIC:
         path = next((leaf.path for leaf in base.leaves() if isinstance(leaf, File)), "A file")
-        raise TensorloupeError(f"{path}: the archive is damaged at byte {header:,}. {DOWNLOAD_AGAIN}")
+        raise Damaged(f"the archive is damaged at byte {header:,}.", DOWNLOAD_AGAIN, where=path)
     return int(header + LOCAL.size + name_length + extra_length)
 
 

@@ -11,13 +11,12 @@ from msgspec import Struct
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.dtypes import LARGEST_ROUNDING
 from tensorloupe.engine.errors import Option, TensorloupeError
 from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.sources.derived import Computed
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, some
-
-LARGEST_ERROR = 0.25  # This is the share of a weight matrix's norm that a cast to float8 may lose.
 
 
 class Cast(Struct, frozen=True, gc=False):
@@ -129,7 +128,7 @@ def refusal(refused: dict[Cast, Loss], checkpoint: Checkpoint | None = None) -> 
 
 
 def _is_refused(cast: Cast, loss: Loss) -> bool:
-    return bool(loss.overflow) or (cast.has_error_limit and loss.relative_error > LARGEST_ERROR)
+    return bool(loss.overflow) or (cast.has_error_limit and loss.relative_error > LARGEST_ROUNDING)
 
 
 def _names_by_dtype(casts: list[Cast], checkpoint: Checkpoint | None) -> dict[str, list[str]]:

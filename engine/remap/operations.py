@@ -125,7 +125,7 @@ def constant(tensors: Tensors, shape: list[int], value: float, dtype: str | None
     dtype = casting.dtype_named(dtype) if dtype else tensors[0].values.dtype if tensors else "float32"
     if min(lengths := _whole(*shape), default=0) < 0:
         raise ValueError(f"{shape} is not a shape")
-    return [ops.filled(lengths, float(value), dtype)]
+    return [ops.filled(lengths, value if isinstance(value, int) else float(value), dtype)]
 
 
 def append(tensors: Tensors, shape: list[int], value: float, dtype: str | None = None) -> Tensors:

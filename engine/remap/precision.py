@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine import jobs, quantisation
+from tensorloupe.engine.checkpoint import Node
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.remap import casting
@@ -15,8 +16,8 @@ from tensorloupe.engine.text import plural
 
 def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
     expressions = [Expression(text) for text in keep]
-    groups = quantisation.find_groups(source.tensors)
-    spared = {name for group in groups for name in group.names} | ({"scaled_fp8"} if groups else set())
+    quantised = quantisation.find_quantised(source.tensors, _renamed_nodes(source))
+    spared = quantised.names
     spared |= {name for name in jobs.paced(source.tensors) if any(e.finds(name) for e in expressions)}
     bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
     tensors = {
@@ -33,7 +34,22 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
 
     components = {name: structs.replace(part, config=updated(part.config)) for name, part in source.components.items()}
     result = structs.replace(source, tensors=tensors, config=updated(source.config), components=components)
-    return result.noting(f"Left {plural(len(groups), 'quantised weight')} uncast.") if groups else result
+    if quantised.weights:
+        return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
+    if quantised.companions:
+        return result.noting(f"Left {plural(len(quantised.companions), 'quantisation parameter')} uncast.")
+    return result
+
+
+def _renamed_nodes(source: Remapped) -> Sequence[Node]:
+    """Return the graph with its tensors under the names that they have now."""
+    if not (source.nodes and source.origins):
+        return source.nodes
+    renamed = {old: name for name in jobs.paced(source.tensors) for old in source.origin(name).sources}
+    return [
+        structs.replace(node, inputs=tuple(renamed.get(name, "") for name in node.inputs))
+        for node in jobs.paced(source.nodes)
+    ]
 
 
 def _inner_configs(config: Mapping[str, Any]) -> list[str]:

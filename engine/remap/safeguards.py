@@ -32,7 +32,10 @@ def content(tensor: Tensor) -> Hashable:
 
 def check_groups(before: Remapped, result: Remapped) -> None:
     """The tensors of a quantised weight mean nothing apart."""
-    if result is before or not (groups := quantisation.find_groups(before.tensors)):
+    if result is before:
+        return
+    _check_scales_are_not_cast(before, result)
+    if not (groups := quantisation.find_groups(before.tensors)):
         return
     used = {source for name in result.tensors for source in result.origin(name).sources}
     regrouped = quantisation.find_groups(result.tensors)
@@ -45,3 +48,21 @@ def check_groups(before: Remapped, result: Remapped) -> None:
                 f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part or change them. "
                 "Rename or drop them together."
             )
+
+
+def _check_scales_are_not_cast(before: Remapped, result: Remapped) -> None:
+    scales = quantisation.find_quantised(before.tensors, before.nodes).companions
+    dtypes = {source: before.tensors[name].dtype for name in scales for source in before.origin(name).sources}
+    if not dtypes:
+        return
+    cast = [
+        source
+        for name, tensor in jobs.paced(result.tensors.items())
+        for source in result.origin(name).sources
+        if dtypes.get(source, tensor.dtype) != tensor.dtype
+    ]
+    if cast:
+        raise TensorloupeError(
+            f"these steps would cast {some(cast)}, and so change a quantised weight.",
+            "Leave the scales out of the rule that casts, or choose the export's dtype instead, which spares them.",
+        )

@@ -8,6 +8,10 @@ from msgspec import Struct
 from tensorloupe.engine.errors import TensorloupeError
 
 
+class Damaged(TensorloupeError):
+    """Some bytes of a file cannot be unpacked. The rest of the file may be sound."""
+
+
 class Source(Struct, frozen=True, gc=False):
     """Equal sources hold the same bytes. Reads start and end between elements."""
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import Option
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.base import Damaged, Source
 from tensorloupe.engine.sources.file import File, many_reads
 
 BLOCK = 1 << 20
@@ -86,11 +86,16 @@ class Audit:
                 ranges[read.end] = read
             self._pending[member] = ranges
 
-    def include(self, source: Source) -> None:
-        """Check the members that `source` is made of, even if nothing reads them."""
-        for member in members_of(source):
+    def include(self, members: Iterable[Checksummed]) -> None:
+        """Check `members` even if nothing reads them."""
+        for member in members:
             if member not in self._matches:
                 self._pending.setdefault(member, {})
+
+    @property
+    def has_members(self) -> bool:
+        """Whether anything that was read or included has a checksum."""
+        return bool(self._matches or self._pending)
 
     def mismatches(self) -> set[Checksummed]:
         """Read what is still unread of each member, and return the members whose checksums are wrong."""
@@ -104,7 +109,10 @@ class Audit:
     def _finish(self, batch: list[tuple[Checksummed, dict[int, _Range]]]) -> None:
         with many_reads():
             for member, ranges in batch:
-                self._matches[member] = _whole_crc(member, ranges.values()) == member.checksum
+                try:
+                    self._matches[member] = _whole_crc(member, ranges.values()) == member.checksum
+                except Damaged:
+                    self._matches[member] = False
 
 
 class _Unchecked(Audit):

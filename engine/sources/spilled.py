@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
+from tensorloupe.engine.errors import DOWNLOAD_AGAIN, from_os
 from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.sources.base import Damaged, Source
 
 PIECE = 1 << 18
 IN_MEMORY = 8 << 20
 
 
-class WrongChecksum(TensorloupeError):
+class WrongChecksum(Damaged):
     """A producer raises this after its last piece, so the bytes can still be read by a caller who wants them."""
 
 
@@ -43,8 +43,8 @@ class Spilled(Source, frozen=True, gc=False):
             if spill.wrong_checksum and not checksums.is_left_to_caller():
                 raise spill.wrong_checksum
 
-    def damaged(self, cause: str) -> TensorloupeError:
-        return TensorloupeError(f"{self.label} is damaged: {cause}. {DOWNLOAD_AGAIN}")
+    def damaged(self, cause: str) -> Damaged:
+        return Damaged(f"{self.label} is damaged: {cause}.", DOWNLOAD_AGAIN)
 
 
 class _Spill:

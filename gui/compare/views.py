@@ -9,10 +9,11 @@ from tensorloupe.engine.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import Compared
 from tensorloupe.gui.detail.layers import Layers
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, joined, styled
+from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.histogram import COLOURS, HistogramPlot
-from tensorloupe.gui.widgets import STRETCH, row
+from tensorloupe.gui.widgets import STRETCH, Panel, column, row
 from tensorloupe.gui.worker import Worker
 
 
@@ -51,6 +52,12 @@ class Settings(PageView):
             self.page.facts(rows) if entries else self.page.paragraph("The same on both sides.")
 
 
+class NotCompared(PageView):
+    def write(self, subject: Subject) -> None:
+        document = _compared(subject.document)
+        write_unchecked(self, document.comparison.not_compared, {pair.a for pair in document.comparison.pairs})
+
+
 class PairView(PageView):
     """Both histograms, overlaid on one range, and the numbers of the difference."""
 
@@ -59,13 +66,14 @@ class PairView(PageView):
         self.plot, self.logarithmic = HistogramPlot(), QCheckBox("Logarithmic")
         self.plot.setFixedHeight(260)
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
-        self.box.insertLayout(0, row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0)))
-        self.box.insertWidget(1, self.plot)
+        tools = row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0))
+        self.histograms = Panel(layout=column(tools, self.plot))
+        self.box.insertWidget(0, self.histograms)
 
     def write(self, subject: Subject) -> None:
         current, page = _compared(subject.document).current, self.page
         sides = (current.a, current.b)
-
+        self.histograms.setVisible(current.word != "not compared")
         self.plot.present()
         self.channel.submit(lambda: on_one_range(sides), lambda both: self.plot.present(*both), lambda _: None)
         for letter, colour, tensor in zip("AB", COLOURS, sides, strict=True):
@@ -82,3 +90,5 @@ class PairView(PageView):
             page.facts(rows + [("NaN or Inf on one side", f"{pair.non_finite:,}")] * bool(pair.non_finite))
             if pair.rounding:
                 page.paragraph("The values are the same, up to the rounding from one dtype to the other.")
+        elif pair and pair.reason:
+            page.paragraph(pair.reason)

@@ -45,7 +45,13 @@ if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
 
 BROWSE = "browse"
-_COLOURS = {"same": "muted", "renamed": "accent", "rounded": "accent", "changed": "unverified"}
+_COLOURS = {
+    "same": "muted",
+    "renamed": "accent",
+    "rounded": "accent",
+    "changed": "unverified",
+    "not compared": "unreadable",
+}
 
 
 def _name(row: Row) -> str:
@@ -62,7 +68,7 @@ def _number(title: str, field: str, digits: int) -> Column[Row]:
 COLUMNS = [
     Column[Row]("Key", _name, lambda row: natural(_name(row))),
     Column[Row](
-        "Status", lambda row: row.word, width="reshaped", colour=lambda row: _COLOURS.get(row.word, "dangerous")
+        "Status", lambda row: row.word, width="not compared", colour=lambda row: _COLOURS.get(row.word, "dangerous")
     ),
     _number("Largest", "max_abs", 3),
     _number("Relative", "relative_norm", 3),
@@ -73,7 +79,10 @@ COLUMNS = [
 def _tabs(subject: Subject) -> list[Tab]:
     assert isinstance(subject.document, Compared)
     if not subject.tensor:
-        return [Tab("Layers", ".compare.views.Change"), Tab("Metadata and Config", ".compare.views.Settings")]
+        tabs = [Tab("Layers", ".compare.views.Change"), Tab("Metadata and Config", ".compare.views.Settings")]
+        if subject.document.comparison.not_compared:
+            tabs.append(Tab("Not Compared", ".compare.views.NotCompared"))
+        return tabs
     pair = subject.document.current.pair
     of_difference = [Tab("Map of B − A", "map.Map"), Tab("Values of B − A", "values.Values")]
     return [

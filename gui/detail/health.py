@@ -1,15 +1,14 @@
 """The findings of a health check, worst first, each leading to its tensor and position."""
 
-from tensorloupe.engine.analysis.health import Health, check_health
+from tensorloupe.engine.analysis.health import Finding, Health, check_health
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.text import plural
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
+from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.detail.view import Subject
 
 SHOWN = 150
-CHECKED = (
-    "Checked: NaN and Inf, zero or constant weights, dead rows, layers out of line, float16 overflow, untrained "
-    "adapters, gaps in the layers, copies and position_ids."
-)
+TITLES = {"nan": "not a number", "inf": "infinite"}
 COLOURS = {"error": "dangerous", "warning": "unverified", "note": "muted"}
 
 
@@ -28,15 +27,23 @@ class HealthView(PageView):
 
             page.paragraph(styled("Reading every value…", "muted"))
             return self.channel.submit(lambda: check_health(checkpoint, document.stats), checked, self.fail)
-        values = sum(stats.count for stats in health.tensors)
-        read = f"{values:,} values in {plural(len(health.tensors), 'tensor')} were read."
-        if not health.findings:
-            page.paragraph(styled("Nothing looks wrong. ", "safe", bold=True), read)
-            return page.paragraph(styled(CHECKED, "muted"))
-        page.paragraph(styled(f"{plural(len(health.findings), 'finding')}. ", bold=True), read)
+        read = f"{plural(health.values, 'value')} in {plural(len(health.tensors), 'tensor')} were read."
+        headline = styled(f"{health.summary} ", "safe" if health.looks_sound else "text", bold=True)
+        page.paragraph(headline, read if health.values else "")
+        if health.checked:
+            page.paragraph(styled(f"Checked: {', '.join(health.checked)}.", "muted"))
         for finding in health.findings[:SHOWN]:
-            page.heading(finding.kind.replace("-", " ").replace("nan", "not a number"), COLOURS[finding.severity])
-            place = styled(f" at {list(finding.position)}" if finding.position else "", "muted")
-            page.paragraph(self.tensor_link(finding.tensor, finding.position), place, LINE_BREAK, finding.message)
+            self._write_finding(finding, checkpoint)
         if len(health.findings) > SHOWN:
             page.paragraph(f"And {len(health.findings) - SHOWN:,} more, which tensorloupe-cli stats lists.")
+        if health.unchecked:
+            page.heading("Not checked", "unverified")
+            write_unchecked(self, health.unchecked, checkpoint.tensors)
+
+    def _write_finding(self, finding: Finding, checkpoint: Checkpoint) -> None:
+        self.page.heading(TITLES.get(finding.kind, finding.kind.replace("-", " ")), COLOURS[finding.severity])
+        if finding.tensor in checkpoint.tensors:
+            place = styled(f" at {list(finding.position)}" if finding.position else "", "muted")
+            self.page.paragraph(self.tensor_link(finding.tensor, finding.position), place, LINE_BREAK, finding.message)
+        else:
+            self.page.paragraph(finding.message)

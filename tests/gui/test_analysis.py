@@ -107,3 +107,17 @@ def test_two_that_are_opened_together_are_compared(user):
     user.open("a")
     user.open("b", "c")
     assert user.workspace(user.window.compare).sentence.text() == "Same weights"
+
+
+def test_health_and_comparison_say_what_they_did_not_cover(user):
+    for name in "ab":
+        torch.save(weights() | {"unseen": torch.empty(4, 4, device="meta")}, name)
+    user.open("a")
+    text = user.tab("Health").page.toPlainText()
+    assert "1 tensor was not checked" in text and "unseen" in text and "Nothing looks wrong" not in text
+    workspace = user.workspace(user.window.compare)
+    user.workspace(lambda: workspace.take([Path("b")]))
+    assert workspace.sentence.text() == "5 tensors the same, 1 not compared"
+    assert "unseen" in user.tab("Not Compared", workspace.detail).page.toPlainText()
+    workspace.only_different.click()
+    assert user.cells(workspace.table, 1) == ["not compared"]

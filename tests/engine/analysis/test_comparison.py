@@ -104,3 +104,33 @@ def test_small_tensors_taken_together_compare_as_they_do_alone(dtype):
     numbers = attrgetter("max_abs", "relative_norm", "cosine", "non_finite", "within_rounding")
     for together, pair in zip(differences(pairs), pairs, strict=True):
         assert numbers(together) == pytest.approx(numbers(differences([pair])[0]))
+
+
+@pytest.mark.parametrize("count", [1, 10])  # Ten small tensors are compared as one pack.
+@pytest.mark.parametrize(("scale", "dtype"), [(3e-4, torch.float8_e4m3fn), (1e-9, torch.float16)])
+def test_a_loss_is_not_rounding(scale, dtype, count):
+    torch.manual_seed(0)
+    faint = {f"w{n}": torch.randn(64, 8) * scale for n in range(count)}
+    result = compared(faint, {name: tensor.to(dtype) for name, tensor in faint.items()})
+    assert {pair.word for pair in result.pairs} == {"changed"} and "rounding" not in result.summary
+    assert not compared(faint, {f"other_{name}": tensor.to(dtype) for name, tensor in faint.items()}).pairs
+
+
+def test_an_ordinary_float8_cast_is_rounding():
+    result = compared(weights(), {name: tensor.to(torch.float8_e5m2) for name, tensor in weights().items()})
+    assert result.summary == "Same weights up to rounding (float32 to float8_e5m2)"
+
+
+def test_what_cannot_be_read_is_not_compared():
+    meta = {"meta": torch.empty(4, 4, device="meta")}
+    result = compared(weights() | meta, weights() | meta)
+    assert (result.summary, result.differs) == ("5 tensors the same, 1 not compared", True)
+    assert (result.pairs[-1].status, [entry.name for entry in result.not_compared]) == ("not compared", ["meta"])
+    assert compared(meta, meta).summary == "1 tensor not compared"
+    assert compared({"epoch": 1}, {"epoch": 1}).differs
+
+
+def test_codes_are_not_compared_with_values():
+    quantised = {"fc.weight": torch.full((4, 4), 2, dtype=torch.int8), "fc.weight_scale": torch.tensor(0.5)}
+    assert compared({"fc.weight": torch.ones(4, 4)}, quantised).pairs[0].status == "not compared"
+    assert compared(quantised, quantised).summary == "Same weights"

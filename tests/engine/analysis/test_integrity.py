@@ -9,6 +9,8 @@ import torch.distributed.checkpoint as dcp
 from helpers import assert_same, convert, load, refusal
 
 from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpoint, remap_checkpoint
+from tensorloupe.engine.analysis.health import check_health
+from tensorloupe.engine.analysis.statistics import measure
 from tensorloupe.engine.errors import Option
 from tensorloupe.engine.sources import checksums
 from tensorloupe.engine.sources.file import File
@@ -90,6 +92,31 @@ def test_a_wrong_checksum_refuses_the_export_unless_it_is_ignored(make):
     assert_same(convert(checkpoint.path, select=["sound"]), {"sound": SOUND})
 
 
+@pytest.mark.parametrize("make", DAMAGED)
+def test_health_names_the_tensors_that_a_wrong_checksum_hits(make):
+    health = check_health(open_checkpoint(make()))
+    assert [(problem.kind, problem.tensors) for problem in health.problems] == [("corrupt", ("hit",))]
+    assert (health.findings[0].kind, health.findings[0].tensor) == ("checksum", "hit")
+
+
+def test_health_checks_tensors_that_were_measured_before():
+    checkpoint = open_checkpoint(torch_zip())
+    known = {name: measure(tensor) for name, tensor in checkpoint.tensors.items()}
+    assert [problem.tensors for problem in check_health(checkpoint, known).problems] == [("hit",)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_flipped_bit_in_a_deflated_stream_is_found_and_spares_the_other_members(seed):
+    np.savez_compressed("m.npz", hit=np.arange(200_000.0), sound=SOUND.numpy())
+    data, generator = bytearray(Path("m.npz").read_bytes()), random.Random(seed)
+    data[generator.randrange(len(data) // 2, len(data) * 3 // 4)] ^= 1 << generator.randrange(8)
+    Path("m.npz").write_bytes(data)
+    health = check_health(open_checkpoint("m.npz"))
+    assert [problem.tensors for problem in health.problems] == [("hit",)]
+    assert health.tensors[-1].name == "sound"
+    assert "checksum" in refusal(convert, "m.npz")
+
+
 def test_a_deflated_member_is_checked_by_any_read_even_after_it_was_ignored():
     checkpoint = open_checkpoint(deflated())
     export_checkpoint(checkpoint, "out.safetensors", ignore_checksums=True)
@@ -111,6 +138,8 @@ def test_a_file_without_checksums_is_fine():
     finally:
         torch.serialization.set_crc32_options(True)
     assert_same(convert("m.pt"), {"w": SOUND})
+    health = check_health(open_checkpoint("m.pt"))
+    assert health.looks_sound and "checksums" not in health.checked
 
 
 def test_an_export_reads_a_large_member_once(monkeypatch):

@@ -1,5 +1,8 @@
+import json
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import torch
 from helpers import assert_same, convert, load, refusal
@@ -95,3 +98,60 @@ def test_a_tensor_that_is_flushed_to_zero_is_noted(dtype, bulk, monkeypatch):
     save_file({"tiny": torch.tensor([0, -1e-12]), "zero": torch.zeros(3), "partly": partly}, "m")
     export = export_checkpoint(remap_checkpoint(open_checkpoint("m"), dtype=dtype), "out.safetensors")
     assert export.notes == (f"The cast to {dtype} flushed 1 whole tensor to zero: tiny.",)
+
+
+def recipe(steps):
+    Path("r.toml").write_text(f'version = 1\n[[rule]]\nfrom = "*"\nto = "new.*"\ndo = {json.dumps(steps)}\n')
+    return "r.toml"
+
+
+def test_a_recipe_is_held_to_the_same_limits():
+    save_file({"w": faint(64, 8)}, "m")
+    with pytest.raises(TensorloupeError, match=r"new\.w would lose .* Change the recipe") as caught:
+        convert("m", recipe(["cast('float8_e4m3fn')", "transpose()"]))
+    assert not caught.value.options
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("float16", 1e5), ("float8_e4m3fn", 1e3), ("float16", 1e-12), ("int8", 300), ("uint8", -1), ("int64", 0.5)],
+)
+def test_a_constant_must_fit_its_dtype(dtype, value):
+    save_file({"w": torch.ones(2).to(getattr(torch, dtype))}, "m")
+    assert f"{dtype} cannot hold" in refusal(convert, "m", recipe([f"constant([2], {value})"]))
+    assert "cannot hold" in refusal(convert, "m", recipe([f"append([2], {value})", "concat()"]))
+
+
+def test_an_integer_constant_is_exact():
+    save_file({"w": torch.ones(1, dtype=torch.int64)}, "m")
+    assert convert("m", recipe([f"constant([1], {2**53 + 1})"]))["new.w"].item() == 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    ("codes", "dtype", "parts"),
+    [
+        ("weight_packed", torch.uint8, ["weight_scale", "weight_global_scale", "input_global_scale"]),
+        ("weight", torch.uint32, ["scales", "biases"]),
+        ("weight", torch.float8_e4m3fn, ["qscale_weight", "qscale_act", "attention.k_scale"]),
+        ("weight_quantized", torch.int8, ["weight_scale"]),
+        ("weight_Q4", torch.uint8, ["weight_scales"]),
+        ("W_q", torch.uint8, ["scale", "zero"]),
+        ("weight._data", torch.int8, ["weight._scale", "weight._shift"]),
+        ("up_proj", torch.float8_e4m3fn, ["up_proj_scale_inv"]),
+    ],
+)
+def test_no_part_of_a_quantised_weight_is_cast(codes, dtype, parts):
+    kept = {f"fc.{codes}": torch.ones(4, 4).to(dtype)} | {f"fc.{part}": torch.rand(4, 1) for part in parts}
+    plain = {name: torch.rand(4) for name in ("fc.bias", "norm.scale", "logit_scale")}
+    save_file(kept | plain, "m")
+    assert_same(convert("m", dtype="float16"), kept | {name: tensor.half() for name, tensor in plain.items()})
+    assert "quantised weight" in refusal(convert, "m", recipe(["cast('float16')"]))
+
+
+def test_onnx_scales_are_known_by_their_operators_whatever_their_names():
+    arrays = {"a": np.ones(4, np.int8), "b": np.float32(0.1), "plain": np.ones(4, np.float32)}
+    tensors = [onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
+    nodes = [onnx.helper.make_node("DequantizeLinear", ["a", "b"], ["y"])]
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "g", [], [], tensors)), "m.onnx")
+    result = convert("m.onnx", recipe([]), dtype="float16")
+    assert (result["new.b"].dtype, result["new.plain"].dtype) == (torch.float32, torch.float16)

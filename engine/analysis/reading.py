@@ -1,0 +1,50 @@
+"""One pass over every byte of a checkpoint's tensors, which measures them and checks their checksums."""
+
+from msgspec import Struct
+
+from tensorloupe.engine import jobs
+from tensorloupe.engine.analysis import chunks, integrity
+from tensorloupe.engine.analysis.statistics import Stats, measure, measure_checkpoint
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.sources import checksums
+from tensorloupe.engine.sources.base import Damaged
+
+
+class Reading(Struct, frozen=True):
+    stats: dict[str, Stats]  # This has the tensors that could be measured.
+    problems: list[Problem]
+    has_checksums: bool
+
+
+def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> Reading:
+    """Measure and check all tensors. `known` holds statistics that need not be measured again, and gains the others."""
+    known = {} if known is None else known
+    audit = checksums.Audit()
+    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+        if name in known or not chunks.has_numbers(tensor):  # Measuring will not read these.
+            audit.include(integrity.members_of(tensor))
+    faults: dict[str, Damaged] = {}
+    with audit.watching():
+        try:
+            stats = measure_checkpoint(checkpoint, known)
+        except Damaged:
+            stats, faults = _measure_each(checkpoint)
+    jobs.stage("Checking checksums")
+    problems = integrity.wrong_checksums(audit, checkpoint.tensors.values())
+    named = {name for problem in problems for name in problem.tensors}
+    problems += [Problem(str(error), "lost", (name,)) for name, error in faults.items() if name not in named]
+    return Reading(stats, problems, audit.has_members)
+
+
+def _measure_each(checkpoint: Checkpoint) -> tuple[dict[str, Stats], dict[str, Damaged]]:
+    """Measure the tensors one at a time, so that a damaged one does not hide the others."""
+    readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
+    jobs.stage("Measuring", sum(tensor.count for tensor in readable))
+    stats, faults = {}, {}
+    for tensor in readable:
+        try:
+            stats[tensor.name] = measure(tensor)
+        except Damaged as error:
+            faults[tensor.name] = error
+    return stats, faults
