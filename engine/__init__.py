@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
     from tensorloupe.engine.library.survey import scan_paths as scan_paths
+    from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.operators import check_operators as check_operators
     from tensorloupe.engine.probes.identity import identify as identify
-    from tensorloupe.engine.readers.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
     from tensorloupe.engine.remap.loading import available_recipes as available_recipes
     from tensorloupe.engine.remap.loading import load_recipe as load_recipe
@@ -52,7 +52,7 @@ _HOMES = {
     "load_recipe": "remap.loading",
     "load_target": "fitting.target",
     "measure": "analysis.statistics",
-    "open_checkpoint": "readers.opening",
+    "open_checkpoint": "locate.opening",
     "remap_checkpoint": "remap.plan",
     "require_fit": "fitting.proposal",
     "scan_paths": "library.survey",

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.model_files import ModelFiles
 from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.tensor import Tensor
 
@@ -49,15 +50,37 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
     values: Mapping[str, Any] = {}  # what a pickle holds beside its tensors, such as the epoch
     config: Mapping[str, Any] | None = None
     config_file: Path | None = None
-    home: Path | None = None  # the folder whose tokenizer and other side files are this model's
+    model_files: ModelFiles = ModelFiles(Path(), ())  # every file of the model, with its role
     details: Mapping[str, Any] = {}  # whatever is particular to the format
     texts: Mapping[str, Text] = {}
     nodes: Sequence[Node] = ()
     components: Mapping[str, "Checkpoint"] = {}  # the models of a pipeline, by the prefix of their tensors
+    further_sets: Mapping[str, "Checkpoint"] = {}  # weights beside the main ones, whose tensors are `prefix/name`
+    unopened: Mapping[str, str] = {}  # weights in the model's folder that are not among `tensors`, and why
     problems: tuple[Problem, ...] = ()
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, {self.format}, {len(self.tensors)} tensors)"
+
+    @property
+    def parts(self) -> Mapping[str, "Checkpoint"]:
+        """The components and further sets of weights, each of which can also be exported alone."""
+        return {**self.components, **self.further_sets}
+
+    def split_further_sets(self) -> tuple[list[str], dict[str, list[str]]]:
+        """Return the names of the main tensors, and those of each further set by its prefix.
+
+        If only tensors of further sets are left, they count as the main ones.
+        """
+        further = {}
+        for prefix, part in self.further_sets.items():
+            names = (f"{prefix}/{name}" for name in part.tensors)
+            if present := [name for name in names if name in self.tensors]:
+                further[prefix] = present
+        taken = {name for names in further.values() for name in names}
+        if len(taken) in (0, len(self.tensors)):
+            return list(self.tensors), {}
+        return [name for name in self.tensors if name not in taken], further
 
 
 def by_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:

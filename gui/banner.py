@@ -12,14 +12,16 @@ from tensorloupe.gui.widgets import Line, Panel, button, column, restyle, row
 
 
 class Banner(Panel):
-    def __init__(self, show_safety: Callable[[], None], export: Callable[[], None]) -> None:
+    def __init__(
+        self, show_safety: Callable[[], None], export: Callable[[], None], export_weights_only: Callable[[], None]
+    ) -> None:
         super().__init__("banner")
         self.document: Document | None = None
         self.verdict = button("", show_safety)
         self.verdict.setIconSize(QSize(20, 20))
         self.verdict.setToolTip("Show why")
         self.title, self.facts = Line("headline"), Line("muted")
-        self.export = button("Export…", export)
+        self.export = button("Export…", lambda: (export_weights_only if self._is_suspect() else export)())
         words = column(self.title, self.facts, spacing=2)
         self.setLayout(row(self.verdict, words, self.export, margins=(12, 10, 12, 10), spacing=14, grow=words))
         theme.current.changed.connect(self.redraw)
@@ -27,6 +29,10 @@ class Banner(Panel):
     def present(self, document: Document | None) -> None:
         self.document = document
         self.redraw()
+
+    def _is_suspect(self) -> bool:
+        entry = self.document.entry if self.document else None
+        return entry is not None and entry.verdict in ("dangerous", "unverified")
 
     def redraw(self) -> None:
         document = self.document
@@ -42,7 +48,7 @@ class Banner(Panel):
             "QPushButton:!focus { border-color: transparent; }"
         )
         self.export.setVisible(bool(document and document.tensors))
-        self.export.setText("Export weights only…" if level in ("dangerous", "unverified") else "Export…")
+        self.export.setText("Export weights only…" if self._is_suspect() else "Export…")
         title, facts = _words(document) if document else ("Choose a model on the left", "")
         self.title.setText(title)
         self.facts.setText(facts)

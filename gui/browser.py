@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
 
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui import context_menus
 from tensorloupe.gui.banner import Banner
@@ -31,15 +31,16 @@ class Browser(Workspace):
     changed = Signal()
     counted = Signal(str)
 
-    def __init__(self, worker: Worker, export: Callable[[], None]) -> None:
+    def __init__(self, worker: Worker, export: Callable[[], None], export_weights_only: Callable[[], None]) -> None:
         super().__init__()
         self.document: Document | None = None
         self.item: FileItem | None = None
+        self.export = export
         self.worker, self.loader = worker, Loader(worker)
         self.library: Library | None = None
         self.files, self.structure = FileTree(), StructureTree()
         self.survey = Survey(self.files, worker)
-        self.banner = Banner(lambda: self.show_model("Safety"), export)
+        self.banner = Banner(lambda: self.show_model("Safety"), export, export_weights_only)
         self.tensors, self.detail = TablePane(worker), DetailPane(worker)
 
         def captioned(widget: Panel | FileTree | StructureTree, left: str, right: str = "") -> Panel:
@@ -62,7 +63,7 @@ class Browser(Workspace):
         self.files.chosen.connect(self.load)
         self.survey.replaced.connect(self.load)
         self.tensors.counted.connect(self.counted)
-        self.detail.export_asked.connect(export)
+        self.detail.export_asked.connect(export_weights_only)
         self.loader.changed.connect(self._on_loaded)
         self.structure.chosen.connect(self.tensors.narrow)
         self.tensors.chosen.connect(self._on_tensor)
@@ -102,7 +103,7 @@ class Browser(Workspace):
         if not self.library:
             self.library = kind(self.files, self.worker)
             self.library.chosen.connect(self.files.choose)
-            self.library.export_asked.connect(self.detail.export_asked)
+            self.library.export_asked.connect(self.export)
             self.library.counted.connect(self.counted)
             self.survey.changed.connect(self.library.refresh_soon)
             table = self.library.table
@@ -126,7 +127,7 @@ class Browser(Workspace):
     def filter_box(self) -> QLineEdit:
         return self.library.filter if self.library and self.library.isVisible() else self.tensors.filter
 
-    def selected_models(self) -> list[Model]:
+    def selected_models(self) -> list[LocatedModel]:
         if self.library and self.library.isVisible():
             return [item.model for item in self.library.table.selected() if item.model]
         return self.files.selected_models()

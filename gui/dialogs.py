@@ -1,14 +1,14 @@
 """The few dialogs that there are."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
 
-from tensorloupe.engine.text import printable_lines
+from tensorloupe.engine.text import printable_lines, shorten
 from tensorloupe.gui import icons, settings
 from tensorloupe.gui.widgets import copy_text
 
@@ -43,6 +43,15 @@ def message_box(parent: QWidget, title: str, text: str, icon: QMessageBox.Icon) 
 
 def warn(parent: QWidget, text: str) -> None:
     message_box(parent, "Tensorloupe", text, QMessageBox.Icon.Warning).open()
+
+
+def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
+    """Show notes on a job that succeeded. Long lists are shortened, and given in full under Show Details."""
+    brief = [shorten(note, 300) for note in notes]
+    box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QMessageBox.Icon.Information)
+    if brief != list(notes):
+        box.setDetailedText(printable_lines("\n\n".join(notes)))
+    box.open()
 
 
 def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:

@@ -11,8 +11,8 @@ from PySide6.QtCore import QObject, Signal
 from tensorloupe.engine import structure
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers.folders import Model
-from tensorloupe.engine.readers.opening import open_model
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.structure import Branch
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.gui.worker import Channel, Stopped, Worker
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Document:
-    model: Model
+    model: LocatedModel
     checkpoint: Checkpoint | None = None
     tensors: Sequence[Tensor] = ()  # in reading order
     tree: Branch | None = None
@@ -39,15 +39,7 @@ class Document:
 
     @property
     def name(self) -> str:
-        return display_name(self.model)
-
-
-def display_name(model: Model) -> str:
-    """A download cache calls a model's folder by a hash, and its name is two levels up."""
-    path = model.path
-    if path.parent.name == "snapshots" and path.parent.parent.name.startswith("models--"):
-        return path.parent.parent.name.removeprefix("models--").replace("--", "/")
-    return path.name or str(path)
+        return self.model.name
 
 
 class Loader(QObject):
@@ -59,7 +51,7 @@ class Loader(QObject):
         super().__init__(worker)
         self.channel = Channel(worker, "open")
 
-    def load(self, model: Model) -> Document:
+    def load(self, model: LocatedModel) -> Document:
         document = Document(model)
 
         def read() -> tuple[Checkpoint, list[Tensor]]:

@@ -7,9 +7,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel
 
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import display_name
 from tensorloupe.gui import icons, settings
-from tensorloupe.gui.document import display_name
 from tensorloupe.gui.widgets import STRETCH, Label, Panel, button, cell_text, column, row, tooltip
 
 SHORTCUTS = {"Ctrl+O": "open", "Ctrl+F": "filter", "Ctrl+E": "export", "Ctrl+W": "close"}
@@ -40,7 +39,7 @@ class Welcome(Panel):
         actions = row(STRETCH, *buttons, button("Try a sample model", open_sample), STRETCH, margins=(0, 14, 0, 14))
         recent = []
         for path in settings.recent()[:4]:
-            name = cell_text(display_name(Model(path, path)))[:32].replace("&", "&&")
+            name = cell_text(display_name(path))[:32].replace("&", "&&")
             recent.append(button(name, lambda path=path: open_paths([path]), "link"))  # type: ignore[misc]
             recent[-1].setToolTip(tooltip(str(path)))
         again = row(STRETCH, *([Label("Recent", "muted"), *recent] if recent else []), STRETCH)

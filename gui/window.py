@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
@@ -11,8 +11,9 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWi
 
 from tensorloupe import engine
 from tensorloupe.engine import working_folder
+from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
-from tensorloupe.engine.readers.opening import open_model
+from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.text import printable
 from tensorloupe.engine.user_folders import cache_folder
 from tensorloupe.gui import actions, dialogs, icons, saving, settings
@@ -26,6 +27,9 @@ from tensorloupe.gui.widgets import Label
 from tensorloupe.gui.worker import Stopped, Worker
 from tensorloupe.gui.workspace import Workspace
 
+if TYPE_CHECKING:
+    from tensorloupe.engine.export.copying import Copied
+
 
 class Window(QMainWindow):
     def __init__(self) -> None:
@@ -38,7 +42,7 @@ class Window(QMainWindow):
         self.worker.unexpected.connect(self.report_unexpected)
         self.status = StatusBar(self.worker)
         self.setStatusBar(self.status)
-        self.browser = Browser(self.worker, self.export)
+        self.browser = Browser(self.worker, self.export, self.export_weights_only)
         self.pages = QStackedWidget()
         self.pages.addWidget(self.browser)
         self.setCentralWidget(self.pages)
@@ -102,13 +106,18 @@ class Window(QMainWindow):
             self.browser.survey.close(item)
             self.open([])
 
-    def export(self, tab: str = "Options") -> None:
+    def export_weights_only(self) -> None:
+        self.export(weights_only=True)
+
+    def export(self, tab: str = "Options", weights_only: bool = False) -> None:
         """The current model, or as a batch all that are selected."""
         document, chosen = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in chosen] if len(chosen) > 1 else []
 
         def show(previewed: Document) -> None:
-            self._open_workspace("export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch, tab))
+            self._open_workspace(
+                "export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch, tab, weights_only)
+            )
 
         if document and document.checkpoint:
             show(document)
@@ -144,22 +153,23 @@ class Window(QMainWindow):
         if checkpoint and (
             folder := QFileDialog.getExistingDirectory(self, "Copy the Model To", dialogs.last_folder())
         ):
-            self.write(
-                Path(folder),
-                lambda force: engine.copy_checkpoint(checkpoint, folder, force=force),
-                f"Copied to {folder}",
-            )
+            self._copy_to(checkpoint, Path(folder), force=False)
 
-    def write(self, target: Path, work: Callable[[bool], Any], done: str, force: bool = False) -> None:
-        """Run `work(force)`, and ask before it replaces anything."""
+    def _copy_to(self, checkpoint: Checkpoint, folder: Path, force: bool) -> None:
+        """Copy a model. Ask before anything is replaced, and afterwards say what stayed behind."""
+
+        def copied(files: "Copied") -> None:
+            self.status.tell(f"Copied to {folder}")
+            if files.notes:
+                dialogs.inform(self, f"Copied to {folder}", files.notes)
 
         def failed(error: TensorloupeError) -> None:
             if isinstance(error, AlreadyExists):
-                dialogs.confirm_replacing(self, target, lambda: self.write(target, work, done, True))
+                dialogs.confirm_replacing(self, folder, lambda: self._copy_to(checkpoint, folder, force=True))
             elif not isinstance(error, Stopped):
                 dialogs.warn(self, str(error))
 
-        self.worker.submit("write", lambda: work(force), lambda _: self.status.tell(done), failed)
+        self.worker.submit("write", lambda: engine.copy_checkpoint(checkpoint, folder, force=force), copied, failed)
 
     def escape(self) -> None:
         if not ((workspace := self.workspace()) and workspace.step_back()):

@@ -1,6 +1,9 @@
 """Making inputs with the reference libraries, and comparing with what they read."""
 
+import hashlib
+import itertools
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpoint, remap_checkpoint, scan_paths
+from tensorloupe.engine.cli.output import explain
 
 
 class Calls:
@@ -54,9 +58,10 @@ def convert(source, *steps, target="out.safetensors", **options):
 
 
 def refusal(function, *arguments, **options):
+    """Return the message of the error that a call must raise, with its options as the command line words them."""
     with pytest.raises(TensorloupeError) as caught:
         function(*arguments, **options)
-    return str(caught.value)
+    return explain(caught.value)
 
 
 def problems(path):
@@ -98,3 +103,45 @@ def small_vit(**changes):
     return randomised(
         ViTForImageClassification(ViTConfig(**sizes, image_size=16, patch_size=4, num_labels=7, **changes))
     )
+
+
+def write_files(folder, files):
+    """Write bytes, text, tensors (in the format that the name implies), or anything else as JSON."""
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes | str):
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        elif path.suffix == ".safetensors":
+            save_file(content, path)
+        elif path.suffix == ".json":
+            path.write_text(json.dumps(content))
+        else:
+            torch.save(content, path)
+
+
+def write_model(folder, others={}, seed=0):  # noqa: B006
+    write_files(folder, {"model.safetensors": weights(seed), "config.json": {"model_type": "custom"}} | others)
+
+
+def names_below(folder):
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def put_in_cache(repository, folder, commit="a" * 40, shared=False, branch="main"):
+    """Lay a folder out as huggingface_hub does. With `shared`, large blobs are links into the cache's own store."""
+    home = Path("hub", "models--" + repository.replace("/", "--"))
+    write_files(home, {f"refs/{branch}": commit})
+    for name in names_below(folder):
+        data = Path(folder, name).read_bytes()
+        digest = hashlib.sha256(data).hexdigest()
+        chain = [home / "snapshots" / commit / name, home / "blobs" / digest]
+        if shared and not name.endswith(".json"):
+            chain.append(Path("hub/blobs", digest[:2], digest))
+            write_files("hub/blobs", {".huggingface-shared-blobs": "1\n"})
+        write_files(chain[-1].parent, {digest: data})
+        for link, target in itertools.pairwise(chain):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if not link.is_symlink():
+                link.symlink_to(os.path.relpath(target, link.parent))
+    return home

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, output
+from tensorloupe.engine.conversion import Conversion
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import staging
-from tensorloupe.engine.export.batch import export_each
-from tensorloupe.engine.export.exporting import Export, export_checkpoint
-from tensorloupe.engine.readers.opening import open_checkpoint
-from tensorloupe.engine.remap.plan import Step, load_steps, remap_checkpoint
+from tensorloupe.engine.export.batch import write_each
+from tensorloupe.engine.export.exporting import Export, write_plan
+from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.remap.plan import load_steps, plan_conversion
 from tensorloupe.engine.remap.recipe import Rename
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.scope import parse_value, value_text
@@ -21,14 +21,14 @@ from tensorloupe.engine.text import plural, shape_text, shorten, size_text
 
 
 def run(options: Namespace) -> int:
-    names = ("max_shard_size", "force", "verify", "dry_run", "ignore_checksums")
-    settings = {name: getattr(options, name) for name in names}
-    if not options.dry_run:
-        staging.recover(Path(options.target))  # the source itself may be what a killed run was replacing
+    conversion = conversion_of(options)
+    target = Path(options.target)
+    if not conversion.dry_run:
+        staging.recover(target)  # the source itself may be what a killed run was replacing
     if len(options.sources) > 1:
-        return _run_each(options, settings)
-    plan = _plan(options, options.sources[0])
-    export = export_checkpoint(plan, options.target, **settings)
+        return _run_each(options, conversion)
+    plan = _plan(Path(options.sources[0]), conversion, options.like)
+    export = write_plan(plan, target, conversion)
     if options.json:
         output.json(_described(plan, export))
     else:
@@ -36,15 +36,28 @@ def run(options: Namespace) -> int:
     return DONE
 
 
-def _run_each(options: Namespace, settings: dict[str, Any]) -> int:
-    load_steps(_steps(options))  # a mistake in a recipe is reported once
+def conversion_of(options: Namespace) -> Conversion:
+    """Return the conversion that a command's options describe. `diff` has only some of them."""
+    fields = {name: value for name, value in vars(options).items() if name in Conversion.__struct_fields__}
+    fields["steps"] = [step if isinstance(step, str) else Rename(*step) for step in options.steps]
+    fields["overrides"] = {field: parse_value(text) for field, text in options.set}
+    fields["metadata"] = dict(fields.get("metadata", ()))
+    return Conversion(**fields)
+
+
+def _run_each(options: Namespace, conversion: Conversion) -> int:
+    load_steps(conversion.steps)  # a mistake in a recipe is reported once
     plans: dict[Path, Remapped] = {}
+
+    def prepare(source: Path) -> Remapped:
+        plans[source] = _plan(source, conversion, options.like)
+        return plans[source]
+
     rows, status = [], DONE
-    results = export_each(options.sources, options.target, lambda p: plans.setdefault(p, _plan(options, p)), **settings)
-    for source, result in results:
+    for source, result in write_each([*map(Path, options.sources)], Path(options.target), prepare, conversion):
         if isinstance(result, TensorloupeError):
             status = output.fail(output.explain(result))
-            rows.append({"source": source, "error": str(result)})
+            rows.append({"source": source, "error": output.explain(result)})
         elif options.json:
             rows.append({"source": source, "error": None} | _described(plans[source], result))
         else:
@@ -55,32 +68,14 @@ def _run_each(options: Namespace, settings: dict[str, Any]) -> int:
     return status
 
 
-def _steps(options: Namespace) -> list[Step]:
-    return [step if isinstance(step, str) else Rename(*step) for step in options.steps]
-
-
-def _plan(options: Namespace, source: str | Path) -> Remapped:
-    checkpoint = open_checkpoint(source, options.variant)
-    plan = remapped(
-        checkpoint,
-        options,
-        dtype=options.dtype,
-        keep_dtype=options.keep_dtype,
-        ties=options.ties,
-        metadata=dict(options.metadata),
-        strip_metadata=options.strip_metadata,
-    )
-    if options.like:
+def _plan(source: Path, conversion: Conversion, like: str | None) -> Remapped:
+    checkpoint = open_checkpoint(source, conversion.variant)
+    plan = plan_conversion(checkpoint, conversion)
+    if like:
         from tensorloupe.engine import load_target, require_fit
 
-        require_fit(plan, load_target(options.like, checkpoint), options.like)
+        require_fit(plan, load_target(like, checkpoint), like)
     return plan
-
-
-def remapped(checkpoint: Checkpoint, options: Namespace, **more: Any) -> Remapped:
-    overrides = {field: parse_value(text) for field, text in options.set}
-    chosen = {"root": options.root, "select": options.select, "drop": options.drop}
-    return remap_checkpoint(checkpoint, *_steps(options), overrides=overrides, **chosen, **more)
 
 
 def _described(plan: Remapped, export: Export) -> dict[str, Any]:

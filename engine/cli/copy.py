@@ -4,14 +4,16 @@ from argparse import Namespace
 
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.export.copying import copy_checkpoint
-from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.text import plural
 
 
 def run(options: Namespace) -> int:
     files = copy_checkpoint(open_checkpoint(options.source, options.variant), options.folder, force=options.force)
     if options.json:
-        output.json({"files": files})
+        output.json({"files": list(files), "notes": files.notes})
     else:
-        output.say(*(f"  {path}" for path in files), f"Copied {plural(len(files), 'file')} to {options.folder}")
+        output.say(
+            *(f"  {path}" for path in files), *files.notes, f"Copied {plural(len(files), 'file')} to {options.folder}"
+        )
     return DONE

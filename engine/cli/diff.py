@@ -9,7 +9,7 @@ from msgspec import structs
 from tensorloupe.engine.analysis.comparison import Comparison, Pair, compare
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
-from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.text import number_text, shape_text, shorten
 
 if TYPE_CHECKING:
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 def run(options: Namespace) -> int:
     a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
     if options.steps or options.root or options.select or options.drop or options.set:
-        from tensorloupe.engine.cli.convert import remapped
+        from tensorloupe.engine.cli.convert import conversion_of
+        from tensorloupe.engine.remap.plan import plan_conversion
 
-        a = remapped(a, options)
+        a = plan_conversion(a, conversion_of(options))
     learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
     comparison = compare(a, b)
     if options.json:

@@ -10,10 +10,10 @@ from tensorloupe import engine
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes import census
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.summary import headline, identity_rows
-from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.text import plural, shape_text, shorten, size_text
 
 _SHOWN_OTHERWISE = ("methods", "metadata_types", "inputs", "outputs", "external_files")
@@ -41,6 +41,7 @@ def run(options: Namespace) -> int:
         described = {field: getattr(checkpoint, field) for field in fields}
         output.json(
             described
+            | {"model_files": [{"name": file.name, "role": file.role} for file in checkpoint.model_files.entries]}
             | {"identity": identity, "counts": counts, "tensors": rows}
             | ({"hashes": [{"file": path, **each} for path, each in files.items()]} if files else {})
         )
@@ -63,8 +64,10 @@ def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, ha
     evidence = [("Evidence", f"{each.tensor} is {shape_text(each.shape)}: {each.shows}") for each in identity.evidence]
     conflicts = [("Conflict", conflict) for conflict in identity.conflicts]
     output.table([("Format", checkpoint.format), *identity_rows(identity, counts), *evidence, *conflicts])
-    if len(checkpoint.files) > 1:
-        output.say("", "Files", *(f"  {path.name}" for path in checkpoint.files))
+    files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
+    if len(files) > 1:
+        output.say("", "Files")
+        output.table((file.name, file.role) for file in files)
     for title, entries in (
         ("Details", {key: value for key, value in checkpoint.details.items() if key not in _SHOWN_OTHERWISE}),
         ("Metadata", checkpoint.metadata),

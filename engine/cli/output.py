@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe.engine.cli import NOT_DONE
+from tensorloupe.engine.conversion import flag_of
 from tensorloupe.engine.errors import Option, TensorloupeError
 from tensorloupe.engine.jobs import Job
 from tensorloupe.engine.text import printable
@@ -70,7 +71,7 @@ def _flag(option: Option) -> str:
     import shlex
     import subprocess
 
-    words = ["--" + option.name.replace("_", "-")]
+    words = [flag_of(option.name)]
     if option.value is not None:
         words.append(option.value)
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from tensorloupe.engine import user_folders
 from tensorloupe.engine.cli import DONE, output
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes.identity import identify
-from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.remap.loading import available_recipes, recipe_files
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from tensorloupe.engine import hub_cache
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library.entries import Entry
@@ -32,4 +33,5 @@ def _print(verdict: Entry) -> None:
     if verdict.not_inspected:
         lines.append(f"Not inspected: {some((path.name for path in verdict.not_inspected), 8)}")
     known = f"  ({verdict.identity.title})" if verdict.identity.kind != "unknown" else ""
-    output.say(f"{verdict.verdict:<11} {verdict.path}{known}", *(" " * 12 + line for line in lines))
+    title = verdict.name if hub_cache.snapshot_of(verdict.path) else verdict.path
+    output.say(f"{verdict.verdict:<11} {title}{known}", *(" " * 12 + line for line in lines))

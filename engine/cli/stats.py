@@ -10,7 +10,7 @@ from tensorloupe.engine.analysis.health import Health, check_health
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
-from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.sources import checksums
 from tensorloupe.engine.text import number_text, some
 

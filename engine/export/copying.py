@@ -3,28 +3,42 @@
 import os
 from pathlib import Path
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export import staging, writer
-from tensorloupe.engine.export.companions import companions, stages
+from tensorloupe.engine.export import side_files, staging, writer
 from tensorloupe.engine.sources.file import File
 
 
-def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, force: bool = False) -> list[Path]:
-    """Returns the files that it made."""
+class Copied(list[Path]):
+    """The files that a copy made. Its `notes` name the code that it carried and the files that stayed behind."""
+
+    notes: tuple[str, ...] = ()
+
+
+def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, force: bool = False) -> Copied:
+    """Copy a model's weights as they are, with the side files that an export would carry and its training state.
+
+    Args:
+        checkpoint: The model.
+        folder: The folder to copy it into, which need not exist.
+        force: Whether files that are already there may be replaced.
+
+    Returns:
+        The files that were made.
+    """
     for problem in checkpoint.problems:
         if problem.kind == "lost":
             raise TensorloupeError(f"{problem.message} Nothing was copied.")
-    target, home = Path(folder), checkpoint.path if checkpoint.path.is_dir() else checkpoint.files[0].parent
+    target, model_files = Path(folder), checkpoint.model_files
     if os.path.exists(target) and not target.is_dir():
-        raise TensorloupeError(f"{target}: this is not a folder. Name a folder to copy into.")
-    configs = [part.config_file for part in (checkpoint, *checkpoint.components.values()) if part.config_file]
+        raise TensorloupeError("this is not a folder.", "Name a folder to copy into.", where=target)
+    if folders.file_identity(target) == folders.file_identity(model_files.home):
+        raise TensorloupeError("the model is already in this folder.", "Name another.", where=target)
+    others = side_files.choose(model_files, set(checkpoint.files), side_files.Policy(takes_training_state=True))
     # The file that the model is opened by takes its name last.
-    paths = dict.fromkeys([*companions(checkpoint), *stages(checkpoint), *configs, *reversed(checkpoint.files)])
-    files = {target / path.relative_to(home): File.at(path) for path in paths}
-    if target.exists() and target.samefile(home):
-        raise TensorloupeError(f"{target}: the model is already in this folder. Name another.")
+    paths = [*(file.path for file in others if file.is_carried), *reversed(checkpoint.files)]
+    files = {target / path.relative_to(model_files.home): File.at(path) for path in paths}
     if not force:
         staging.refuse_existing(files)
     size = sum(file.size for file in files.values())
@@ -33,4 +47,6 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
         for path, file in files.items():
             writer.copy(file, stage.add(path))
         stage.commit(force)
-    return list(files)
+    copied = Copied(files)
+    copied.notes = tuple(side_files.notes_on(model_files, others))
+    return copied

@@ -2,101 +2,105 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.analysis.integrity import checking_checksums
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.conversion import WRITE_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import staging, writer
-from tensorloupe.engine.export.layout import SUFFIX, Layout, Shard, lay_out
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.export.layout import Layout, lay_out
+from tensorloupe.engine.export.shards import Shard
+from tensorloupe.engine.export.side_files import Policy, SideFile
 from tensorloupe.engine.remap.losses import checking_casts
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 
 
 class Export(Struct, frozen=True):
+    """What an export wrote or, in a dry run, would write."""
+
     files: list[Path]
     tensors: int
     bytes: int
-    notes: tuple[str, ...]  # what was left out or changed
+    notes: tuple[str, ...]  # What was left out or changed.
     written: bool
     target: Path
+    side_files: list[SideFile]  # The source's other files, each carried or with the reason why it is not.
 
 
-def export_checkpoint(
+def export_checkpoint(checkpoint: Checkpoint, target: str | os.PathLike[str], **options: Any) -> Export:
+    """Write a checkpoint as safetensors, exactly right or not at all.
+
+    Args:
+        checkpoint: An opened model, or the result of `remap_checkpoint`.
+        target: A `.safetensors` file, or else a folder, which also gets the model's side files.
+        options: The fields of `Conversion` from `max_shard_size` on.
+
+    Returns:
+        The files, their size, and notes on whatever was left out or changed.
+    """
+    return write_plan(checkpoint, Path(target), conversion_from(options, WRITE_OPTIONS))
+
+
+def write_plan(
     checkpoint: Checkpoint,
-    target: str | os.PathLike[str],
-    *,
-    max_shard_size: int | None = None,
-    force: bool = False,
-    verify: bool = False,
-    dry_run: bool = False,
-    ignore_checksums: bool = False,
+    target: Path,
+    conversion: Conversion,
+    check_files: Callable[[list[Path]], None] | None = None,
 ) -> Export:
-    """Write a checkpoint, or the result of `remap_checkpoint`, to a `.safetensors` file or to a folder."""
+    """Apply those options of a conversion that decide the files, as `export_checkpoint` does.
+
+    `check_files` is given the files that would be written or removed, and raises to refuse the export.
+    """
     plan = checkpoint if isinstance(checkpoint, Remapped) else remap_checkpoint(checkpoint)
+    policy = Policy(takes_code=not conversion.weights_only, carry=conversion.carry, leave=conversion.leave)
     with jobs.collector_paused():
-        layout = lay_out(plan, Path(target), max_shard_size)
+        layout = lay_out(plan, target, conversion.max_shard_size, policy)
     if os.path.exists(layout.target) and layout.target.is_dir() != layout.is_folder:
         kind = "folder" if layout.target.is_dir() else "file"
-        raise TensorloupeError(f"{layout.target}: a {kind} of this name already exists. Choose another name.")
-    if not dry_run:
+        raise TensorloupeError(f"a {kind} of this name already exists.", "Choose another name.", where=layout.target)
+    if not conversion.dry_run:
         staging.recover(layout.target)
-    if not force:
-        staging.refuse_existing([*layout.files, *_outdated(layout)])
+    affected = [*layout.files, *_outdated(layout)]
+    if check_files:
+        check_files(affected)
+    if not conversion.force:
+        staging.refuse_existing(affected)
     notes = (*plan.notes, *layout.notes)
-    if not dry_run:
-        notes += _write(plan, layout, force, verify, ignore_checksums)
-    return Export(list(layout.files), len(plan.tensors), layout.size, notes, not dry_run, layout.target)
-
-
-def model_name(checkpoint: Checkpoint) -> str:
-    source = Path(os.path.abspath(checkpoint.path))
-    if cache := _download_cache(source):
-        return cache.name.rpartition("--")[2]
-    return (
-        source.name if source.is_dir() else source.name.partition(".")[0] if source.suffix == ".json" else source.stem
+    if not conversion.dry_run:
+        notes += _write(plan, layout, conversion)
+    count = sum(len(shard.tensors) for shard in layout.shards.values())
+    return Export(
+        list(layout.files), count, layout.size, notes, not conversion.dry_run, layout.target, layout.side_files
     )
 
 
-def _download_cache(source: Path) -> Path | None:
-    return next((parent for parent in source.parents if parent.name.startswith("models--")), None)
-
-
-def suggested_target(checkpoint: Checkpoint) -> Path:
-    """A free name beside the source: a folder if there is a config to go with the weights."""
-    name = model_name(checkpoint)
-    folder = Path.home() if _download_cache(checkpoint.path) else checkpoint.path.parent  # nothing belongs in a cache
-    suffix = "" if checkpoint.config_file else SUFFIX
-    tags = ("", "-export", *(f"-export-{number}" for number in range(2, 1000)))
-    names = (folder / f"{name}{tag}{suffix}" for tag in tags[not suffix :])
-    return next((path for path in names if not os.path.lexists(path)), folder / f"{name}{suffix}")
-
-
-def _write(plan: Remapped, layout: Layout, force: bool, verify: bool, ignore_checksums: bool) -> tuple[str, ...]:
+def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str, ...]:
     """Write and commit the files, and return the notes on what the casts lost."""
     folder = layout.target if layout.is_folder else layout.target.parent
     with staging.staged(layout.target, folder, layout.size) as stage:
-        jobs.stage(f"Writing {layout.target.name}", layout.size * (1 + verify))
+        jobs.stage(f"Writing {layout.target.name}", 2 * layout.size if conversion.verify else layout.size)
         # Checksums are judged first, since a flipped bit can be the cause of an overflow.
-        with checking_casts(plan) as notes, checking_checksums(plan, ignore_checksums):
+        with checking_casts(plan) as notes, checking_checksums(plan, conversion.ignore_checksums):
             for path, content in layout.files.items():
                 if isinstance(content, Shard):
                     partial = stage.add(path)
                     writer.write_shard(content, partial)
                     writer.check_header(content, partial)
-                    if verify:
+                    if conversion.verify:
                         writer.check_values(content, partial)
                 elif isinstance(content, bytes):
                     stage.write(path, [content])
                 else:
                     writer.copy(content, stage.add(path))
         jobs.breathe()
-        stage.commit(force, _outdated(layout))
+        stage.commit(conversion.force, lambda: _outdated(layout))
     return tuple(notes)
 
 

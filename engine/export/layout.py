@@ -1,50 +1,44 @@
-"""What an export will consist of: which files, which tensors in each, and their headers."""
+"""What an export will consist of: every file that it writes, and every file of the source that stays behind."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint, LongArray
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export.companions import companions
+from tensorloupe.engine.errors import Option, TensorloupeError
+from tensorloupe.engine.export import shards, side_files
+from tensorloupe.engine.export.metadata import metadata_for
+from tensorloupe.engine.export.shards import Shard
+from tensorloupe.engine.export.side_files import Policy, SideFile
+from tensorloupe.engine.export.weight_sets import WeightSet, is_adapter_config, is_whole_pipeline, weight_sets
+from tensorloupe.engine.locate.opening import CONFIG_KEY
+from tensorloupe.engine.locate.subfolders import MODULES
+from tensorloupe.engine.locate.weight_sets import WEIGHTS_FILE_KEY
 from tensorloupe.engine.readers import file_names, limits
-from tensorloupe.engine.readers.opening import CONFIG_KEY
-from tensorloupe.engine.readers.side_files import json_object, json_text
+from tensorloupe.engine.readers.side_files import CONFIG_NAMES, json_object, json_text, read_json, read_json_value
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural, plural, some
+from tensorloupe.engine.text import some
 
 SUFFIX = ".safetensors"
-_DIFFUSERS_LORA = re.compile(r"(unet|transformer|text_encoder)(_\d)?\..*[._]lora[._]")
-_UNSHARDED = ("adapter_model", "pytorch_lora_weights")
-_ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # widest first, which aligns every tensor
-_DATA_HASHES = ("sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256")
-_OF_GGUF_STORAGE = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
+_NEVER_SHARDED = ("adapter_model", "pytorch_lora_weights")
+_CODE_KEYS = ("auto_map", "custom_pipelines")  # Through these a config names Python code.
 
-
-class Shard(Struct, frozen=True):
-    header: bytes
-    tensors: list[Tensor]
-
-    @property
-    def size(self) -> int:
-        return len(self.header) + sum(tensor.nbytes for tensor in self.tensors)
+Content = Shard | bytes | File
 
 
 class Layout(Struct, frozen=True):
-    """Files by their final paths, in the order in which they take their names: whatever a loader starts from last."""
+    """The files of an export, by their final paths.
+
+    They take their names in this order, so whatever a loader starts from comes last.
+    """
 
     target: Path
     is_folder: bool
-    files: dict[Path, Shard | bytes | File]
+    files: dict[Path, Content]
+    side_files: list[SideFile]
     notes: tuple[str, ...]
 
     @property
@@ -56,179 +50,181 @@ class Layout(Struct, frozen=True):
         return {path: content for path, content in self.files.items() if isinstance(content, Shard)}
 
 
-def lay_out(checkpoint: Remapped, target: Path, max_shard_size: int | None = None) -> Layout:
+def lay_out(plan: Remapped, target: Path, max_shard_size: int | None, policy: Policy) -> Layout:
+    """Work out an export without writing anything.
+
+    Args:
+        plan: The tensors to write, under their final names.
+        target: A `.safetensors` file, or else a folder.
+        max_shard_size: The most bytes of tensors in one file, if there is a limit.
+        policy: The user's choices among the side files.
+    """
     is_folder = target.suffix.lower() != SUFFIX
     if is_folder and file_names.has_model_suffix(target.name):
-        raise TensorloupeError(f"{target}: only safetensors is written. End the name in {SUFFIX}, or name a folder.")
-    if not checkpoint.tensors:
-        raise TensorloupeError(f"{checkpoint.path}: there are no tensors to export. Choose another file.")
-    tensors, notes = _storable(checkpoint)
-    metadata = _metadata(checkpoint, notes)
+        raise TensorloupeError(
+            "only safetensors is written.", f"End the name in {SUFFIX}, or name a folder.", where=target
+        )
+    if not plan.tensors:
+        raise TensorloupeError("there are no tensors to export.", "Choose another file.", where=plan.path)
+    tensors, notes = shards.storable(plan)
     if is_folder:
-        if json_object(metadata.get(CONFIG_KEY)):  # it moves to a file, and a copy would outlive edits to that
+        layout = _Folder(plan, target, max_shard_size, policy).lay_out(tensors)
+    else:
+        layout = _one_file(plan, tensors, target, max_shard_size, policy)
+    notes += layout.notes
+    notes += side_files.notes_on(plan.model_files, layout.side_files)
+    return structs.replace(layout, notes=tuple(notes))
+
+
+def _one_file(
+    plan: Remapped, tensors: Mapping[str, Tensor], target: Path, max_shard_size: int | None, policy: Policy
+) -> Layout:
+    """Lay out the main weights as one file, which has no place for side files or further sets of weights."""
+    main_names, further_names = plan.split_further_sets()
+    parts = shards.divide([tensors[name] for name in main_names], max_shard_size)
+    if len(parts) > 1:
+        raise TensorloupeError(f"{len(parts)} shards cannot be one file.", "Name a folder instead.", where=target)
+    metadata, notes = metadata_for(plan, parts)
+    written = set(plan.files)
+    for prefix in further_names:
+        written -= set(plan.further_sets[prefix].files)
+    config_file = plan.config_file
+    if config_file and plan.config is None and config_file.name == "adapter_config.json":
+        _parsed(config_file)  # An adapter's weights mean nothing without its alpha, so this refuses the export.
+    if plan.config and (not config_file or is_adapter_config(plan.config)):
+        metadata.setdefault(CONFIG_KEY, json_text(plan.config))
+        written.update([config_file] if config_file else [])
+    policy = structs.replace(policy, reason_for_all="only an export to a folder takes these")
+    chosen = side_files.choose(plan.model_files, written, policy)
+    return Layout(target, False, {target: shards.make_shard(parts[0], metadata, target)}, chosen, tuple(notes))
+
+
+class _Folder:
+    """Lays out an export to a folder."""
+
+    def __init__(self, plan: Remapped, target: Path, max_shard_size: int | None, policy: Policy) -> None:
+        self.plan, self.target, self.max_shard_size, self.policy = plan, target, max_shard_size, policy
+        self.files: dict[Path, Content] = {}
+        self.notes: list[str] = []
+        self.stripped: list[str] = []  # The configs that named code which is not carried.
+
+    def lay_out(self, tensors: Mapping[str, Tensor]) -> Layout:
+        plan = self.plan
+        sets = weight_sets(plan, tensors)
+        written = {path for each in sets for path in each.checkpoint.files}
+        pipeline_index = plan.files[0] if plan.components else None
+        is_pipeline = is_whole_pipeline(plan)
+        if pipeline_index and is_pipeline:
+            written.add(pipeline_index)
+        elif pipeline_index:
+            written.discard(pipeline_index)
+        policy = structs.replace(self.policy, ruled_out=dict(self._unused_configs(sets)))
+        chosen = side_files.choose(plan.model_files, written, policy)
+        carried = {file.path: file for file in chosen if file.is_carried}
+        for file in carried.values():
+            self.files[self.target / file.name] = self._side_file(file)
+        for each in sets:
+            source = each.checkpoint.config_file
+            self._add_set(each, with_config=source is None or source in carried)
+        if pipeline_index and is_pipeline:
+            self.files[self.target / pipeline_index.name] = File.at(pipeline_index)
+        if self.stripped:
+            self.notes.append(f"Removed the references to code from {some(dict.fromkeys(self.stripped))}.")
+        return Layout(self.target, True, self.files, chosen, tuple(dict.fromkeys(self.notes)))
+
+    def _unused_configs(self, sets: list[WeightSet]) -> Iterator[tuple[Path, str]]:
+        """Yield the configs that would not be true of the result, each with the reason."""
+        plan = self.plan
+        used = {each.checkpoint.config_file for each in sets}
+        if plan.config_file is None and not plan.components:
+            for entry in plan.model_files.with_role("config"):
+                is_main_config = entry.path.name in CONFIG_NAMES and entry.path.parent in self._main_folders()
+                if is_main_config and entry.path not in used:
+                    yield entry.path, "no longer the config of these weights"
+        for part in plan.parts.values():
+            if part.config_file and part.config_file not in used and part.config_file != plan.config_file:
+                yield part.config_file, "its weights are not exported"
+
+    def _main_folders(self) -> tuple[Path, Path]:
+        files = self.plan.model_files
+        return files.home, files.home / files.weights_folder
+
+    def _side_file(self, file: SideFile) -> Content:
+        """Return what to write for a side file: its bytes, unless it is a config that names code left behind."""
+        if file.role == "config":
+            config = _parsed(file.path, file.name)
+            if isinstance(config, dict) and (true_config := self._without_code(config, file.name)) != config:
+                return _json_file(true_config)
+        return File.at(file.path)
+
+    def _without_code(self, config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+        if self.policy.takes_code or config.keys().isdisjoint(_CODE_KEYS):
+            return config
+        self.stripped.append(name)
+        return {key: value for key, value in config.items() if key not in _CODE_KEYS}
+
+    def _add_set(self, weights: WeightSet, with_config: bool) -> None:
+        # Libraries load a further set from one file only.
+        parts = shards.divide(weights.tensors, None if weights.is_further else self.max_shard_size)
+        if len(parts) > 1 and weights.stem in _NEVER_SHARDED:
+            raise TensorloupeError(
+                "an adapter in shards could not be loaded.", "Write it without a shard size.", where=self.target
+            )
+        metadata, notes = metadata_for(weights.checkpoint, parts)
+        self.notes += notes
+        if json_object(metadata.get(CONFIG_KEY)):  # It moves to a file, and a copy would outlive edits to that.
             del metadata[CONFIG_KEY]
-        files = {
-            target / path.relative_to(checkpoint.home): File.at(path)
-            for path in companions(checkpoint)
-            if checkpoint.home
-        }
-        return Layout(
-            target,
-            True,
-            {**files, **_models(checkpoint, target, tensors, metadata, max_shard_size, notes)},
-            tuple(notes),
-        )
-    parts = _sharded(tensors, max_shard_size)
-    if len(parts) > 1:
-        raise TensorloupeError(f"{target}: {len(parts)} shards cannot be one file. Name a folder instead.")
-    if checkpoint.config and (not checkpoint.config_file or _is_adapter_config(checkpoint.config)):
-        metadata.setdefault(CONFIG_KEY, json_text(checkpoint.config))
-    return Layout(
-        target, False, {target: _shard(parts[0], _with_true_hashes(metadata, parts, notes), target)}, tuple(notes)
-    )
+        folder = self.target / weights.folder
+        files = _weight_files(folder, weights.stem, parts, metadata)
+        if taken := [str(path) for path in files if path in self.files]:
+            raise TensorloupeError(
+                f"two sets of weights would both be written to {taken[0]}.",
+                "Export them one at a time.",
+                where=self.plan.path,
+                options=[Option("root")],
+            )
+        config = weights.checkpoint.config
+        if config and with_config:
+            name = "adapter_config.json" if is_adapter_config(config) else "config.json"
+            config = self._without_code(config, (weights.folder / name).as_posix())
+            if WEIGHTS_FILE_KEY in config:
+                config = {**config, WEIGHTS_FILE_KEY: list(files)[-1].name}
+            self.files[folder / name] = _json_file(config)
+        self.files.update(files)
 
 
-def _metadata(checkpoint: Checkpoint, notes: list[str]) -> dict[str, str]:
-    entries = checkpoint.metadata.items()
-    long = [key for key, value in entries if isinstance(value, LongArray)]
-    untrue = [key for key, _ in entries if checkpoint.format == "gguf" and key.startswith(_OF_GGUF_STORAGE)]
-    if json_object(checkpoint.metadata.get(CONFIG_KEY)) not in (None, checkpoint.config):
-        untrue.append(CONFIG_KEY)
-    if long:
-        notes.append(f"Left out the long arrays in the metadata: {some(long)}.")
-    if untrue:
-        notes.append(f"Replaced or dropped the metadata {some(untrue)}, which no longer holds.")
-    kept = {
-        key: value if isinstance(value, str) else json_text(value) for key, value in entries if key not in long + untrue
+def _weight_files(
+    folder: Path, stem: str, parts: list[list[Tensor]], metadata: Mapping[str, str]
+) -> dict[Path, Content]:
+    """Return one file, or Hugging Face's shards followed by their index."""
+    if len(parts) == 1:
+        path = folder / f"{stem}{SUFFIX}"
+        return {path: shards.make_shard(parts[0], metadata, path)}
+    files: dict[Path, Content] = {}
+    weight_map = {}
+    for number, part in enumerate(parts, 1):
+        path = folder / f"{stem}-{number:05}-of-{len(parts):05}{SUFFIX}"
+        files[path] = shards.make_shard(part, metadata, path)
+        weight_map.update({tensor.name: path.name for tensor in part})
+    totals = {
+        "total_parameters": sum(tensor.count for part in parts for tensor in part),
+        "total_size": sum(tensor.nbytes for part in parts for tensor in part),
     }
-    return {"format": "pt"} | kept
+    index = {"metadata": totals, "weight_map": dict(sorted(weight_map.items()))}
+    return {**files, folder / f"{stem}{SUFFIX}.index.json": _json_file(index)}
 
 
-def _with_true_hashes(metadata: Mapping[str, str], parts: Sequence[list[Tensor]], notes: list[str]) -> dict[str, str]:
-    if stale := [key for key in _DATA_HASHES if key in metadata and not _is_same_data(parts)]:
-        notes.append(f"Dropped the metadata {some(stale)}: the data is no longer what was hashed.")
-    return {key: value for key, value in metadata.items() if key not in stale}
-
-
-def _models(
-    checkpoint: Remapped,
-    target: Path,
-    tensors: list[Tensor],
-    metadata: Mapping[str, str],
-    limit: int | None,
-    notes: list[str],
-) -> dict[Path, Shard | bytes | File]:
-    """A pipeline whose tensors still carry their components' names gets a folder for each."""
-    owners = {tensor.name.partition(".")[0] for tensor in tensors}
-    if owners != checkpoint.components.keys():
-        parts = _sharded(tensors, limit)
-        metadata = _with_true_hashes(metadata, parts, notes)
-        return _folder(checkpoint.config or {}, target, parts, metadata, checkpoint.file_name)
-    files: dict[Path, Shard | bytes | File] = {}
-    for name, component in checkpoint.components.items():
-        own = [tensor.named(tensor.name[len(name) + 1 :]) for tensor in tensors if tensor.name.startswith(f"{name}.")]
-        files |= _folder(component.config or {}, target / name, _sharded(own, limit), metadata)
-    return files | {target / checkpoint.files[0].name: File.at(checkpoint.files[0])}
-
-
-def _storable(checkpoint: Checkpoint) -> tuple[list[Tensor], list[str]]:
-    """Bytes are copied unread where safetensors has the dtype; otherwise the values are written."""
-    tensors, widened, refused = [], Counter[tuple[str, str]](), []
-    for tensor in jobs.paced(checkpoint.tensors.values()):
-        if not DTYPES[tensor.dtype].code and tensor.decoded:
-            widened[tensor.dtype, tensor.decoded.dtype] += 1
-            tensor = tensor.values
-        if (
-            not DTYPES[tensor.dtype].code
-            or tensor.count * DTYPES[tensor.dtype].bits % 8
-            or tensor.name == "__metadata__"
-        ):
-            refused.append(f"{tensor.name} ({tensor.dtype})")
-        tensors.append(tensor)
-    if refused:
-        raise TensorloupeError(f"{checkpoint.path}: safetensors cannot hold {some(refused)}. Leave that out (--drop).")
-    return tensors, [
-        f"{'Dequantised' if DTYPES[old].kind == 'quantised' else 'Widened'} {plural(count, f'{old} tensor')} to {new}."
-        for (old, new), count in widened.items()
-    ]
-
-
-def _sharded(tensors: list[Tensor], limit: int | None) -> list[list[Tensor]]:
-    parts: list[list[Tensor]] = [[]]
-    filled = 0
-    for tensor in sorted(tensors, key=lambda tensor: natural(tensor.name)) if limit else tensors:
-        if limit and (filled := filled + tensor.nbytes) > limit and parts[-1]:
-            parts.append([])
-            filled = tensor.nbytes
-        parts[-1].append(tensor)
-    for part in parts:  # in two passes, since a pair as the key would take three times as long
-        part.sort(key=lambda tensor: tensor.name)
-        part.sort(key=lambda tensor: _ORDER[tensor.dtype])
-    return parts
-
-
-def _is_same_data(parts: Sequence[list[Tensor]]) -> bool:
-    """Whether the data would be that of one safetensors file, byte for byte."""
-    file, at = parts[0][0].source, parts[0][0].offset
-    if len(parts) > 1 or not isinstance(file, File) or at != 8 + int.from_bytes(file.head(8), "little"):
-        return False
-    for tensor in parts[0]:
-        if (tensor.source, tensor.offset) != (file, at):
-            return False
-        at += tensor.nbytes
-    return at == file.size
-
-
-def _shard(tensors: list[Tensor], metadata: Mapping[str, str], path: Path) -> Shard:
-    entries: dict[str, Any] = {"__metadata__": dict(sorted(metadata.items()))}
-    end = 0
-    for tensor in jobs.paced(tensors):
-        begin, end = end, end + tensor.nbytes
-        entries[tensor.name] = {"dtype": DTYPES[tensor.dtype].code, "shape": tensor.shape, "data_offsets": (begin, end)}
+def _parsed(config: Path, name: str | None = None) -> Any:
+    """Return what a config holds. One that does not parse refuses the export, unless it is left behind by `name`."""
     try:
-        text = msgspec.json.encode(entries)
-    except UnicodeError as error:
-        raise TensorloupeError(f"{path}: a name or the metadata is not proper text. Rename or strip it.") from error
-    if len(text) > limits.HEADER_BYTES:
-        raise TensorloupeError(
-            f"{path}: the header would be too large. Write shards, or no metadata (--max-shard-size, --strip-metadata)."
-        )
-    text += b" " * (-len(text) % 8)
-    return Shard(len(text).to_bytes(8, "little") + text, tensors)
+        read = read_json_value if config.name == MODULES else read_json
+        return read(File.at(config), limits.INDEX_BYTES)  # A tokenizer's config can list a whole vocabulary.
+    except TensorloupeError as error:
+        if name is None:
+            raise
+        remedy = "Mend it, get it again, or export without it."
+        raise TensorloupeError(error.cause, remedy, where=error.where, options=[Option("leave", name)]) from error
 
 
-def _is_adapter_config(config: Mapping[str, Any]) -> bool:
-    return "peft_type" in config
-
-
-def _library_stem(config: Mapping[str, Any], tensors: list[Tensor]) -> str:
-    """What the library that loads these weights expects their file to be called."""
-    if _is_adapter_config(config):
-        return "adapter_model"
-    if all(_DIFFUSERS_LORA.match(tensor.name) for tensor in tensors):
-        return "pytorch_lora_weights"
-    return "diffusion_pytorch_model" if "_diffusers_version" in config or "_class_name" in config else "model"
-
-
-def _folder(
-    config: Mapping[str, Any], target: Path, parts: list[list[Tensor]], metadata: Mapping[str, str], stem: str = ""
-) -> dict[Path, Shard | bytes | File]:
-    stem = stem or _library_stem(config, parts[0])
-    config_name = "adapter_config.json" if _is_adapter_config(config) else "config.json"
-    if len(parts) > 1 and stem in _UNSHARDED:
-        raise TensorloupeError(
-            f"{target}: an adapter in shards could not be loaded. Write it as one file (--max-shard-size)."
-        )
-    files: dict[Path, Shard | bytes | File] = {}
-    if config:
-        files[target / config_name] = (json_text(config, indent=2) + "\n").encode()
-    numbers = [f"-{n:05}-of-{len(parts):05}" for n in range(1, len(parts) + 1)] if len(parts) > 1 else [""]
-    paths = [target / f"{stem}{number}{SUFFIX}" for number in numbers]
-    files |= {path: _shard(part, metadata, path) for path, part in zip(paths, parts, strict=True)}
-    if len(parts) > 1:
-        tensors = [tensor for part in parts for tensor in part]
-        totals = {"total_parameters": sum(t.count for t in tensors), "total_size": sum(t.nbytes for t in tensors)}
-        places = sorted((tensor.name, path.name) for path, part in zip(paths, parts, strict=True) for tensor in part)
-        index = json_text({"metadata": totals, "weight_map": dict(places)}, indent=2)
-        files[target / f"{stem}{SUFFIX}.index.json"] = (index + "\n").encode()
-    return files
+def _json_file(value: object) -> bytes:
+    return (json_text(value, indent=2) + "\n").encode()

@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine import jobs, structure
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.conversion import Conversion
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export.batch import export_each, require_folder
+from tensorloupe.engine.export.batch import require_folder, write_each
 from tensorloupe.engine.export.choices import Choices
-from tensorloupe.engine.export.exporting import Export, export_checkpoint
+from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
-from tensorloupe.engine.readers.opening import open_checkpoint
-from tensorloupe.engine.remap.plan import Step, load_steps, remap_checkpoint
+from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.remap.plan import load_steps, plan_conversion
 from tensorloupe.engine.remap.remapped import Collision, Remapped
 from tensorloupe.engine.tensor import Tensor
 
@@ -43,7 +43,7 @@ class Preview:
     proposal: Proposal | None = None
     counts: Counter[str] = field(default_factory=Counter)
     choices: Choices | None = None
-    stages: Sequence[Step] = ()  # its recipes as they were read, whatever becomes of their files
+    conversion: Conversion | None = None  # with its recipes as they were read, whatever becomes of their files
     basis: object = None  # all that its plan rests on
 
 
@@ -53,19 +53,18 @@ def work_out(source: Checkpoint, choices: Choices, target: Target | None, previo
         stages = load_steps(choices.steps())
     except TensorloupeError as error:
         return Preview(error=error.with_traceback(None))
-    basis = repr((stages, choices.options)), target  # as text, since 12 equals 12.0
-    preview = previous if previous.plan and previous.basis == basis else _planned(source, stages, choices, target)
+    conversion = structs.replace(choices.conversion, steps=stages)
+    basis = repr(conversion.remapping()), target  # as text, since 12 equals 12.0
+    preview = previous if previous.plan and previous.basis == basis else _planned(source, conversion, target)
     if not (plan := preview.plan):
         return preview
-    preview = replace(preview, choices=choices, stages=stages, basis=basis, export=None, error=None)
+    preview = replace(preview, choices=choices, conversion=conversion, basis=basis, export=None, error=None)
     try:
         if not choices.destination:
             raise TensorloupeError("Say where to save it.")
         if choices.batch:
             require_folder(choices.destination)
-        preview.export = export_checkpoint(
-            plan, choices.destination, max_shard_size=choices.max_shard_size, force=True, dry_run=True
-        )
+        preview.export = write_plan(plan, choices.destination, structs.replace(conversion, force=True, dry_run=True))
     except TensorloupeError as error:
         preview.error = error.with_traceback(None)
     return preview
@@ -74,26 +73,26 @@ def work_out(source: Checkpoint, choices: Choices, target: Target | None, previo
 def carry_out(preview: Preview, force: bool) -> list[Export | TensorloupeError]:
     """Write just what was previewed, or do the same to each of a batch."""
     plan, choices = preview.plan, preview.choices
-    assert plan and choices and choices.destination
-    settings: dict[str, Any] = {"max_shard_size": choices.max_shard_size, "force": force}
+    assert plan and choices and choices.destination and preview.conversion
+    conversion = structs.replace(preview.conversion, force=force)
     if not choices.batch:
-        return [export_checkpoint(plan, choices.destination, **settings)]
+        return [write_plan(plan, choices.destination, conversion)]
 
     def planned(path: Path) -> Remapped:
-        return remap_checkpoint(open_checkpoint(path), *preview.stages, **choices.options)
+        return plan_conversion(open_checkpoint(path), conversion)
 
-    return [result for _, result in export_each(choices.batch, choices.destination, planned, **settings)]
+    return [result for _, result in write_each(choices.batch, choices.destination, planned, conversion)]
 
 
-def _planned(source: Checkpoint, stages: Sequence[Step], choices: Choices, target: Target | None) -> Preview:
+def _planned(source: Checkpoint, conversion: Conversion, target: Target | None) -> Preview:
     preview = Preview()
     try:
-        plan = remap_checkpoint(source, *stages, **choices.options)
+        plan = plan_conversion(source, conversion)
         if target:
             preview.fit, preview.proposal = check_fit(shapes_of(plan), target), propose(plan, target)
         preview.plan, preview.tensors = plan, structure.in_reading_order(plan.tensors.values())
-        opened = source.components.get(choices.options["root"] or "", source).tensors
-        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(stages))
+        opened = source.parts.get(conversion.root or "", source).tensors
+        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(conversion.steps))
     except Collision as error:
         claims = ((name, old) for name, claimants in error.claims.items() for old in claimants if old in source.tensors)
         preview.rows = [Row(name, None, (source.tensors[old],), status="colliding") for name, old in jobs.paced(claims)]
@@ -110,10 +109,13 @@ def _rows(
     statuses = dict.fromkeys(fit.unexpected, "unexpected") | dict.fromkeys(fit.mismatched, "wrong shape") if fit else {}
     rows = []
     used: set[str] = set()
+    further = {name for names in plan.split_further_sets()[1].values() for name in names}
     for tensor in jobs.paced(tensors):
         origin = plan.origin(tensor.name)
         used.update(origin.sources)
-        status = statuses.get(tensor.name) or ("unmatched" if has_rules and not origin.rule else "")
+        status = statuses.get(tensor.name) or (
+            "unmatched" if has_rules and not origin.rule and tensor.name not in further else ""
+        )
         old = tuple([opened[name] for name in origin.sources if name in opened])
         rows.append(Row(tensor.name, tensor, old, origin.rule, status))
     rows += [

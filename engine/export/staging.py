@@ -2,15 +2,17 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
-from tensorloupe.engine.errors import AlreadyExists, TensorloupeError, from_os
+from tensorloupe.engine.errors import AlreadyExists, Option, TensorloupeError, from_os
+from tensorloupe.engine.export import folder_lock
 from tensorloupe.engine.text import size_text, some
 
 PREFIX = ".tensorloupe-partial-"
@@ -19,12 +21,16 @@ JOURNAL = "journal"
 
 def refuse_existing(paths: Collection[Path]) -> None:
     if existing := [str(path) for path in paths if os.path.lexists(path)]:
-        raise AlreadyExists(f"{some(existing)} already exists. Choose another name, or have it replaced (--force).")
+        raise AlreadyExists(
+            f"{some(existing)} already exists.", "Choose another name, or have it replaced.", options=[Option("force")]
+        )
 
 
 class Stage:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """The hidden `folder` in which files are written before they move into `target_folder`."""
+
+    def __init__(self, folder: Path, target_folder: Path) -> None:
+        self.folder, self.target_folder = folder, target_folder
         self.files: dict[Path, Path] = {}
 
     def add(self, final: Path) -> Path:
@@ -35,13 +41,32 @@ class Stage:
     def write(self, final: Path, pieces: Iterable[bytes | bytearray]) -> None:
         _write(self.add(final), pieces)
 
-    def commit(self, force: bool, outdated: Sequence[Path] = ()) -> None:
-        """Name the files in the order of their adding. `outdated` ones go first, so that old and new never mix."""
+    def commit(self, force: bool, find_outdated: Callable[[], list[Path]] = list) -> None:
+        """Give the files their names, in the order in which they were added.
+
+        Args:
+            force: Whether files that are there may be replaced.
+            find_outdated: Lists older files that must not mix with the new ones. They are removed first.
+        """
+        self.target_folder.mkdir(parents=True, exist_ok=True)
+        # Without the lock, two exports could both find the place free, or mix their shards.
+        with folder_lock.locked(self.target_folder):
+            try:
+                self._rename_all(force, find_outdated())
+            except BaseException:
+                _undo(self.folder)
+                raise
+
+    def _rename_all(self, force: bool, outdated: list[Path]) -> None:
         if not force:
             refuse_existing([*self.files, *outdated])
         replaced = [path for path in reversed(self.files) if os.path.lexists(path)] if len(self.files) > 1 else []
         if folder := next((path for path in (*outdated, *self.files) if path.is_dir()), None):
-            raise TensorloupeError(f"{folder}: a folder has this name. Choose another.")
+            raise TensorloupeError("a folder has this name.", "Choose another.", where=folder)
+        for final, staged in self.files.items():
+            # A new shard stands in for the older weights in its folder, whatever their names were.
+            older = [path for path in outdated if path.parent == final.parent and path.suffix == final.suffix]
+            _inherit_permissions(staged, next(filter(os.path.exists, (final, *older)), None))
         moves = [(path, self.folder / f"old-{number}.part") for number, path in enumerate((*outdated, *replaced))]
         moves += [(staged, final) for final, staged in self.files.items()]
         if len(moves) > 1:
@@ -60,6 +85,22 @@ class Stage:
         _write(self.folder / "journal.part", [msgspec.msgpack.encode(entries)])
         os.replace(self.folder / "journal.part", self.folder / JOURNAL)
         _sync(self.folder)
+
+
+def _inherit_permissions(new: Path, old: Path | None) -> None:
+    """Give a file the mode, group and owner of the one that it replaces, so that a private file stays private."""
+    if old is None or sys.platform == "win32":
+        return
+    status = old.stat()
+    mode = status.st_mode & 0o777
+    try:
+        os.chown(new, -1, status.st_gid)
+    except OSError:
+        mode &= ~0o070  # The old group's rights must not pass to another group.
+    with suppress(OSError):  # Some file systems have no modes.
+        os.chmod(new, mode)
+    with suppress(OSError):  # Only root can give a file away.
+        os.chown(new, status.st_uid, -1)
 
 
 def _write(path: Path, pieces: Iterable[bytes | bytearray]) -> None:
@@ -95,7 +136,7 @@ def staged(target: Path, folder: Path, size: int) -> Iterator[Stage]:
             )
         stage = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
         with _claimed(stage):
-            yield Stage(stage)
+            yield Stage(stage, folder)
     except OSError as error:
         raise from_os(error, target) from error
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.export import reference
-from tensorloupe.engine.export.layout import Shard
+from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.sources.file import File, many_reads
 from tensorloupe.engine.tensor import Tensor

@@ -10,8 +10,8 @@ from msgspec import Struct
 from tensorloupe.engine import jobs, roots, toml_files
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.readers import formats
-from tensorloupe.engine.readers.opening import open_checkpoint
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import plural, shape_text, some
 

@@ -1,16 +1,17 @@
 """Models that hold the same tensor data, whatever their metadata, format or names."""
 
 import hashlib
+import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library.sharing import through
-from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.sources.file import many_reads
 from tensorloupe.engine.tensor import Tensor
 
@@ -21,12 +22,41 @@ Marks = dict[str, str]  # for each tensor, by its name; none for a model that ca
 
 
 def find_duplicates(paths: Iterable[Path]) -> list[list[Path]]:
-    """Shapes rule most models out, a sample of each tensor nearly all the rest, and only what is left is read whole."""
-    listed, groups = list(paths), []
+    """Return the groups of models that hold the same tensor data in files of their own.
+
+    Shapes rule most models out, a sample of each tensor nearly all the rest, and only what is left is read whole.
+    A link to a model's file is no copy of it, and is left out.
+    """
+    listed, groups = [Path(path) for path in paths], []
     for label, marks in (("shapes", _shapes), ("samples", _samples), ("all the data", _digests)):
         groups = _alike(zip(listed, through(f"Comparing {label}", marks, listed), strict=True))
         listed = [path for group in groups for path in group]
-    return groups
+    copies = [_without_links(group) for group in groups]
+    return [group for group in copies if len(group) > 1]
+
+
+def _without_links(models: list[Path]) -> list[Path]:
+    """Return the models that share no file with one another, preferring those that are not symbolic links."""
+    files = {model: _weight_files(model) for model in jobs.paced(models)}
+    kept: set[Path] = set()
+    seen: set[Hashable] = set()
+    for model in sorted(files, key=lambda model: sum(map(_leads_through_link, files[model]))):
+        identities = set(map(folders.file_identity, files[model]))
+        if identities and seen.isdisjoint(identities):
+            kept.add(model)
+            seen |= identities
+    return [model for model in files if model in kept]
+
+
+def _weight_files(model: Path) -> tuple[Path, ...]:
+    try:
+        return open_checkpoint(model).files
+    except TensorloupeError:
+        return ()
+
+
+def _leads_through_link(path: Path) -> bool:
+    return os.path.realpath(path) != os.path.abspath(path)
 
 
 def _shapes(path: Path) -> Marks:
@@ -50,7 +80,11 @@ def _marks(path: Path, mark: Callable[[Tensor], str], in_threads: bool = False) 
         checkpoint = open_checkpoint(path)
         tensors = list(checkpoint.tensors.values())
         is_damaged = any(problem.kind in ("lost", "ambiguous") for problem in checkpoint.problems)
-        if is_damaged or any(not DTYPES[tensor.dtype].bits and tensor.count for tensor in tensors):
+        if (
+            is_damaged
+            or checkpoint.unopened
+            or any(not DTYPES[tensor.dtype].bits and tensor.count for tensor in tensors)
+        ):
             return {}
         parts = jobs.THREADS if in_threads and sum(tensor.nbytes for tensor in tensors) > THREADED else 1
         found = jobs.parallel(marked, [tensors[start::parts] for start in range(parts)])

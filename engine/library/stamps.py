@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.locate import roles
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.readers.side_files import CONFIG_NAMES
 
 Stamp = tuple[str, int, int, int, int, int]
@@ -19,10 +21,10 @@ def stamp(path: str | Path) -> Stamp:
     return str(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def of_model(model: folders.Model) -> list[Stamp]:
-    """Of every file that is known to bear on a model before it is read, those that are not there included."""
-    files = [model.entry, *folders.weight_files(model)]
+def of_model(model: LocatedModel) -> list[Stamp]:
+    """Return a stamp for every file that is known to bear on a model before it is read, present or not."""
+    files = [model.entry]
     with suppress(TensorloupeError):
-        files += folders.side_files(model, every=True)
-    folder = os.path.dirname(model.entry)
-    return [*map(stamp, dict.fromkeys(files)), *(stamp(os.path.join(folder, name)) for name in CONFIG_NAMES)]
+        files += roles.every_file(model)
+    configs = (os.path.join(model.entry.parent, name) for name in (*CONFIG_NAMES, MODULES))
+    return [*map(stamp, dict.fromkeys(files)), *map(stamp, configs)]

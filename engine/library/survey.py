@@ -9,27 +9,28 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library.entries import Entry, describe, remembered
 from tensorloupe.engine.library.sharing import through
-from tensorloupe.engine.readers import folders
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.searching import Unsearchable, find_models
 from tensorloupe.engine.scan.verdict import Finding
 
 
 def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:
     """An entry for each model at or below the paths, and for each folder that cannot be searched."""
     for path in paths:
-        if not os.path.lexists(path):
+        if not os.path.lexists(os.path.abspath(path)):
             raise TensorloupeError(f"{Path(path)}: there is no such file or folder. Check the path.")
     jobs.stage("Searching")
-    listed = [found for path in paths for found in folders.find_models(Path(path))]
-    models: dict[str, Model] = {}
-    for model in (found for found in listed if isinstance(found, Model)):
+    listed = [found for path in paths for found in find_models(Path(path))]
+    models: dict[str, LocatedModel] = {}
+    for model in (found for found in listed if isinstance(found, LocatedModel)):
         models.setdefault(os.path.abspath(model.path), model)
     yield from describe_all(list(models.values()))
-    for folder, error in (found for found in listed if not isinstance(found, Model)):
-        yield Entry(folder, "unreadable", (Finding("unreadable", folder.name, str(error)),), problems=(str(error),))
+    for folder in (found for found in listed if isinstance(found, Unsearchable)):
+        name, message = folder.path.name, str(folder.error)
+        yield Entry(folder.path, "unreadable", (Finding("unreadable", name, message),), name=name, problems=(message,))
 
 
-def describe_all(models: Sequence[Model]) -> Iterator[Entry]:
+def describe_all(models: Sequence[LocatedModel]) -> Iterator[Entry]:
     """ONNX models come first, and the files that turn out to be their data are passed over."""
     graphs = [model for model in models if model.entry.suffix.lower() == ".onnx"]
     parts: set[Path] = set()
@@ -40,7 +41,7 @@ def describe_all(models: Sequence[Model]) -> Iterator[Entry]:
     yield from _described([model for model in models if model.path not in parts])
 
 
-def _described(models: Sequence[Model]) -> Iterator[Entry]:
+def _described(models: Sequence[LocatedModel]) -> Iterator[Entry]:
     known = []
     for model in models:
         jobs.breathe()

@@ -10,15 +10,15 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs, ops
+from tensorloupe.engine import folders, jobs, ops
 from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, folders, formats, limits, numpy_types, torch_zip
+from tensorloupe.engine.folders import inside
+from tensorloupe.engine.readers import damage, formats, limits, numpy_types, torch_zip
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import result_of
 from tensorloupe.engine.readers.pickles.nodes import checked_shape, fields, pairs
-from tensorloupe.engine.readers.side_files import inside
 from tensorloupe.engine.readers.torch_archive import Archive
 from tensorloupe.engine.readers.ungathered import GATHER
 from tensorloupe.engine.sources.base import Memory, Missing, Source
@@ -109,8 +109,8 @@ def pieces_in(file: File) -> list[Piece]:
     return list(dict.fromkeys(piece for piece in pieces if isinstance(piece, Piece) and piece.file.path == file.path))
 
 
-def read_folder(model: folders.Model) -> Checkpoint:
-    table = Table(model.path)
+def read_folder(folder: Path, marker: Path) -> Checkpoint:
+    table = Table(folder)
     tensors = []
     values: dict[str, Any] = {}
     for name, entries in jobs.paced(table.entries.items()):
@@ -126,7 +126,7 @@ def read_folder(model: folders.Model) -> Checkpoint:
         if reason := tensor.missing:
             lost.setdefault(reason, []).append(tensor.name)
     return Checkpoint(
-        path=model.path,
+        path=folder,
         format="torch-distributed",
         tensors=by_name(tensors),
         files=(*(file.path for file in table.files), *table.data_files),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 # Of twins, the one whose suffix comes first is opened.
@@ -9,81 +10,126 @@ MODEL_SUFFIXES = (
     *(".safetensors", ".sft", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".gguf", ".onnx", ".npz", ".npy"),
     *(".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
 )
-NEVER_MODELS: tuple[str, ...] = (
-    ".json",
-    ".md",
-    ".txt",
-    ".yaml",
-    ".yml",
-    ".py",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".webp",
-    ".csv",
-    ".log",
+NEVER_MODELS = (
+    *(".json", ".md", ".txt", ".yaml", ".yml", ".py", ".csv", ".log", ".gitignore", ".gitattributes"),
+    *(".png", ".jpg", ".jpeg", ".webp"),
 )
-NEVER_MODELS += (".gitignore", ".gitattributes")
+# Beside a PyTorch checkpoint, a file in one of these formats is that model converted for another runtime.
+_RUNTIME_SUFFIXES = (".gguf", ".onnx", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
+_RUNTIME_DATA = re.compile(r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)")
 # The names under which libraries save one model in their several formats.
-_LIBRARY_STEMS = {"model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"}
-_LIBRARY_STEMS |= {"diffusion_pytorch_model", "open_clip_model", "open_clip_pytorch_model"}
+_LIBRARY_STEMS = {
+    *("model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"),
+    *("diffusion_pytorch_model", "open_clip_model", "open_clip_pytorch_model"),
+}
 _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
 _VARIANT = re.compile(r"(b|f|bf|fp|int)[0-9]+\w*|(non_)?ema(_only)?")
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
+_SHARD_NUMBER = re.compile(r"-[0-9]+-of-[0-9]+|(?<=^consolidated)\.[0-9]{2}(?=\.)")
 _META_SHARD = re.compile(r"consolidated\.([0-9]{2})\.pth")
+_MOST_SHARDS = 99_999
 
 
 def has_model_suffix(name: str) -> bool:
+    """Return whether a name ends as those of model files do."""
     return name.lower().endswith(MODEL_SUFFIXES)
 
 
 def is_index(name: str) -> bool:
+    """Return whether a name is that of a shard index, such as `model.safetensors.index.json`."""
     return name.lower().endswith(".json") and ".index." in name.lower()
 
 
 def is_training_file(name: str) -> bool:
+    """Return whether a name is one that trainers give to their optimiser, scheduler or other state."""
     return name.lower().startswith(_TRAINING_FILES)
 
 
-def _parts(name: str) -> list[str]:
-    """Without the suffixes and a shard's number."""
-    stem, *rest = re.sub(r"-[0-9]+-of-[0-9]+|(?<=^consolidated)\.[0-9]{2}(?=\.)", "", name.lower()).split(".")
-    return [stem, *(part for part in rest if f".{part}" not in (*MODEL_SUFFIXES, ".json", ".index"))]
+def stem_of(name: str) -> str:
+    """Return a name without its shard number and its suffixes: `head.v2` for `head.v2-00001-of-00002.bin`."""
+    stem, *rest = _SHARD_NUMBER.sub("", name).split(".")
+    tags = [part for part in rest if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index")]
+    return ".".join([stem, *tags])
 
 
 def variant_of(name: str) -> str | None:
-    """`fp16` for `model.fp16.safetensors`, its shards and `model.safetensors.index.fp16.json`."""
-    return next(filter(_VARIANT.fullmatch, _parts(name)[1:]), None)
+    """Return `fp16` for `model.fp16.safetensors`, its shards and `model.safetensors.index.fp16.json`."""
+    _, *tags = stem_of(name.lower()).split(".")
+    return next(filter(_VARIANT.fullmatch, tags), None)
 
 
+@lru_cache(maxsize=1024)
 def set_name(name: str) -> str:
-    """The same for files that hold the same weights in another format or variant; `model.epoch2.pt` is no such twin."""
-    stem, *tags = _parts(name)
-    return ".".join(
-        ["model" if stem in _LIBRARY_STEMS else stem, *(tag for tag in tags if not _VARIANT.fullmatch(tag))]
-    )
+    """Return a name that is equal for files that hold the same weights in another format, variant or sharding.
+
+    Other tags count, so `model.epoch2.pt` is no twin of `model.pt`.
+    """
+    stem, *tags = stem_of(name.lower()).split(".")
+    if stem in _LIBRARY_STEMS:
+        stem = "model"
+    return ".".join([stem, *(tag for tag in tags if not _VARIANT.fullmatch(tag))])
 
 
 def is_librarys_own(name: str) -> bool:
+    """Return whether a name is one under which a library saves a model's main weights."""
     return set_name(name) in ("model", "adapter_model")
 
 
-def preference(name: str) -> tuple[bool, int, bool]:
-    """Sorts twins."""
-    suffix = next((rank for rank, suffix in enumerate(MODEL_SUFFIXES) if suffix in name.lower()), len(MODEL_SUFFIXES))
-    return variant_of(name) is not None, suffix, name.startswith("consolidated")
+def is_twin(name: str, main_name: str) -> bool:
+    """Return whether a file beside a model's weights holds the same weights in another form, going by both names."""
+    name, main_name = name.lower(), main_name.lower()
+    if _RUNTIME_DATA.fullmatch(name):
+        return True
+    if not (has_model_suffix(name) or is_index(name)):
+        return False
+    if set_name(name) == set_name(main_name):
+        return True
+    if not (name.endswith(_RUNTIME_SUFFIXES) and is_librarys_own(main_name)):
+        return False
+    # Beside `model.onnx`, `model_quantized.onnx` is a twin, but `decoder.onnx` is another part.
+    return not main_name.endswith(_RUNTIME_SUFFIXES) or name.startswith(f"{stem_of(main_name)}_")
+
+
+def preference(name: str) -> tuple[bool, int, bool, bool]:
+    """Return a sort key that puts first the twin that a library would load."""
+    suffix_rank = len(MODEL_SUFFIXES)
+    for rank, suffix in enumerate(MODEL_SUFFIXES):
+        if suffix in name.lower():
+            suffix_rank = rank
+            break
+    # Where two saves have left both, transformers loads the single file, and diffusers the shards.
+    prefers_shards = name.startswith("diffusion_pytorch_model")
+    is_sharded = is_index(name) or _SHARD.fullmatch(name) is not None
+    return variant_of(name) is not None, suffix_rank, name.startswith("consolidated"), is_sharded != prefers_shards
 
 
 def numbered_shards(path: Path) -> list[Path] | None:
-    """All the files of the set that `name-00002-of-00005.ext` or `consolidated.01.pth` belongs to, present or not."""
+    """Return all the files of the set that `name-00002-of-00005.ext` or `consolidated.01.pth` belongs to.
+
+    Those that are missing are included. Returns None for a file that is no numbered shard.
+    """
     if is_meta_shard(path) and path.exists():
-        every = [path.with_name(f"consolidated.{number:02}.pth") for number in range(100)]
-        return every[: 1 + max(number for number, shard in enumerate(every) if os.path.lexists(shard))]
-    if not (match := _SHARD.fullmatch(path.name)) or not 0 < int(match[2]) <= int(match[3]) <= 99_999:
+        possible = [path.with_name(f"consolidated.{number:02}.pth") for number in range(100)]
+        last = max(number for number, shard in enumerate(possible) if os.path.lexists(shard))
+        return possible[: last + 1]
+    match = _SHARD.fullmatch(path.name)
+    if not match:
         return None
-    stem, number, count, suffix = match.groups()
-    return [path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{suffix}") for n in range(1, int(count) + 1)]
+    stem, own_number, total, suffix = match.groups()
+    count = int(total)
+    if not int(own_number) <= count <= _MOST_SHARDS:
+        return None
+
+    def shard(number: int) -> Path:
+        return path.with_name(f"{stem}-{number:0{len(own_number)}}-of-{total}{suffix}")
+
+    if int(own_number) > 0 and not os.path.lexists(shard(0)):
+        return [shard(number) for number in range(1, count + 1)]
+    # Writers that count from 0 end the name with either the number of shards or the last one's number.
+    last = count if count == 0 or os.path.lexists(shard(count)) else count - 1
+    return [shard(number) for number in range(last + 1)]
 
 
 def is_meta_shard(path: Path) -> bool:
-    return bool(_META_SHARD.fullmatch(path.name))
+    """Return whether a file is one of Meta's `consolidated.NN.pth`."""
+    return _META_SHARD.fullmatch(path.name) is not None

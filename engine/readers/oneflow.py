@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers import damage, folders, numpy_types
+from tensorloupe.engine.folders import inside
+from tensorloupe.engine.readers import damage, numpy_types
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Call, checked_shape, fields
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder, no_storages
-from tensorloupe.engine.readers.side_files import inside
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
 
@@ -55,17 +55,17 @@ def read_pickle(file: File, value: Any) -> Checkpoint:
     return contents.checkpoint("oneflow", files=tuple(dict.fromkeys(tensors.files)))
 
 
-def read_folder(model: folders.Model) -> Checkpoint:
-    file = File.at(model.entry)
-    if model.entry.name == "pickled_data":
+def read_folder(root: Path, entry: Path) -> Checkpoint:
+    file = File.at(entry)
+    if entry.name == "pickled_data":
         checkpoint = read_pickle(file, result_of(file, machine.run(file, 0, file.size)))
         return structs.replace(checkpoint, files=(file.path, *checkpoint.files))
-    tensors = _Tensors(model.path / "snapshot_done")
+    tensors = _Tensors(root / "snapshot_done")
     contents = Contents(file, tensors)
-    for folder in jobs.paced(folders.folders_in(model.path)):
+    for folder in jobs.paced(folders.folders_in(root)):
         try:
             contents.visit(tensors.in_folder(folder.name), folder.name)
         except damage.MALFORMED as error:
             contents.faults[folder.name] = damage.cause(error)
-    marker = [file.path] if file.path.parent == model.path else []
+    marker = [file.path] if file.path.parent == root else []
     return contents.checkpoint("oneflow", files=(*marker, *tensors.files))

@@ -10,8 +10,9 @@ from msgspec import structs
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.errors import Problem, TensorloupeError
+from tensorloupe.engine.folders import inside
 from tensorloupe.engine.readers.formats import read_file
-from tensorloupe.engine.readers.side_files import inside, read_index
+from tensorloupe.engine.readers.side_files import read_index
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.text import natural, plural, some
 

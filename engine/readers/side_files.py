@@ -1,8 +1,6 @@
-"""The JSON files beside the weights, and the rule that keeps a file from pointing outside its folder."""
+"""The JSON files beside the weights."""
 
-import os
 from collections.abc import Collection, Mapping
-from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
@@ -18,16 +16,24 @@ _SIZES = ("hidden_size", "intermediate_size", "vocab_size", "n_embd", "d_model",
 _DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
 
 
-def read_json(file: File, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
+def read_json_value(file: File, limit: int = limits.CONFIG_BYTES) -> Any:
+    """Return whatever a JSON file of up to `limit` bytes holds."""
     import json  # msgspec refuses the Infinity and NaN that configs written by Python contain
 
     limits.check(file, "file", file.size, limit, "bytes")
     try:
-        value = json.loads(file.head(file.size))
+        return json.loads(file.head(file.size))
     except (ValueError, RecursionError) as error:
-        raise TensorloupeError(f"{file.path}: this is not valid JSON ({error}). Mend it or get it again.") from error
+        raise TensorloupeError(
+            f"this is not valid JSON ({error}).", "Mend it or get it again.", where=file.path
+        ) from error
+
+
+def read_json(file: File, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
+    """Return the object that a JSON file of up to `limit` bytes holds."""
+    value = read_json_value(file, limit)
     if not isinstance(value, dict):
-        raise TensorloupeError(f"{file.path}: this is not a JSON object. Mend it or get it again.")
+        raise TensorloupeError("this is not a JSON object.", "Mend it or get it again.", where=file.path)
     return value
 
 
@@ -61,21 +67,6 @@ def read_index(file: File) -> dict[str, str]:
         raise TensorloupeError(
             f"{file.path}: a shard index needs a weight_map from tensors to files. Mend it or get it again."
         ) from error
-
-
-def inside(folder: Path, relative: str) -> Path:
-    """The file that a model names, if it is in the model's folder or in the blobs of the same download cache."""
-    path = folder / os.path.normpath(relative)
-    if 0 < len(relative) < 1000 and relative.isprintable() and not PureWindowsPath(relative).anchor:
-        real, home = Path(os.path.realpath(path)), Path(os.path.realpath(folder))
-        blobs = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
-        stays = Path(os.path.normpath(relative)).parts[:1] != ("..",)
-        if stays and (real.is_relative_to(home) or real.parent in blobs):
-            return path
-    raise TensorloupeError(
-        f"{folder}: the model points to {relative}, which is outside its folder, so that is not read. "
-        "If you trust it, copy that file into the folder."
-    )
 
 
 def agrees(config: Mapping[str, Any], tensors: Collection[Tensor]) -> bool:

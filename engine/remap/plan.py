@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.conversion import REMAP_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.readers.ungathered import SHARDING_KEY
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.applying import apply_recipe
 from tensorloupe.engine.remap.choosing import selected, take_root
+from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
 from tensorloupe.engine.remap.loading import load_recipe
 from tensorloupe.engine.remap.precision import cast_all
 from tensorloupe.engine.remap.recipe import Recipe, Rename, Selection, Stage
@@ -26,47 +29,54 @@ from tensorloupe.engine.text import some
 Step = Stage | str | os.PathLike[str]  # the last two name a recipe
 
 
-def remap_checkpoint(
-    checkpoint: Checkpoint,
-    *steps: Step,
-    root: str | None = None,
-    select: Sequence[str] = (),
-    drop: Sequence[str] = (),
-    overrides: Mapping[str, Any] = {},
-    dtype: str | None = None,
-    keep_dtype: Sequence[str] = (),
-    ties: Literal["each", "once"] = "each",
-    metadata: Mapping[str, str] = {},
-    strip_metadata: bool = False,
-) -> Remapped:
-    """The checkpoint as it would be exported. Its tensors are lazy, and its `notes` say what was left or changed."""
+def remap_checkpoint(checkpoint: Checkpoint, *steps: Step, **options: Any) -> Remapped:
+    """Return a checkpoint as it would be exported. Nothing is read until the values of its tensors are.
+
+    Args:
+        checkpoint: The model.
+        steps: Recipes and `Rename`s, which apply in turn.
+        options: The fields of `Conversion` from `root` to `metadata`.
+
+    Returns:
+        The remapped checkpoint, whose `notes` say what was left out or changed.
+    """
+    return plan_conversion(checkpoint, conversion_from({"steps": steps, **options}, REMAP_OPTIONS))
+
+
+def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
+    """Apply those options of a conversion that decide the tensors and their metadata."""
     jobs.stage("Planning")
-    loaded = load_steps(steps)
+    loaded = load_steps(conversion.steps)
+    root, select, drop, overrides = conversion.root, conversion.select, conversion.drop, conversion.overrides
     try:
         with jobs.collector_paused():
             _check_overrides(overrides, loaded)
-            if root and root in checkpoint.components:
-                checkpoint, root = checkpoint.components[root], None
-            result = chosen = selected(take_root(checkpoint, root), select, drop)
+            if root and root in checkpoint.parts:
+                checkpoint, root = _only_part(checkpoint, root), None
+            result = chosen = selected(on_main_weights(checkpoint, partial(take_root, key=root)), select, drop)
             for step in loaded:
-                result = _staged(result, step, overrides)
+                result = on_main_weights(result, partial(_staged, stage=step, overrides=overrides))
             check_damage(checkpoint, result, select, drop)
             check_groups(chosen, result)
-            result = _untied(result) if ties == "once" else result
-            result = cast_all(result, casting.dtype_named(dtype), keep_dtype) if dtype else result
+            if conversion.ties == "once":
+                result = _untied(result)
+            if conversion.dtype:
+                result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
     except TensorloupeError as error:
         if checkpoint.config is None and getattr(error, "needed", None):  # a config that could not be read is the cause
             error.cause = " ".join([*(p.message for p in checkpoint.problems if p.kind == "notice"), error.cause])
         if not (error.where or error.cause.startswith(str(checkpoint.path))):
             error.where = str(checkpoint.path)
         raise
-    kept = {} if strip_metadata else _true_metadata(checkpoint, result)
-    stale = [] if strip_metadata else [key for key in checkpoint.metadata if key in result.metadata and key not in kept]
-    if stale:
-        result = result.noting(f"Dropped the metadata {some(stale)}, which no longer holds.")
+    if conversion.strip_metadata:
+        kept, result = {}, without_metadata_of_parts(result)
+    else:
+        kept = _true_metadata(checkpoint, result)
+        if stale := [key for key in checkpoint.metadata if key in result.metadata and key not in kept]:
+            result = result.noting(f"Dropped the metadata {some(stale)}, which no longer holds.")
     ties_kept = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
     corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")  # The export decides.
-    return structs.replace(result, metadata={**kept, **ties_kept, **metadata}, problems=corrupt)
+    return structs.replace(result, metadata={**kept, **ties_kept, **conversion.metadata}, problems=corrupt)
 
 
 def load_steps(steps: Sequence[Step]) -> list[Stage]:
@@ -77,6 +87,11 @@ def load_steps(steps: Sequence[Step]) -> list[Stage]:
         else:
             loaded += stages_of(step if isinstance(step, Recipe) else load_recipe(step))
     return loaded
+
+
+def _only_part(checkpoint: Checkpoint, name: str) -> Remapped:
+    """Return one component or further set of a model, as a model of its own."""
+    return Remapped.of(checkpoint.parts[name]).noting(f"Took only {name}, and left the rest of the model behind.")
 
 
 def _staged(source: Remapped, stage: Stage, overrides: Mapping[str, Any]) -> Remapped:

@@ -113,8 +113,8 @@ class ModelScope:
                         raise
 
     def preprocessor(self) -> Mapping[str, Any]:
-        path = self.checkpoint.home and self.checkpoint.home / "preprocessor_config.json"
-        return read_json(File.at(path)) if path and path.is_file() else {}
+        file = self.checkpoint.model_files.named("preprocessor_config.json")
+        return read_json(File.at(file.path)) if file else {}
 
     def matching(self, text: str, bound: Captures) -> list[tuple[Captures, Tensor]]:
         """The tensors that a pattern matches, where its captures agree with those that are bound."""

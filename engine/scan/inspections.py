@@ -21,6 +21,8 @@ def inspect(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield from inspection(checkpoint)
     else:
         yield Finding("unverified", checkpoint.format, _NO_INSPECTION, None, checkpoint.path.name)
+    for further_set in checkpoint.further_sets.values():
+        yield from inspect(further_set)
 
 
 def _only_data(checkpoint: Checkpoint) -> Iterator[Finding]:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError, from_os
-from tensorloupe.engine.readers import file_names, folders, formats
-from tensorloupe.engine.readers.opening import open_model
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate import roles
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.opening import open_model
+from tensorloupe.engine.readers import file_names, formats
 from tensorloupe.engine.scan import configs, inspections, second_opinion
 from tensorloupe.engine.scan.streams import Search, Stream
 from tensorloupe.engine.scan.verdict import LEVELS, Finding, Level, Verdict, worst
@@ -20,17 +22,16 @@ _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverif
 _CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
 _ONLY_PICKLESCAN = "picklescan reads this name in the file."
 _CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
-_TOOL_FOLDERS = (".git", ".cache")
 
 
-def try_open(model: folders.Model) -> Checkpoint | TensorloupeError:
+def try_open(model: LocatedModel) -> Checkpoint | TensorloupeError:
     try:
         return open_model(model)
     except TensorloupeError as error:
         return TensorloupeError(str(error))  # without the traceback, which holds all that was read
 
 
-def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> Verdict:
+def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Verdict:
     jobs.stage("Scanning")
     scan = _Scan(model, opened.format if isinstance(opened, Checkpoint) else None)
     if isinstance(opened, Checkpoint):
@@ -39,14 +40,14 @@ def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> V
         scan.findings += [Finding(level, model.path.name, problem.message) for level, problem in levels if level]
         scan.findings += inspections.inspect(opened)
     else:
-        own = dict.fromkeys(folders.weight_files(model))
+        own = dict.fromkeys(model.weight_files())
         scan.findings.append(Finding("unreadable", model.path.name, str(opened)))
     not_inspected = []
     with jobs.collector_paused(), many_reads():
         for path in own:
             scan.file(path, is_own=True)
         try:
-            others = [path for path in _side_files(model) if path not in own]
+            others = [path for path in _side_files(model, opened) if path not in own]
         except TensorloupeError as error:
             others = []
             scan.findings.append(Finding("unreadable", model.path.name, str(error)))
@@ -64,29 +65,21 @@ def scan_model(model: folders.Model, opened: Checkpoint | TensorloupeError) -> V
     return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), opinion)
 
 
-def _side_files(model: folders.Model) -> list[Path]:
-    """Return every file in a model's folder and below it, hidden ones included, and whatever an index there names."""
-    if not model.path.is_dir():
-        return []
+def _side_files(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> list[Path]:
+    """Return the files that a verdict covers beside the weights.
 
-    def refuse(error: OSError) -> None:
-        raise from_os(error, Path(error.filename)) from error
-
-    files, visited = list(folders.side_files(model, every=True)), set()
-    for folder, inner, names in os.walk(model.path, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            inner.clear()
-            continue
-        visited.add(real)
-        inner[:] = sorted(name for name in inner if name not in _TOOL_FOLDERS)
-        files += [Path(folder, name) for name in sorted(names)]
+    For a folder that is everything in it. For a file it is the configs and the code that would be loaded with it.
+    """
+    files = list(roles.every_file(model))
+    if isinstance(opened, Checkpoint):
+        files += [entry.path for entry in opened.model_files.with_role("config", "code")]
     return list(dict.fromkeys(files))
 
 
 class _Scan:
-    def __init__(self, model: folders.Model, opened_as: str | None) -> None:
+    def __init__(self, model: LocatedModel, opened_as: str | None) -> None:
         self.model, self.format = model, opened_as
-        self.folder = model.path if model.path.is_dir() else model.path.parent
+        self.folder = model.home
         self.findings: list[Finding] = []
         self.alarms: set[str] | None = None  # picklescan's, once there has been a pickle
         self.disagrees = False  # picklescan saw a name that we did not

@@ -175,6 +175,11 @@ class Search:
                 return
 
 
+def holds_pickle(file: File) -> bool:
+    """Return whether a loader could find a pickle anywhere in a file."""
+    return any(isinstance(found, Stream) for found in Search(file).whole_file(file.path.name, must_parse=False))
+
+
 def _pickles(
     source: Source, start: int, end: int, where: str, must_parse: bool, is_whole: bool
 ) -> Iterator[Stream | Finding]:

@@ -8,7 +8,7 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.analysis.side_by_side import Row, rows_of
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.gui.document import Document
 
 
@@ -29,4 +29,4 @@ def compared(a: Checkpoint, b: Checkpoint) -> Compared:
     rows = rows_of(a, b, comparison)
     tensors = [row.a for row in jobs.paced(rows) if row.a]
     nameless = structs.replace(a, tensors={})  # a difference belongs to no adapter module
-    return Compared(Model(a.path, a.path), nameless, tensors, comparison=comparison, rows=rows)
+    return Compared(LocatedModel(a.path, a.path), nameless, tensors, comparison=comparison, rows=rows)

@@ -10,8 +10,8 @@ from tensorloupe.engine import query
 from tensorloupe.engine.analysis.side_by_side import Row
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.learn.learning import learn_recipe
-from tensorloupe.engine.readers.folders import Model
-from tensorloupe.engine.readers.opening import open_checkpoint
+from tensorloupe.engine.locate.model import display_name
+from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.remap.loading import recipe_files
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.text import natural
@@ -22,7 +22,6 @@ from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.document import display_name
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.widgets import (
     IconButton,
@@ -171,7 +170,7 @@ class CompareWorkspace(Workspace):
     def _item_for(self, number: int, path: Path) -> int:
         side = self.sides[number]
         if side.findData(str(path)) < 0:
-            side.insertItem(side.count() - 1, cell_text(display_name(Model(path, path))), str(path))
+            side.insertItem(side.count() - 1, cell_text(display_name(path)), str(path))
         return side.findData(str(path))
 
     def take(self, paths: Sequence[Path]) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.probes.summary import identity_rows
-from tensorloupe.engine.text import shape_text
+from tensorloupe.engine.text import shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.worker import Channel, Worker
@@ -50,16 +50,19 @@ class ModelOverview(PageView):
                 page.paragraph(self.tensor_link(evidence.tensor), LINE_BREAK, shows)
         if checkpoint:
             page.heading("Files")
-            folder = document.model.entry.parent
-            files = [*checkpoint.files, *filter(None, [checkpoint.config_file])]
-            names = [str(path.relative_to(folder) if path.is_relative_to(folder) else path) for path in files]
+            folder = checkpoint.model_files.home
+            files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
             details = ((key, value) for key, value in checkpoint.details.items() if type(value) in (str, int))
             rows = [
                 ("Format", checkpoint.format),
                 *((key.replace("_", " ").capitalize().replace("Ir ", "IR "), str(value)) for key, value in details),
             ]
             rows += [("Folder", str(folder))]
-            page.facts(rows + [("" if number else "Files", name) for number, name in enumerate(names)])
+            names_by_role: dict[str, list[str]] = {}
+            for file in files:
+                names_by_role.setdefault(file.role, []).append(file.name)
+            rows += [(role.capitalize(), some(names, 40)) for role, names in names_by_role.items()]
+            page.facts(rows)
             if len(files) > 1:
                 page.paragraph(page.link("Copy the model with all its files…", self.copy_asked.emit))
             page.heading("Hashes")

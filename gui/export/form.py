@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.remap.recipe import Recipe
@@ -32,6 +32,8 @@ class ExportForm(Panel):
         self.keep_dtype = QLineEdit(placeholderText="Do not cast names that match…")
         self.select = QLineEdit(placeholderText="Only names that match…")
         self.drop = QLineEdit(placeholderText="Leave out names that match…")
+        self.ignore_checksums = QCheckBox("Export even where a checksum is wrong")
+        self.ignore_checksums.toggled.connect(self.changed)
         self.about_recipe = Label(role="muted", wrap=True)
         self.editors: dict[str, tuple[QLineEdit, Label]] = {}
         self.fields = QFormLayout(verticalSpacing=4)
@@ -46,7 +48,12 @@ class ExportForm(Panel):
             box.setToolTip("A regular expression")
             box.textChanged.connect(self.changed)
         parts: list[Any] = [self._caption("Weights", self.root), self.root, self.select, self.drop]
-        parts += [self._caption("Output", self.dtype), row(self.dtype, self.shards), self.keep_dtype]
+        parts += [
+            self._caption("Output", self.dtype),
+            row(self.dtype, self.shards),
+            self.keep_dtype,
+            self.ignore_checksums,
+        ]
         parts += [
             self._caption("Recipe", self.recipe),
             self.recipe,
@@ -57,6 +64,7 @@ class ExportForm(Panel):
         ]
         self.setLayout(column(*parts, margins=(16, 4, 16, 12), spacing=7))
         self.keep_dtype.hide()
+        self.ignore_checksums.hide()  # It appears once an export has met such a checksum.
 
     @staticmethod
     def _caption(text: str, control: QWidget | None = None) -> QWidget:
@@ -92,23 +100,21 @@ class ExportForm(Panel):
         self.recipe.addItem("From a file…", OTHER_FILE)
         self.blockSignals(False)
 
-    def steps(self) -> list[str]:
-        return [name] if (name := self.recipe.currentData()) not in (None, OTHER_FILE) else []
-
     def options(self) -> dict[str, Any]:
-        """As `remap_checkpoint` takes them."""
+        """Return the fields of a `Conversion` that this form sets."""
+        recipe = self.recipe.currentData()
         patterns = {"select": self.select, "drop": self.drop, "keep_dtype": self.keep_dtype}
         return {
             "root": self.root.currentData(),
+            "steps": [] if recipe in (None, OTHER_FILE) else [recipe],
+            "max_shard_size": SHARD_SIZES[self.shards.currentText()],
+            "ignore_checksums": self.ignore_checksums.isChecked(),
             "dtype": self.dtype.currentData(),
             "overrides": {
                 name: parse_value(box.text()) for name, (box, _) in self.editors.items() if box.text().strip()
             },
             **{option: [box.text()] for option, box in patterns.items() if box.text()},
         }
-
-    def max_shard_size(self) -> int | None:
-        return SHARD_SIZES[self.shards.currentText()]
 
     def show_fields(self, fields: Sequence[Field], needed: str | None) -> None:
         """What is typed overrides the value, which otherwise shows in its place."""

@@ -40,7 +40,7 @@ class MetadataPane(Panel):
         self.setLayout(column(self.strip, hint, self.table, margins=12, spacing=8, grow=self.table))
 
     def options(self) -> dict[str, Any]:
-        """As `remap_checkpoint` takes them."""
+        """Return the fields of a `Conversion` that this tab sets."""
         cells = [(self._text(number, 0), self._text(number, 1)) for number in range(self.table.rowCount())]
         known = len(self.keys)
         changed = {key: new for key, old, (_, new) in zip(self.keys, self.shown, cells, strict=False) if new != old}

@@ -1,6 +1,6 @@
 """The live table of an export: old name and shape beside new, with whatever needs a look counted above it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tensorloupe.engine import jobs, query
@@ -70,12 +70,14 @@ class PreviewPane(Panel):
         self.counts = {status: button("", partial(self._toggle, status), "link") for status in STATUSES}
         self.notes = Label(role="muted", wrap=True)
         self.notes.setObjectName("notes")
+        self.remedies = row(margins=(12, 0, 12, 0), spacing=8)
         self.filter.textChanged.connect(self._refilter)
         self.setLayout(
             column(
                 row(self.filter, *self.counts.values(), margins=(10, 10, 10, 4), spacing=4),
                 self.table,
                 self.notes,
+                self.remedies,
                 grow=self.table,
             )
         )
@@ -94,7 +96,16 @@ class PreviewPane(Panel):
             count.setCheckable(True)
         self._refilter()
 
-    def say(self, text: str, role: str) -> None:
+    def say(self, text: str, role: str, remedies: Mapping[str, Callable[[], None]] = {}) -> None:
+        """Show notes or an error below the table, with a button for each of the remedies."""
+        while item := self.remedies.takeAt(0):
+            if old := item.widget():
+                old.hide()
+                old.deleteLater()
+        for label, remedy in remedies.items():
+            self.remedies.addWidget(button(label.replace("&", "&&"), remedy))
+        self.remedies.addStretch()
+        self.remedies.setContentsMargins(12, 0, 12, 10 if remedies else 0)
         self.notes.setText(text)
         self.notes.setVisible(bool(text))
         restyle(self.notes, role=role)

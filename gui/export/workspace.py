@@ -12,16 +12,18 @@ from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine import roots
+from tensorloupe.engine.conversion import Conversion
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export.choices import STEPS, Choices, command_line
-from tensorloupe.engine.export.exporting import suggested_target
+from tensorloupe.engine.export.choices import STEPS, Choices
+from tensorloupe.engine.export.command_line import command_line
+from tensorloupe.engine.export.naming import suggested_target
 from tensorloupe.engine.export.preview import Preview, work_out
 from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.remap.applying import RecipeFailed
 from tensorloupe.engine.remap.choosing import NeedsRoot
 from tensorloupe.engine.remap.loading import available_recipes
 from tensorloupe.engine.remap.recipe import Recipe
-from tensorloupe.engine.text import plural
+from tensorloupe.engine.text import plural, shorten
 from tensorloupe.gui import context_menus, saving
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tab_bar import TabBar
@@ -31,6 +33,8 @@ from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
+from tensorloupe.gui.export.remedies import Remedies
+from tensorloupe.gui.export.side_files import SideFilesPane
 from tensorloupe.gui.export.steps import Steps
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
@@ -42,11 +46,18 @@ if TYPE_CHECKING:
     from tensorloupe.gui.window import Window
 
 Offer = tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]
-TABS = ["Options", "Steps", "Target", "Metadata"]
+TABS = ["Options", "Files", "Steps", "Target", "Metadata"]
+
+
+def _brief(notes: Sequence[str]) -> str:
+    """Return an export's notes for the foot of the preview. The Files tab has the whole lists."""
+    return "\n".join(shorten(note, 240) for note in notes)
 
 
 class ExportWorkspace(Workspace):
-    def __init__(self, document: Document, window: "Window", batch: Sequence[Path], tab: str) -> None:
+    def __init__(
+        self, document: Document, window: "Window", batch: Sequence[Path], tab: str, weights_only: bool
+    ) -> None:
         """With a `batch`, the same steps export each of those, and `document` is the one that is previewed."""
         super().__init__("workspace")
         assert document.checkpoint
@@ -58,6 +69,8 @@ class ExportWorkspace(Workspace):
         self.form, self.result = ExportForm(), PreviewPane(window.worker)
         self.steps = Steps(window.worker, self.result.selected_names, self.save_recipe)
         self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
+        self.side_files = SideFilesPane(weights_only, bool(batch))
+        self.remedies = Remedies(self.form, self.side_files, self.metadata, self._show_tab)
         self.table, self.detail = self.result.table, DetailPane(window.worker)
         self.foot = Destination(window)
         self._lay_out(
@@ -66,13 +79,13 @@ class ExportWorkspace(Workspace):
         self.detail.hide()
         if draft := window.drafts.get(self.checkpoint.path):
             self.steps.editor.setPlainText(draft)
-        for part in (self.form, self.steps, self.metadata, self.foot):
+        for part in (self.form, self.side_files, self.steps, self.metadata, self.foot):
             part.changed.connect(self.replan)
         self.fitting.changed.connect(self._on_target)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
         self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
-        self.foot.failed.connect(lambda errors: self.result.say("\n".join(map(self._reworded, errors[:8])), "error"))
+        self.foot.failed.connect(self._show_errors)
         self.steps.refused.connect(lambda message: self.result.say(message, "error"))
         self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
         self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
@@ -95,7 +108,7 @@ class ExportWorkspace(Workspace):
         options, self.tabs, self.pages = QScrollArea(widgetResizable=True), TabBar(), QStackedWidget()
         options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        for page in (options, self.steps, self.fitting, self.metadata):
+        for page in (options, self.side_files, self.steps, self.fitting, self.metadata):
             self.pages.addWidget(page)
         self.tabs.present(TABS, 0)
         self.tabs.chosen.connect(self.pages.setCurrentIndex)
@@ -110,7 +123,7 @@ class ExportWorkspace(Workspace):
         return roots.find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
 
     def _take_offer(self, offer: Offer) -> None:
-        self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.components))
+        self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.parts))
         self.foot.target.setText(str(offer[2]))
         self.setEnabled(True)
         (self.fitting.pasted if self.fitting.isVisible() else self.foot.target).setFocus()  # where Enter saves
@@ -134,15 +147,8 @@ class ExportWorkspace(Workspace):
         return self.detail.bar if self.detail.isVisible() and self.table.hasFocus() else self.tabs
 
     def choices(self) -> Choices:
-        options = self.form.options() | self.metadata.options()
-        return Choices(
-            self.form.steps(),
-            self.steps.editor.toPlainText(),
-            options,
-            self.foot.path(),
-            self.form.max_shard_size(),
-            self.batch,
-        )
+        conversion = Conversion(**self.form.options(), **self.side_files.options(), **self.metadata.options())
+        return Choices(conversion, self.steps.editor.toPlainText(), self.foot.path(), self.batch)
 
     def replan(self) -> None:
         choices, target, previous = self.choices(), self.fitting.target, self.preview
@@ -180,8 +186,19 @@ class ExportWorkspace(Workspace):
             self.form.show_fields(error.fields, error.needed)
         elif plan:
             self.form.show_fields(plan.fields, None)
-        self.result.say(*(("\n".join(export.notes), "muted") if export else (self._reworded(error), "error")))
+        if export:
+            self.side_files.present(export.side_files)
+            self.result.say(_brief(export.notes), "muted")
+        elif error:
+            self._show_errors([error])
         self.foot.present(preview)
+
+    def _show_errors(self, errors: Sequence[TensorloupeError]) -> None:
+        options = [option for error in errors for option in error.options]
+        self.result.say("\n".join(map(self._reworded, errors[:8])), "error", self.remedies.offer(options))
+
+    def _show_tab(self, tab: str) -> None:
+        self.tabs.setCurrentIndex(TABS.index(tab))
 
     def _reworded(self, error: TensorloupeError | None) -> str:
         """In the window's terms."""
@@ -236,7 +253,7 @@ class ExportWorkspace(Workspace):
         choices = self.choices()
         if mistake := self.metadata.mistake():
             return self.result.say(str(mistake), "error")
-        if odd := next((key for key in choices.options["metadata"] if "=" in key), None):
+        if odd := next((key for key in choices.conversion.metadata if "=" in key), None):
             return self.result.say(
                 f"The command line cannot spell the metadata key {odd}, which has an = in it.", "error"
             )
@@ -244,8 +261,11 @@ class ExportWorkspace(Workspace):
             if not (path := self.save_recipe(whole=False)):
                 return
             self.saved_steps = choices.steps_text, path
-        steps_file = self.saved_steps[1] if self.saved_steps and choices.has_steps else None
-        copy_text(command_line(self.batch or [self.checkpoint.path], choices, steps_file, self._fitted_target()))
+        conversion = choices.conversion
+        if self.saved_steps and choices.has_steps:
+            conversion = structs.replace(conversion, steps=[*conversion.steps, self.saved_steps[1]])
+        sources = self.batch or [self.checkpoint.path]
+        copy_text(command_line(sources, choices.destination, conversion, self._fitted_target()))
         self.host.status.tell("Copied the command line.")
 
     def _fitted_target(self) -> Path | None:

@@ -11,8 +11,8 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library import stamps
-from tensorloupe.engine.readers import folders
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.searching import find_models
 from tensorloupe.gui.files.tree import FileItem, FileTree
 from tensorloupe.gui.widgets import TOP
 from tensorloupe.gui.worker import Channel, Stopped, Worker
@@ -21,14 +21,17 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
 
 # A model and the state of its files, or a folder and why it cannot be searched.
-Found = tuple[Path, Model | TensorloupeError, Any]
+Found = tuple[Path, LocatedModel | TensorloupeError, Any]
 BATCH = 100  # rows added at a time
 WATCH_SECONDS = 2.0
 
 
 def _found_in(root: Path) -> Iterator[Found]:
-    for found in folders.find_models(root):
-        yield (found.path, found, stamps.of_model(found)) if isinstance(found, Model) else (*found, None)
+    for found in find_models(root):
+        if isinstance(found, LocatedModel):
+            yield found.path, found, stamps.of_model(found)
+        else:
+            yield found.path, found.error, None
 
 
 class Survey(QObject):
@@ -85,8 +88,8 @@ class Survey(QObject):
 
     def _add(self, found: Found, root: Path) -> FileItem:
         path, model, state = found
-        item = self.tree.add(path, model if isinstance(model, Model) else None, root)
-        item.entry, item.error, item.state = None, "" if isinstance(model, Model) else str(model), state
+        item = self.tree.add(path, model if isinstance(model, LocatedModel) else None, root)
+        item.entry, item.error, item.state = None, "" if isinstance(model, LocatedModel) else str(model), state
         item.redraw()
         return item
 

@@ -8,9 +8,8 @@ from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, Signa
 from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel, display_name
 from tensorloupe.gui import icons, theme
-from tensorloupe.gui.document import display_name
 from tensorloupe.gui.widgets import TOP, Index, Role, cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
@@ -23,8 +22,8 @@ REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
 class FileItem(QTreeWidgetItem):
     """A model, or without one a folder."""
 
-    def __init__(self, path: Path, model: Model | None = None) -> None:
-        super().__init__([cell_text(display_name(model) if model else path.name or str(path))])
+    def __init__(self, path: Path, model: LocatedModel | None = None) -> None:
+        super().__init__([cell_text(model.name if model else display_name(path))])
         self.path, self.model = path, model
         self.entry: Entry | None = None
         self.error = ""
@@ -51,6 +50,14 @@ def cause(message: str, path: Path) -> str:
     cause = message.partition(": ")[2] if message.startswith(str(path.parent)) else message
     cause = cause.removeprefix("this is ").removeprefix("the file is ")
     return cause[:1].upper() + cause[1:]
+
+
+def _folder_above(item: FileItem, root: Path) -> Path:
+    """Return the folder to show an item under. A download cache's own folders are skipped."""
+    if not (item.model and item.model.repository):
+        return item.path.parent
+    cache = item.model.repository.parent
+    return cache if cache.is_relative_to(root) else root
 
 
 class TwoLines(QStyledItemDelegate):
@@ -91,11 +98,11 @@ class FileTree(QTreeWidget):
         self.currentItemChanged.connect(lambda item, _: self.chosen.emit(item))
         theme.current.changed.connect(self.redraw)
 
-    def add(self, path: Path, model: Model | None, root: Path) -> FileItem:
+    def add(self, path: Path, model: LocatedModel | None, root: Path) -> FileItem:
         """Under its folders, as far up as `root`."""
         if item := self.items_by_path.get(path):
             item.model = model or item.model
-            item.setText(0, cell_text(display_name(item.model)) if item.model else item.text(0))
+            item.setText(0, cell_text(item.model.name) if item.model else item.text(0))
         else:
             item = self.items_by_path[path] = FileItem(path, model)
         if path == root or not path.is_relative_to(root):
@@ -104,8 +111,7 @@ class FileTree(QTreeWidget):
         elif isinstance(above := item.parent(), FileItem):
             self.add(above.path, None, root)
         else:
-            in_cache = path.parent.name == "snapshots" and path.parents[1].parent.is_relative_to(root)
-            self._put_under(self.add(path.parents[1].parent if in_cache else path.parent, None, root), item)
+            self._put_under(self.add(_folder_above(item, root), None, root), item)
         return item
 
     def _put_under(self, parent: FileItem, item: FileItem) -> None:
@@ -138,7 +144,7 @@ class FileTree(QTreeWidget):
         item = self.currentItem()
         return item if isinstance(item, FileItem) else None
 
-    def selected_models(self) -> list[Model]:
+    def selected_models(self) -> list[LocatedModel]:
         return [item.model for item in self.selectedItems() if isinstance(item, FileItem) and item.model]
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -9,11 +9,11 @@ from PySide6.QtCore import Qt, QTimer, Signal
 
 from tensorloupe.engine import query
 from tensorloupe.engine.library.duplicates import find_duplicates
+from tensorloupe.engine.library.entries import total_size
 from tensorloupe.engine.library.listing import FIELDS, fits, saved
 from tensorloupe.engine.scan.verdict import LEVELS
 from tensorloupe.engine.text import count_text, natural, plural, size_text
 from tensorloupe.gui import saving
-from tensorloupe.gui.document import display_name
 from tensorloupe.gui.files.tree import FileItem, FileTree, cause
 from tensorloupe.gui.records import Column, RecordTable
 from tensorloupe.gui.widgets import Line, Panel, SearchBox, button, column, row
@@ -119,7 +119,7 @@ class Library(Panel):
         return (self.twins or {}).get(item.path)
 
     def _name(self, item: FileItem) -> str:
-        short = display_name(item.model) if item.model else item.path.name
+        short = item.model.name if item.model else item.path.name
         folder = self.folder.path if self.folder else item.path.parent
         return (
             short
@@ -155,7 +155,7 @@ class Library(Panel):
             lambda: query.narrowed(rows, text, lambda word: lambda row: fits(word, items[row].path, items[row].entry)),
         )
         levels = Counter(item.entry.verdict for item in items if item.entry)
-        size = size_text(sum(item.entry.size for item in items if item.entry))
+        size = size_text(total_size(item.entry for item in items if item.entry))
         verdicts = (f"{levels[level]:,} {level}" for level in reversed(LEVELS) if levels[level])
         unchecked = [f"{left:,} not checked"] if (left := len(items) - levels.total()) else []
         facts = (plural(len(items), "model"), size, *verdicts, *unchecked)

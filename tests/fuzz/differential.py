@@ -12,7 +12,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.scan.scanning import scan_model, try_open
 from tensorloupe.engine.sources.base import Memory
@@ -86,7 +86,7 @@ def check(data, folder):
     side_file = Path(folder, "notes.txt")
     side_file.unlink(missing_ok=True)
     side_file.write_bytes(data)
-    model = folders.Model(Path(folder), Path(folder, "model.safetensors"), owns_folder=True)
+    model = LocatedModel(Path(folder), Path(folder, "model.safetensors"), owns_folder=True)
     assert scan_model(model, try_open(model)).verdict != "safe", data
     return True
 

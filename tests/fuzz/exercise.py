@@ -7,12 +7,12 @@ import msgspec
 
 from tensorloupe.engine import TensorloupeError, export_checkpoint, structure
 from tensorloupe.engine.library.entries import describe
-from tensorloupe.engine.readers import folders
+from tensorloupe.engine.locate.searching import locate
 from tensorloupe.engine.scan.scanning import try_open
 
 
 def exercise(path):
-    model = folders.locate(Path(path))
+    model = locate(Path(path))
     opened = try_open(model)
     msgspec.json.encode(describe(model, opened), enc_hook=str)
     if isinstance(opened, TensorloupeError):

@@ -12,10 +12,10 @@ from msgspec import Struct, structs
 from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.folders import inside
 from tensorloupe.engine.readers import damage, decoding, numpy_types, sparse
 from tensorloupe.engine.readers.onnx import skeleton
 from tensorloupe.engine.readers.pickles.nodes import checked_shape
-from tensorloupe.engine.readers.side_files import inside
 from tensorloupe.engine.sources.base import Memory, Missing, Source
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.sources.spilled import Spilled

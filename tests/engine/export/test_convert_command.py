@@ -27,7 +27,7 @@ def test_from_pretrained_loads_a_cast_and_resharded_folder():
     assert (
         files("out") == files("again")
         and "preprocessor_config.json" in files("out")
-        and "notes.txt" not in files("out")
+        and files("out")["notes.txt"] == b"mine"
     )
     found = transformers.ViTForImageClassification.from_pretrained("out")
     assert_same(found.state_dict(), model.bfloat16().state_dict())

@@ -13,7 +13,7 @@ from tensorloupe.engine import Cancelled, Job, interpreter, scan_paths, spreadsh
 from tensorloupe.engine.library import cache, entries, sharing
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.hashes import file_hashes
-from tensorloupe.engine.readers.folders import Model
+from tensorloupe.engine.locate.model import LocatedModel
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_other_processes_give_the_same_entries_and_log(caplog):
     caplog.set_level("INFO", "tensorloupe")
     together = list(scan_paths("."))
     assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == sharing.MANY + 1
-    assert together == [entries.describe(Model(entry.path, entry.path)) for entry in together]
+    assert together == [entries.describe(LocatedModel(entry.path, entry.path)) for entry in together]
     assert not Path("ran").exists()
 
 

@@ -26,7 +26,8 @@ import torch
 from fuzz.differential import CALL, ODD_PREFIXES, counted, write_model
 from helpers import Calls, verdict, weights, write_header
 
-from tensorloupe.engine.readers import folders, limits
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.readers import limits
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.scan import compression, inspections, second_opinion, streams
@@ -42,7 +43,7 @@ def beside_weights(files):
     for name, content in files.items():
         Path("m", name).parent.mkdir(parents=True, exist_ok=True)
         Path("m", name).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    model = folders.Model(Path("m"), Path("m/model.safetensors"), owns_folder=True)
+    model = LocatedModel(Path("m"), Path("m/model.safetensors"), owns_folder=True)
     return scan_model(model, try_open(model))
 
 

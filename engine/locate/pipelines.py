@@ -1,37 +1,46 @@
 """A diffusers pipeline: several models, each in a folder of its own, as the components of one."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.errors import Problem, TensorloupeError
-from tensorloupe.engine.readers import folders, side_files
-from tensorloupe.engine.readers.opening import open_model
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.searching import locate
+from tensorloupe.engine.locate.weight_sets import no_variant
+from tensorloupe.engine.readers import side_files
 from tensorloupe.engine.sources.file import File
 
+_CLASSES_WITHOUT_WEIGHTS = ("Scheduler", "Tokenizer", "Processor", "FeatureExtractor", "Guidance")
 
-def read_folder(model: folders.Model) -> Checkpoint:
+
+def read_pipeline(model: LocatedModel, open_component: Callable[[LocatedModel], Checkpoint]) -> Checkpoint:
+    """Return a pipeline as one checkpoint, in which each tensor's name starts with its component's."""
     index = side_files.read_json(File.at(model.entry))
     components, problems, variant_found = {}, [], False
     for name, kind in index.items():
         class_name = kind[1] if isinstance(kind, list) and len(kind) == 2 else None
-        if not isinstance(class_name, str) or any(word in class_name for word in _WITHOUT_WEIGHTS):
+        if not isinstance(class_name, str) or any(word in class_name for word in _CLASSES_WITHOUT_WEIGHTS):
             continue
         try:
-            folder = side_files.inside(model.path, name)
+            folder = folders.inside(model.path, name)
             try:
-                part, variant_found = folders.locate(folder, model.variant), True
-            except TensorloupeError:  # a component may have no such twin
-                part = folders.locate(folder)
-            components[name] = open_model(part)
+                part = locate(folder, model.variant)
+                variant_found = True
+            except TensorloupeError:  # A component may have no such twin.
+                part = locate(folder)
+            components[name] = open_component(part)
         except TensorloupeError as error:
             problems.append(Problem(f"{error} That is the component {name}.", "lost", (f"{name}.",)))
     if not components:
         raise TensorloupeError(problems[0].message if problems else f"{model.entry}: it lists no models. Get it again.")
     if not variant_found:
-        raise folders.no_variant(model.path, model.variant)
+        raise no_variant(model.path, model.variant)
     for name, component in components.items():
-        problems += [structs.replace(p, tensors=tuple(f"{name}.{t}" for t in p.tensors)) for p in component.problems]
+        for problem in component.problems:
+            problems.append(structs.replace(problem, tensors=tuple(f"{name}.{tensor}" for tensor in problem.tensors)))
     return Checkpoint(
         path=model.path,
         format="diffusers",
@@ -45,6 +54,3 @@ def read_folder(model: folders.Model) -> Checkpoint:
         components=components,
         problems=tuple(problems),
     )
-
-
-_WITHOUT_WEIGHTS = ("Scheduler", "Tokenizer", "Processor", "FeatureExtractor", "Guidance")

@@ -1,0 +1,81 @@
+"""Every option of a conversion, as one value that the command line, the window and the Python functions share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Conversion(Struct, frozen=True, kw_only=True):
+    """How to turn a model into an export. The defaults change nothing but the format.
+
+    Each field is the flag of `tensorloupe-cli convert` with the same name, and they apply in this order.
+
+    Attributes:
+        variant: In a folder, the tag of the twin of the weights to open, such as `fp16`.
+        root: The container, component or further set of weights to take. `.` is everything.
+        select: Regular expressions; only tensors whose names match one are taken.
+        drop: Regular expressions; tensors whose names match one are left out.
+        steps: Recipes, by name, by path or already loaded, and `Rename`s. The flags are `--recipe` and `--rename`.
+        overrides: Values for the recipes' fields. The flag is `--set`.
+        ties: Whether tied tensors are written under each of their names, or once.
+        dtype: The dtype to cast floats to.
+        keep_dtype: Regular expressions; tensors whose new names match one are not cast.
+        strip_metadata: Leave out the source's metadata.
+        metadata: Entries to add or change.
+        max_shard_size: The most bytes of tensors in one file.
+        weights_only: Carry no code, and remove the configs' references to it.
+        carry: Side files or subfolders to carry although they would stay behind.
+        leave: Side files or subfolders to leave behind.
+        ignore_checksums: Export a zip member even if its checksum is wrong.
+        dry_run: Work everything out, and write nothing.
+        verify: Read the result back and compare every byte before it takes its name.
+        force: Replace what is there.
+    """
+
+    variant: str | None = None
+    root: str | None = None
+    select: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    steps: Sequence[Any] = ()
+    overrides: Mapping[str, Any] = {}
+    ties: Literal["each", "once"] = "each"
+    dtype: str | None = None
+    keep_dtype: Sequence[str] = ()
+    strip_metadata: bool = False
+    metadata: Mapping[str, str] = {}
+    max_shard_size: int | None = None
+    weights_only: bool = False
+    carry: Sequence[str] = ()
+    leave: Sequence[str] = ()
+    ignore_checksums: bool = False
+    dry_run: bool = False
+    verify: bool = False
+    force: bool = False
+
+    def remapping(self) -> "Conversion":
+        """Return only the options that decide the tensors and their metadata."""
+        return Conversion(**{name: getattr(self, name) for name in REMAP_OPTIONS})
+
+
+_NAMES = Conversion.__struct_fields__
+REMAP_OPTIONS = _NAMES[_NAMES.index("root") : _NAMES.index("max_shard_size")]
+WRITE_OPTIONS = _NAMES[_NAMES.index("max_shard_size") :]
+
+
+def conversion_from(options: Mapping[str, Any], allowed: Sequence[str]) -> Conversion:
+    """Return the conversion that a function's keyword arguments describe.
+
+    Raises:
+        TypeError: One of them is not among those that the function takes.
+    """
+    for name in options:
+        if name not in allowed:
+            raise TypeError(f"Unexpected keyword argument {name!r}. The options here are {', '.join(allowed)}.")
+    return Conversion(**options)
+
+
+def flag_of(option: str) -> str:
+    """Return the command line's flag for an option."""
+    renamed = {"overrides": "set", "steps": "recipe"}
+    return "--" + renamed.get(option, option).replace("_", "-")

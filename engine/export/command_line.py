@@ -1,0 +1,40 @@
+"""The command line that carries out a conversion."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tensorloupe.engine.conversion import Conversion, flag_of
+from tensorloupe.engine.remap.scope import value_text
+
+
+def command_line(sources: Sequence[Path], target: Path | None, conversion: Conversion, like: Path | None) -> str:
+    """Return a `convert` command, quoted for this platform's shell.
+
+    Args:
+        sources: The models to convert.
+        target: Where to write the result.
+        conversion: The options. Its steps must be the names or paths of recipes.
+        like: A model that the result has to fit, if any.
+    """
+    words = ["tensorloupe-cli", "convert", *map(str, sources), str(target), *_flags(conversion)]
+    if like:
+        words.append(f"--like={like}")
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _flags(conversion: Conversion) -> Iterator[str]:
+    """Yield a flag for each value that is not the default. With an `=`, a value may start with a dash."""
+    defaults = Conversion()
+    for option in Conversion.__struct_fields__:
+        flag, value = flag_of(option), getattr(conversion, option)
+        if value is True:
+            yield flag
+        elif isinstance(value, Mapping):
+            yield from (f"{flag}={key}={value_text(entry)}" for key, entry in value.items())
+        elif isinstance(value, list | tuple):
+            yield from (f"{flag}={entry}" for entry in value)
+        elif value != getattr(defaults, option):
+            yield f"{flag}={value}"

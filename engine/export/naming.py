@@ -1,0 +1,38 @@
+"""The names that exports get when the user gives none."""
+
+import os
+from pathlib import Path
+
+from tensorloupe.engine import hub_cache
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.export.layout import SUFFIX
+
+
+def model_name(checkpoint: Checkpoint) -> str:
+    """Return a short name for a model: its folder's, its file's without the suffix, or its repository's."""
+    source = Path(os.path.abspath(checkpoint.path))
+    if repository := hub_cache.repository_of(source):
+        return hub_cache.repository_id(repository).rpartition("/")[2]
+    if source.is_dir():
+        return source.name
+    if source.suffix == ".json":
+        return source.name.partition(".")[0]
+    return source.stem
+
+
+def needs_folder(checkpoint: Checkpoint) -> bool:
+    """Return whether a model has parts for which one safetensors file has no place."""
+    has_side_files = bool(checkpoint.model_files.with_role("config", "tokenizer"))
+    return has_side_files or bool(checkpoint.parts)
+
+
+def suggested_target(checkpoint: Checkpoint) -> Path:
+    """Return a free name beside the source, or in the home folder if the source is in a download cache."""
+    name = model_name(checkpoint)
+    folder = Path.home() if hub_cache.repository_of(checkpoint.path) else checkpoint.path.parent
+    tags = ["-export", *(f"-export-{number}" for number in range(2, 1000))]
+    if needs_folder(checkpoint):
+        candidates = [folder / f"{name}{tag}" for tag in tags]
+    else:
+        candidates = [folder / f"{name}{tag}{SUFFIX}" for tag in ("", *tags)]
+    return next((path for path in candidates if not os.path.lexists(path)), candidates[0])

@@ -1,0 +1,109 @@
+"""A model's weights outside its main files, such as sentence-transformers' `2_Dense` or a separate head."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import structs
+
+from tensorloupe.engine import folders, jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import Problem, TensorloupeError
+from tensorloupe.engine.locate import roles, subfolders, weight_sets
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.readers import file_names, formats
+from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.tensor import Tensor
+
+MOST_SETS = 200  # A folder with more small files of weights than this is a collection, not one model.
+
+
+def with_further_sets(
+    main: Checkpoint, model: LocatedModel, open_set: Callable[[LocatedModel], Checkpoint]
+) -> tuple[Checkpoint, set[Path]]:
+    """Add a model's further sets of weights to its main checkpoint, each under a prefix and a slash.
+
+    Args:
+        main: The main weights.
+        model: Where they are.
+        open_set: Opens one set of weights.
+
+    Returns:
+        The whole checkpoint, and the files that were looked at and turned out to hold no tensors.
+    """
+    sets: dict[str, Checkpoint] = {}
+    problems: list[Problem] = []
+    without_tensors: set[Path] = set()
+    for prefix, candidate in _candidates(main, model):
+        # A library looks for files of its own names, so the model is not whole without them.
+        is_required = candidate.entry.parent != model.home and candidate.owns_config
+        try:
+            folders.inside(model.home, candidate.entry.relative_to(model.home).as_posix())
+            opened = open_set(candidate)
+        except TensorloupeError as error:
+            if is_required:
+                problems.append(Problem(str(error), "lost", (f"{prefix}/",)))
+            elif _is_in_no_format(candidate.entry):
+                without_tensors.add(candidate.entry)
+            continue
+        if not opened.tensors and not opened.problems:
+            without_tensors.update(opened.files)
+        elif is_required or _is_part(opened, main):
+            sets[prefix] = opened
+            problems += [_under_prefix(problem, prefix) for problem in opened.problems]
+        if len(sets) >= MOST_SETS:
+            break
+    if not (sets or problems):
+        return main, without_tensors
+    tensors = dict(main.tensors)
+    for prefix, opened in sets.items():
+        for tensor in jobs.paced(opened.tensors.values()):
+            name = f"{prefix}/{tensor.name}"
+            tensors[name] = structs.replace(tensor, name=name, path=())
+    files = (*main.files, *(path for opened in sets.values() for path in opened.files))
+    whole = structs.replace(main, tensors=tensors, files=files, further_sets=sets, problems=(*main.problems, *problems))
+    return whole, without_tensors
+
+
+def _candidates(main: Checkpoint, model: LocatedModel) -> Iterator[tuple[str, LocatedModel]]:
+    """Yield the weights that may be further sets, each with the prefix that its tensors would get."""
+    try:
+        places = [folder for folder in subfolders.named_subfolders(model.home) if folder.name != "language_model"]
+        if model.is_folder and not model.layout:
+            places.insert(0, model.home)
+        sets = [weight_sets.preferred(twins) for folder in places for twins in weight_sets.sets_in(folder).values()]
+    except TensorloupeError:  # The scan reports a folder that cannot be listed.
+        return
+    for candidate in sets:
+        entry = candidate.entry
+        neighbours = [path.name for path in main.files if path.parent == entry.parent]
+        if entry.name in neighbours or any(file_names.is_twin(entry.name, name) for name in neighbours[:8]):
+            continue
+        if not (candidate.is_index or roles.may_hold_weights(entry.name)):
+            continue
+        place = entry.parent.relative_to(model.home)
+        if entry.parent != model.home and candidate.owns_config:
+            yield place.as_posix(), candidate
+        elif entry.parent != model.home or weight_sets.is_small_beside(candidate, model):
+            yield (place / file_names.stem_of(entry.name)).as_posix(), candidate
+
+
+def _is_part(other: Checkpoint, main: Checkpoint) -> bool:
+    """Return whether some weights add to the main ones. Another version of them would share their names."""
+    is_sound = not any(problem.kind in ("lost", "ambiguous") for problem in other.problems)
+    return is_sound and main.tensors.keys().isdisjoint(map(_name_in_container, other.tensors.values()))
+
+
+def _name_in_container(tensor: Tensor) -> str:
+    """Return `fc.weight` for `state_dict.fc.weight`."""
+    return tensor.name.removeprefix("".join(f"{key}." for key in tensor.path))
+
+
+def _is_in_no_format(path: Path) -> bool:
+    try:
+        return formats.reader_for(File.at(path).head(formats.HEAD)) is None
+    except TensorloupeError:
+        return False
+
+
+def _under_prefix(problem: Problem, prefix: str) -> Problem:
+    return structs.replace(problem, tensors=tuple(f"{prefix}/{name}" for name in problem.tensors))

@@ -1,0 +1,45 @@
+"""What the names of files and subfolders say about their part in a model, by `resources/file-roles.toml`."""
+
+import re
+from functools import cache
+from typing import Any, Literal
+
+from tensorloupe import resources
+from tensorloupe.engine import toml_files
+from tensorloupe.engine.model_files import FileRole
+
+FolderKind = Literal["library_folders", "twin_folders", "training_folders"]
+
+
+def role_by_name(name: str) -> FileRole | None:
+    """Return the role that a file's name gives it, if any."""
+    role: FileRole | None = _first_match("roles", name)
+    return role
+
+
+def private_kind(name: str) -> str | None:
+    """Return what a name looks like, if that is `credentials`, `a log` or `data`."""
+    kind: str | None = _first_match("private", name)
+    return kind
+
+
+def is_folder_of_kind(name: str, kind: FolderKind) -> bool:
+    """Return whether a subfolder's name is one that libraries give to this kind of folder."""
+    return _pattern(*_table()[kind]).fullmatch(name.lower()) is not None
+
+
+def _first_match(section: str, name: str) -> Any:
+    for kind, expressions in _table()[section].items():
+        if _pattern(*expressions).fullmatch(name.lower()):
+            return kind
+    return None
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return toml_files.read(resources.FOLDER / "file-roles.toml")
+
+
+@cache
+def _pattern(*expressions: str) -> re.Pattern[str]:
+    return re.compile("|".join(expressions), re.DOTALL)

@@ -1,0 +1,128 @@
+"""Opening a model from all of its files: its weights, its config, and the list of everything else."""
+
+import logging
+import os
+from importlib import import_module
+from pathlib import Path
+
+from msgspec import structs
+
+from tensorloupe.engine import hub_cache, jobs
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import Problem, TensorloupeError
+from tensorloupe.engine.locate import further_sets, pipelines, roles
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.searching import locate
+from tensorloupe.engine.readers import file_names, side_files
+from tensorloupe.engine.readers.formats import read_file
+from tensorloupe.engine.readers.ungathered import ungathered_problems
+from tensorloupe.engine.sources.file import File
+
+_log = logging.getLogger("tensorloupe")
+_log.addHandler(logging.NullHandler())
+
+CONFIG_KEY = "config"  # The metadata key under which an export to one file keeps its config.
+_NOT_KNOWN_AS_PART = "It lies in the model's folder, but is not known to be part of the model. Open it on its own."
+
+
+def open_checkpoint(path: str | os.PathLike[str], variant: str | None = None) -> Checkpoint:
+    """Describe a model. Only headers are read, and nothing is run.
+
+    Args:
+        path: A file, a shard, an index or a model's folder.
+        variant: In a folder, the tag of the twin to open, such as `fp16`.
+
+    Returns:
+        The checkpoint, with any damage listed in its `problems`.
+    """
+    return open_model(locate(Path(path), variant))
+
+
+def open_model(model: LocatedModel) -> Checkpoint:
+    """Describe a model that has been located, as `open_checkpoint` does."""
+    jobs.stage("Reading")
+    _log.info("Opening %r", str(model.path))
+    try:
+        with jobs.collector_paused():
+            checkpoint = _whole_model(model)
+    except TensorloupeError as error:
+        _log.warning("Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
+        raise
+    described = checkpoint.format, len(checkpoint.tensors), len(checkpoint.problems), checkpoint.metadata
+    _log.info("Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
+    return checkpoint
+
+
+def _whole_model(model: LocatedModel) -> Checkpoint:
+    checkpoint = _one_set(model)
+    without_tensors: set[Path] = set()
+    if model.owns_config:
+        checkpoint, without_tensors = further_sets.with_further_sets(checkpoint, model, _listed_set)
+    checkpoint = _with_files(checkpoint, model, without_tensors)
+    if not model.is_folder:
+        return checkpoint
+    unopened = {entry.name: _NOT_KNOWN_AS_PART for entry in checkpoint.model_files.with_role("other model")}
+    return structs.replace(checkpoint, unopened=unopened)
+
+
+def _listed_set(model: LocatedModel) -> Checkpoint:
+    """Open one part of a model, so that it can also be exported on its own."""
+    return _with_files(_one_set(model), model, set())
+
+
+def _with_files(checkpoint: Checkpoint, model: LocatedModel, without_tensors: set[Path]) -> Checkpoint:
+    return structs.replace(checkpoint, model_files=roles.list_files(model, checkpoint, without_tensors))
+
+
+def _one_set(model: LocatedModel) -> Checkpoint:
+    checkpoint = _with_config(structs.replace(_weights(model), path=model.path), model)
+    if model.layout == "diffusers":  # Each of its components has been checked.
+        return checkpoint
+    return structs.replace(checkpoint, problems=(*checkpoint.problems, *ungathered_problems(checkpoint)))
+
+
+def _weights(model: LocatedModel) -> Checkpoint:
+    if model.layout == "diffusers":
+        return pipelines.read_pipeline(model, _listed_set)
+    if model.layout:
+        reader = import_module(f"tensorloupe.engine.readers.{model.layout}")
+        whole: Checkpoint = reader.read_folder(model.path, model.entry)
+        return whole
+    if hub_cache.is_download_in_progress(model.entry):
+        raise TensorloupeError("this download has not finished.", "Wait for it, or start it again.", where=model.entry)
+    numbered = file_names.numbered_shards(model.entry)
+    if numbered and file_names.is_meta_shard(model.entry):
+        from tensorloupe.engine.readers import meta_shards
+
+        return meta_shards.read_joined(numbered)
+    if model.is_index or numbered:
+        from tensorloupe.engine.readers import shards
+
+        return shards.read_numbered(numbered) if numbered else shards.read_indexed(model.entry)
+    checkpoint = read_file(File.at(model.entry))
+    return structs.replace(checkpoint, files=(model.entry, *checkpoint.files))
+
+
+def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
+    if embedded := side_files.json_object(checkpoint.metadata.get(CONFIG_KEY)):
+        return structs.replace(checkpoint, config=embedded)
+    path = _config_beside(model)
+    if path is None:
+        return checkpoint
+    try:
+        config = side_files.read_json(File.at(path))
+    except TensorloupeError as error:
+        if not model.owns_config:
+            return checkpoint
+        return structs.replace(checkpoint, config_file=path, problems=(*checkpoint.problems, Problem(str(error))))
+    if model.owns_config or side_files.agrees(config, checkpoint.tensors.values()):
+        return structs.replace(checkpoint, config=config, config_file=path)
+    return checkpoint
+
+
+def _config_beside(model: LocatedModel) -> Path | None:
+    """Return the config that goes with a model's weights. An adapter's and a full model's may share a folder."""
+    is_adapter = model.entry.name.startswith("adapter")
+    names = sorted(side_files.CONFIG_NAMES, key=lambda name: name.startswith("adapter") != is_adapter)
+    candidates = (folder / name for folder in (model.entry.parent, model.home) for name in names)
+    return next(filter(os.path.isfile, candidates), None)

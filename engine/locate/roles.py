@@ -1,0 +1,129 @@
+"""Giving each file in a model's folder its role. Only names are read here."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tensorloupe.engine import folders
+from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate import knowledge, subfolders, weight_sets
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.model_files import FileRole, ModelFile, ModelFiles
+from tensorloupe.engine.readers import file_names
+
+# In a folder that a model shares with others, only these are taken to be its own.
+_ROLES_IN_SHARED_FOLDER = ("weights", "twin", "config", "tokenizer")
+_ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Collection[Path]) -> ModelFiles:
+    """Return a model's files with their roles.
+
+    Args:
+        model: Where the model is.
+        checkpoint: What was read of it, which tells its weights and its config.
+        without_tensors: Files that have the names of checkpoints, and were found to be something else.
+    """
+    home, config = model.home, checkpoint.config_file
+    has_code = "auto_map" in (checkpoint.config or {})
+    roles: dict[Path, FileRole] = dict.fromkeys(checkpoint.files, "weights")
+    roles.update(dict.fromkeys(without_tensors, "other"))
+    if config:
+        roles[config] = "config"
+    entries = {path: _entry(path, home, role) for path, role in roles.items()}
+    if model.owns_config or config:
+        is_whole = model.is_folder or _fills_its_folder(model)
+        for entry in _Walk(model, checkpoint.files).entries():
+            if is_whole or _is_own_in_shared_folder(entry, has_code):
+                entries.setdefault(entry.path, entry)
+            elif config:
+                entries.setdefault(entry.path, ModelFile(entry.path, entry.name, "unrelated", entry.is_folder))
+    revisions = [_entry(path, home, "other revision", os.path.isdir(path)) for path in model.other_revisions]
+    place = _entry(model.entry.parent, home, "weights").name
+    weights_folder = place if model.is_folder and place in subfolders.module_folders(home) else ""
+    return ModelFiles(home, (*entries.values(), *revisions), weights_folder)
+
+
+def every_file(model: LocatedModel) -> Iterator[Path]:
+    """Yield every file that the verdict on a model covers, without opening it.
+
+    That is a model's weights and, for a folder, all that is in it or in its other revisions.
+    """
+    yield from model.weight_files()
+    for place in (model.path, *model.other_revisions):
+        paths = folders.files_below(place) if os.path.isdir(place) else [place]
+        for path in paths:
+            yield path
+            if file_names.is_index(path.name):  # It may name shards in a folder that is not walked.
+                yield from LocatedModel(path, path, is_index=True).weight_files()
+
+
+def may_hold_weights(name: str) -> bool:
+    """Return whether a file's name is that of a checkpoint, rather than of a plain array such as a filter bank."""
+    return file_names.has_model_suffix(name) and not name.lower().endswith(_ARRAY_SUFFIXES)
+
+
+class _Walk:
+    """A walk over a model's folder and the subfolders that belong to the model."""
+
+    def __init__(self, model: LocatedModel, weights: Collection[Path]) -> None:
+        self.model, self.home = model, model.home
+        self.weights_by_folder: dict[Path, list[Path]] = {}
+        for path in weights:
+            self.weights_by_folder.setdefault(path.parent, []).append(path)
+
+    def entries(self) -> Iterator[ModelFile]:
+        # A folder that cannot be listed may still hold weights that can be read. The scan reports it.
+        with suppress(TensorloupeError):
+            own_folders = dict.fromkeys([self.home, *subfolders.named_subfolders(self.home), *self.weights_by_folder])
+            for folder in own_folders:
+                listing = folders.list_folder(folder)
+                for name in listing.files:
+                    yield _entry(folder / name, self.home, self._file_role(folder, name))
+                for name in listing.folders:
+                    if folder / name not in own_folders:
+                        yield _entry(folder / name, self.home, _folder_role(name), is_folder=True)
+
+    def _file_role(self, folder: Path, name: str) -> FileRole:
+        if name.startswith("."):
+            return "hidden"
+        if role := knowledge.role_by_name(name):
+            return role
+        if folder.name == "language_model":  # A speech model's n-gram model is a `.bin` file, and no checkpoint.
+            return "tokenizer"
+        neighbours = self.weights_by_folder.get(folder, [self.model.entry])
+        if any(file_names.is_twin(name, path.name) for path in neighbours[:8]):
+            return "twin"
+        if may_hold_weights(name) or file_names.is_index(name):
+            return "other model"
+        return "other"
+
+
+def _folder_role(name: str) -> FileRole:
+    if name.startswith("."):
+        return "hidden"
+    if knowledge.is_folder_of_kind(name, "training_folders"):
+        return "training state"
+    if knowledge.is_folder_of_kind(name, "twin_folders"):
+        return "twin"
+    return "unrelated"
+
+
+def _fills_its_folder(model: LocatedModel) -> bool:
+    """Return whether a model that was opened by a file is the model that its whole folder stands for."""
+    try:
+        whole = weight_sets.folder_model(model.home)
+    except TensorloupeError:
+        return False
+    return whole is not None and file_names.set_name(whole.entry.name) == file_names.set_name(model.entry.name)
+
+
+def _is_own_in_shared_folder(entry: ModelFile, has_code: bool) -> bool:
+    is_in_named_subfolder = "/" in entry.name
+    return is_in_named_subfolder or entry.role in _ROLES_IN_SHARED_FOLDER or (has_code and entry.role == "code")
+
+
+def _entry(path: Path, home: Path, role: FileRole, is_folder: bool = False) -> ModelFile:
+    return ModelFile(path, Path(os.path.relpath(path, home)).as_posix(), role, is_folder)

@@ -1,0 +1,184 @@
+"""Finding the one model that a path stands for, or every model below it. Only names and indexes are read."""
+
+import os
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine import folders, hub_cache
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate import subfolders
+from tensorloupe.engine.locate.model import LocatedModel, shard_names
+from tensorloupe.engine.locate.weight_sets import LAYOUTS, folder_model, loose_models, no_variant
+from tensorloupe.engine.readers import file_names
+from tensorloupe.engine.text import some
+
+_WAIT = "Wait for it to finish, or start it again."
+
+
+class Unsearchable(Struct, frozen=True):
+    """A folder that could not be searched for models."""
+
+    path: Path
+    error: TensorloupeError
+
+
+def locate(path: Path, variant: str | None = None) -> LocatedModel:
+    """Return the one model that a file, a shard, an index or a folder stands for.
+
+    Raises:
+        TensorloupeError: A folder holds no model, several, or none with this `variant`.
+    """
+    if not os.path.isdir(path):
+        return _model_of_file(path)
+    if repository := _repository_at(path):
+        return _model_of_repository(repository, variant)
+    if model := folder_model(path, variant):
+        return model
+    found = _models_near(path, variant)
+    if variant:
+        found = [model for model in found if variant in (model.variant, file_names.variant_of(model.entry.name))]
+        if not found:
+            raise no_variant(path, variant)
+    if not found and (package := next(path.glob("Data/*/*.mlmodel"), None)):
+        return LocatedModel(path, package)
+    return _only_one(found, path)
+
+
+def find_models(path: Path) -> Iterator[LocatedModel | Unsearchable]:
+    """Yield every model at or below a path, and every folder that cannot be searched."""
+    if os.path.isdir(path):
+        yield from _search(_repository_at(path) or path, set())
+    else:
+        yield _model_of_file(path)
+
+
+def _search(root: Path, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
+    pending = [(root, False)]
+    while pending:
+        folder, is_inside_model = pending.pop()
+        identity = folders.file_identity(folder)
+        if identity in visited or hub_cache.is_shared_store(folder):
+            continue
+        visited.add(identity)
+        try:
+            if hub_cache.is_repository(folder):
+                yield from _search_repository(folder, visited)
+                continue
+            model = folder_model(folder)
+            if model:
+                yield model
+            if model or is_inside_model:
+                yield from _other_models(folder, model)
+            else:
+                yield from loose_models(folder)
+            below = _folders_to_search(folder, model)
+            pending += [(inner, is_inside_model or model is not None) for inner in reversed(below)]
+        except TensorloupeError as error:
+            yield Unsearchable(folder, error)
+
+
+def _folders_to_search(folder: Path, model: LocatedModel | None) -> list[Path]:
+    """Return the subfolders that may hold further models, which those that are part of a model do not."""
+    if model and model.layout:
+        return []
+    below = folders.folders_in(folder)
+    if not (model and below):
+        return below
+    parts = {model.entry.parent, *subfolders.named_subfolders(folder)}
+    return [inner for inner in below if inner not in parts]
+
+
+def _other_models(folder: Path, owner: LocatedModel | None) -> Iterator[LocatedModel]:
+    """Yield the other models in a model's folder, or in a subfolder of it."""
+    owner_name = file_names.set_name(owner.entry.name) if owner else None
+    for model in loose_models(folder):
+        if _stands_alone(model.entry.name) and file_names.set_name(model.entry.name) != owner_name:
+            yield model
+
+
+def _stands_alone(name: str) -> bool:
+    """Return whether a file in a model's folder is a model of its own, which the folder's verdict does not cover."""
+    is_part = file_names.is_librarys_own(name) or file_names.is_training_file(name)
+    return name.lower().endswith((".safetensors", ".sft", ".gguf")) and not is_part
+
+
+def _search_repository(repository: Path, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
+    """Yield each model of a cached repository once, from the first revision that has it."""
+    snapshots = hub_cache.snapshots(repository)
+    models: dict[Path, LocatedModel] = {}
+    for snapshot in snapshots:
+        for found in _search(snapshot, visited):
+            if isinstance(found, Unsearchable):
+                yield found
+                continue
+            place = found.path.relative_to(snapshot)
+            if not _is_covered(found, place, models):
+                others = [other / place for other in snapshots if other != snapshot]
+                models[place] = structs.replace(found, other_revisions=tuple(filter(os.path.exists, others)))
+    hub_id = hub_cache.repository_id(repository) if len(models) == 1 else None
+    for model in models.values():
+        yield structs.replace(model, repository=repository, hub_id=hub_id)
+
+
+def _is_covered(found: LocatedModel, place: Path, models: dict[Path, LocatedModel]) -> bool:
+    """Return whether a model at some place in its snapshot is one that an earlier revision gave, or a file of one."""
+    if place in models:
+        return True
+    is_in_known_folder = any(folder in models and models[folder].is_folder for folder in place.parents)
+    return is_in_known_folder and not found.is_folder and not _stands_alone(found.entry.name)
+
+
+def _repository_at(folder: Path) -> Path | None:
+    """Return the cached repository that a folder is, or whose `snapshots` folder it is."""
+    if hub_cache.is_repository(folder):
+        return folder
+    if folder.name == "snapshots" and hub_cache.is_repository(folder.parent):
+        return folder.parent
+    return None
+
+
+def _model_of_repository(repository: Path, variant: str | None) -> LocatedModel:
+    models = [found for found in _search_repository(repository, set()) if isinstance(found, LocatedModel)]
+    if not models and hub_cache.has_unfinished_download(repository):
+        raise TensorloupeError("the download of this model has not finished.", _WAIT, where=repository)
+    whole = [model for model in models if model.path.parent.name == "snapshots"]
+    model = _only_one(whole or models, repository)
+    return locate(model.path if model.is_folder else model.path.parent, variant) if variant else model
+
+
+def _models_near(folder: Path, variant: str | None) -> list[LocatedModel]:
+    """Return the models directly in a folder or, if it has none, those one level down."""
+    found = [model for model in loose_models(folder) if not file_names.is_training_file(model.entry.name)]
+    below = [] if found else folders.folders_in(folder)
+    found = found or [model for inner in below if (model := folder_model(inner, variant))]
+    # A training run keeps its model in a folder beside the optimiser's.
+    found = [model for model in found if model.path.name == "model"] or found
+    return found or [model for inner in below for model in loose_models(inner)]
+
+
+def _only_one(models: list[LocatedModel], folder: Path) -> LocatedModel:
+    if len(models) == 1:
+        return models[0]
+    if models:
+        names = some(model.path.relative_to(folder).as_posix() for model in models)
+        raise TensorloupeError(f"this folder holds several models ({names}).", "Choose one of them.", where=folder)
+    raise TensorloupeError(
+        "there is no model directly in this folder.", "Choose a model's file or its folder.", where=folder
+    )
+
+
+def _model_of_file(path: Path) -> LocatedModel:
+    if (path.name in LAYOUTS or path.suffix == ".distcp") and (model := folder_model(path.parent)):
+        return model
+    if path.name.lower().endswith(".json") and (file_names.is_index(path.name) or shard_names(path)):
+        return LocatedModel(path, path, is_index=True)
+    try:
+        indexes = sorted(filter(file_names.is_index, os.listdir(path.parent)))
+    except OSError:
+        indexes = []
+    for name in indexes:
+        if path.name in shard_names(path.with_name(name)):
+            return LocatedModel(path, path.with_name(name), is_index=True)
+    return LocatedModel(path, path)

@@ -1,0 +1,88 @@
+"""The subfolders that belong to a model, because the model or its library names them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorloupe.engine import folders
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate import knowledge
+from tensorloupe.engine.readers.side_files import read_json_value
+from tensorloupe.engine.sources.file import File
+
+MODULES = "modules.json"
+DEEPEST = 4  # Levels of subfolders, and of nesting in a config, that are looked into.
+_CONFIGS_WITH_PATHS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
+# Under these keys a config says where the model came from or was written to, not what it needs.
+_PROVENANCE_KEYS = ("name_or_path", "output_dir", "cache_dir", "logging_dir", "model_type")
+
+
+def module_folders(home: Path) -> list[str]:
+    """Return the subfolders that a sentence-transformers model lists as its modules, in order."""
+    modules = _json_in(home / MODULES)
+    if not isinstance(modules, list):
+        return []
+    paths = [module.get("path") for module in modules if isinstance(module, dict)]
+    return [path for path in paths if isinstance(path, str) and path.strip("./")]
+
+
+def named_subfolders(home: Path) -> list[Path]:
+    """Return the subfolders of a model's folder that are part of the model, and all the folders below those."""
+    present = folders.folders_in(home)
+    if not present:
+        return []
+    names = {_first_segment(path) for path in (*module_folders(home), *_paths_in_configs(home))}
+    index = _json_in(home / "model_index.json")
+    if isinstance(index, dict):
+        names.update(index)
+    named = [folder for folder in present if folder.name in names or _is_named_by_library(folder, home)]
+    return list(_with_descendants(named, home, DEEPEST))
+
+
+def _is_named_by_library(folder: Path, home: Path) -> bool:
+    if knowledge.is_folder_of_kind(folder.name, "library_folders"):
+        return True
+    # PEFT saves each adapter but the default one in a folder of its name. A trainer's checkpoints look the same.
+    is_adapter = (home / "adapter_config.json").is_file() and (folder / "adapter_config.json").is_file()
+    return is_adapter and not folder.name.startswith("checkpoint")
+
+
+def _with_descendants(named: list[Path], home: Path, depth: int) -> Iterator[Path]:
+    for folder in named:
+        yield folder
+        if depth > 1 and folders.stays_inside(folder, home):
+            yield from _with_descendants(folders.folders_in(folder), home, depth - 1)
+
+
+def _paths_in_configs(home: Path) -> Iterator[str]:
+    """Yield the text values of the model's configs that could name one of its subfolders."""
+    for name in _CONFIGS_WITH_PATHS:
+        for text in _text_values(_json_in(home / name), DEEPEST):
+            segment = _first_segment(text)
+            is_for_another_use = knowledge.is_folder_of_kind(segment, "twin_folders") or knowledge.private_kind(segment)
+            if not is_for_another_use:
+                yield text
+
+
+def _text_values(config: Any, depth: int) -> Iterator[str]:
+    if not isinstance(config, dict) or depth == 0:
+        return
+    for key, value in config.items():
+        if key in ("id2label", "added_tokens_decoder") or key.endswith(_PROVENANCE_KEYS):
+            continue
+        if isinstance(value, str):
+            yield value
+        else:
+            yield from _text_values(value, depth - 1)
+
+
+def _first_segment(path: str) -> str:
+    return path.replace("\\", "/").removeprefix("./").partition("/")[0]
+
+
+def _json_in(path: Path) -> Any:
+    """Return what a JSON file holds, or None if it is absent or does not parse. The export reports the latter."""
+    with suppress(TensorloupeError):
+        return read_json_value(File.at(path))
+    return None

@@ -1,0 +1,170 @@
+"""The sets of weights in one folder, and which of them the model's library would load."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from tensorloupe.engine import folders, hub_cache, jobs
+from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.locate import subfolders
+from tensorloupe.engine.locate.model import LocatedModel, shard_names
+from tensorloupe.engine.readers import file_names, formats, limits
+from tensorloupe.engine.readers.side_files import CONFIG_NAMES, read_json
+from tensorloupe.engine.sources.file import File
+
+WEIGHTS_FILE_KEY = "transformers_weights"  # The config field with which a model names its own weights file.
+# The file that marks each format that is a folder, and its reader.
+LAYOUTS = {
+    "model_index.json": "diffusers",
+    ".metadata": "distributed",
+    "__0.metadata": "distributed",
+    "pickled_data": "oneflow",
+    "snapshot_done": "oneflow",
+}
+# Weights up to this size, or up to a quarter of the main weights, are too small to be a rival model.
+SMALL_SET = 1 << 20
+
+
+def loose_models(folder: Path) -> Iterator[LocatedModel]:
+    """Yield each index, set of numbered shards and single file of weights that lies directly in a folder."""
+    files = folders.files_in(folder)
+    taken: set[str] = set()
+    for path in files:
+        if file_names.is_index(path.name) and (shards := shard_names(path)):
+            taken |= shards
+            yield LocatedModel(path, path, is_index=True)
+    for path in files:
+        jobs.breathe()
+        if path.name not in taken and _looks_like_model(path):
+            taken.update(shard.name for shard in file_names.numbered_shards(path) or ())
+            yield LocatedModel(path, path)
+
+
+def sets_in(folder: Path) -> dict[str, list[LocatedModel]]:
+    """Return the weights in a folder, without training state. Twins are grouped under the name that they share."""
+    sets = defaultdict(list)
+    for model in loose_models(folder):
+        if not file_names.is_training_file(model.entry.name):
+            sets[file_names.set_name(model.entry.name)].append(model)
+    return dict(sets)
+
+
+def preferred(twins: Iterable[LocatedModel]) -> LocatedModel:
+    """Return the twin that the model's library would load."""
+    return min(twins, key=lambda model: file_names.preference(model.entry.name))
+
+
+def is_small_beside(other: LocatedModel, main: LocatedModel) -> bool:
+    """Return whether some weights are small enough to be a part of the main model, such as a head."""
+    size = _size(other)
+    return size <= SMALL_SET or size <= _size(main) // 4
+
+
+def folder_model(folder: Path, variant: str | None = None) -> LocatedModel | None:
+    """Return the model that a folder is, or None if it is only a place to look for models.
+
+    Raises:
+        TensorloupeError: The folder cannot be listed, or its model has no such `variant`.
+    """
+    listing = folders.list_folder(folder)
+    if model := _marked_model(folder, listing, variant):
+        return model
+    is_described = any(
+        name.lower() in (*CONFIG_NAMES, subfolders.MODULES) or file_names.is_index(name) for name in listing.files
+    )
+    twins = _main_set(folder) if is_described else None
+    if not twins:
+        return None
+    if variant:
+        twins = [model for model in twins if file_names.variant_of(model.entry.name) == variant]
+    if not twins:
+        raise no_variant(folder, variant)
+    chosen = (not variant and _named_by_config(folder)) or preferred(twins)
+    return structs.replace(chosen, path=folder, is_folder=True, variant=variant)
+
+
+def no_variant(folder: Path, variant: str | None) -> TensorloupeError:
+    """Return the error for a variant that a model's folder does not have."""
+    return TensorloupeError(
+        f"there is no {variant} variant of the weights.", "Open it without a variant.", where=folder
+    )
+
+
+def _marked_model(folder: Path, listing: folders.Listing, variant: str | None) -> LocatedModel | None:
+    """Return the model of a folder whose marker file names its format."""
+    marker = next((name for name in LAYOUTS if name in listing.files), None)
+    if marker and (marker != ".metadata" or formats.declares_pickle(File.at(folder / marker).head(2))):
+        return LocatedModel(folder, folder / marker, is_folder=True, variant=variant, layout=LAYOUTS[marker])
+    first = next((folder / name for name in listing.folders if not name.startswith(".")), None)
+    if first and os.path.isfile(first / "meta") and os.path.isfile(first / "out"):
+        return LocatedModel(folder, first / "meta", is_folder=True, layout="oneflow")
+    return None
+
+
+def _main_set(folder: Path) -> list[LocatedModel] | None:
+    """Return the twins of a folder's main weights, or None if it has none or has rivals for them."""
+    sets = sets_in(folder)
+    if named := _named_by_config(folder):
+        return sets.get(file_names.set_name(named.entry.name), [named])
+    if not sets:
+        return _main_set_below(folder)
+    indexed = [name for name, twins in sets.items() if any(model.is_index for model in twins)]
+    own_name = "model" if os.path.lexists(folder / "config.json") or "adapter_model" not in sets else "adapter_model"
+    if own_name in indexed:
+        return sets[own_name]
+    if own_name in sets and _has_no_rival(own_name, sets):
+        return sets[own_name]
+    candidates = indexed or list(sets)
+    return sets[candidates[0]] if len(candidates) == 1 else None
+
+
+def _main_set_below(folder: Path) -> list[LocatedModel] | None:
+    """Return the main weights of a model that keeps them in its first module's folder, or only in `onnx/`."""
+    for name in (*subfolders.module_folders(folder)[:1], "onnx"):
+        with suppress(TensorloupeError):
+            sets = sets_in(folders.inside(folder, name))
+            if "model" in sets and _has_no_rival("model", sets):
+                return sets["model"]
+    return None
+
+
+def _has_no_rival(name: str, sets: dict[str, list[LocatedModel]]) -> bool:
+    """Return whether every other set of weights is a small part of the named one, or a conversion of it."""
+    main = preferred(sets[name])
+    others = (model for other_name, twins in sets.items() if other_name != name for model in twins)
+    return all(
+        file_names.is_twin(other.entry.name, main.entry.name) or is_small_beside(other, main) for other in others
+    )
+
+
+def _named_by_config(folder: Path) -> LocatedModel | None:
+    """Return the weights that a folder's config names, if it does."""
+    with suppress(TensorloupeError):
+        config = File.at(folder / "config.json")
+        if WEIGHTS_FILE_KEY.encode() not in config.head(limits.CONFIG_BYTES):  # Parsing would slow a library's search.
+            return None
+        name = read_json(config).get(WEIGHTS_FILE_KEY)
+        if isinstance(name, str):
+            path = folders.inside(folder, name)
+            return LocatedModel(path, path, is_index=path.suffix == ".json")
+    return None
+
+
+def _size(model: LocatedModel) -> int:
+    return sum(os.path.getsize(path) for path in model.weight_files())
+
+
+def _looks_like_model(path: Path) -> bool:
+    """Judge by the suffix, so that a broken download is not passed over, or else by the content."""
+    if file_names.has_model_suffix(path.name):
+        return True
+    if path.name.lower().endswith(file_names.NEVER_MODELS) or hub_cache.is_download_in_progress(path):
+        return False
+    try:
+        return formats.is_model(File.at(path))
+    except TensorloupeError:
+        return False

@@ -1,0 +1,47 @@
+"""The files that make up a model, each with its role."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+FileRole = Literal[
+    "weights",
+    "twin",  # The same weights in another format, variant or sharding.
+    "config",
+    "tokenizer",
+    "code",
+    "document",
+    "preview",
+    "training state",
+    "other model",  # Weights that lie beside the model's, and are not known to be part of it.
+    "other revision",
+    "unrelated",  # A subfolder that the model does not name, or a file that merely shares its folder.
+    "hidden",
+    "other",
+]
+
+
+class ModelFile(Struct, frozen=True):
+    """One file of a model, or a subfolder all of whose files have one role."""
+
+    path: Path
+    name: str  # The path from the model's folder, with forward slashes.
+    role: FileRole
+    is_folder: bool = False
+
+
+class ModelFiles(Struct, frozen=True):
+    """Everything in a model's folder. The scan, the export and the copy each account for every entry."""
+
+    home: Path  # The folder that the names start from.
+    entries: tuple[ModelFile, ...]
+    weights_folder: str = ""  # The subfolder in which the model's library expects the main weights.
+
+    def with_role(self, *roles: FileRole) -> list[ModelFile]:
+        """Return the entries that have one of the roles."""
+        return [entry for entry in self.entries if entry.role in roles]
+
+    def named(self, name: str) -> ModelFile | None:
+        """Return the entry with this name, if there is one."""
+        return next((entry for entry in self.entries if entry.name == name), None)

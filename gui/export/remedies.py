@@ -1,0 +1,85 @@
+"""The buttons under an export's error, each of which sets an option that gets past it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from PySide6.QtWidgets import QLineEdit, QWidget
+
+from tensorloupe.engine.errors import Option
+from tensorloupe.engine.roots import EVERYTHING
+from tensorloupe.engine.text import shorten
+from tensorloupe.gui.export.form import ExportForm
+from tensorloupe.gui.export.metadata import MetadataPane
+from tensorloupe.gui.export.side_files import SideFilesPane
+from tensorloupe.gui.widgets import cell_text
+
+Remedy = Callable[[], None]
+MOST_BUTTONS = 4
+
+
+class Remedies:
+    """Turns the options of an error into changes to the export's controls."""
+
+    def __init__(
+        self, form: ExportForm, side_files: SideFilesPane, metadata: MetadataPane, show_tab: Callable[[str], None]
+    ) -> None:
+        self.form, self.side_files, self.metadata, self.show_tab = form, side_files, metadata, show_tab
+
+    def offer(self, options: Iterable[Option]) -> dict[str, Remedy]:
+        """Return a button's label and its action for each option that the workspace has a control for."""
+        remedies = dict(filter(None, map(self._remedy, options)))
+        return dict(list(remedies.items())[:MOST_BUTTONS])
+
+    def _remedy(self, option: Option) -> tuple[str, Remedy] | None:
+        form, value = self.form, option.value
+        shown = cell_text(shorten(value or "", 40))
+        match option.name:
+            case "keep_dtype" if value:
+                return "Keep these as they are", partial(self._add_pattern, form.keep_dtype, value)
+            case "drop" if value:
+                return "Leave these out", partial(self._add_pattern, form.drop, value)
+            case "drop":
+                return "Choose what to leave out", partial(self._focus, form.drop)
+            case "select" if value:
+                return "Export only those", partial(self._add_pattern, form.select, value)
+            case "select":
+                return "Choose what to export", partial(self._focus, form.select)
+            case "root" if value:
+                return "Take everything" if value == EVERYTHING else f"Take {shown}", partial(self._take_root, value)
+            case "root":
+                return "Choose the weights", partial(self._focus, form.root)
+            case "max_shard_size":
+                return "Choose a shard size", partial(self._focus, form.shards)
+            case "overrides" if value and (field := value.partition("=")[0]) in form.editors:
+                return f"Type in {cell_text(field)}", partial(self._focus, form.editors[field][0])
+            case "ignore_checksums":
+                return "Ignore the checksums", self._ignore_checksums
+            case "strip_metadata":
+                return "Leave out the metadata", partial(self.metadata.strip.setChecked, True)
+            case "leave" if value:
+                return f"Leave {shown} behind", partial(self.side_files.leave, value)
+        return None
+
+    def _focus(self, control: QWidget) -> None:
+        self.show_tab("Options")
+        control.setFocus()
+
+    def _add_pattern(self, box: QLineEdit, pattern: str) -> None:
+        """Make a box's regular expression match what another does, too."""
+        self.show_tab("Options")
+        joined = f"{box.text()}|{pattern}" if box.text() else pattern
+        box.setMaxLength(max(box.maxLength(), len(joined)))
+        box.setText(joined)
+        box.setCursorPosition(0)
+
+    def _take_root(self, key: str) -> None:
+        self.show_tab("Options")
+        menu = self.form.root
+        if menu.findData(key) < 0:
+            menu.addItem(cell_text(key), key)
+        menu.setCurrentIndex(menu.findData(key))
+
+    def _ignore_checksums(self) -> None:
+        self.show_tab("Options")
+        self.form.ignore_checksums.show()
+        self.form.ignore_checksums.setChecked(True)
