@@ -47,7 +47,7 @@ def warn(parent: QWidget, text: str) -> None:
 
 def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
     """Show notes on a job that succeeded. Long lists are shortened, and given in full under Show Details."""
-    brief = [shorten(note, 300) for note in notes]
+    brief = [shorten(note, 300) for note in notes[:8]]
     box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QMessageBox.Icon.Information)
     if brief != list(notes):
         box.setDetailedText(printable_lines("\n\n".join(notes)))

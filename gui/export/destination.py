@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Destination(Panel):
     changed = Signal()
     saved = Signal()
+    noted = Signal(list)  # The notes of a finished export, which may say more than its preview did.
     failed = Signal(list)
 
     def __init__(self, window: "Window") -> None:
@@ -98,6 +99,12 @@ class Destination(Panel):
             done = [each for each in results if isinstance(each, Export)]
             errors = [each for each in results if isinstance(each, TensorloupeError) and not isinstance(each, Stopped)]
             message = _outcome(results, done, destination, bool(choices.batch))
+            notes = _notes_of(done, bool(choices.batch))
+            is_current = host.workspace() is page and self.preview is preview and not errors
+            if is_current and not choices.batch:
+                self.noted.emit(notes)
+            elif unseen := [note for note in notes if not (preview.export and note in preview.export.notes)]:
+                dialogs.inform(host, message, unseen)
             if host.workspace() is not page:  # an export goes on when its workspace is left
                 return host.status.tell(str(errors[0]) if errors else message, "error" if errors else "success")
             self._say(message, "success" if done and not errors else "muted")
@@ -122,6 +129,13 @@ def _size_of(preview: Preview) -> str:
     size = f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
     batch = preview.choices.batch if preview.choices else ()
     return f"{plural(len(batch), 'model')}. The one shown has {size}" if batch else size
+
+
+def _notes_of(exports: Sequence[Export], is_batch: bool) -> list[str]:
+    """Return the notes of some exports. In a batch, each starts with its model's name."""
+    if is_batch:
+        return [f"{export.target.name}: {note}" for export in exports for note in export.notes]
+    return [note for export in exports for note in export.notes]
 
 
 def _outcome(results: Sequence[object], done: Sequence[Export], destination: Path, is_batch: bool) -> str:

@@ -70,7 +70,7 @@ class ExportWorkspace(Workspace):
         self.steps = Steps(window.worker, self.result.selected_names, self.save_recipe)
         self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
         self.side_files = SideFilesPane(weights_only, bool(batch))
-        self.remedies = Remedies(self.form, self.side_files, self.metadata, self._show_tab)
+        self.remedies = Remedies(self.form, self.side_files, self.metadata, self.show_tab)
         self.table, self.detail = self.result.table, DetailPane(window.worker)
         self.foot = Destination(window)
         self._lay_out(
@@ -85,6 +85,7 @@ class ExportWorkspace(Workspace):
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
         self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
+        self.foot.noted.connect(lambda notes: self.result.say(_brief(notes), "muted"))
         self.foot.failed.connect(self._show_errors)
         self.steps.refused.connect(lambda message: self.result.say(message, "error"))
         self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
@@ -197,7 +198,7 @@ class ExportWorkspace(Workspace):
         options = [option for error in errors for option in error.options]
         self.result.say("\n".join(map(self._reworded, errors[:8])), "error", self.remedies.offer(options))
 
-    def _show_tab(self, tab: str) -> None:
+    def show_tab(self, tab: str) -> None:
         self.tabs.setCurrentIndex(TABS.index(tab))
 
     def _reworded(self, error: TensorloupeError | None) -> str:
@@ -221,7 +222,7 @@ class ExportWorkspace(Workspace):
 
     def _row_menu(self) -> context_menus.Entries:
         def add(step: QAction) -> None:
-            self.tabs.setCurrentIndex(TABS.index("Steps"))
+            self.show_tab("Steps")
             step.trigger()
 
         return {"Copy the &Name": self.table.copy} | {s.text(): partial(add, s) for s in self.steps.menu.actions()}

@@ -82,7 +82,7 @@ def test_steps_by_hand_and_the_command_line_that_does_the_same(user, saved_as):
     save_file(weights(), "m", {"author": "me"})
     user.open("m")
     export = user.workspace(user.window.export)
-    user.workspace(lambda: export.tabs.setCurrentIndex(1))
+    user.workspace(lambda: export.show_tab("Steps"))
     user.workspace(lambda: export.steps.tree.topLevelItem(3).setText(0, "blocks"))
     export.table.selectRow(user.cells(export.table, 2).index("embed.weight"))
     user.workspace(next(each for each in export.steps.menu.actions() if "Transpose" in each.text()).trigger)

@@ -33,13 +33,13 @@ def type_into(user, view, index, text):
 
 
 def edit_metadata(user, export, row, column, text):
-    export.tabs.setCurrentIndex(3)
+    export.show_tab("Metadata")
     table = export.metadata.table
     return type_into(user, table, table.model().index(row, column), text)
 
 
 def rename_layers(user, export):
-    user.workspace(lambda: export.tabs.setCurrentIndex(1))
+    user.workspace(lambda: export.show_tab("Steps"))
     tree = export.steps.tree
     return type_into(user, tree, tree.model().index(3, 0), "blocks")
 

@@ -83,8 +83,7 @@ def test_relative_paths_in_a_deleted_folder_are_explained(command, tmp_path, cap
     os.chdir("gone")
     os.rmdir(tmp_path / "gone")
     status = cli.run(command.format("").replace("HOME", str(tmp_path)).split())
-    cause = "no such file" if command == "scan {}m.pt" else "working folder has been deleted"
-    assert status == 2 and cause in capsys.readouterr().err
+    assert status == 2 and "working folder has been deleted" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
