@@ -86,7 +86,7 @@ def check(data, folder):
     side_file = Path(folder, "notes.txt")
     side_file.unlink(missing_ok=True)
     side_file.write_bytes(data)
-    model = LocatedModel(Path(folder), Path(folder, "model.safetensors"), owns_folder=True)
+    model = LocatedModel(Path(folder), Path(folder, "model.safetensors"), is_folder=True)
     assert scan_model(model, try_open(model)).verdict != "safe", data
     return True
 

@@ -43,7 +43,7 @@ def beside_weights(files):
     for name, content in files.items():
         Path("m", name).parent.mkdir(parents=True, exist_ok=True)
         Path("m", name).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    model = LocatedModel(Path("m"), Path("m/model.safetensors"), owns_folder=True)
+    model = LocatedModel(Path("m"), Path("m/model.safetensors"), is_folder=True)
     return scan_model(model, try_open(model))
 
 
