@@ -8,8 +8,9 @@ from tensorloupe.engine import jobs, roots
 from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.learn import checks
 from tensorloupe.engine.learn.links import Link, find_links
-from tensorloupe.engine.learn.rules import draft_rules
+from tensorloupe.engine.learn.rules import draft_rules, shortened
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
 from tensorloupe.engine.remap.choosing import take_root
@@ -39,7 +40,8 @@ def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise TensorloupeError(problem.message)
-    target = take_root(b, _root_keys(b)[0])
+    target_root = _root_keys(b)[0]
+    target = take_root(b, target_root)
     found = {key: find_links(take_root(a, key).tensors, target.tensors) for key in _root_keys(a)}
     root = max(found, key=lambda key: len(_made(found[key])))
     if not (links := found[root]):
@@ -55,12 +57,21 @@ def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
     unused = [name for name in source.tensors if name not in used]
     remarks = {
         "Learnt from one of several sets of weights. Convert with:": [f"--root {root}"] if root else [],
+        "Learnt for one of the target's several sets of weights:": [target_root] if target_root else [],
         "Paired by their names alone, since other tensors have the same values. Check them:": _paired_by_name(links),
         "Not explained, and so not produced:": unexplained,
         "Not used, and so dropped:": unused,
     }
     sizes = Sizes(source.tensors, source.config)
-    text = recipe_text(draft_rules(links, sizes), sizes, remarks)
+    drafts = draft_rules(links, sizes)
+    guards = [*checks.single_heads(links, sizes), *checks.depths(drafts, sizes), *checks.assumptions(sizes)]
+    if unexplained:
+        missed = plural(len(unexplained), "tensor")
+        guards.append(checks.notice(f"The recipe does not make {missed} that its example had; see its last lines."))
+    keep_config = not target.config or _architecture(source) == _architecture(target)
+    if source.config and not keep_config:
+        guards.append(checks.notice("The config is left out, since the new layout has another. Supply that one."))
+    text = recipe_text(shortened(drafts, source.tensors), sizes, guards, remarks, keep_config or not source.config)
 
     replay = remap_checkpoint(a, parse_recipe(text, "that was learnt"), root=root)
     comparison = compare(replay, target)
@@ -71,6 +82,11 @@ def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
             "offered. Leave those tensors out of the example, and write their rules yourself."
         )
     return Learnt(text, unexplained, unused, comparison)
+
+
+def _architecture(checkpoint: Checkpoint) -> list[object]:
+    """Return what a config says about the code that loads the weights."""
+    return [(checkpoint.config or {}).get(key) for key in ("model_type", "architectures", "_class_name")]
 
 
 def _root_keys(checkpoint: Checkpoint) -> list[str | None]:

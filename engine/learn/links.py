@@ -14,9 +14,11 @@ from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
 from tensorloupe.engine.dtypes import item_size
 from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.learn import stacks
 from tensorloupe.engine.learn import steps as finding
 from tensorloupe.engine.learn.neighbours import Neighbours, module_and_leaf
 from tensorloupe.engine.learn.sketches import MODULUS, Parts, Sketch, sketch
+from tensorloupe.engine.learn.stacks import Bundles, Numbering
 from tensorloupe.engine.learn.steps import Steps
 from tensorloupe.engine.remap import casting
 from tensorloupe.engine.sources.file import many_reads
@@ -33,6 +35,13 @@ class Link(Struct, frozen=True):
     steps: Steps
     by_name: bool = False  # other sources have the same values
     lacks: tuple[str, ...] = ()  # sources that the model does not have, which stand for zeros
+    stacking: Numbering | None = None  # of its sources or its targets, if the steps stack or unstack them
+
+    def slice_names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return its sources and its targets, with the names of a single slice for those of a stack."""
+        if not self.stacking:
+            return self.sources, self.targets
+        return (self.stacking.parts, self.targets) if len(self.targets) == 1 else (self.sources, self.stacking.parts)
 
     @property
     def is_constant(self) -> bool:
@@ -140,21 +149,36 @@ class _Search:
     def _link(
         self, old: Sequence[str], new: Sequence[str], first: Iterable[Steps] = (), *, by_name: bool = False
     ) -> bool:
-        """Try the steps given `first`, and then search."""
+        """Link the tensors if any steps can, as a stack if their names are numbered. The `first` are tried first."""
+        many = max(old, new, key=len)
+        if len(many) > 1 and all(name in self.a for name in old) and (numbering := stacks.find_numbering(many)):
+            first = list(first)
+            for order in numbering.orders():
+                sources, targets = (order.names(), new) if many is old else (old, order.names())
+                if self._link_in_order(sources, targets, first, order, by_name):
+                    return True
+        return self._link_in_order(old, new, first, None, by_name)
+
+    def _link_in_order(
+        self, old: Sequence[str], new: Sequence[str], first: Iterable[Steps], stacking: Numbering | None, by_name: bool
+    ) -> bool:
         sources = inputs(old, self.a)
         targets = [self.b[name] for name in new]
-        tried = self.tried[len(old), *(tensor.shape for tensor in (*sources, *targets))]
+        tried = self.tried[len(old), stacking and stacking.count, *(tensor.shape for tensor in (*sources, *targets))]
         # Equal values suit any order of rows, so another tensor's steps would be a guess.
         is_telling = not any(self.new[name].is_constant for name in new)
-        known = chain(first, tried if is_telling else ())
+        given = (steps for steps in first if finding.has_stacking(steps) == bool(stacking))
+        known = chain(given, tried if is_telling else ())
+        found = stacks.proposals(sources, targets, stacking.count) if stacking else finding.proposals(sources, targets)
         if (steps := finding.first_exact(known, sources, targets)) is None:
-            if (steps := finding.first_exact(finding.proposals(sources, targets), sources, targets)) is None:
+            if (steps := finding.first_exact(found, sources, targets)) is None:
                 return False
             if is_telling:
                 tried.append(steps)
         if not self.cast.isdisjoint(old):
             steps = (("cast", self.dtype), *steps)
-        self._add(Link(tuple(old), tuple(new), steps, by_name, tuple(name for name in old if name not in self.a)))
+        lacks = tuple(name for name in old if name not in self.a)
+        self._add(Link(tuple(old), tuple(new), steps, by_name, lacks, stacking))
         return True
 
     def _add(self, link: Link) -> None:
@@ -175,21 +199,24 @@ class _Search:
                 if len(same) == 1:
                     self._link(same, [name])
 
-        parts = Parts(self.old)
+        parts, bundles = Parts(self.old), Bundles(self.old)
         for name in wanted():
             if self.new[name].total not in self.equal and not self.new[name].is_constant:
-                self._join(name, parts)
-        parts = Parts({name: self.new[name] for name in wanted() if self.new[name].total not in self.equal})
+                self._join(name, parts, bundles)
+        left = {name: self.new[name] for name in wanted() if self.new[name].total not in self.equal}
+        parts, bundles = Parts(left), Bundles(left)
         used = self._used()
         for name in sorted(self.old, key=used.__contains__):
             if self.b and len(self.a[name].shape) >= least_rank and not self.old[name].is_constant:
-                self._split(name, parts)
+                self._split(name, parts, bundles)
 
     def _is_telling(self, name: str) -> bool:
         return not self.new[name].is_constant or finding.last_value(self.b[name]) not in (0, 1)
 
-    def _join(self, name: str, parts: Parts) -> None:
+    def _join(self, name: str, parts: Parts, bundles: Bundles) -> None:
         whole = self.b[name]
+        if (stacked := bundles.stacked_in(whole, self.new[name].total)) and self._link(stacked, [name]):
+            return
         inside = {old: at for old, at in parts.inside(whole).items() if self.a[old].count < whole.count}
         if any(self._link(order, [name]) for order in _orders(inside, self.old, self.new[name].total)):
             return
@@ -197,8 +224,11 @@ class _Search:
             if self._link([old], [name], finding.paddings(self.a[old], whole)):
                 return
 
-    def _split(self, name: str, parts: Parts) -> None:
+    def _split(self, name: str, parts: Parts, bundles: Bundles) -> None:
         whole = self.a[name]
+        stacked = bundles.stacked_in(whole, self.old[name].total)
+        if stacked and all(new in self.b for new in stacked) and self._link([name], stacked):
+            return
         inside = {
             new: at for new, at in parts.inside(whole).items() if new in self.b and self.b[new].count < whole.count
         }

@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct, structs
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.links import Link
+from tensorloupe.engine.learn.names import NUMBER, SLICE, skeleton, with_number, woven
 from tensorloupe.engine.learn.neighbours import module_and_leaf
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.patterns import as_name, as_pattern, pattern
+from tensorloupe.engine.learn.spelling import CAPTURE, requirement, spelled
+from tensorloupe.engine.remap.patterns import REST, as_name, as_pattern, pattern
 from tensorloupe.engine.text import natural
 
-_NUMBER = re.compile("([0-9]+)")
 CAPTURES = "ijklm"
 Column = tuple[str, ...]  # one number of a name as it is spelled, link by link
 
@@ -36,38 +38,59 @@ class Draft(Struct, frozen=True):
 
 
 def draft_rules(links: list[Link], sizes: Sizes) -> list[Draft]:
-    """In the order in which they are to run."""
-    families: dict[object, list[Link]] = defaultdict(list)
-    spelled = {link: sizes.spelled(link) for link in jobs.paced(links)}
+    """Return the rules for the links, in the order in which they are to run."""
+    families: dict[tuple[Any, ...], list[Link]] = defaultdict(list)
+    by_source = {link.sources[0]: link for link in links if not link.is_constant}
     for link in jobs.paced(sorted(links, key=lambda link: natural(link.targets[0]))):
-        names = (*link.sources, *link.targets)
-        families[len(link.sources), spelled[link], *map(_skeleton, names)].append(link)
-    names_of = defaultdict(list)
-    for name in jobs.paced(sizes.tensors):
-        names_of[_skeleton(name)].append(name)
-    drafts = [d for family in families.values() for d in _generalised(family, spelled[family[0]], names_of)]
+        old, new = link.slice_names()
+        families[spelled(link, sizes, by_source), len(old), *map(skeleton, (*old, *new))].append(link)
+    names_of = _by_skeleton(sizes.tensors, links)
+    drafts = [draft for (do, *_), family in families.items() for draft in _generalised(family, do, names_of)]
+    drafts = [_with_slice_number(draft) for draft in drafts]
     drafts.sort(key=lambda draft: natural(draft.sources[0]))
     drafts = _with_copies(sorted(drafts, key=lambda draft: (draft.is_rename, not draft.links[0].is_constant)))
-    rules = _by_kind([draft for draft in drafts if not draft.is_rename])
-    left = set(sizes.tensors).difference(*(rule.taken for rule in rules if not rule.copy))
-    return [*_loosened(rules, sizes.tensors), *_loosened(_by_prefix([d for d in drafts if d.is_rename], left), left)]
+    return [*_by_kind([draft for draft in drafts if not draft.is_rename]), *(d for d in drafts if d.is_rename)]
 
 
-def _skeleton(name: str) -> tuple[str, ...]:
-    return tuple(_NUMBER.split(name)[::2])
+def shortened(drafts: list[Draft], names: Collection[str]) -> list[Draft]:
+    """Return the same rules in fewer and plainer lines. `names` are those of the example's source."""
+    rules, renames = ([draft for draft in drafts if draft.is_rename == wanted] for wanted in (False, True))
+    if not rules and (prefix := _one_prefix(renames, names)):
+        return [prefix]
+    return _loosened([*rules, *_by_prefix(renames)], names)
 
 
-def _woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
-    return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
+def _by_skeleton(names: Collection[str], links: list[Link]) -> dict[tuple[str, ...], list[str]]:
+    """Return the names by their skeletons; those like the parts of a stack also without the slice's number."""
+    names_of = defaultdict(list)
+    for name in jobs.paced(names):
+        names_of[skeleton(name)].append(name)
+    stacked = {
+        (skeleton(name), link.stacking.position)
+        for link in links
+        if link.stacking
+        for name in link.sources[: len(link.stacking.parts)]
+        if len(link.targets) == 1
+    }
+    for texts, position in stacked:
+        for name in {with_number(name, position, SLICE) for name in jobs.paced(names_of[texts])}:
+            names_of[skeleton(name)].append(name)
+    return names_of
+
+
+def _with_slice_number(draft: Draft) -> Draft:
+    sources = tuple(text.replace(SLICE, f"{{{CAPTURE}=#}}") for text in draft.sources)
+    targets = tuple(text.replace(SLICE, f"{{{CAPTURE}}}") for text in draft.targets)
+    return structs.replace(draft, sources=sources, targets=targets)
 
 
 def _columns(names: Sequence[str]) -> list[Column]:
-    return list(zip(*(_NUMBER.findall(name) for name in jobs.paced(names)), strict=True))
+    return list(zip(*(NUMBER.findall(name) for name in jobs.paced(names)), strict=True))
 
 
 def _layer_position(name: str) -> int | None:
     """Of the first number that is a whole segment, as a layer's is and that of `fc1` is not."""
-    texts = _skeleton(name)
+    texts = skeleton(name)
     whole = (n for n in range(len(texts) - 1) if texts[n][-1:] in "./" and texts[n + 1][:1] in "./")
     return next(whole, None)
 
@@ -78,9 +101,10 @@ def _generalised(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[st
     if draft := _fitted(links, do, names_of):
         yield draft
     elif len(links) == 1:
-        yield Draft(tuple(map(as_pattern, links[0].sources)), tuple(map(as_name, links[0].targets)), do, links)
+        sources, targets = links[0].slice_names()
+        yield Draft(tuple(map(as_pattern, sources)), tuple(map(as_name, targets)), do, links)
     else:
-        sides = zip(*((*link.sources, *link.targets) for link in links), strict=True)
+        sides = zip(*((*old, *new) for old, new in map(Link.slice_names, links)), strict=True)
         varying = [column for names in sides for column in _columns(names) if len(set(column)) > 1]
         parts = defaultdict(list)
         for value, link in zip(min(reversed(varying), key=lambda column: len(set(column))), links, strict=True):
@@ -90,10 +114,11 @@ def _generalised(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[st
 
 
 def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ...], list[str]]) -> Draft | None:
-    first = links[0]
-    old = [_columns(names) for names in zip(*(link.sources for link in links), strict=True)]
-    new = [_columns(names) for names in zip(*(link.targets for link in links), strict=True)]
-    layer = _layer_position(first.sources[0])
+    all_sources, all_targets = zip(*map(Link.slice_names, links), strict=True)
+    first_sources, first_targets = all_sources[0], all_targets[0]
+    old = [_columns(names) for names in zip(*all_sources, strict=True)]
+    new = [_columns(names) for names in zip(*all_targets, strict=True)]
+    layer = _layer_position(first_sources[0])
     shared = [n for n, columns in enumerate(zip(*old, strict=False)) if len(set(columns)) == 1]
     captured = dict(zip((n for n in shared if len(set(old[0][n])) > 1 or n == layer), CAPTURES, strict=False))
     captures = {letter: old[0][n] for n, letter in captured.items()}
@@ -101,7 +126,7 @@ def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ..
         return None
 
     targets, used = [], set()
-    for name, columns in zip(first.targets, new, strict=True):
+    for name, columns in zip(first_targets, new, strict=True):
         numbers = []
         for n, column in enumerate(columns):
             if len(set(column)) > 1:
@@ -114,20 +139,38 @@ def _fitted(links: list[Link], do: tuple[str, ...], names_of: dict[tuple[str, ..
                 return None
             numbers.append(f"{{{found}}}" if found else column[0])
             used |= set(re.findall(r"\b[a-z]\b", found or ""))
-        targets.append(_woven([as_name(text) for text in _skeleton(name)], numbers))
+        targets.append(woven([as_name(text) for text in skeleton(name)], numbers))
     sources = tuple(
-        _woven(
-            [as_pattern(text) for text in _skeleton(name)],
+        woven(
+            [as_pattern(text) for text in skeleton(name)],
             [f"{{{captured[n]}=#}}" if n in captured else column[0] for n, column in enumerate(columns)],
         )
-        for name, columns in zip(first.sources, old, strict=True)
+        for name, columns in zip(first_sources, old, strict=True)
     )
     own = set(zip(*captures.values(), strict=True))
     if len(own) < len(links) and captures:
         return None
-    matches = [_captured(text, names_of[_skeleton(like)]) for text, like in zip(sources, first.sources, strict=True)]
+    matches = [_captured(text, names_of[skeleton(like)]) for text, like in zip(sources, first_sources, strict=True)]
     when = _condition(own, matches, sources[0], is_final=not used.issuperset(captures)) if captures else ""
-    return None if when is None else Draft(sources, tuple(targets), do, links, when)
+    if when is None:
+        return None
+    if _may_depend_on_depth(when):
+        depth = len({numbers[0] for numbers in matches[0]})
+        reason = f"the example treats some of its {depth} layers differently, and does not show which at other depths"
+        do = (requirement(f"{_count(sources[0])} == {depth}", reason), *do)
+    return Draft(sources, tuple(targets), do, links, when)
+
+
+def _may_depend_on_depth(when: str) -> bool:
+    """Return whether a condition draws a line among the layers, as at half the depth. That after the first is safe."""
+    return when.startswith(("i >= ", "i <= ", "i in ")) and when != "i >= 1"
+
+
+def _count(source: str) -> str:
+    """Return the expression for the number of layers that a rule's pattern matches."""
+    # A function's pattern shares the rule's captures, so it needs letters of its own.
+    counted = re.sub(r"\{(\w)=#\}", r"{\1\1=#}", source).replace("{ii=#}", "{n=#}").replace(SLICE, "(#)")
+    return f"count({counted!r})"
 
 
 def _captured(text: str, names: list[str]) -> set[Column]:
@@ -173,9 +216,9 @@ def _condition(own: set[Column], matches: list[set[Column]], source: str, is_fin
         return None
     mine, layers = sorted(map(int, firsts)), sorted({int(numbers[0]) for numbers in every})
     if layers == list(range(layers[0], layers[0] + len(layers))) and matches[0] == every and len(source) < 400:
-        # A function's pattern shares the rule's captures, so it needs letters of its own.
-        counted = re.sub(r"\{(\w)=#\}", r"{\1\1=#}", source).replace("{ii=#}", "{n=#}")
-        last = f"count({counted!r})" + f" {'+-'[layers[0] < 1]} {abs(layers[0] - 1)}" * (layers[0] != 1)
+        last = _count(source)
+        if layers[0] != 1:
+            last += " - 1" if layers[0] == 0 else f" + {layers[0] - 1}"
         if mine == layers[-1:] and is_final:
             return f"i == {last}"
         if mine == layers[:-1] and not is_final:
@@ -225,26 +268,45 @@ def _matched(text: str, names: Collection[str]) -> set[str]:
     return {name for name in jobs.paced(names) if pattern(text).match(name) is not None}
 
 
-def _by_prefix(renames: list[Draft], names: set[str]) -> list[Draft]:
-    """Renames that change the same prefix become one, which comes after its exceptions."""
-    families: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for number, draft in enumerate(jobs.paced(renames)):
-        old, new = (re.split(r"(?<=\.)", text) for text in (draft.sources[0].replace("=#}", "}"), draft.targets[0]))
-        stem = re.split(r"(?<=\.)", draft.sources[0])
-        while old and new and old.pop() == new.pop():
-            families["".join(stem[: len(old)]) + "*", "".join(new) + "*"].append(number)
-    single = dict(enumerate(renames))
-    barred = names.difference(*(draft.taken for draft in renames))
-    whole: list[Draft] = []
-    excepting: list[Draft] = []
-    for (source, target), numbers in sorted(families.items(), key=lambda item: (-len(item[1]), -len(item[0][0]))):
-        members = [number for number in numbers if number in single]
-        if len(members) > 1 and not _matched(source, barred):
-            draft = Draft((source,), (target,), (), [link for n in members for link in single.pop(n).links])
-            (whole if _matched(source, names) == draft.taken else excepting).append(draft)
-            barred |= draft.taken
-    # One that was made later matches nothing of an earlier one's, so it is safe before it.
-    return [*sorted([*single.values(), *whole], key=lambda draft: natural(draft.sources[0])), *reversed(excepting)]
+def _one_prefix(renames: list[Draft], names: Collection[str]) -> Draft | None:
+    """Return a single rule if every tensor just changes one prefix. Only then is `*` right for names never seen."""
+    links = [link for draft in renames for link in draft.links]
+    if not links or {link.sources[0] for link in links} != set(names):
+        return None
+    old, new, _ = _differing(links[0].sources[0], links[0].targets[0])
+    for link in jobs.paced(links):
+        rest = link.sources[0].removeprefix(old)
+        if not rest or (link.sources[0], link.targets[0]) != (old + rest, new + rest):
+            return None
+    if NUMBER.search(old + new):
+        return None
+    return Draft((as_pattern(old) + "*",), (as_name(new) + "*",), (), links)
+
+
+def _differing(source: str, target: str, shared: str = ".*") -> tuple[str, str, str]:
+    """Return two names without the last segments that they share and that match `shared`, and those segments."""
+    old, new = (re.split(r"(?<=\.)", text) for text in (source, target))
+    tail = ""
+    while old and new and old[-1] == new[-1] and re.fullmatch(shared, old[-1]):
+        tail = old.pop() + tail
+        new.pop()
+    return "".join(old), "".join(new), tail
+
+
+def _by_prefix(renames: list[Draft]) -> list[Draft]:
+    """Return one rename for those that change the same prefix. It lists their endings, and so takes no others."""
+    families: dict[tuple[str, str], dict[str, Draft]] = defaultdict(dict)
+    for draft in jobs.paced(renames):
+        old, new, tail = _differing(draft.sources[0], draft.targets[0], r"[\w/-]+\.?")
+        families[old, new][tail] = draft
+    merged: list[Draft] = []
+    for (old, new), by_tail in families.items():
+        if len(by_tail) == 1:
+            merged += by_tail.values()
+        else:
+            links = [link for draft in by_tail.values() for link in draft.links]
+            merged.append(Draft((f"{old}{{{REST}={'|'.join(by_tail)}}}",), (new + "*",), (), links))
+    return merged
 
 
 def _loosened(drafts: list[Draft], names: Collection[str]) -> list[Draft]:

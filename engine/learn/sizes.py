@@ -1,128 +1,148 @@
-"""Steps as recipe text, with their sizes in terms of the shapes and the config, so that they suit other widths."""
+"""Where another model states the sizes that the example had: in its shapes, in its config, or nowhere.
 
-import math
+A size that several things could have given is a field that has a value only while they all agree. One that nothing
+gives keeps the example's value only while the model has the example's shapes.
+"""
+
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
+from functools import cached_property
+from itertools import count
 from typing import Any
 
-from tensorloupe.engine.learn.links import Link, inputs
-from tensorloupe.engine.learn.steps import Step, run
+from tensorloupe.engine import jobs
+from tensorloupe.engine.learn.names import Role, kind_of, shared_start, words_of
+from tensorloupe.engine.remap.patterns import as_pattern
 from tensorloupe.engine.tensor import Tensor
-
-Shape = tuple[int, ...]
+from tensorloupe.engine.text import natural
 
 _HEADS = re.compile(r"heads?(_count)?(_kv)?$|query_groups$")
 _SHARED_HEADS = re.compile(r"kv|key_value|groups")
-_KEY_OR_VALUE = re.compile(r"(?<![a-z])w?(k|v|kv|key|value)(?![a-z])")
-_SIZES = re.compile(r"size|dim|width|experts|channels|embd|d_model")
-SIMPLE = 64  # the largest denominator of a share that is taken to be meant
+_EXPERTS = re.compile(r"experts$|expert_count$")
+_LAYERS = re.compile(r"layers?$|block_count$")
+_SIZES = re.compile(r"size|dim|width|channels|embd|d_model|d_ff|rank|position|experts$")
+_ROUTER = re.compile(r"router|(gate|gate_inp|wg)([./](weight|kernel|w))?$")
+_USUAL_KEYS = {"heads": "config.num_attention_heads", "kv_heads": "config.num_key_value_heads"}
+ROOM = 600  # characters for a list of sizes, since the length of an expression is limited
 
 
 class Sizes:
+    """The sizes in the example's source, and the fields of the recipe that stand for them."""
+
     def __init__(self, tensors: Mapping[str, Tensor], config: Mapping[str, Any] | None) -> None:
         self.tensors = tensors
         self.config = dict(_numbers(config or {}, "config"))
-        self.values: dict[str, str | int] = {}  # the recipe's [values]
-        self.words: set[str] = set()  # of the name at hand, which choose between an encoder's heads and a decoder's
+        self.values: dict[str, str] = {}  # the recipe's [values]
+        self.assumptions: dict[str, int] = {}  # the fields that keep the example's value
+        self._fields: dict[object, str] = {}
+        self._nearest: dict[tuple[int, str], list[str]] = {}
 
-    def spelled(self, link: Link) -> tuple[str, ...]:
-        tensors = inputs(link.sources, self.tensors)
-        self.words = set(re.findall("[a-z]+", link.sources[0].lower()))
-        texts = []
-        for step in link.steps:
-            texts.append(f"{step[0]}({', '.join(self._arguments(step, tensors[0].shape, link))})")
-            tensors = run((step,), tensors)
-        return tuple(texts)
+    @cached_property
+    def _axes(self) -> dict[tuple[str, int], tuple[int, str]]:
+        """For each kind of tensor and axis that has one length in all layers, that length and its expression."""
+        kinds = defaultdict(list)
+        for name in jobs.paced(self.tensors):
+            kinds[kind_of(name)].append(name)
+        axes = {}
+        for kind, names in jobs.paced(kinds.items()):
+            first = min(names, key=natural)
+            for axis, lengths in enumerate(zip(*{self.tensors[name].shape for name in names}, strict=False)):
+                if len(set(lengths)) == 1:
+                    axes[kind, axis] = lengths[0], f"{_shape_of(first)}[{axis}]"
+        return axes
 
-    def _arguments(self, step: Step, shape: Shape, link: Link) -> list[str]:
-        match step:
-            case ("concat", 0):
-                return []
-            case ("split", parts, axis):
-                return [
-                    self._shares(parts, axis) if isinstance(parts, tuple) else str(parts),
-                    *[str(axis)] * bool(axis),
-                ]
-            case ("interleave" | "deinterleave", parts, heads):
-                return [str(parts), f"shape[0] // {parts}" if parts * heads == shape[0] else self._heads(heads)]
-            case ("rotary_to_pairs" | "rotary_to_halves", heads):
-                names = " ".join((*link.sources, *link.targets)).lower()
-                return [self._heads(heads, shared=bool(_KEY_OR_VALUE.search(names)))]
-            case ("reshape", *lengths):
-                return self._reshaped(lengths, shape, len(link.sources) + len(link.targets) > 2)
-            case ("constant" | "append" as name, lengths, value, *dtype):
-                known = (self._length(n, shape, axis, name == "constant") for axis, n in enumerate(lengths))
-                number = repr(value).removesuffix(".0").replace("inf", "1e999")
-                return [f"[{', '.join(known)}]", number, *map(repr, dtype)]
-        return [repr(list(each) if isinstance(each, tuple) else each) for each in step[1:]]
+    def axis(self, name: str, axis: int) -> str | None:
+        """Return the expression for an axis of a tensor, unless its length differs between layers."""
+        _, expression = self._axes.get((kind_of(name), axis), (0, None))
+        return expression
 
-    def _field(self, name: str, formula: str | int) -> str:
-        names = (name if n == 1 else f"{name}_{n}" for n in range(1, len(self.values) + 2))
-        free = next(name for name in names if self.values.get(name, formula) == formula)
-        self.values[free] = formula
-        return free
+    def stating(self, length: int, near: str) -> list[str]:
+        """Return the expressions that give `length`: the shapes nearest to the tensor `near`, and then the config."""
+        near = kind_of(near)
+        if (length, near) not in self._nearest:
+            found = [(kind, text) for (kind, _), (size, text) in jobs.paced(self._axes.items()) if size == length]
+            found.sort(key=lambda entry: -shared_start(entry[0], near))
+            keys = _within(self._keys(_SIZES, length), ROOM // 3)
+            self._nearest[length, near] = _within([text for _, text in found], ROOM - len("".join(keys))) + keys
+        return self._nearest[length, near]
 
-    def _head_keys(self, shared: bool) -> list[str]:
-        keys = (key for key in self.config if _HEADS.search(key) and bool(_SHARED_HEADS.search(key)) == shared)
-        return sorted(keys, key=lambda key: -len(self.words.intersection(re.findall("[a-z]+", key))))
+    def counting(self, slices: int, names: Sequence[str]) -> list[str]:
+        """Return the expressions that count the `slices` experts or layers that have these names."""
+        if not words_of(names) & {"expert", "experts", "moe"}:
+            return self._keys(_LAYERS, slices) if words_of(names) & {"layer", "layers", "block", "blocks"} else []
+        routers = [text for (kind, _), (size, text) in self._axes.items() if size == slices and _ROUTER.search(kind)]
+        return _within(routers, ROOM) or self._keys(_EXPERTS, slices)
 
-    def _heads(self, count: int, shared: bool = False) -> str:
-        """No shape shows it. Without a config it is a field all the same, so that --set can change it."""
-        for is_shared in (shared, not shared):
-            for key in self._head_keys(is_shared):
-                if self.config[key] == count:
-                    return self._field("kv_heads" if is_shared else "heads", key)
-        return self._field("kv_heads" if shared else "heads", count)
+    def _keys(self, wording: re.Pattern[str], value: int) -> list[str]:
+        return [key for key, each in self.config.items() if each == value and wording.search(key)]
 
-    def _length(self, length: int, shape: Shape, axis: int, multiples: bool = False) -> str:
-        if length == 1:
-            return "1"
-        for times in (1, 2, 3, 4) if multiples else (1,):
-            for other in sorted(range(len(shape)), key=lambda other: other != axis):
-                if shape[other] * times == length and shape[other] > 1:
-                    return f"{times} * " * (times > 1) + f"shape[{other}]"
-        keys = [key for key, value in self.config.items() if value == length and _SIZES.search(key)]
-        return keys[0] if len(keys) == 1 else str(length)
+    def head_keys(self, role: Role, names: Sequence[str]) -> list[str]:
+        """Return the config's head counts that could apply to tensors with this role and these names."""
+        keys = [key for key in self.config if _HEADS.search(key)] if role != "mlp" else []
+        if role in ("query", "key or value"):
+            is_shared = role == "key or value"
+            keys = [key for key in keys if is_shared_heads(key) == is_shared] or keys
+        # The words choose between an encoder's heads and a decoder's, or those of a text and a vision tower.
+        towers = words_of(names) & {"encoder", "decoder", "text", "vision", "audio"}
+        return [key for key in keys if towers & words_of([key])] or keys
 
-    def _reshaped(self, lengths: list[int], shape: Shape, is_fused: bool) -> list[str]:
-        """Axes that stay are named from either end; the largest of the others is left to work itself out."""
-        texts = {axis: str(length) for axis, length in enumerate(lengths) if length in (1, -1)}
-        old = [axis for axis, length in enumerate(shape) if length > 1]
-        new = [axis for axis, length in enumerate(lengths) if length != 1]
-        for end in (-1, 0):
-            while old and new and shape[old[end]] == lengths[new[end]] and not (end == 0 and -1 in lengths):
-                texts[new.pop(end)] = f"shape[{old.pop(end)}]"
-        others = [axis for axis in new if axis not in texts]
-        heads = {value for key, value in self.config.items() if _HEADS.search(key)}
-        if others and -1 not in lengths:
-            texts[max(others, key=lambda axis: (lengths[axis] not in heads, lengths[axis], axis))] = "-1"
-        for axis in (axis for axis in others if axis not in texts):
-            is_heads = lengths[axis] in heads or (is_fused and -1 in lengths)
-            texts[axis] = self._heads(lengths[axis], is_fused) if is_heads else self._length(lengths[axis], (), 0)
-        return [texts[axis] for axis in range(len(lengths))]
+    def unchanged_counts(self, role: Role) -> list[str]:
+        """Return the conditions that the config has the example's number of experts, or for attention of heads."""
+        wording = _EXPERTS if role == "mlp" else _HEADS
+        return _within([f"{key} == {value}" for key, value in self.config.items() if wording.search(key)], ROOM // 2)
 
-    def _shares(self, sizes: Sequence[int], axis: int) -> str:
-        whole, total = f"shape[{axis}]", sum(sizes)
-        if len(sizes) == 3 and sizes.count(min(sizes)) == 2:
-            for heads in (self.config[key] for key in self._head_keys(False)):
-                for shared in (self.config[key] for key in self._head_keys(True)):
-                    if max(sizes) * shared == min(sizes) * heads:
-                        q, kv = self._heads(heads), self._heads(shared, True)
-                        texts = [f"{whole} * {q if n == max(sizes) else kv} // ({q} + 2 * {kv})" for n in sizes]
-                        return f"[{', '.join(texts)}]"
-        if total // math.gcd(*sizes) <= SIMPLE and math.gcd(*sizes) > 1:
-            shares = (Fraction(size, total) for size in sizes)
-            texts = [whole + f" * {s.numerator}" * (s.numerator > 1) + f" // {s.denominator}" for s in shares]
-        else:
-            texts = [self._length(size, (), 0) for size in sizes]
-            largest = sizes.index(max(sizes))
-            texts[largest] = " - ".join([whole, *texts[:largest], *texts[largest + 1 :]])
-        return f"[{', '.join(texts)}]"
+    def agreed(self, name: str, expressions: Sequence[str]) -> str:
+        """Return a field that has the value of the expressions, provided that they are equal."""
+        first, *rivals = expressions
+        if not rivals:
+            return self._field(name, first, first)
+        reason = "telling which size it is, since sizes that were equal in the example differ in this model"
+        formula = f"{first} if {' == '.join(expressions)} else lacking({reason!r})"
+        return self._field(name, formula, formula)
+
+    def assumed(self, name: str, value: int, source: str, role: Role) -> str:
+        """Return a field that has the example's `value`, provided that the tensor `source` has the example's shape."""
+        conditions = [f"{_shape_of(source)} == {list(self.tensors[source].shape)}", *self.unchanged_counts(role)]
+        if (key := _USUAL_KEYS.get(name)) and key not in self.config:
+            conditions.append(f"(not given({key}) or {key} == {value})")
+        reason = "telling it, since no shape or config gave it in the example, and this model has other sizes"
+        field = self._field(name, value, f"{value} if {' and '.join(conditions)} else lacking({reason!r})")
+        self.assumptions[field] = value
+        return field
+
+    def _field(self, name: str, meaning: object, formula: str) -> str:
+        """Return the field that has this meaning, adding it under the first free variant of `name` if it is new."""
+        if (name, meaning) not in self._fields:
+            variants = (name if number == 1 else f"{name}_{number}" for number in count(1))
+            free = next(variant for variant in variants if variant not in self.values)
+            self._fields[name, meaning] = free
+            self.values[free] = formula
+        return self._fields[name, meaning]
+
+
+def is_shared_heads(key: str) -> bool:
+    """Return whether a config key counts the key and value heads, not the query heads."""
+    return bool(_SHARED_HEADS.search(key))
+
+
+def _shape_of(name: str) -> str:
+    return f"shape({as_pattern(name)!r})"
+
+
+def _within(texts: Sequence[str], room: int) -> list[str]:
+    """Return the first of the texts that fit in `room` characters, with an operator between each two."""
+    kept = []
+    for text in texts:
+        room -= len(text) + len(" and ")
+        if room < 0:
+            break
+        kept.append(text)
+    return kept
 
 
 def _numbers(config: Mapping[str, Any], path: str, depth: int = 0) -> Iterator[tuple[str, int]]:
-    """Each whole number, under the expression that gives it. Only plain words become part of an expression."""
+    """Yield each whole number, under the expression that gives it. Only plain words become part of an expression."""
     for key, value in config.items():
         if re.fullmatch(r"\w*_\w*|heads|dim|width", str(key), re.ASCII) and key.isidentifier():
             if type(value) is int:

@@ -9,6 +9,7 @@ from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis.difference import differences
 from tensorloupe.engine.learn.strides import Shuffle, divisors, find_shuffle, reader, seem_equal
 from tensorloupe.engine.remap.operations import OPERATIONS
+from tensorloupe.engine.remap.stacking import STACK, UNSTACK, stack, unstack
 from tensorloupe.engine.tensor import Tensor
 
 Step = tuple[Any, ...]  # an operation's name, and its arguments
@@ -21,10 +22,23 @@ MOST_OFFSETS = 64
 
 
 def run(steps: Steps, tensors: Tensors) -> list[Tensor]:
+    """Return what the steps make. A stack's parts come slice by slice, and its step says how many each slice has."""
+    for position, step in enumerate(steps):
+        before, after = steps[:position], steps[position + 1 :]
+        if step[0] == STACK:
+            _, parts = step
+            slices = [run(before, tensors[start : start + parts]) for start in range(0, len(tensors), parts)]
+            return run(after, stack(slices))
+        if step[0] == UNSTACK:
+            return [part for each in jobs.paced(unstack(run(before, tensors))) for part in run(after, each)]
     result = list(tensors)
     for name, *arguments in steps:
         result = OPERATIONS[name](result, *(list(each) if isinstance(each, tuple) else each for each in arguments))
     return result
+
+
+def has_stacking(steps: Steps) -> bool:
+    return any(step[0] in (STACK, UNSTACK) for step in steps)
 
 
 def first_exact(proposals: Iterable[Steps], sources: Tensors, targets: Tensors) -> Steps | None:

@@ -3,28 +3,31 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.learn.drops import drop_patterns
 from tensorloupe.engine.learn.rules import Draft
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.recipe import VERSION
+from tensorloupe.engine.remap.recipe import VERSION, Check
 from tensorloupe.engine.text import printable
 from tensorloupe.engine.toml_files import quoted
 
 WIDTH = 120
 
 
-def recipe_text(drafts: list[Draft], sizes: Sizes, remarks: Mapping[str, Sequence[str]]) -> str:
-    """`remarks` are lists of names under their headings."""
-    left = set(sizes.tensors).difference(*(draft.taken for draft in drafts if not draft.copy))
-    blocks = [
-        [
-            f"version = {VERSION}",
-            'title = "Learnt from an example"',
-            *_entry("unmatched", ["drop" if left else "refuse"]),
-        ]
-    ]
+def recipe_text(
+    drafts: list[Draft], sizes: Sizes, checks: Sequence[Check], remarks: Mapping[str, Sequence[str]], keep_config: bool
+) -> str:
+    """Return the recipe, which refuses any tensor that it has no rule for. `remarks` are names under their headings."""
+    head = [f"version = {VERSION}", 'title = "Learnt from an example"', 'unmatched = "refuse"']
+    blocks = [head if keep_config else [*head, "keep_config = false"]]
     if sizes.values:
-        blocks.append(["[values]", *(_value(name, formula) for name, formula in sizes.values.items())])
+        blocks.append(["[values]", *(f"{name} = {quoted(formula)}" for name, formula in sizes.values.items())])
+    blocks += [list(_check(check)) for check in checks]
     blocks += [list(_rule(draft)) for draft in jobs.paced(drafts) if not draft.is_rename]
+    taken = set[str]().union(*(draft.taken for draft in drafts if not draft.copy))
+    drops = list(drop_patterns([name for name in sizes.tensors if name not in taken], sizes.tensors))
+    for has_rest in (False, True):  # The patterns of one rule must capture the same names.
+        if patterns := [text for text in drops if text.endswith("*") == has_rest]:
+            blocks.append(["[[rule]]", *_entry("from", patterns), "drop = true"])
     if renames := [f"{quoted(d.sources[0])} = {quoted(d.targets[0])}" for d in jobs.paced(drafts) if d.is_rename]:
         blocks.append(["[rename]", *renames])
     for heading, names in remarks.items():
@@ -33,10 +36,12 @@ def recipe_text(drafts: list[Draft], sizes: Sizes, remarks: Mapping[str, Sequenc
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
-def _value(name: str, formula: str | int) -> str:
-    if isinstance(formula, str):
-        return f"{name} = {quoted(formula)}"
-    return f"{name} = {formula}  # as in the example; for another model, --set {name}=VALUE"
+def _check(check: Check) -> Iterator[str]:
+    yield "[[check]]"
+    yield from _entry("that", [check.that])
+    yield from _entry("otherwise", [check.otherwise])
+    if not check.refuse:
+        yield "refuse = false"
 
 
 def _rule(draft: Draft) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Running a recipe over a checkpoint. Every mistake is found here, before any byte is written."""
 
-import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,15 +10,13 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.remap import expressions, patterns
 from tensorloupe.engine.remap.expressions import Unavailable
-from tensorloupe.engine.remap.operations import OPERATIONS
+from tensorloupe.engine.remap.making import Slots, completed, outputs, stand_ins
 from tensorloupe.engine.remap.patterns import Captures
 from tensorloupe.engine.remap.recipe import Recipe, Rule, blaming, listed
 from tensorloupe.engine.remap.remapped import Collision, Made, Remapped
 from tensorloupe.engine.remap.scope import Field, ModelScope, RuleScope
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, shape_text, some
-
-Slots = list[Tensor | None]  # a tensor for each pattern of a rule; None where an optional one is missing
 
 
 class RecipeFailed(TensorloupeError):
@@ -61,6 +58,7 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
     dropped: list[str] = []
     for label, rule in recipe.all_rules():
         with _explained(recipe, label):
+            groups = []
             for captures, slots in _groups(rule, scope, remaining):
                 inputs = [tensor for tensor in slots if tensor]
                 taken = [tensor.name for tensor in inputs]
@@ -72,9 +70,8 @@ def _apply(recipe: Recipe, source: Remapped, scope: ModelScope, fields: list[Fie
                 if rule.drop:
                     dropped += taken
                 else:
-                    names = [tensor.name for tensor in slots if tensor]
-                    outputs = _outputs(rule, RuleScope(scope, captures, inputs), slots)
-                    made += [(tensor, names, label) for tensor in outputs]
+                    groups.append(completed(rule, RuleScope(scope, captures, inputs), slots))
+            made += [(tensor, sources, label) for tensor, sources in outputs(rule, groups)]
 
     if remaining and recipe.unmatched == "refuse":
         raise TensorloupeError(
@@ -156,13 +153,8 @@ def _groups(rule: Rule, scope: ModelScope, remaining: Mapping[str, Tensor]) -> I
                 yield captures, [*inputs] if alone else _whole(rule, slots, captures)
 
 
-def _stand_ins(rule: Rule) -> list[str]:
-    count = len(listed(rule.sources))
-    return [rule.missing] * count if isinstance(rule.missing, str) else rule.missing or [""] * count
-
-
 def _whole(rule: Rule, slots: list[list[Tensor]], captures: Captures) -> Slots:
-    for text, slot, stand_in in zip(listed(rule.sources), slots, _stand_ins(rule), strict=True):
+    for text, slot, stand_in in zip(listed(rule.sources), slots, stand_ins(rule), strict=True):
         if len(slot) > 1:
             raise ValueError(f"{some(tensor.name for tensor in slot)} collide in one group; drop all but one")
         if not slot and not stand_in:
@@ -180,27 +172,3 @@ def _twin(rule: Rule, scope: RuleScope, remaining: Mapping[str, Tensor]) -> Tens
             f"{name} is {shape_text(remaining[name].shape)}, but {tensor.name} is {shape_text(tensor.shape)}"
         )
     return remaining[name]
-
-
-def _outputs(rule: Rule, scope: RuleScope, slots: Slots) -> list[Tensor]:
-    inputs = [tensor.name for tensor in scope.tensors]
-    names = [scope.filled(target) for target in listed(rule.targets)] or inputs
-    pairs = zip(slots, _stand_ins(rule), strict=True)
-    scope.tensors = [tensor or _step(stand_in, scope, inputs)[0] for tensor, stand_in in pairs]
-    for text in listed(rule.do):
-        scope.tensors = _step(text, scope, inputs)
-    if len(scope.tensors) != len(names):
-        raise ValueError(
-            f"it makes {plural(len(scope.tensors), 'tensor')} but has {plural(len(names), 'name')} for them"
-        )
-    return [tensor.named(name) for tensor, name in zip(scope.tensors, names, strict=True)]
-
-
-def _step(text: str, scope: RuleScope, inputs: list[str]) -> list[Tensor]:
-    step = expressions.parse(text)
-    assert isinstance(step, ast.Call)
-    try:
-        arguments = [expressions.value_of(argument, scope) for argument in step.args]
-        return OPERATIONS[ast.unparse(step.func)](scope.tensors, *arguments)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-        raise ValueError(f"{text} does not fit {some(inputs)}: {error}") from error

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from tensorloupe.engine.remap.expressions import LARGEST
+from tensorloupe.engine.remap.expressions import LARGEST, Unavailable
 
 
 def replace(text: object, old: str, new: str) -> str:
     if str(text).count(old) * len(new) > LARGEST:
         raise OverflowError("the result is too large")
     return str(text).replace(old, new)
+
+
+def lacking(what: str) -> NoReturn:
+    """Leave a field without a value, because there is no `what`."""
+    raise Unavailable(str(what))
 
 
 def numbered(items: Sequence[Any]) -> dict[str, Any]:
@@ -35,5 +40,5 @@ def llama3_divisors(count: int, theta: float, factor: float, low: float, high: f
 
 
 _ALL: tuple[Callable[..., Any], ...] = (min, max, int, round, len, math.sqrt)
-_ALL += (replace, numbered, in_order, close, llama3_divisors)
+_ALL += (replace, lacking, numbered, in_order, close, llama3_divisors)
 PLAIN = {function.__name__: function for function in _ALL}

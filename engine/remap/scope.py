@@ -85,6 +85,10 @@ class ModelScope:
     def _origin(self, option: Any) -> str:
         if not isinstance(option, str) or option.startswith(("'", '"', "[", "{")):
             return "the recipe"
+        if " else lacking(" in option:
+            option = option.partition(" if ")[0]
+            if option.isdecimal():
+                return "the recipe"
         if "metadata[" in option:
             return "the metadata"
         if "config" in option:
@@ -155,6 +159,8 @@ class RuleScope(Struct):
             return self.model.preprocessor()
         if name == "shape" and self.tensors:
             return list(self.tensors[0].shape)
+        if name == "shapes" and self.tensors:
+            return [list(tensor.shape) for tensor in self.tensors]
         raise ValueError(f"{name} is not a capture or a field; for the source's config, write config.{name}")
 
     def call(self, name: str, arguments: list[Any]) -> Any:

@@ -6,6 +6,7 @@ import re
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.remap import expressions, patterns
+from tensorloupe.engine.remap.making import REQUIRE
 from tensorloupe.engine.remap.operations import OPERATIONS
 from tensorloupe.engine.remap.recipe import (
     Recipe,
@@ -14,6 +15,7 @@ from tensorloupe.engine.remap.recipe import (
     blaming,
     listed,
 )
+from tensorloupe.engine.remap.stacking import STACK, UNSTACK, find_stacking
 from tensorloupe.engine.text import some
 
 
@@ -72,7 +74,21 @@ def _validate_rule(rule: Rule) -> None:
         raise ValueError("a rule with `instead` must have one pattern in `from`")
     for text in (rule.when, *(slot for name in (*listed(rule.targets), rule.instead) for slot in patterns.slots(name))):
         expressions.parse(text)
-    for text in (*listed(rule.do), *filter(None, listed(rule.missing))):
-        step = expressions.parse(text)
-        if not (isinstance(step, ast.Call) and ast.unparse(step.func) in OPERATIONS):
-            raise ValueError(f'"{text}" is not a step; the steps are {"(), ".join(OPERATIONS)}()')
+    for text in filter(None, listed(rule.missing)):
+        _validate_call(text, list(OPERATIONS))
+    for text in listed(rule.do):
+        _validate_call(text, [*OPERATIONS, STACK, UNSTACK, REQUIRE])
+    if stacking := find_stacking(listed(rule.do)):
+        is_captured = any(stacking.capture in names for names in captures)
+        if not rule.targets:
+            raise ValueError(f"a rule with {stacking.operation}() needs `to`")
+        if stacking.operation == STACK and not is_captured:
+            raise ValueError(f"stack() is over {stacking.capture}, which `from` does not capture")
+        if stacking.operation == UNSTACK and is_captured:
+            raise ValueError(f"unstack() needs a new name for its number, since `from` captures {stacking.capture}")
+
+
+def _validate_call(text: str, known: list[str]) -> None:
+    step = expressions.parse(text)
+    if not (isinstance(step, ast.Call) and ast.unparse(step.func) in known):
+        raise ValueError(f'"{text}" is not a step; the steps are {"(), ".join(known)}()')

@@ -1,15 +1,13 @@
 """Each layout is made with torch. A recipe is learnt on one model, and has to convert others exactly."""
 
-import json
 import tomllib
-from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 import torch
 from helpers import assert_same, convert, refusal, small_vit
-from safetensors.torch import save_file
+from learning_helpers import grouped, learn, paired, saved
 
 from tensorloupe.engine import Cancelled, Job, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.learn import sketches
@@ -23,30 +21,8 @@ def seeded():
     torch.manual_seed(0)
 
 
-def saved(tensors, folder, config=None):
-    Path(folder).mkdir(exist_ok=True)
-    save_file({name: t.contiguous().clone() for name, t in tensors.items()}, f"{folder}/model.safetensors")
-    if config:
-        Path(folder, "config.json").write_text(json.dumps(config))
-    return folder
-
-
-def learn(a, b, config=None):
-    learnt = learn_recipe(open_checkpoint(saved(a, "a", config)), open_checkpoint(saved(b, "b")))
-    Path("learnt.toml").write_text(learnt.text, encoding="utf-8")
-    return learnt
-
-
 def assert_converts(a, b, config=None, **options):
     assert_same(convert(saved(a, "other", config), "learnt.toml", **options), b)
-
-
-def interleaved(parts, groups):
-    return torch.cat([part.reshape(groups, -1, *part.shape[1:]) for part in parts], 1).flatten(0, 1)
-
-
-def paired(weight, heads):
-    return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
 def named(prefix, names, tensors):
@@ -62,10 +38,10 @@ LAYOUTS = {
     "joined in another order": lambda q, k, v, h, kv: [torch.cat([v, q, k]).t()],
     "joined sideways": lambda q, k, v, h, kv: [q, torch.cat([v, k], 1)],
     "stacked": lambda q, k, v, h, kv: [q, torch.stack([k, v])],
-    "interleaved": lambda q, k, v, h, kv: [q, interleaved([k, v], kv).t()],
-    "row by row": lambda q, k, v, h, kv: [q, interleaved([k, v], len(k))],
-    "grouped": lambda q, k, v, h, kv: [interleaved([q, k, v], kv)],
-    "grouped and transposed": lambda q, k, v, h, kv: [interleaved([q, k, v], kv).t()],
+    "interleaved": lambda q, k, v, h, kv: [q, grouped([k, v], kv).t()],
+    "row by row": lambda q, k, v, h, kv: [q, grouped([k, v], len(k))],
+    "grouped": lambda q, k, v, h, kv: [grouped([q, k, v], kv)],
+    "grouped and transposed": lambda q, k, v, h, kv: [grouped([q, k, v], kv).t()],
     "rotary": lambda q, k, v, h, kv: [paired(q, h), paired(k, kv), v],
     "rotary and transposed": lambda q, k, v, h, kv: [paired(q, h).t(), paired(k, kv).t(), v.t()],
 }
@@ -96,8 +72,12 @@ def test_a_layout_is_learnt_for_deeper_and_wider_models(layout, backwards, dtype
 
 
 def test_without_a_config_the_head_count_can_be_set():
-    assert "--set heads" in learn(*attention("interleaved", 2, 32, 4, 4)[:2]).text
-    assert_converts(*attention("interleaved", 3, 48, 6, 6)[:2], overrides={"heads": 6})
+    learn(*attention("interleaved", 2, 32, 4, 4)[:2])
+    assert_converts(*attention("interleaved", 3, 32, 4, 4)[:2])
+    assert "so it is 4" in remap_checkpoint(open_checkpoint("other"), "learnt.toml").notes[0]
+    for a, b, config in (attention("interleaved", 3, 32, 8, 8), (*attention("interleaved", 3, 48, 8, 8)[:2], None)):
+        assert "needs kv_heads" in refusal(assert_converts, a, b, config)
+        assert_converts(a, b, config, overrides={"kv_heads": 8})
 
 
 def test_one_layer_is_enough():
@@ -119,7 +99,7 @@ def block(layers, trained, norms=("ln_1", "ln_2", "input_layernorm", "post_atten
         for kind, make in (("weight", lambda: rand(24, 24)), ("bias", lambda: vector(0.0))):
             q, k, v, out = (make() for _ in range(4))
             a |= named(f"h.{i}.", f"q.{kind} k.{kind} v.{kind} out.{kind}", [t.t() for t in (q, k, v, out)])
-            b |= named(f"blocks.{i + 1}.", f"qkv.{kind} proj.{kind}", [interleaved([q, k, v], 4), out])
+            b |= named(f"blocks.{i + 1}.", f"qkv.{kind} proj.{kind}", [grouped([q, k, v], 4), out])
             for old, new in zip(norms[:2], norms[2:], strict=True):
                 a[f"h.{i}.{old}.{kind}"] = b[f"blocks.{i + 1}.{new}.{kind}"] = vector(float(kind == "weight"))
     return a, b
@@ -280,7 +260,7 @@ def test_a_built_in_conversion_is_learnt(recipe):
     source = open_checkpoint("vit")
     learnt = learn_recipe(source, remap_checkpoint(source, recipe))
     assert not learnt.comparison.differs
-    assert learnt.text.count("\n") < 30
+    assert learnt.text.count("\n") < 40
 
 
 def test_hashes_do_not_depend_on_how_a_tensor_is_read(monkeypatch):
@@ -308,9 +288,9 @@ def test_numbers_with_leading_zeros():
 
 def test_pruned_weights():
     a = {name: torch.where(torch.rand(64, 64) < 0.05, rand(64, 64), 0) for name in "qkv"}
-    learn(a, {"qkv": interleaved(a.values(), 4).t()})
+    learn(a, {"qkv": grouped(a.values(), 4).t()})
     dense = {name: rand(64, 64) for name in "qkv"}
-    assert_converts(dense, {"qkv": interleaved(dense.values(), 4).t()})
+    assert_converts(dense, {"qkv": grouped(dense.values(), 4).t()})
 
 
 def test_a_quantised_weight_is_not_parted():

@@ -1,0 +1,66 @@
+"""The numbers in tensor names, and what their words say about a tensor's role."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+NUMBER = re.compile("([0-9]+)")
+INDEX = re.compile("(?<![^./_])[0-9]+(?![^./_])")  # a layer's or an expert's number, unlike that of `fc1`
+SLICE = "\ud800"  # stands for the number of a slice of a stack; no name that is learnt from has half a surrogate pair
+
+Role = Literal["mlp", "query", "key or value", "attention", "unknown"]
+_MLP = {"mlp", "ffn", "ff", "feed", "moe", "expert", "experts", "gate", "up"}
+_QUERY = {"q", "wq", "query"}
+_KEY_OR_VALUE = {"k", "v", "wk", "wv", "kv", "key", "value"}
+_FUSED = re.compile(r"qkv|query_key_value|key_value|c_attn|in_proj|w_pack|(?<![a-z])kv(?![a-z])")
+
+
+def skeleton(name: str) -> tuple[str, ...]:
+    """Return the texts around the numbers of a name."""
+    return tuple(NUMBER.split(name)[::2])
+
+
+def woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
+    """Return the name that has these numbers between the texts of a skeleton."""
+    return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
+
+
+def with_number(name: str, position: int, text: str) -> str:
+    """Return the name with `text` in place of its number at `position`."""
+    numbers = NUMBER.findall(name)
+    numbers[position] = text
+    return woven(skeleton(name), numbers)
+
+
+def kind_of(name: str) -> str:
+    """Return what a name has in common with the same tensor of every other layer and expert."""
+    return INDEX.sub("N", name.replace(SLICE, "0"))
+
+
+def shared_start(first: str, second: str) -> int:
+    """Return the number of characters with which both names start."""
+    differences = (position for position, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+def words_of(names: Iterable[str]) -> set[str]:
+    return set(re.findall("[a-z]+", " ".join(names).lower()))
+
+
+def is_fused_attention(name: str) -> bool:
+    return bool(_FUSED.search(name.lower()))
+
+
+def role_of(names: Sequence[str]) -> Role:
+    """Return the part of a transformer that the tensors belong to. An output projection has the query's heads."""
+    words = words_of(names)
+    is_attention = bool(words & {"attn", "attention"})
+    if words & _MLP and not is_attention:
+        return "mlp"
+    if words & {"qkv", "wqkv"} or (words & _QUERY and words & _KEY_OR_VALUE):
+        return "attention"
+    if words & _KEY_OR_VALUE:
+        return "key or value"
+    if words & _QUERY or (is_attention and words & {"o", "wo", "out"}):
+        return "query"
+    return "attention" if is_attention else "unknown"
