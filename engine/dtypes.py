@@ -1,5 +1,6 @@
 """Element types. A dtype is known everywhere by its name, which is torch's or ml_dtypes' where they have one."""
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -85,6 +86,7 @@ def item_size(dtype: str) -> int:
     return DTYPES[dtype].bits // 8
 
 
+@cache
 def numpy_dtype(dtype: str) -> "np.dtype[Any]":
     import numpy as np
 

@@ -130,6 +130,8 @@ def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) ->
         nodes: Its graph, if it has one. ONNX tells scales by the operators that take them, whatever their names.
     """
     found = Quantised(set(), set())
+    if not nodes and _CODE_DTYPES.isdisjoint({tensor.dtype for tensor in tensors.values()}):
+        return found
     for group in find_groups(tensors):
         found.weights.add(group.weight.name)
         found.companions.update(part.name for part in group.companions)

@@ -89,8 +89,8 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     by_name = {x.name: _pair(x, y, measured.get(x.name), doubts) for x, y in jobs.paced(pairing.pairs)}
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
-    compared = ((x, y) for x, y in pairing.pairs if not by_name[x.name].reason)
-    dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in compared if x.dtype != y.dtype)
+    cast = ((x, y) for x, y in pairing.pairs if x.dtype != y.dtype)
+    dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in cast if not by_name[x.name].reason)
     unchecked = coverage.unlisted(a) + coverage.unlisted(b)
     return Comparison(
         _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{old} to {new}" for old, new in dtypes)),
@@ -140,7 +140,7 @@ def _summary(pairs: list[Pair], only_a: int, only_b: int, unopened: int, dtypes:
 
 def _changes(pairs: list[Pair]) -> str:
     """Return how many pairs changed or were reshaped, or nothing if none was."""
-    counts = Counter(pair.word for pair in pairs)
+    counts = Counter(pair.word for pair in pairs if pair.status != "same")
     words = [word for word in ("changed", "reshaped") if counts[word]]
     if not words:
         return ""

@@ -107,6 +107,8 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
 
 def _unchecked(checkpoint: Checkpoint, reading: Reading, quantised: set[str]) -> list[Unchecked]:
     ambiguous = coverage.ambiguous_tensors(checkpoint)
+    if len(reading.stats) == len(checkpoint.tensors) and not (ambiguous or quantised):
+        return coverage.unlisted(checkpoint)
     entries = []
     for name, tensor in jobs.paced(checkpoint.tensors.items()):
         if name not in reading.stats:

@@ -34,11 +34,15 @@ class Spectrum(Struct, frozen=True, eq=False):
         return int(np.searchsorted(energy, share * energy[-1])) + bool(energy[-1])
 
 
-def of_part(checkpoint: Checkpoint, tensor: Tensor) -> tuple[Spectrum, bool]:
-    """A tensor's spectrum, and whether it is that of the update of the adapter's module that it belongs to."""
+def of_part(checkpoint: Checkpoint, tensor: Tensor) -> tuple[Spectrum, str]:
+    """Return the spectrum of a tensor, or of the update of the adapter module that it is in, and words for which."""
     module = next((module for module in adapter_modules(checkpoint) if tensor in module.parts.values()), None)
     update = module and update_spectrum(module, bool((checkpoint.config or {}).get("use_rslora")))
-    return update or spectrum(tensor), bool(update)
+    if not (module and update):
+        return spectrum(tensor), "The weight"
+    if "magnitude" in module.parts:
+        return update, "The low-rank update, before DoRA rescales it by its magnitude,"
+    return update, "The whole module's update"
 
 
 def spectrum(tensor: Tensor) -> Spectrum:

@@ -54,7 +54,8 @@ def _cast(values: "NDArray[Any]", cast: losses.Cast, bulk: bool) -> "NDArray[Any
     if result is None:
         result, overflow = _converted(values, cast.dtype)
     if tally := losses.tally.get():
-        tally.add(cast, _loss(cast, values, result, overflow))
+        if overflow or not _is_plainly_harmless(cast, result):
+            tally.add(cast, _loss(cast, values, result, overflow))
     elif overflow:
         raise losses.refusal({cast: losses.Loss(overflow=overflow)})
     return result
@@ -78,8 +79,12 @@ def _converted(values: "NDArray[Any]", dtype: str) -> tuple["NDArray[Any]", floa
     return result, None
 
 
+def _is_plainly_harmless(cast: losses.Cast, result: "NDArray[Any]") -> bool:
+    """Return whether this is a whole tensor whose first value survives, so that there is nothing to add up."""
+    return len(result) == cast.tensor.count and bool(result.item(0)) and not cast.has_error_limit
+
+
 def _loss(cast: losses.Cast, values: "NDArray[Any]", result: "NDArray[Any]", overflow: float | None) -> losses.Loss:
-    result = result.view(numpy_dtype(cast.dtype))
     # The first value nearly always settles it, so an ordinary cast pays for no second pass.
     survives = bool(result[0]) or _has_nonzero(result)
     loss = losses.Loss(survives=survives, flushes=not survives and _has_nonzero(values), overflow=overflow)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorloupe.engine.dtypes import numpy_dtype
 from tensorloupe.engine.vectors import (
     FLOATS,
     HALVES,
@@ -37,13 +38,13 @@ _LARGEST = {"float32": 0x7F7FFFFF, "bfloat16": 0x7F7F0000, "float16": 0x477FE000
 
 
 def convert(values: NDArray[Any], source: str, target: str) -> NDArray[Any] | None:
-    """The bits of the result; None if a value is NaN or out of range, or if there is no loop for this."""
+    """Return the cast values; None if a value is NaN or out of range, or if there is no loop for this."""
     if not (source in STORED and target in STORED and len(values) and (loop := compiled(_assembly(source, target)))):
         return None
     whole = padded(values)
     result, largest = np.empty(len(whole), np.uint32 if target == "float32" else np.uint16), np.empty(1, np.uint32)
     loop(whole.ctypes.data, result.ctypes.data, largest.ctypes.data, len(whole) // LANES)
-    return result[: len(values)] if largest[0] <= _LARGEST[target] else None
+    return result[: len(values)].view(numpy_dtype(target)) if largest[0] <= _LARGEST[target] else None
 
 
 @cache

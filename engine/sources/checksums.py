@@ -6,9 +6,11 @@ bytes that nobody asked for have to be read at the end.
 
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from typing import Any
 
 from msgspec import Struct
 
@@ -72,6 +74,9 @@ class Audit:
 
     def note(self, member: Checksummed, offset: int, data: memoryview) -> None:
         """Record that `data` was read from `member` at `offset`."""
+        if len(data) == member.size:
+            self._matches[member] = _crc(data) == member.checksum
+            return
         if not len(data) or member in self._matches:
             return
         read = _Range(offset, offset + len(data), _crc(data))
@@ -99,7 +104,7 @@ class Audit:
 
     def mismatches(self) -> set[Checksummed]:
         """Read what is still unread of each member, and return the members whose checksums are wrong."""
-        unfinished = list(self._pending.items())
+        unfinished = [(member, ranges) for member, ranges in self._pending.items() if member not in self._matches]
         batches = [unfinished[start : start + 256] for start in range(0, len(unfinished), 256)]
         with ignored():
             jobs.parallel(self._finish, batches)
@@ -181,6 +186,11 @@ def _extended(whole: _Range, member: Checksummed, end: int) -> _Range:
 
 
 def _crc(data: memoryview | bytearray, previous: int = 0) -> int:
+    return _fast_crc32()(data, previous)
+
+
+@cache
+def _fast_crc32() -> Callable[[Any, int], int]:
     from zlib_ng.zlib_ng import crc32
 
-    return crc32(data, previous)
+    return crc32

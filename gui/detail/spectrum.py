@@ -28,9 +28,8 @@ class SpectrumView(View):
         self.note.setText("")
         self.channel.submit(lambda: spectrum.of_part(checkpoint, tensor), self._show, self.fail)
 
-    def _show(self, result: tuple[Spectrum, bool]) -> None:
-        found, is_update = result
-        what = "The whole module's update" if is_update else "The weight"
+    def _show(self, result: tuple[Spectrum, str]) -> None:
+        found, what = result
         count = len(found.values)
         self.plot.present([Line("", list(range(1, count + 1)), found.values.tolist(), [])])
         self.note.setText(
