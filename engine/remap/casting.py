@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.errors import TensorloupeError
@@ -35,7 +37,7 @@ def cast(tensor: Tensor, dtype: str, *, bulk: bool = False, is_optional: bool = 
         tensor: The tensor to cast.
         dtype: The dtype of the result.
         bulk: Use a compiled loop. This changes the speed, and never the result.
-        is_optional: `keep_dtype` can spare the tensor, so a refusal may offer that.
+        is_optional: The user asked for this cast, so `keep_dtype` may undo it.
     """
     if not is_castable(tensor):
         return tensor
@@ -43,6 +45,16 @@ def cast(tensor: Tensor, dtype: str, *, bulk: bool = False, is_optional: bool = 
     if values.dtype == dtype:
         return values
     return ops.elementwise(_cast, [values], dtype, losses.Cast(values, dtype, is_optional), bulk)
+
+
+def uncast(tensor: Tensor) -> Tensor:
+    """Return a tensor without the narrowing casts that were the last things done to it."""
+    result = tensor
+    for each in losses.last_casts(tensor):
+        before = each.tensor
+        if DTYPES[each.dtype].bits <= DTYPES[before.dtype].bits:
+            result = structs.replace(tensor, dtype=before.dtype, source=before.source, offset=before.offset)
+    return result
 
 
 def _cast(values: "NDArray[Any]", cast: losses.Cast, bulk: bool) -> "NDArray[Any]":

@@ -24,7 +24,7 @@ class Cast(Struct, frozen=True, gc=False):
 
     tensor: Tensor
     dtype: str
-    is_optional: bool = False  # `keep_dtype` can spare the tensor, as it cannot from a recipe's cast.
+    is_optional: bool = False  # It was asked for, and is not part of another operation, so `keep_dtype` may undo it.
 
     @property
     def has_error_limit(self) -> bool:
@@ -119,12 +119,31 @@ def refusal(refused: dict[Cast, Loss], checkpoint: Checkpoint | None = None) -> 
         share = f"{worst:.0%} of its norm" if len(names) == 1 else f"up to {worst:.0%} of their norms"
         causes.append(f"{some(names, 8)} would lose {share} in {dtype}, which cannot hold values so small.")
     where = checkpoint.path if checkpoint else None
-    if not all(cast.is_optional for cast in refused):
-        remedy = "Change the recipe's step for these tensors, so that it casts them to a wider dtype or not at all."
-        return TensorloupeError(" ".join(causes), remedy, where=where)
-    keep = Option("keep_dtype", _exactly(sorted(cast.tensor.name for cast in refused)))
-    remedy = "Cast to a wider dtype, or keep these tensors as they are."
-    return TensorloupeError(" ".join(causes), remedy, where=where, options=[keep])
+    if checkpoint and (names := _names_to_keep(refused, checkpoint)):
+        remedy = "Cast to a wider dtype, or keep these tensors as they are."
+        return TensorloupeError(" ".join(causes), remedy, where=where, options=[Option("keep_dtype", _exactly(names))])
+    remedy = "Change the step that casts these tensors, so that it uses a wider dtype or leaves them out."
+    return TensorloupeError(" ".join(causes), remedy, where=where)
+
+
+def last_casts(tensor: Tensor) -> Iterator[Cast]:
+    """Yield the optional casts that were the last things done to a tensor, the latest first."""
+    while isinstance(tensor.source, Computed) and tensor.source.arguments:
+        cast = tensor.source.arguments[0]
+        if not (isinstance(cast, Cast) and cast.is_optional and cast.tensor.count == tensor.count):
+            return
+        yield cast
+        tensor = cast.tensor
+
+
+def _names_to_keep(refused: dict[Cast, Loss], checkpoint: Checkpoint) -> list[str]:
+    """Return the tensors that `keep_dtype` must match to undo all refused casts, or none if it cannot undo them."""
+    names, undone = [], set()
+    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+        if own := [cast for cast in last_casts(tensor) if cast in refused]:
+            names.append(name)
+            undone.update(own)
+    return sorted(names) if len(undone) == len(refused) else []
 
 
 def _is_refused(cast: Cast, loss: Loss) -> bool:
@@ -134,7 +153,7 @@ def _is_refused(cast: Cast, loss: Loss) -> bool:
 def _names_by_dtype(casts: list[Cast], checkpoint: Checkpoint | None) -> dict[str, list[str]]:
     """Return the names under which the results of `casts` are exported. A recipe casts before it renames."""
     exported: dict[Cast, list[str]] = defaultdict(list)
-    if checkpoint and not all(cast.is_optional for cast in casts):
+    if checkpoint and casts:
         for name, tensor in jobs.paced(checkpoint.tensors.items()):
             for cast in _casts_in(tensor.source):
                 exported[cast].append(name)

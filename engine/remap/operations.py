@@ -134,7 +134,7 @@ def append(tensors: Tensors, shape: list[int], value: float, dtype: str | None =
 
 
 def cast(tensors: Tensors, dtype: str) -> Tensors:
-    return [casting.cast(tensor, casting.dtype_named(dtype)) for tensor in tensors]
+    return [casting.cast(tensor, casting.dtype_named(dtype), is_optional=True) for tensor in tensors]
 
 
 def widen(tensors: Tensors) -> Tensors:

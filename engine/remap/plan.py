@@ -18,7 +18,7 @@ from tensorloupe.engine.remap.applying import apply_recipe
 from tensorloupe.engine.remap.choosing import selected, take_root
 from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
 from tensorloupe.engine.remap.loading import load_recipe
-from tensorloupe.engine.remap.precision import cast_all
+from tensorloupe.engine.remap.precision import cast_all, undo_casts
 from tensorloupe.engine.remap.recipe import Recipe, Rename, Selection, Stage
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content
@@ -60,6 +60,7 @@ def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
             check_groups(chosen, result)
             if conversion.ties == "once":
                 result = _untied(result)
+            result = undo_casts(result, conversion.keep_dtype)
             if conversion.dtype:
                 result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
     except TensorloupeError as error:

@@ -14,11 +14,23 @@ from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.text import plural
 
 
+def undo_casts(source: Remapped, keep: Sequence[str]) -> Remapped:
+    """Return the checkpoint with the tensors that match `keep` as they were before a recipe narrowed them."""
+    if not keep:
+        return source
+    kept = {name: casting.uncast(source.tensors[name]) for name in _matching(source, keep)}
+    return structs.replace(source, tensors={**source.tensors, **kept})
+
+
+def _matching(source: Remapped, patterns: Sequence[str]) -> set[str]:
+    expressions = [Expression(text) for text in patterns]
+    return {name for name in jobs.paced(source.tensors) if any(expression.finds(name) for expression in expressions)}
+
+
 def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
-    expressions = [Expression(text) for text in keep]
+    """Return the checkpoint with its floats cast to `dtype`, except quantised weights and those that match `keep`."""
     quantised = quantisation.find_quantised(source.tensors, _renamed_nodes(source))
-    spared = quantised.names
-    spared |= {name for name in jobs.paced(source.tensors) if any(e.finds(name) for e in expressions)}
+    spared = quantised.names | _matching(source, keep)
     bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
     tensors = {
         name: tensor if name in spared else casting.cast(tensor, dtype, bulk=bulk, is_optional=True)

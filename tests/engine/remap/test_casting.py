@@ -107,9 +107,20 @@ def recipe(steps):
 
 def test_a_recipe_is_held_to_the_same_limits():
     save_file({"w": faint(64, 8)}, "m")
-    with pytest.raises(TensorloupeError, match=r"new\.w would lose .* Change the recipe") as caught:
+    with pytest.raises(TensorloupeError, match=r"new\.w would lose .* Change the step") as caught:
         convert("m", recipe(["cast('float8_e4m3fn')", "transpose()"]))
     assert not caught.value.options
+
+
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_a_recipes_last_cast_is_undone_for_the_tensors_to_keep(dtype):
+    save_file({"w": faint(64, 8), "sound": torch.ones(2, 2)}, "m")
+    steps = recipe(["transpose()", "cast('float8_e4m3fn')"])
+    with pytest.raises(TensorloupeError) as caught:
+        convert("m", steps, dtype=dtype)
+    result = convert("m", steps, dtype=dtype, keep_dtype=[caught.value.options[0].value])
+    sound = torch.ones(2, 2).to(getattr(torch, dtype or "float8_e4m3fn"))
+    assert_same(result, {"new.w": faint(64, 8).T, "new.sound": sound})
 
 
 @pytest.mark.parametrize(
