@@ -91,7 +91,11 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
     cast = ((x, y) for x, y in pairing.pairs if x.dtype != y.dtype)
     dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in cast if not by_name[x.name].reason)
-    unchecked = coverage.unlisted(a) + coverage.unlisted(b)
+    unchecked = [
+        Unchecked(name, f"In {letter}: {reason}")
+        for letter, side in (("A", a), ("B", b))
+        for name, reason in side.unopened.items()
+    ]
     return Comparison(
         _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{old} to {new}" for old, new in dtypes)),
         pairs,

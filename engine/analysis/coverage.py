@@ -42,7 +42,8 @@ def unlisted(checkpoint: Checkpoint) -> list[Unchecked]:
     """Return the tensors and files that belong to the model, but are not among `checkpoint.tensors`."""
     lost = (name for problem in checkpoint.problems if problem.kind == "lost" for name in problem.tensors)
     absent = [name for name in dict.fromkeys(lost) if name not in checkpoint.tensors]
-    return [Unchecked(name, "It is missing, or could not be read.") for name in absent]
+    tensors = [Unchecked(name, "It is missing, or could not be read.") for name in absent]
+    return tensors + [Unchecked(name, reason) for name, reason in checkpoint.unopened.items()]
 
 
 def by_reason(entries: Iterable[Unchecked]) -> dict[str, list[str]]:

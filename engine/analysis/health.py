@@ -56,6 +56,7 @@ class Health(Struct, frozen=True):
     tensors: list[Stats]
     findings: list[Finding]
     unchecked: list[Unchecked]
+    unopened: list[str]  # These entries of `unchecked` are files, and the others are tensors.
     checked: list[str]  # These are the checks that had something to look at.
     problems: list[Problem]  # These are the checkpoint's own, and those that only reading every byte shows.
 
@@ -80,7 +81,9 @@ class Health(Struct, frozen=True):
             return f"{found}."
         conjunction = "and" if self.findings else "but"
         verb = "was" if len(self.unchecked) == 1 else "were"
-        return f"{found}, {conjunction} {plural(len(self.unchecked), 'tensor')} {verb} not checked."
+        counts = {"tensor": len(self.unchecked) - len(self.unopened), "file": len(self.unopened)}
+        gaps = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+        return f"{found}, {conjunction} {gaps} {verb} not checked."
 
 
 def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> Health:
@@ -102,7 +105,7 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
             findings += found
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     unchecked = _unchecked(checkpoint, reading, quantised.weights)
-    return Health(list(reading.stats.values()), findings, unchecked, checked, problems)
+    return Health(list(reading.stats.values()), findings, unchecked, list(checkpoint.unopened), checked, problems)
 
 
 def _unchecked(checkpoint: Checkpoint, reading: Reading, quantised: set[str]) -> list[Unchecked]:

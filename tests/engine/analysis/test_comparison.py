@@ -1,4 +1,5 @@
 from operator import attrgetter
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from safetensors.torch import save_file
 from tensorloupe.engine import open_checkpoint
 from tensorloupe.engine.analysis.comparison import compare
 from tensorloupe.engine.analysis.difference import differences, subtracted
+from tensorloupe.engine.analysis.health import check_health
 
 
 def compared(a, b):
@@ -134,3 +136,16 @@ def test_codes_are_not_compared_with_values():
     quantised = {"fc.weight": torch.full((4, 4), 2, dtype=torch.int8), "fc.weight_scale": torch.tensor(0.5)}
     assert compared({"fc.weight": torch.ones(4, 4)}, quantised).pairs[0].status == "not compared"
     assert compared(quantised, quantised).summary == "Same weights"
+
+
+def test_weights_that_were_not_opened_are_not_vouched_for():
+    Path("m").mkdir()
+    Path("m/config.json").write_text('{"model_type": "mine"}')
+    save_file(weights(), "m/model.safetensors")
+    torch.save({"state_dict": weights(1)}, "m/best.pt")
+    save_file(weights(), "b")
+    result = compare(open_checkpoint("m"), open_checkpoint("b"))
+    assert (result.summary, result.differs) == ("5 tensors the same, 1 file not compared", True)
+    health = check_health(open_checkpoint("m"))
+    assert [entry.name for entry in health.unchecked] == ["best.pt"]
+    assert health.summary == "No findings, but 1 file was not checked."
