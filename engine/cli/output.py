@@ -68,13 +68,12 @@ def explain(error: TensorloupeError) -> str:
 
 def _flag(option: Option) -> str:
     """An option as it is typed in this platform's shell."""
-    import shlex
-    import subprocess
+    from tensorloupe.engine.shell import quote_command
 
     words = [flag_of(option.name)]
     if option.value is not None:
         words.append(option.value)
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return quote_command(words)
 
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = "  ") -> None:

@@ -1,13 +1,11 @@
 """The command line that carries out a conversion."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensorloupe.engine.conversion import Conversion, flag_of
 from tensorloupe.engine.remap.scope import value_text
+from tensorloupe.engine.shell import quote_command
 
 
 def command_line(sources: Sequence[Path], target: Path | None, conversion: Conversion, like: Path | None) -> str:
@@ -22,7 +20,7 @@ def command_line(sources: Sequence[Path], target: Path | None, conversion: Conve
     words = ["tensorloupe-cli", "convert", *map(str, sources), str(target), *_flags(conversion)]
     if like:
         words.append(f"--like={like}")
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return quote_command(words)
 
 
 def _flags(conversion: Conversion) -> Iterator[str]:

@@ -124,6 +124,8 @@ def _members(file: File, base: Source, place: range, table: bytes, count: int) -
             raise ValueError("a member lies outside the archive")
         stored = Stored(base, packed, checksum, place.start + header)
         members.append((name, member(file, name, stored, method, size)))
+    if table[at : at + 4] == b"PK\x01\x02":  # NumPy reads on past the declared count, and torch does not.
+        raise ValueError("the directory has more entries than it declares")
     return members
 
 

@@ -141,3 +141,12 @@ def test_the_files_beside_the_weights_count(files, levels):
 def test_a_loader_that_is_handed_on_is_not_safe():
     Path("m").write_bytes(pickle.dumps(Calls(np.random.RandomState().__reduce__()[0], torch.storage._load_from_bytes)))
     assert verdict("m").verdict != "safe"
+
+
+def test_a_member_beyond_the_count_that_a_zip_declares():
+    np.savez("m.npz", plain=np.ones(2), hidden=np.array([Calls(os.getcwd)], object))
+    data = bytearray(Path("m.npz").read_bytes())
+    end_record = data.rindex(b"PK\x05\x06")
+    data[end_record + 8 : end_record + 12] = b"\1\0\1\0"
+    Path("m.npz").write_bytes(data)
+    assert "hidden" in np.load("m.npz").files and verdict("m.npz").verdict == "dangerous"
