@@ -123,9 +123,8 @@ class _Speller:
     def _head_keys(self, heads: int) -> list[str]:
         return [key for key in self.sizes.head_keys(self.role, self.names) if self.sizes.config[key] == heads]
 
-    def _may_be_heads(self, count: int) -> bool:
-        has_no_keys = self.role != "mlp" and not self.sizes.head_keys(self.role, self.names)
-        return has_no_keys or bool(self._head_keys(count))
+    def _has_unknown_heads(self) -> bool:
+        return self.role != "mlp" and not self.sizes.head_keys(self.role, self.names)
 
     def _heads(self, heads: int) -> str:
         """Return the field for a head count, which no shape shows."""
@@ -261,6 +260,9 @@ class _Speller:
             rows = lengths.index(-1)
             kept = range(len(self.shape) - len(lengths[rows + 1 :]), len(self.shape))
             return [*map(self._heads, lengths[:rows]), "-1", *(f"shape[{axis}]" for axis in kept)]
+        has_new_inner_axis = any(length == 1 and math.prod(lengths[axis:]) > 1 for axis, length in enumerate(lengths))
+        if has_new_inner_axis and self.role != "unknown" and self._has_unknown_heads():
+            self.pin()  # It may be a single head.
         texts = ["1"] * len(lengths)
         for old, new in _aligned(self.shape, lengths):
             whole = " * ".join(f"shape[{axis}]" for axis in old)
@@ -288,7 +290,7 @@ class _Speller:
             if length == self.parts and (not joined or joined[0] in old):
                 texts[axis] = str(length)
                 is_surely_parts = joined == old[:1] and axis == min(lengths)
-                if not is_surely_parts and self._may_be_heads(length):
+                if not is_surely_parts and (self._head_keys(length) or self._has_unknown_heads()):
                     self.pin()
             elif self._head_keys(length) and self.role != "unknown":
                 texts[axis] = self._heads(length)

@@ -107,6 +107,11 @@ def test_two_heads_are_not_taken_for_the_two_parts_of_a_join():
     assert_same(converted(a, other.config), b)
 
 
+def test_an_axis_of_one_may_be_a_single_head_even_without_a_config():
+    learn(*model(Size(1, 1, 1, 6, 12, 5, 2), "by head", "fused", False))
+    assert "other sizes" in refusal(converted, model(Size(1, 2, 2, 6, 12, 5, 2), "by head", "fused", False)[0])
+
+
 def random_size(random):
     """Return sizes from so few values that many of them coincide."""
     kv_heads, head = random.choice([1, 2, 3, 4]), random.choice([4, 6, 8])
