@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from msgspec import Struct
 
 from tensorloupe.engine import jobs
+from tensorloupe.engine.counting import tally
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import natural
 
@@ -21,7 +22,7 @@ class Branch(Struct, eq=False, gc=False):
     prefix: str
     start: int
     stop: int
-    parameters: int
+    parameters: int  # without buffers, optimiser state and EMA copies
     bytes: int
     children: Sequence["Branch"]
     repeats: int = 0  # of its numbered layers
@@ -44,13 +45,22 @@ def in_reading_order(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [listed[row] for row in jobs.sorted_rows(range(len(listed)), keys.__getitem__)]
 
 
+def _running_totals(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
+    """Return the parameters and the bytes that come before each tensor, and after the last."""
+    counted = tally(tensors)
+    parameters = {tensor.name: counted.parameters(tensor) for tensor in jobs.paced(counted.weights)}
+    stored = chain(counted.weights, counted.buffers, counted.others)
+    sizes = {tensor.name: tensor.nbytes for tensor in jobs.paced(stored)}
+    return (
+        [0, *accumulate(parameters.get(tensor.name, 0) for tensor in jobs.paced(tensors))],
+        [0, *accumulate(sizes.get(tensor.name, 0) for tensor in jobs.paced(tensors))],
+    )
+
+
 def build_tree(tensors: Sequence[Tensor]) -> Branch:
-    """Of tensors in reading order. Tied ones count where they first appear."""
+    """Return the tree of tensors that are in reading order. Tied ones count where they first appear."""
     names = [_dotted(tensor.name) for tensor in jobs.paced(tensors)]
-    firsts: dict[object, Tensor] = {}
-    counted = [firsts.setdefault(tensor.storage, tensor) is tensor for tensor in jobs.paced(tensors)]
-    parameters = [0, *accumulate(t.count * own for t, own in jobs.paced(zip(tensors, counted, strict=True)))]
-    sizes = [0, *accumulate(t.nbytes * own for t, own in jobs.paced(zip(tensors, counted, strict=True)))]
+    parameters, sizes = _running_totals(tensors)
 
     def branch(start: int, stop: int, begin: int, end: int, depth: int) -> Branch:
         """Its label is the characters of its names from `begin` to `end`."""

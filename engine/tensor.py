@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from tensorloupe.engine import jobs
 from tensorloupe.engine.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.sources.base import Memory, Missing, Source
 from tensorloupe.engine.sources.derived import Strided
 from tensorloupe.engine.sources.file import File
 
@@ -50,10 +50,23 @@ class Tensor(Struct, frozen=True, gc=False):
 
     @property
     def storage(self) -> Hashable:
-        """Equal for tied tensors, even if one is the other's transpose."""
-        if isinstance(self.source, Strided):
-            return self.source.base, self.source.start + self.offset, self.count
-        return self.source, self.offset, self.count
+        """A key that is equal for tied tensors: those made of exactly the same stored elements, in any order."""
+        source, count = self.source, self.count
+        if type(source) is Strided and not self.offset and count == math.prod(source.shape):
+            runs = _runs(source)
+            if runs == ((1, count),):  # It is a transpose of a whole tensor.
+                return self._identity(source.base), source.start, self.dtype, count
+            return self._identity(source.base), source.start, self.dtype, runs
+        return self._identity(source), self.offset, self.dtype, count
+
+    def _identity(self, source: Source) -> Hashable:
+        """Sources that are not in a file can be equal without being the same."""
+        if isinstance(source, Missing):
+            return self.name
+        if isinstance(source, Memory):
+            # Python keeps only one copy of each single byte.
+            return id(source.data) if len(source.data) > 1 else self.name
+        return source
 
     @property
     def missing(self) -> str | None:
@@ -120,6 +133,18 @@ class Tensor(Struct, frozen=True, gc=False):
         if code := _STRUCT_CODES.get(self.dtype):
             return float(struct.unpack("<" + code, self.source.read(self.offset, item_size(self.dtype)))[0])
         return float(self.flat(0, 1)[0].real)
+
+
+def _runs(view: Strided) -> tuple[tuple[int, int], ...]:
+    """Return a view's (stride, length) pairs, smallest stride first, with the axes that continue each other merged."""
+    runs: list[tuple[int, int]] = []
+    for stride, length in sorted(zip(view.strides, view.shape, strict=True)):
+        if runs and stride == math.prod(runs[-1]):
+            inner_stride, inner_length = runs.pop()
+            runs.append((inner_stride, inner_length * length))
+        else:
+            runs.append((stride, length))
+    return tuple(runs)
 
 
 def is_matrix(tensor: Tensor) -> bool:

@@ -16,6 +16,15 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
 
 
+def wide_encoding(head: bytes) -> str | None:
+    """Return "UTF-16" or "UTF-32" if the first bytes of a file are text in that encoding."""
+    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
+        return "UTF-32"
+    has_mark = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    is_spaced_ascii = re.match(rb"\0?([\t\r\n -~]\0){8}", head)
+    return "UTF-16" if has_mark or is_spaced_ascii else None
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

@@ -5,19 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from tensorloupe.engine.errors import TensorloupeError, from_os
+from tensorloupe.engine.text import wide_encoding
 
 LARGEST = 16 << 20
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a recipe, a signature file or a list, which must be UTF-8."""
     try:
         if path.stat().st_size > LARGEST:
-            raise TensorloupeError(f"{path}: this is too large to be a TOML file of rules. Check the path.")
-        return path.read_text("utf-8-sig")
+            raise TensorloupeError("this is too large to be a text file of rules.", "Check the path.", where=path)
+        data = path.read_bytes()
     except OSError as error:
         raise from_os(error, path) from error
+    if encoding := wide_encoding(data):
+        raise TensorloupeError(f"this is {encoding} text.", "Save it as UTF-8.", where=path)
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeError as error:
-        raise TensorloupeError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+        raise TensorloupeError("this is not UTF-8 text.", "Save it as UTF-8.", where=path) from error
 
 
 def parse(text: str, origin: object) -> dict[str, Any]:

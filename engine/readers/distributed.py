@@ -147,8 +147,11 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
     properties = entries[0]["properties"].state
     dtype = (properties[0] if type(properties) is tuple else fields(properties)["dtype"]).attribute
     shape = checked_shape(entries[0]["size"])
-    if DTYPES[dtype].bits < 8 or not numpy_types.array_bytes(dtype, shape):
-        return Tensor("", dtype, shape, Memory(b"") if 0 in shape else Missing(f"{name}: {dtype} cannot be read here."))
+    if dtype not in DTYPES or DTYPES[dtype].bits < 8:
+        reason = f"{table.files[0].path}: chunks of {dtype} are not supported. {damage.UPGRADE}"
+        return Tensor("", dtype if dtype in DTYPES else "unknown", shape, Missing(reason))
+    if not numpy_types.array_bytes(dtype, shape):
+        return Tensor("", dtype, shape, Memory(b""))
     chunks = {}
     for chunk in jobs.paced(fields(chunk.state) for entry in entries for chunk in entry["chunks"]):
         corner, extent = checked_shape(chunk["offsets"]), checked_shape(chunk["sizes"])

@@ -33,6 +33,11 @@ def may_be_tar(head: bytes) -> bool:
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
+
+def is_torch_legacy(head: bytes) -> bool:
+    return _LEGACY_MAGIC.to_bytes(10, "little") in head[:24] or head.startswith(b"L%d" % _LEGACY_MAGIC)
+
+
 # Modules, in order: a safetensors length can start like anything that has no magic number.
 READERS: dict[str, Callable[[bytes], bool]] = {
     "mobile.flatbuffer": lambda head: head[4:8] == b"PTMF",
@@ -40,9 +45,7 @@ READERS: dict[str, Callable[[bytes], bool]] = {
     "gguf": lambda head: head.startswith(b"GGUF"),
     "npy": lambda head: head.startswith(b"\x93NUMPY"),
     "safetensors": is_safetensors,
-    "torch_legacy": lambda head: (
-        _LEGACY_MAGIC.to_bytes(10, "little") in head[:24] or head.startswith(b"L%d" % _LEGACY_MAGIC)
-    ),
+    "torch_legacy": is_torch_legacy,
     "torch_tar": lambda head: head[257:262] == b"ustar",
     "bare_pickle": declares_pickle,
     "onnx.model": _is_onnx,

@@ -13,7 +13,7 @@ from tensorloupe.engine.dtypes import DTYPES, item_size
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.readers import damage, decoding, file_names, limits, numpy_types
 from tensorloupe.engine.readers.cursor import Cursor
-from tensorloupe.engine.sources.base import Memory, Missing
+from tensorloupe.engine.sources.base import Memory
 from tensorloupe.engine.sources.derived import Computed, Operand
 from tensorloupe.engine.sources.file import File, many_reads
 from tensorloupe.engine.tensor import Tensor
@@ -33,7 +33,13 @@ _DTYPES |= {41: "Q1_0"}
 # Where the 16-bit scales of a block are, for the types that the format's own converter can make big-endian.
 _SCALES = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
 _NOT_DECODED = ("Q8_1", "Q8_K", "Q1_0")
+_TRUE_SHAPE = "comfy.gguf.orig_shape."  # ComfyUI flattens a weight to fit the blocks, and notes its shape here
 SHORT_ARRAY = 256
+
+
+def _check_value_type(kind: int) -> None:
+    if kind >= len(_TYPES):
+        raise damage.Unsupported(f"the metadata type {kind}")
 
 
 class _Header(Cursor):
@@ -52,10 +58,12 @@ class _Header(Cursor):
     def value(self, kind: int, depth: int = 0) -> tuple[Any, str]:
         """With the name of its type."""
         self.count(1)
+        _check_value_type(kind)
         if kind != _ARRAY:
             return self.string() if kind == _STRING else self.number(_NUMBERS[kind]), _TYPES[kind]
         limits.check(self.file, "metadata", depth, limits.NESTING, "levels of nesting")
         kind, length = self.number("I"), self.number("Q")
+        _check_value_type(kind)
         if length <= SHORT_ARRAY or kind == _ARRAY:
             return [self.value(kind, depth + 1)[0] for _ in range(length)], f"{_TYPES[kind]}[{length}]"
         array = _LongArray(self.file, self.order, self.at, kind, length)
@@ -121,7 +129,8 @@ def _read(header: _Header) -> Checkpoint:
     file, version = header.file, header.take(4)
     header.order = ">" if version[:2] == b"\0\0" else "<"
     if (number := struct.unpack(header.order + "I", version)[0]) not in (2, 3):
-        raise TensorloupeError(f"{file.path}: GGUF version {number} is not supported, only 2 and 3. Convert it again.")
+        remedy = "Convert the original model with a current llama.cpp." if number == 1 else damage.UPGRADE
+        raise TensorloupeError(f"GGUF version {number} is not supported, only 2 and 3.", remedy, where=file.path)
     tensor_count, pair_count = header.number("Q"), header.number("Q")
     limits.check(file, "header", tensor_count, limits.TENSORS, "tensors")
     metadata, types, repeated = {}, {}, []
@@ -134,14 +143,19 @@ def _read(header: _Header) -> Checkpoint:
     if type(alignment) is not int or alignment < 1:
         raise ValueError("its alignment is not a number of bytes")
     data = header.at + -header.at % alignment
-    tensors, ranges, faults = [], [], {}
+    tensors, ranges = [], []
+    faults: dict[str, Exception] = {}
     for name, shape, kind, offset in jobs.paced(records):
         try:
-            tensors.append(tensor := _tensor(file, name, shape, kind, data + offset, header.order == ">"))
+            tensor = _tensor(file, name, shape, kind, data + offset, header.order == ">")
+            if true_shape := metadata.get(_TRUE_SHAPE + name):
+                tensor = _unflattened(tensor, true_shape)
+            tensors.append(tensor)
             ranges.append((offset, offset + tensor.nbytes, name))
         except ValueError as error:
-            faults[name] = str(error)
-            tensors.append(Tensor(name, "unknown", (), Missing(f"{file.path}: {name} cannot be read: {error}.")))
+            faults[name] = error
+            is_plausible = math.prod(filter(None, shape)) <= limits.ELEMENTS
+            tensors.append(Tensor(name, "unknown", shape if is_plausible else (), damage.unreadable(file, name, error)))
     end = data + max(stop for _, stop, _ in ranges) if ranges else header.at
     problems = [*damage.unreadable_tensors(file, faults), *damage.overlaps(file, ranges)]
     problems += damage.wrong_size(file, end, tensors, file.size if faults else -end % alignment)
@@ -150,7 +164,7 @@ def _read(header: _Header) -> Checkpoint:
         problems.append(Problem(f"{file.path}: the metadata {some(repeated)} is given twice; the last is shown."))
     if metadata.get("split.count", 1) not in (0, 1) and not file_names.numbered_shards(file.path):
         message = (
-            f"{file.path}: this is one part of a split model. Put the parts in one folder, under their first names."
+            f"{file.path}: this is one part of a split model. Put the parts in one folder, under their original names."
         )
         problems.append(Problem(message, "lost"))
     templates = {
@@ -177,7 +191,7 @@ def _record(header: _Header) -> tuple[str, tuple[int, ...], int, int]:
 
 def _tensor(file: File, name: str, shape: tuple[int, ...], kind: int, start: int, big_endian: bool) -> Tensor:
     if (dtype := _DTYPES.get(kind)) is None:
-        raise ValueError(f"its type {kind} is not known")
+        raise damage.Unsupported(f"its type {kind}")
     if math.prod(shape[-1:]) % (block := DTYPES[dtype].block):
         raise ValueError(f"its rows are not whole blocks of {dtype}")
     whole = start + numpy_types.array_bytes(dtype, shape) <= file.size
@@ -189,6 +203,15 @@ def _tensor(file: File, name: str, shape: tuple[int, ...], kind: int, start: int
     blocks = Operand(tensor.source, start, "uint8", item_size(dtype))
     values = Computed(_dequantised, (blocks,), (dtype, _SCALES[dtype] if big_endian else ()), 4 * block)
     return structs.replace(tensor, decoded=Tensor("", "float32", shape, values))
+
+
+def _unflattened(tensor: Tensor, lengths: Any) -> Tensor:
+    is_shape = type(lengths) is list and len(lengths) <= limits.RANK and all(type(n) is int and n > 0 for n in lengths)
+    if not is_shape or math.prod(lengths) != tensor.count:
+        raise ValueError("its original shape in the metadata does not fit its values")
+    shape = tuple(lengths)
+    decoded = structs.replace(tensor.decoded, shape=shape) if tensor.decoded else None
+    return structs.replace(tensor, shape=shape, decoded=decoded)
 
 
 def _dequantised(data: "NDArray[Any]", dtype: str, swapped: tuple[int, ...]) -> "NDArray[Any]":

@@ -7,6 +7,7 @@ HEADER_BYTES = 100_000_000
 CONFIG_BYTES = 10_000_000
 INDEX_BYTES = 50_000_000
 TENSORS = 1_000_000
+RECORDS = 100_000  # objects that were saved one after another to one file
 RANK = 32
 ELEMENTS = 1 << 48
 NESTING = 100

@@ -20,11 +20,13 @@ def read(archive: Archive) -> Checkpoint:
                 if (npy.add_array(contents, name, source, size) or 0) > size:
                     raise ValueError("its member is cut short")
             except damage.MALFORMED as error:
-                contents.faults[name] = damage.cause(error)
+                contents.faults[name] = error
             except TensorloupeError as error:
-                contents.faults[name] = str(error).removeprefix(f"{file.path}: ").partition(". ")[0]
+                contents.faults[name] = ValueError(str(error).removeprefix(f"{file.path}: ").partition(". ")[0])
     problems = list(damage.repeated_members(file, (name for name, _ in arrays)))
     if archive.cut:
         message = f"{file.path}: the archive is cut short, so arrays after those listed may be lost. {DOWNLOAD_AGAIN} "
-        problems.append(Problem(message + "Select the whole ones to export them (--select).", "lost"))
+        problems.append(
+            Problem(message + "Or select the whole ones and export those.", "lost", options=(damage.SELECT,))
+        )
     return contents.checkpoint("npz", problems)

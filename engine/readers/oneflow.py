@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.folders import inside
 from tensorloupe.engine.readers import damage, numpy_types
@@ -43,6 +44,8 @@ class _Tensors(Rebuilder):
         shape = checked_shape(tuple(map(int, re.findall(r"\bdim: *([0-9]+)", text))))
         (kind,) = re.findall(r"\bdata_type: *(k\w+)", text)
         dtype = _DTYPES.get(kind, kind[1:].lower())
+        if dtype not in DTYPES:
+            raise damage.Unsupported(f"its data type {kind}")
         if (size := numpy_types.array_bytes(dtype, shape)) != data.size:
             raise ValueError(f"{name}/out has {data.size:,} bytes where {size:,} belong")
         return Tensor("", dtype, shape, data)
@@ -66,6 +69,6 @@ def read_folder(root: Path, entry: Path) -> Checkpoint:
         try:
             contents.visit(tensors.in_folder(folder.name), folder.name)
         except damage.MALFORMED as error:
-            contents.faults[folder.name] = damage.cause(error)
+            contents.faults[folder.name] = error
     marker = [file.path] if file.path.parent == root else []
     return contents.checkpoint("oneflow", files=(*marker, *tensors.files))

@@ -62,7 +62,7 @@ def _add(archive: Archive, contents: Contents, kind: str, model: str, older: str
 def _tensor(key: str, layout: dict[str, Any]) -> Call:
     """The call that a pickle would have made."""
     shape, strides = (tuple(number["as_int"] for number in layout[field]) for field in ("sizes", "strides"))
-    first, dtype = layout["storage_offset"]["as_int"], _DTYPES[layout["dtype"]]
+    first, dtype = layout["storage_offset"]["as_int"], _DTYPES.get(layout["dtype"], str(layout["dtype"]))
     count = (
         0 if 0 in shape else first + 1 + sum((int(n) - 1) * int(step) for n, step in zip(shape, strides, strict=True))
     )

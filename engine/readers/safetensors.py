@@ -77,13 +77,14 @@ def _repeated_names(header: bytearray) -> list[str]:
 
 def _tensors(
     file: File, entries: dict[str, Raw], data: int
-) -> tuple[dict[str, Tensor], list[tuple[int, int, str]], dict[str, str]]:
-    tensors, ranges, faults = {}, [], {}
+) -> tuple[dict[str, Tensor], list[tuple[int, int, str]], dict[str, Exception]]:
+    tensors, ranges = {}, []
+    faults: dict[str, Exception] = {}
     for name, text in jobs.paced(entries.items()):
         try:
             entry = _ENTRY.decode(text)
         except (ValueError, RecursionError) as error:
-            faults[name] = f"its entry is malformed: {error}"
+            faults[name] = ValueError(f"its entry is malformed: {error}")
             continue
         if not isinstance(entry, Entry):
             entry = Entry(*entry)
@@ -91,11 +92,13 @@ def _tensors(
         ranges.append((begin, end, name))
         dtype = BY_CODE.get(entry.dtype)
         if dtype is None:
-            faults[name] = f"its dtype {entry.dtype} is not known"
+            faults[name] = damage.Unsupported(f"its dtype {entry.dtype}")
+            if math.prod(filter(None, entry.shape)) <= limits.ELEMENTS:
+                tensors[name] = Tensor(name, "unknown", entry.shape, damage.unreadable(file, name, faults[name]))
         elif math.prod(entry.shape) * dtype.bits != (end - begin) * 8 or begin < 0:
-            faults[name] = f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}"
+            faults[name] = ValueError(f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}")
         elif 0 in entry.shape and math.prod(filter(None, entry.shape)) > limits.ELEMENTS:
-            faults[name] = limits.exceeded("shape", limits.ELEMENTS, "elements")
+            faults[name] = ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
         elif data + end > file.size:
             tensors[name] = Tensor(name, dtype.name, entry.shape, damage.cut_off(file, name))
         else:

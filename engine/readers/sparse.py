@@ -8,6 +8,7 @@ from tensorloupe.engine import ops
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.readers import limits
+from tensorloupe.engine.readers.damage import Unsupported
 from tensorloupe.engine.sources.base import Source
 from tensorloupe.engine.tensor import Tensor
 
@@ -47,7 +48,7 @@ def from_coordinates(indices: Tensor, values: Tensor, shape: Shape) -> Tensor:
 
 def from_compressed(layout: str, compressed: Tensor, plain: Tensor, values: Tensor, shape: Shape) -> Tensor:
     if layout not in ("csr", "csc", "bsr", "bsc"):
-        raise ValueError(f"its sparse layout {layout} is not known")
+        raise Unsupported(f"its sparse layout {layout}")
     return _dense(layout, (compressed, plain), values, shape)
 
 

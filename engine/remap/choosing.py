@@ -7,11 +7,13 @@ from msgspec import structs
 
 from tensorloupe.engine import jobs, quantisation, roots
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.errors import Option, TensorloupeError
 from tensorloupe.engine.expression import Expression
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import plural, some
+
+MOST_CHOICES = 8
 
 
 class NeedsRoot(TensorloupeError):
@@ -19,15 +21,27 @@ class NeedsRoot(TensorloupeError):
 
 
 def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
+    """Return the weights under one root, named from inside it.
+
+    Args:
+        checkpoint: The checkpoint as it was opened.
+        key: The root, or None to take the only set of weights.
+
+    Raises:
+        NeedsRoot: There are rival sets of weights, and no key.
+    """
     tensors = checkpoint.tensors.values()
     root, *rivals = roots.find_roots(tensors) if key is None else [roots.choose_root(tensors, key)]
     if rivals:
-        choices = " or ".join(f"--root {choice.key}" for choice in (root, *rivals[:7]))
-        raise NeedsRoot(f"it holds {len(rivals) + 1} sets of weights. Choose one with {choices}, or all with --root .")
+        raise _choice_between([root, *rivals], checkpoint)
     result = Remapped.of(checkpoint)
-    if root.depth or len(root.tensors) < len(tensors):
-        result = result.replaced((new, [old.name], "") for new, old in zip(root.renamed(), root.tensors, strict=True))
     notes = [f"Took the weights under {root.key}."] if root.depth else []
+    if len(tensors) == 1 and "" in checkpoint.tensors:
+        name = checkpoint.path.stem
+        result = result.replaced([(checkpoint.tensors[""].named(name), [""], "")])
+        notes.append(f"The tensor has no name of its own, so it is called {name}.")
+    elif root.depth or len(root.tensors) < len(tensors):
+        result = result.replaced((new, [old.name], "") for new, old in zip(root.renamed(), root.tensors, strict=True))
     taken = {tensor.name for tensor in root.tensors}
     left = Counter(_group_left(tensor, root) for tensor in jobs.paced(tensors) if tensor.name not in taken)
     if left:
@@ -36,6 +50,23 @@ def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
     if values := dict.fromkeys(name.partition(".")[0] for name in checkpoint.values if not _is_torch_bookkeeping(name)):
         notes.append(f"Left out what is not a tensor: {some(values, 12)}.")
     return result.noting(*(problem.message for problem in checkpoint.problems if problem.kind == "notice"), *notes)
+
+
+def _choice_between(rivals: list[roots.Root], checkpoint: Checkpoint) -> TensorloupeError:
+    """Return the error that asks for a root. It offers only those whose tensors can all be read."""
+    unusable = {name: tensor.missing for name, tensor in jobs.paced(checkpoint.tensors.items()) if tensor.missing}
+    for problem in checkpoint.problems:
+        if problem.kind in ("lost", "ambiguous"):
+            unusable |= dict.fromkeys(problem.tensors, problem.message)
+    keys = [root.key for root in rivals if not any(tensor.name in unusable for tensor in root.tensors)]
+    cause = f"it holds {len(rivals)} sets of weights: {some((root.key for root in rivals), MOST_CHOICES)}."
+    if not keys:
+        fault = next(iter(unusable.values()))
+        return NeedsRoot(cause, f"None of them can be exported whole: {fault}")
+    options = [Option("root", key) for key in keys[:MOST_CHOICES]]
+    if unusable:
+        return NeedsRoot(cause, "Choose one.", options=options)
+    return NeedsRoot(cause, "Choose one, or everything.", options=[*options, Option("root", roots.EVERYTHING)])
 
 
 def _is_torch_bookkeeping(name: str) -> bool:
@@ -70,7 +101,7 @@ def selected(source: Remapped, select: Sequence[str], drop: Sequence[str]) -> Re
         (kept.update if whole else kept.difference_update)(group.names)
     if not kept:
         raise TensorloupeError(
-            f"the selection leaves no tensor. Write it for names such as {some(source.tensors, 2)} (--select, --drop)."
+            "the selection leaves no tensor.", f"Write its patterns for names such as {some(source.tensors, 2)}."
         )
     left = [name for name in source.tensors if name not in kept]
     result = structs.replace(source, tensors={name: tensor for name, tensor in source.tensors.items() if name in kept})

@@ -26,6 +26,10 @@ def in_order(items: Mapping[str, Any]) -> list[Any]:
     return [items[key] for key in sorted(items, key=int)]
 
 
+def without_none(items: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in items.items() if value is not None}
+
+
 def close(first: Sequence[float], second: Sequence[float]) -> bool:
     return len(first) == len(second) and all(abs(a - b) <= 1e-4 * abs(b) for a, b in zip(first, second, strict=True))
 
@@ -39,6 +43,6 @@ def llama3_divisors(count: int, theta: float, factor: float, low: float, high: f
     return [1 / ((1 - blend) / factor + blend) for blend in blends]
 
 
-_ALL: tuple[Callable[..., Any], ...] = (min, max, int, round, len, math.sqrt)
-_ALL += (replace, lacking, numbered, in_order, close, llama3_divisors)
+_ALL: tuple[Callable[..., Any], ...] = (min, max, int, round, len, math.sqrt, math.log)
+_ALL += (replace, lacking, numbered, in_order, without_none, close, llama3_divisors)
 PLAIN = {function.__name__: function for function in _ALL}

@@ -56,7 +56,7 @@ def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
             result = chosen = selected(on_main_weights(checkpoint, partial(take_root, key=root)), select, drop)
             for step in loaded:
                 result = on_main_weights(result, partial(_staged, stage=step, overrides=overrides))
-            check_damage(checkpoint, result, select, drop)
+            check_damage(checkpoint, chosen, result, select, drop)
             check_groups(chosen, result)
             if conversion.ties == "once":
                 result = _untied(result)
@@ -104,8 +104,8 @@ def _staged(source: Remapped, stage: Stage, overrides: Mapping[str, Any]) -> Rem
 def _check_overrides(overrides: Mapping[str, Any], steps: Sequence[Stage]) -> None:
     known = [name for step in steps if isinstance(step, Recipe) for name in step.config | step.values]
     if unknown := [name for name in overrides if name not in known]:
-        remedy = f"The fields are {some(known, 40)}." if known else "--set needs a recipe that has fields."
-        raise TensorloupeError(f"there is no field {some(unknown)} to set. {remedy}")
+        remedy = f"The fields are {some(known, 40)}." if known else "Fields belong to recipes: add one that has it."
+        raise TensorloupeError(f"there is no field {some(unknown)} to set.", remedy)
 
 
 def _renamed(source: Remapped, rename: Rename) -> Remapped:
@@ -116,7 +116,9 @@ def _renamed(source: Remapped, rename: Rename) -> Remapped:
         raise TensorloupeError(f"{rename.origin}: {error}" if rename.origin else str(error)) from error
     if all(old == new for old, new in names.items()):
         return source.noting(f"The rename of {rename.pattern} changed no name.")
-    return source.replaced((source.tensors[old].named(new), [old], label * (old != new)) for old, new in names.items())
+    return source.replaced(
+        (source.tensors[old].named(new), [old], label if old != new else "") for old, new in names.items()
+    )
 
 
 def _untied(source: Remapped) -> Remapped:

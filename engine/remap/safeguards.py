@@ -1,33 +1,79 @@
 """What no conversion may do: use damaged tensors, or part those of a quantised weight."""
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 
 from tensorloupe.engine import jobs, quantisation
 from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.errors import Option, TensorloupeError
+from tensorloupe.engine.readers.damage import DROP
 from tensorloupe.engine.remap.choosing import Sieve
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.sources.base import Missing
 from tensorloupe.engine.tensor import Tensor
 from tensorloupe.engine.text import some
 
+MOST_SPELLED_OUT = 10
 
-def check_damage(checkpoint: Checkpoint, result: Remapped, select: Sequence[str], drop: Sequence[str]) -> None:
-    for problem in checkpoint.problems:
-        if problem.kind in ("lost", "ambiguous"):
-            used = {source for name in result.tensors for source in result.origin(name).sources}
-            selection = Sieve(select, drop)
-            needed = (name in used if name in checkpoint.tensors else selection.keeps(name) for name in problem.tensors)
-            if any(needed) if problem.tensors else not (select and problem.kind == "lost"):
+
+def check_damage(
+    checkpoint: Checkpoint, chosen: Remapped, result: Remapped, select: Sequence[str], drop: Sequence[str]
+) -> None:
+    """Refuse a conversion that needs a tensor that is lost, ambiguous or without values.
+
+    Args:
+        checkpoint: The checkpoint as it was opened.
+        chosen: Its root and selection, whose names are those that `drop` sees.
+        result: The outcome of every step.
+        select: The patterns of the tensors that were asked for.
+        drop: The patterns of those that were left out.
+    """
+    blocking = [problem for problem in checkpoint.problems if problem.kind in ("lost", "ambiguous")]
+    used = _sources(result, result.tensors) if blocking else set()
+    selection = Sieve(select, drop)
+    for problem in blocking:
+        if not problem.tensors:
+            # Nobody knows what else was lost, so only tensors that are asked for by name can be vouched for.
+            if problem.kind == "ambiguous" or not select:
                 raise TensorloupeError(problem.message, options=problem.options)
+            continue
+        needed = {
+            name
+            for name in problem.tensors
+            if name in used or (name not in checkpoint.tensors and selection.keeps(name))
+        }
+        if needed:
+            options = [option for option in problem.options if option != DROP]
+            if DROP in problem.options:
+                options += _dropping(needed, chosen)
+            raise TensorloupeError(problem.message, options=options)
     for source in {tensor.source for tensor in jobs.paced(result.tensors.values())}:
         for leaf in source.leaves():
             if isinstance(leaf, Missing):
-                raise TensorloupeError(leaf.reason)
+                without_values = (name for name, tensor in chosen.tensors.items() if tensor.missing)
+                needed = _sources(chosen, without_values) & _sources(result, result.tensors)
+                raise TensorloupeError(leaf.reason, options=_dropping(needed, chosen))
+
+
+def _sources(remapped: Remapped, names: Iterable[str]) -> set[str]:
+    return {source for name in names for source in remapped.origin(name).sources}
+
+
+def _dropping(unusable: set[str], chosen: Remapped) -> list[Option]:
+    """Return the option that leaves out these tensors of the opened checkpoint, unless nothing would remain."""
+    names = [name for name in chosen.tensors if not unusable.isdisjoint(chosen.origin(name).sources)]
+    if len(names) == len(chosen.tensors):
+        return []
+    names += sorted(unusable - _sources(chosen, names))  # These are so damaged that they are not even listed.
+    if len(names) > MOST_SPELLED_OUT:
+        return [DROP]
+    return [Option(DROP.name, f"^({'|'.join(map(re.escape, names))})$")]
 
 
 def content(tensor: Tensor) -> Hashable:
-    return tensor.source, tensor.offset, tensor.dtype, tensor.shape
+    """Return a key that is equal for tensors with the same values from the same place."""
+    decoded_from = tensor.decoded.source if tensor.decoded else None
+    return tensor.source, tensor.offset, tensor.dtype, tensor.shape, decoded_from
 
 
 def check_groups(before: Remapped, result: Remapped) -> None:
@@ -37,7 +83,7 @@ def check_groups(before: Remapped, result: Remapped) -> None:
     _check_scales_are_not_cast(before, result)
     if not (groups := quantisation.find_groups(before.tensors)):
         return
-    used = {source for name in result.tensors for source in result.origin(name).sources}
+    used = _sources(result, result.tensors)
     regrouped = quantisation.find_groups(result.tensors)
     whole = {content(tensor) for group in regrouped for tensor in (group.weight, *group.companions)}
     for group in groups:

@@ -108,7 +108,10 @@ class Sizes(View):
             return
         canvas, is_whole = self.canvas, branch is self.subject.document.tree
         canvas.measure = measure = self.measure.currentText().lower()
-        self.place.setText(f"{'All' if is_whole else branch.prefix[:-1]}: {canvas.amount(branch)}")
+        amount = canvas.amount(branch)
+        if measure == "parameters" and branch.bytes and not branch.parameters:
+            amount = "no parameters. Choose Bytes to see buffers and training state."
+        self.place.setText(f"{'All' if is_whole else branch.prefix[:-1]}: {amount}")
         self.everything.setVisible(not is_whole)
         box, heading = (10, 8, canvas.width() - 20, canvas.height() - 18), canvas.heading
         self.channel.submit(

@@ -18,9 +18,8 @@ class BranchItem(QTreeWidgetItem):
         self.branch = branch
         self.setTextAlignment(1, RIGHT)
         self.setData(2, Role.UserRole, branch.parameters / total if total else 0.0)
-        facts = (
-            f"{plural(branch.stop - branch.start, 'tensor')}, {branch.parameters:,} values, {size_text(branch.bytes)}"
-        )
+        tensors = plural(branch.stop - branch.start, "tensor")
+        facts = f"{tensors}, {plural(branch.parameters, 'parameter')}, {size_text(branch.bytes)}"
         self.setToolTip(0, tooltip(f"{branch.prefix[:-1]}\n{facts}".strip()))
         if branch.children:
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from helpers import assert_same, convert, refusal, weights
 
-from tensorloupe.engine import open_checkpoint, remap_checkpoint
+from tensorloupe.engine import TensorloupeError, open_checkpoint, remap_checkpoint
 
 A, B = weights(1), weights(2)
 ADAM = {"state": {0: {"exp_avg": torch.ones(3, 3)}}, "param_groups": [{"lr": 0.1}]}
@@ -33,10 +34,71 @@ def test_what_is_exported_by_default(saved, expected):
     assert_same(convert("m.pt"), expected)
 
 
+def offered_roots():
+    with pytest.raises(TensorloupeError) as caught:
+        convert("m.pt")
+    return [option.value for option in caught.value.options]
+
+
+LAYER = {"weight": torch.ones(4, 4), "bias": torch.ones(4)}
+HEAD = {"fc.weight": torch.ones(2, 8)}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"encoder": A, "head": HEAD},
+        {"net": A, "head": HEAD},
+        {"query": LAYER, "key": LAYER},
+        {"block1": A, "block2": B},
+        {"fc": LAYER, "norm": {"gain": torch.ones(4)}},
+    ],
+)
+def test_a_dict_for_each_part_or_layer_is_one_model(parts):
+    torch.save(parts | {"optimizer": ADAM}, "m.pt")
+    assert_same(convert("m.pt"), {f"{key}.{name}": t for key, part in parts.items() for name, t in part.items()})
+
+
+def test_a_list_of_layers_is_one_model():
+    torch.save([LAYER, LAYER], "m.pt")
+    assert_same(convert("m.pt"), under(0, LAYER) | under(1, LAYER))
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [
+        ({"teacher": LAYER, "student": LAYER}, {"teacher", "student"}),
+        ({"fold0": A, "fold1": B}, {"fold0", "fold1"}),
+        ({"g": A, "d": HEAD, "g_ema": B}, {"g", "d", "g_ema"}),
+        ({"online": A, "frozen": under("module", B)}, {"online", "frozen"}),
+        ({"model": A, "ema": {"shadow_params": list(B.values())}}, {"model", "ema"}),
+        ({"model": {"enc": A, "dec": B}, "ema": {"enc": B, "dec": A}}, {"model", "ema"}),
+    ],
+)
+def test_every_root_that_is_offered_exports(saved, expected):
+    torch.save(saved, "m.pt")
+    assert set(offered_roots()) == expected | {"."}
+    for root in offered_roots():
+        assert convert("m.pt", root=root)
+
+
+def test_a_root_that_would_be_refused_is_not_offered():
+    torch.save({"model": A, "ema": {name: tensor.to("meta") for name, tensor in B.items()}}, "m.pt")
+    assert offered_roots() == ["model"]
+
+
+@pytest.mark.parametrize("path", ["latent.pt", "latent.npy"])
+def test_a_bare_tensor_exports_under_its_files_stem(path):
+    torch.save(A["head.bias"], "latent.pt")
+    np.save("latent.npy", A["head.bias"].numpy())
+    assert list(open_checkpoint(path).tensors) == [""]
+    assert_same(convert(path), {"latent": A["head.bias"]})
+
+
 @pytest.mark.parametrize("other", ["ema", "discriminator"])
 def test_two_sets_of_weights_need_a_choice(other):
     torch.save({"model": A, other: B}, "m.pt")
-    assert f"--root {other}" in refusal(convert, "m.pt")
+    assert offered_roots() == ["model", other, "."]
     assert_same(convert("m.pt", root=other), B)
     assert_same(convert("m.pt", root="."), under("model", A) | under(other, B))
     assert "nope" in refusal(convert, "m.pt", root="nope")
@@ -67,7 +129,7 @@ def test_nothing_learned_is_taken_for_training_state():
 
 def test_a_loose_tensor_does_not_hide_a_choice():
     torch.save({"generator": A, "discriminator": B, "noise": torch.ones(2, 2)}, "m.pt")
-    assert "--root generator" in refusal(convert, "m.pt")
+    assert "generator" in offered_roots()
 
 
 @pytest.mark.filterwarnings("ignore")

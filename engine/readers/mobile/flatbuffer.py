@@ -92,7 +92,8 @@ class Module:
         return Call(named(module, name), (), state=state)
 
     def _tensor(self, table: Table) -> Call:
-        kind = named("torch", f"{_SCALAR_TYPES[table.number(1, 'b')]}Storage")
+        scalar_type = table.number(1, "b")
+        kind = named("torch", f"{_SCALAR_TYPES.get(scalar_type, scalar_type)}Storage")
         count = Table(self.buffer, self.storages[table.number(0)]).vector(0)[1] // stored_size(
             storage_dtype(kind.attribute)
         )
@@ -159,7 +160,9 @@ def _read(module: Module) -> Checkpoint:
         methods.resolve(method, complaints.setdefault)
         contents.add_constants(constants, f"{method.name.rpartition('.')[2]}.c", rebuilder)
         listed.append(method)
-    lost = {tensor.name: "the file is cut short" for tensor in contents.tensors if tensor.missing}
+    lost: dict[str, Exception] = {
+        tensor.name: ValueError("the file is cut short") for tensor in contents.tensors if tensor.missing
+    }
     contents.faults = lost | contents.faults
     script = torchscript.script_details(state, contents.texts)
     return contents.checkpoint(

@@ -11,7 +11,6 @@ from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Node
 from tensorloupe.engine.readers import damage, limits
 from tensorloupe.engine.readers.onnx.tensors import Tensors, text
-from tensorloupe.engine.sources.base import Missing
 from tensorloupe.engine.tensor import Role, Tensor
 
 Scope = ChainMap[str, str]  # the name of each weight that a graph can see, and its name as a tensor
@@ -33,7 +32,7 @@ class Walk:
         self.reader = reader
         self.tensors: list[Tensor] = []
         self.nodes: list[Node] = []
-        self.faults: dict[str, str] = {}
+        self.faults: dict[str, Exception] = {}
         self.graph(model.graph, "", ChainMap())
         for function in model.functions:
             prefix = f"{text(function.name)}/"
@@ -49,8 +48,8 @@ class Walk:
         try:
             tensor = read(proto, name)
         except damage.MALFORMED as error:
-            self.faults[name] = damage.cause(error)
-            tensor = Tensor(name, "unknown", (), Missing(f"{self.reader.file.path}: {name} cannot be read."))
+            self.faults[name] = error
+            tensor = Tensor(name, "unknown", (), damage.unreadable(self.reader.file, name, error))
         self.tensors.append(structs.replace(tensor, role=role))
 
     def graph(self, graph: onnx.GraphProto, prefix: str, outer: Scope, role: Role = "weight") -> None:

@@ -33,7 +33,8 @@ def read(file: File) -> Checkpoint:
     problems = [*damage.unreadable_tensors(file, walk.faults), *_external_problems(external)]
     if bones.full_size > file.size:  # whatever was listed after the cut is lost too, so no export is whole
         hit = [tensor.name for tensor in walk.tensors if tensor.missing]
-        problems.append(Problem(damage.cut_short(file, bones.full_size, hit, exact=False).message, "lost"))
+        message = damage.cut_short(file, bones.full_size, hit, exact=False).message
+        problems.append(Problem(message, "lost", options=(damage.SELECT,)))
     elif bones.sound_end < file.size:
         problems.append(damage.trailing(file, bones.sound_end))
     return Checkpoint(

@@ -74,8 +74,10 @@ class Tensors:
 
     def dense(self, proto: onnx.TensorProto, name: str) -> Tensor:
         dtype, shape = DTYPE_NAMES.get(proto.data_type, "unknown"), checked_shape(tuple(proto.dims))
+        if not proto.data_type:
+            raise ValueError("it has no data type")
         if dtype == "unknown":
-            raise ValueError(f"its data type {proto.data_type} is not known")
+            raise damage.Unsupported(f"its data type {proto.data_type}")
         size = numpy_types.array_bytes(dtype, shape)
         source, offset = self._place(proto, name, dtype, size) if DTYPES[dtype].bits else (Memory(b""), 0)
         return decoding.with_decoding(Tensor(name, dtype, shape, source, offset))

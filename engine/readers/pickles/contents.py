@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from tensorloupe.engine import jobs
 from tensorloupe.engine.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.dtypes import DTYPES
 from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, limits
+from tensorloupe.engine.readers import damage, impostors, limits
 from tensorloupe.engine.readers.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
@@ -26,9 +27,17 @@ _LONGEST_TEXT = 100_000
 
 
 def result_of(file: File, pickle: Pickle) -> Any:
-    if pickle.error:
-        raise TensorloupeError(f"{file.path}: {pickle.error}. Scan it before you load it. {DOWNLOAD_AGAIN}")
-    return pickle.value
+    """Return what a pickle builds, or raise the reason why it cannot be read to its end."""
+    if not pickle.error:
+        return pickle.value
+    if any(each.module.startswith("joblib.") for each in pickle.globals):  # Its arrays lie between the opcodes.
+        raise TensorloupeError(impostors.unsupported("joblib"), where=file.path)
+    head = b""
+    with suppress(TensorloupeError):  # The pickle may be shorter than this.
+        head = bytes(pickle.source.read(pickle.start, 2))
+    if newer := impostors.newer_pickle(head):
+        raise TensorloupeError(newer, where=file.path)
+    raise TensorloupeError(f"{pickle.error}.", f"Scan it before you load it. {DOWNLOAD_AGAIN}", where=file.path)
 
 
 class Contents:
@@ -39,7 +48,7 @@ class Contents:
         self.tensors: list[Tensor] = []
         self.in_modules: set[str] = set()
         self.values: dict[str, Any] = {}
-        self.faults: dict[str, str] = {}
+        self.faults: dict[str, Exception] = {}
         self.open: set[int] = set()  # the containers being walked: meeting one again is a cycle
         self.finished: dict[int, tuple[bool, Any]] = {}  # whether each had tensors; and itself, to keep its id taken
         self.visits = self.next_check = self.spelled = self.hits = 0
@@ -50,6 +59,13 @@ class Contents:
         return Checkpoint(
             path=self.file.path, format=format, tensors=tensors, values=self.values, problems=problems, **others
         )
+
+    def visit_record(self, node: Any, number: int, count: int) -> None:
+        """Visit one of `count` objects that were saved in turn to one file. Several are named as a list's items."""
+        if count == 1:
+            self.visit(node)
+        else:
+            self.visit(node, str(number), (), number)
 
     def visit(
         self, node: Any, name: str | None = None, path: Place = (), key: Any = None, role: Role = "weight"
@@ -68,9 +84,8 @@ class Contents:
         try:
             tensor = self.rebuilder.tensor(node)
         except MALFORMED as error:
-            cause = damage.cause(error)
-            self.faults[name or ""] = cause
-            tensor = Tensor("", "unknown", (), Missing(f"{self.file.path}: {name} cannot be read: {cause}."))
+            self.faults[name or ""] = error
+            tensor = Tensor("", "unknown", (), damage.unreadable(self.file, name or "the tensor", error))
         if tensor is None:
             return self.enter(node, name, path if key is None else (*path, key), role, key is None and name is not None)
         self.hits += 1

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from tensorloupe.engine.dtypes import DTYPES, item_size
+from tensorloupe.engine.readers.damage import Unsupported
 from tensorloupe.engine.readers.pickles.nodes import Persistent
 
 _CLASSIC = {"Double": "float64", "Float": "float32", "Half": "float16", "Long": "int64", "Int": "int32"}
@@ -28,7 +29,7 @@ def storage_bytes(reference: Persistent) -> tuple[str, int]:
 
 def known_dtype(dtype: str) -> str:
     if dtype != PAIRED_FLOAT4 and not (dtype in DTYPES and DTYPES[dtype].bits):
-        raise ValueError(f"its element type {dtype} is not known")
+        raise Unsupported(f"its element type {dtype}")
     return dtype
 
 

@@ -138,6 +138,11 @@ def test_shards_of_different_models_are_refused():
     assert "output.weight cannot be joined" in refusal(convert, "shards")
 
 
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+YARN_KEYS = {"attention_factor": "attn_factor", "beta_fast": "beta_fast", "beta_slow": "beta_slow"}
+YARN_KEYS |= {"extrapolation_factor": "ext_factor"}
+
+
 def write_gguf(model, family, quantised=False, extra={}):  # noqa: B006
     """Named by the gguf library's own table."""
     config, writer = model.config, gguf.GGUFWriter("m.gguf", family)
@@ -150,6 +155,13 @@ def write_gguf(model, family, quantised=False, extra={}):  # noqa: B006
     if rope["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(rope["factor"])
+    if rope["rope_type"] == "yarn":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(rope["factor"])
+        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+        for field, key in YARN_KEYS.items():
+            if field in rope:
+                getattr(writer, f"add_rope_scaling_yarn_{key}")(rope[field])
     for key in ("sliding_window", "attn_logit_softcapping", "final_logit_softcapping"):
         if value := getattr(config, key, None):
             getattr(writer, f"add_{key}")(value)
@@ -176,6 +188,8 @@ GEMMA = {"head_dim": 8, "query_pre_attn_scalar": 8, "sliding_window": 5}
         ("llama", "llama", {}),
         ("llama", "llama", {"tie_word_embeddings": True, "rope_scaling": {"rope_type": "linear", "factor": 2.0}}),
         ("qwen2", "qwen2", {}),
+        ("qwen2", "qwen2", {"rope_scaling": dict(YARN)}),
+        ("llama", "llama", {"rope_scaling": YARN | {"attention_factor": 1.5, "beta_fast": 512.0, "beta_slow": 8.0}}),
         ("qwen3", "qwen3", {"head_dim": 8}),
         ("gemma", "gemma", {"head_dim": 8}),
         ("gemma2", "gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
@@ -207,6 +221,13 @@ def test_llama_3s_frequencies_become_its_config():
     assert_computes_as("hf", model)
     write_gguf(model, "llama", extra={"rope_freqs.weight": divisors.flip(0)})
     assert "rope_freqs" in refusal(convert, "m.gguf", "gguf-to-hf")
+    convert("m.gguf", "gguf-to-hf", target="hf", drop=["rope_freqs"], overrides={"rope_scaling": SCALED})
+    assert_computes_as("hf", model)
+
+
+def test_a_yarn_that_transformers_cannot_compute_is_refused():
+    write_gguf(small(rope_scaling=YARN | {"extrapolation_factor": 0.5}), "llama")
+    assert "extrapolation" in refusal(convert, "m.gguf", "gguf-to-hf")
 
 
 def test_an_unknown_architecture_is_refused():

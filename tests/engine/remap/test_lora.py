@@ -123,6 +123,12 @@ def test_sdxl_convolutions_get_the_original_names():
     assert_close(in_diffusers(model, "out.safetensors"), expected)
 
 
+def test_a_unet_that_could_be_either_kind_is_not_guessed():
+    with_peft(unet(xl=True), ["conv1"])
+    assert "sdxl" in refusal(convert, "peft", TO_KOHYA)
+    assert "lora_unet_input_blocks_1_0_in_layers_2.alpha" in convert("peft", TO_KOHYA, overrides={"sdxl": True})
+
+
 def test_fluxs_fused_layers_are_split():
     model = flux()
     tensors, fused = factors("lora_unet_double_blocks_0_txt_attn_qkv", (48, 16), 2, 1.0)
