@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -48,13 +48,11 @@ def in_reading_order(tensors: Iterable[Tensor]) -> list[Tensor]:
 def _running_totals(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
     """Return the parameters and the bytes that come before each tensor, and after the last."""
     counted = tally(tensors)
-    parameters = {tensor.name: counted.parameters(tensor) for tensor in jobs.paced(counted.weights)}
-    stored = chain(counted.weights, counted.buffers, counted.others)
-    sizes = {tensor.name: tensor.nbytes for tensor in jobs.paced(stored)}
-    return (
-        [0, *accumulate(parameters.get(tensor.name, 0) for tensor in jobs.paced(tensors))],
-        [0, *accumulate(sizes.get(tensor.name, 0) for tensor in jobs.paced(tensors))],
-    )
+    weights = set(map(id, counted.weights))
+    stored = weights.union(map(id, counted.buffers), map(id, counted.others))
+    parameters = (counted.parameters(tensor) if id(tensor) in weights else 0 for tensor in jobs.paced(tensors))
+    sizes = (tensor.nbytes if id(tensor) in stored else 0 for tensor in jobs.paced(tensors))
+    return [0, *accumulate(parameters)], [0, *accumulate(sizes)]
 
 
 def build_tree(tensors: Sequence[Tensor]) -> Branch:

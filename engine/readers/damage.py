@@ -57,11 +57,10 @@ def trailing(file: File, end: int) -> Problem:
     return Problem(f"{file.path}: the file has {extra} after its last tensor. Export it for a clean copy.", "excess")
 
 
-def unreadable_record(file: File, start: int, fault: str) -> Problem:
+def unreadable_record(file: File, start: int, fault: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
     """Return the problem of a file in which an object that was appended at `start` cannot be read."""
-    message = f"{file.path}: what was appended at byte {start:,} cannot be read: {fault}. "
-    remedy = "Get a whole copy, or select the tensors that are listed and export those."
-    return Problem(message + remedy, "lost", options=(SELECT,))
+    message = f"{file.path}: what was appended at byte {start:,} cannot be read: {fault}. {remedy}"
+    return Problem(f"{message} Or select the tensors that are listed, and export those.", "lost", options=(SELECT,))
 
 
 def unreadable(file: File, name: str, fault: Exception) -> Missing:

@@ -76,7 +76,7 @@ def _empty_weights(tensors: Collection[Tensor]) -> list[str]:
     """Return the names of the placeholders that stand for weights. A lone empty tensor is not one."""
     empty = [
         tensor.name
-        for tensor in jobs.paced(tensors)
+        for tensor in tensors
         if tensor.shape == (0,)
         and tensor.role == "weight"
         and (tensor.name.endswith("weight") or _may_be_parameter(tensor))
@@ -95,7 +95,9 @@ def _may_be_parameter(tensor: Tensor) -> bool:
 
 def _distributed_tensors(checkpoint: Checkpoint) -> list[str]:
     """Return the names of the DTensors and ShardedTensors, and of the local pieces that are listed after each."""
-    names = []
+    names: list[str] = []
+    if checkpoint.format == "safetensors":
+        return names
     prefix = None
     for name, tensor in jobs.paced(checkpoint.tensors.items()):
         if type(tensor.source) is SpreadOverRanks:
@@ -108,13 +110,15 @@ def _distributed_tensors(checkpoint: Checkpoint) -> list[str]:
 
 def _flat_parameters(checkpoint: Checkpoint) -> list[str]:
     # Two substring tests are far quicker than the pattern on every name.
-    likely = (name for name in checkpoint.tensors if "flat_param" in name or "_FSDP_" in name)
-    return [name for name in likely if _FLAT_PARAMETER.search(name)]
+    all_names = " ".join(checkpoint.tensors)
+    if "flat_param" not in all_names and "_FSDP_" not in all_names:
+        return []
+    return [name for name in jobs.paced(checkpoint.tensors) if _FLAT_PARAMETER.search(name)]
 
 
 def _zero_partitions(checkpoint: Checkpoint) -> list[str]:
     """Return every name in a ZeRO rank's optimiser file, since its moments are partitioned like its weights."""
-    containers = {tensor.path for tensor in checkpoint.tensors.values()}
+    containers = {tensor.path for tensor in checkpoint.tensors.values() if tensor.path}
     if all(_ZERO_PARTITIONS.isdisjoint(path) for path in containers):
         return []
     return list(checkpoint.tensors)

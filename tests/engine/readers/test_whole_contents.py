@@ -52,6 +52,16 @@ def test_an_appended_object_that_is_cut_short_refuses_the_export(writer):
     assert_same({"w": next(iter(convert("m", select=["w"]).values()))}, {"w": FIRST})
 
 
+@pytest.mark.parametrize("second", [SECOND, FIRST + 1])
+def test_an_appended_zip_is_not_silently_lost(second):
+    with Path("m").open("wb") as file:
+        torch.save({"w": FIRST}, file)
+        torch.save({"w": second}, file)
+    assert "a further zip archive" in refusal(convert, "m")
+    assert "clean copy" not in problems("m")
+    assert_same(convert("m", select=["w"]), {"w": FIRST})
+
+
 def test_a_wrapped_dict_without_arrays_is_not_a_tensor():
     np.savez("m.npz", w=FIRST.numpy(), empty={}, settings={"lr": 0.5})
     assert open_checkpoint("m.npz").values == {"settings.lr": 0.5}
