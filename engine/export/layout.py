@@ -1,5 +1,6 @@
 """What an export will consist of: every file that it writes, and every file of the source that stays behind."""
 
+import codecs
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from tensorloupe.engine.readers.side_files import CONFIG_NAMES, json_object, jso
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.sources.file import File
 from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import some
+from tensorloupe.engine.text import some, wide_encoding
 
 SUFFIX = ".safetensors"
 _NEVER_SHARDED = ("adapter_model", "pytorch_lora_weights")
@@ -150,12 +151,15 @@ class _Folder:
         return files.home, files.home / files.weights_folder
 
     def _side_file(self, file: SideFile) -> Content:
-        """Return what to write for a side file: its bytes, unless it is a config that names code left behind."""
-        if file.role == "config":
-            config = _parsed(file.path, file.name)
-            if isinstance(config, dict) and (true_config := self._without_code(config, file.name)) != config:
-                return _json_file(true_config)
-        return File.at(file.path)
+        """Return what to write for a side file: its bytes, unless it is a config that has to change to be loaded."""
+        source = File.at(file.path)
+        if file.role != "config":
+            return source
+        config = _parsed(file.path, file.name)
+        true_config = self._without_code(config, file.name) if isinstance(config, dict) else config
+        head = source.head(32)
+        is_plain_utf8 = not (head.startswith(codecs.BOM_UTF8) or wide_encoding(head))  # Libraries read no other.
+        return source if is_plain_utf8 and true_config is config else _json_file(true_config)
 
     def _without_code(self, config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
         if self.policy.takes_code or config.keys().isdisjoint(_CODE_KEYS):

@@ -138,3 +138,11 @@ def test_a_lone_file_takes_nothing_from_its_folder():
     write_files("downloads", {"model.safetensors": weights(), "letter.txt": "x", "script.py": ""})
     assert export("downloads/model.safetensors").notes == ()
     assert names_below("out") == {"model.safetensors"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_saves_it_is_written_as_libraries_read_it(encoding):
+    write_model("m", dict.fromkeys(["config.json", "tokenizer_config.json"], '{"a": "é"}\r\n'.encode(encoding)))
+    export()
+    for name in ("config.json", "tokenizer_config.json"):
+        assert json.loads(Path("out", name).read_text("utf-8")) == {"a": "é"}
