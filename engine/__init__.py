@@ -6,41 +6,41 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tensorloupe.engine.analysis.comparison import compare as compare
     from tensorloupe.engine.analysis.health import check_health as check_health
+    from tensorloupe.engine.analysis.operators import check_operators as check_operators
     from tensorloupe.engine.analysis.statistics import measure as measure
-    from tensorloupe.engine.checkpoint import Checkpoint as Checkpoint
-    from tensorloupe.engine.errors import TensorloupeError as TensorloupeError
+    from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
+    from tensorloupe.engine.core.tensor import Tensor as Tensor
     from tensorloupe.engine.export.batch import export_each as export_each
     from tensorloupe.engine.export.copying import copy_checkpoint as copy_checkpoint
     from tensorloupe.engine.export.exporting import export_checkpoint as export_checkpoint
     from tensorloupe.engine.fitting.proposal import require_fit as require_fit
     from tensorloupe.engine.fitting.target import load_target as load_target
-    from tensorloupe.engine.jobs import Cancelled as Cancelled
-    from tensorloupe.engine.jobs import Job as Job
     from tensorloupe.engine.learn.learning import learn_recipe as learn_recipe
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
     from tensorloupe.engine.library.survey import scan_paths as scan_paths
     from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
-    from tensorloupe.engine.operators import check_operators as check_operators
     from tensorloupe.engine.probes.identity import identify as identify
+    from tensorloupe.engine.recipes.loading import available_recipes as available_recipes
+    from tensorloupe.engine.recipes.loading import load_recipe as load_recipe
+    from tensorloupe.engine.recipes.recipe import Rename as Rename
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
-    from tensorloupe.engine.remap.loading import available_recipes as available_recipes
-    from tensorloupe.engine.remap.loading import load_recipe as load_recipe
     from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
-    from tensorloupe.engine.remap.recipe import Rename as Rename
-    from tensorloupe.engine.tensor import Tensor as Tensor
+    from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
+    from tensorloupe.engine.support.jobs import Cancelled as Cancelled
+    from tensorloupe.engine.support.jobs import Job as Job
 
 _HOMES = {
-    "Cancelled": "jobs",
-    "Checkpoint": "checkpoint",
+    "Cancelled": "support.jobs",
+    "Checkpoint": "core.checkpoint",
     "CheckpointBuilder": "remap.building",
-    "Job": "jobs",
-    "Rename": "remap.recipe",
-    "Tensor": "tensor",
-    "TensorloupeError": "errors",
-    "available_recipes": "remap.loading",
+    "Job": "support.jobs",
+    "Rename": "recipes.recipe",
+    "Tensor": "core.tensor",
+    "TensorloupeError": "support.errors",
+    "available_recipes": "recipes.loading",
     "check_health": "analysis.health",
-    "check_operators": "operators",
+    "check_operators": "analysis.operators",
     "compare": "analysis.comparison",
     "copy_checkpoint": "export.copying",
     "export_checkpoint": "export.exporting",
@@ -49,7 +49,7 @@ _HOMES = {
     "find_duplicates": "library.duplicates",
     "identify": "probes.identity",
     "learn_recipe": "learn.learning",
-    "load_recipe": "remap.loading",
+    "load_recipe": "recipes.loading",
     "load_target": "fitting.target",
     "measure": "analysis.statistics",
     "open_checkpoint": "locate.opening",

@@ -10,10 +10,10 @@ from PySide6.QtWidgets import QApplication
 
 from tensorloupe.engine import cli
 from tensorloupe.engine.cli import output
-from tensorloupe.engine.errors import from_os
-from tensorloupe.gui import theme
-from tensorloupe.gui.widgets import mark_focus
-from tensorloupe.gui.window import Window
+from tensorloupe.engine.support.errors import from_os
+from tensorloupe.gui.shell.window import Window
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import mark_focus
 
 FLOOD = 150_000
 USAGE = """usage: tensorloupe [PATH...]
@@ -59,7 +59,7 @@ def _answer_in_terminal() -> int:
 
         output.say(f"tensorloupe {version('tensorloupe')}")
     else:
-        from tensorloupe.gui import launcher
+        from tensorloupe.gui.shell import launcher
 
         try:
             output.say(f"Wrote {launcher.add()}")

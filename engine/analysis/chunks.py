@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.dtypes import DTYPES, NUMBERS, item_size, numpy_dtype
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, item_size, numpy_dtype
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.support import jobs
 
 Array = NDArray[Any]
 T = TypeVar("T")

@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, quantisation
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
 from tensorloupe.engine.analysis.pairing import Pairing
-from tensorloupe.engine.checkpoint import Checkpoint, LongArray
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import plural
+from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.weights import quantisation
 
 
 class Pair(Struct, frozen=True, gc=False):

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 AMBIGUOUS = "Another program could read other bytes under this name."
 

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops
-from tensorloupe.engine.analysis import chunks, packs, vector_sums
+from tensorloupe.engine.analysis import chunks, small_tensors
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.dtypes import DTYPES, LARGEST_ROUNDING, numpy_dtype
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import DTYPES, LARGEST_ROUNDING, numpy_dtype
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels import vector_sums
+from tensorloupe.engine.support import jobs
 
 
 class Difference(Struct, gc=False):
@@ -57,8 +59,8 @@ def are_comparable(a: Tensor, b: Tensor) -> bool:
 
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
-    kinds = ((packs.kind(a), packs.kind(b)) for a, b in pairs)
-    return packs.results(pairs, (both if all(both) else None for both in kinds), _of_pack, _one_by_one)
+    kinds = ((small_tensors.kind(a), small_tensors.kind(b)) for a, b in pairs)
+    return small_tensors.results(pairs, (both if all(both) else None for both in kinds), _of_pack, _one_by_one)
 
 
 def _one_by_one(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
@@ -72,7 +74,7 @@ def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:
     """None for a pair that holds NaN or Inf."""
     rounding = _rounding(pairs[0][0].dtype, pairs[0][1].dtype)
     with np.errstate(all="ignore"):
-        x, y = (packs.floats(side) for side in zip(*pairs, strict=True))
+        x, y = (small_tensors.floats(side) for side in zip(*pairs, strict=True))
         delta = np.abs(x - y)
         sums = [*(np.einsum("ij,ij->i", *two) for two in ((x, x), (y, y), (x, y), (delta, delta))), delta.max(1)]
         close = np.asarray((_close(x, y, *rounding) if rounding else x == y).all(1))

@@ -10,19 +10,20 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, quantisation
 from tensorloupe.engine.analysis import chunks, coverage, layers
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.reading import Reading, read_everything
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources import checksums
+from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
-from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.tensor import Tensor, is_matrix
-from tensorloupe.engine.text import plural, size_text, some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem
+from tensorloupe.engine.support.text import plural, size_text, some
+from tensorloupe.engine.weights import quantisation
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.statistics import Stats, measure_all
-from tensorloupe.engine.dtypes import item_size
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.dtypes import item_size
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 FINE = 4096
 TAIL = 0.001  # the share at either end that a robust range leaves out

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.sources.base import Source
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import some
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources import checksums
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.support.text import some
 
 
 def members_of(tensor: Tensor) -> set[checksums.Checksummed]:

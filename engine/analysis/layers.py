@@ -8,8 +8,8 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 MOST_LINES = 12
 _NUMBER = re.compile(r"(?<![^._/])[0-9]{1,6}(?![^._/])")

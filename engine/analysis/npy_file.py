@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 
 def npy_pieces(tensor: Tensor) -> Iterator[bytes]:

@@ -7,13 +7,13 @@ from itertools import islice, product
 
 import numpy as np
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks, packs
+from tensorloupe.engine.analysis import chunks, small_tensors
 from tensorloupe.engine.analysis.difference import Difference, differences
-from tensorloupe.engine.dtypes import DTYPES, numpy_dtype
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.structure import in_reading_order
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.structure import in_reading_order
 
 PREFIX_SEGMENTS = 5
 ROUNDS = 12  # of prefixes
@@ -100,7 +100,7 @@ class Pairing:
 
 def _marks(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
     """A sample of each, as the coarser dtype would hold it, by the tensor's id."""
-    samples = packs.samples(tensors)
+    samples = small_tensors.samples(tensors)
     if dtype != coarser:
         with np.errstate(all="ignore"):
             wide = (np.frombuffer(sample, numpy_dtype(dtype)) for sample in jobs.paced(samples))
@@ -111,7 +111,7 @@ def _marks(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
 def _look_alike(a: Tensor, b: Tensor) -> bool:
     if not (chunks.is_readable(a) and chunks.is_readable(b)):
         return False
-    x, y = (np.frombuffer(packs.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
+    x, y = (np.frombuffer(small_tensors.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
     return np.array_equal(x, y)
 
 

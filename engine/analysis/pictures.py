@@ -5,12 +5,13 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.dtypes import item_size
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import item_size
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 BAND = 1 << 20  # values read at a time
 FILTERS_SHOWN, CHANNELS_SHOWN = 256, 16

@@ -4,8 +4,8 @@ import math
 
 from msgspec import Struct
 
-from tensorloupe.engine import ops
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.tensor import Tensor
 
 
 class Plane(Struct, frozen=True):

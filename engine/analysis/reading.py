@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks, integrity
 from tensorloupe.engine.analysis.statistics import Stats, measure, measure_checkpoint
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import Problem
-from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.sources.base import Damaged
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources import checksums
+from tensorloupe.engine.core.sources.base import Damaged
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem
 
 
 class Reading(Struct, frozen=True):

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, structure
 from tensorloupe.engine.analysis.comparison import Comparison, Pair
 from tensorloupe.engine.analysis.difference import are_comparable, subtracted
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights import structure
 
 
 class Row(Struct, frozen=True, gc=False):

@@ -5,14 +5,15 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
-from tensorloupe.engine.tensor import Tensor, is_matrix
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 LONGEST_SHORT_SIDE = 4096  # memory and time grow with its square and its cube
 BAND = 1 << 21

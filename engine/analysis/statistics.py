@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.analysis import chunks, packs, vector_sums
+from tensorloupe.engine.analysis import chunks, small_tensors
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels import vector_sums
+from tensorloupe.engine.support import jobs
 
 BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
 
@@ -64,13 +65,13 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
-    return packs.results(tensors, map(packs.kind, tensors), _of_pack, _one_by_one)
+    return small_tensors.results(tensors, map(small_tensors.kind, tensors), _of_pack, _one_by_one)
 
 
 def _of_pack(tensors: Sequence[Tensor]) -> list[Stats | None]:
     """None for a tensor that holds NaN or Inf."""
     with np.errstate(all="ignore"):
-        rows = packs.floats(tensors)
+        rows = small_tensors.floats(tensors)
         low, high, count = rows.min(1), rows.max(1), rows.shape[1]
         mean = np.where(low == high, low, rows.mean(1))
         std = np.sqrt(np.square(rows - mean[:, None]).mean(1))

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.structure import Branch
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.structure import Branch
 
 Box = tuple[float, float, float, float]  # left, top, width, height
 

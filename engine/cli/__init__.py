@@ -43,10 +43,10 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
 
 
 def run(arguments: list[str]) -> int:
-    from tensorloupe.engine import working_folder
     from tensorloupe.engine.cli import output
     from tensorloupe.engine.cli.arguments import parse
-    from tensorloupe.engine.errors import TensorloupeError
+    from tensorloupe.engine.support import working_folder
+    from tensorloupe.engine.support.errors import TensorloupeError
 
     try:
         with redirect_stdout(StringIO()) as help_text:  # argparse would ignore a failure to write it.

@@ -6,7 +6,7 @@ from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDe
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tensorloupe.engine.text import printable
+from tensorloupe.engine.support.text import printable
 
 EXAMPLES = (
     "scan ~/Downloads",

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tensorloupe.engine import operators
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import Problem
+from tensorloupe.engine.analysis import operators
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export import staging
+from tensorloupe.engine.support.errors import Problem
 
 
 def checked(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:

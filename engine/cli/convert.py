@@ -7,17 +7,17 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.cli import DONE, output
-from tensorloupe.engine.conversion import Conversion
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.export import staging
 from tensorloupe.engine.export.batch import write_each
 from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.recipes.recipe import Rename
+from tensorloupe.engine.recipes.scope import parse_value, value_text
 from tensorloupe.engine.remap.plan import load_steps, plan_conversion
-from tensorloupe.engine.remap.recipe import Rename
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.remap.scope import parse_value, value_text
-from tensorloupe.engine.text import plural, shape_text, shorten, size_text
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
 
 
 def run(options: Namespace) -> int:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.export.copying import copy_checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.text import plural
+from tensorloupe.engine.support.text import plural
 
 
 def run(options: Namespace) -> int:

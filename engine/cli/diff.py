@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from tensorloupe.engine.analysis.comparison import Comparison, Pair, compare
-from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.text import number_text, shape_text, shorten
+from tensorloupe.engine.support.text import number_text, shape_text, shorten
 
 if TYPE_CHECKING:
     from tensorloupe.engine.learn.learning import Learnt

@@ -7,14 +7,14 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from tensorloupe import engine
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.probes import census
+from tensorloupe.engine.probes import model_size
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.summary import headline, identity_rows
-from tensorloupe.engine.text import plural, shape_text, shorten, size_text
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
 
 _SHOWN_OTHERWISE = ("methods", "metadata_types", "inputs", "outputs", "external_files")
 
@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
         from tensorloupe.engine.cli import bytecode
 
         checkpoint = bytecode.checked(checkpoint, options)
-    identity, counts = identify(checkpoint), census.count(checkpoint)
+    identity, counts = identify(checkpoint), model_size.count(checkpoint)
     hashes = _hashes(checkpoint) if options.sha256 else {}
     files = {path: engine.file_hashes(path) for path in checkpoint.files if options.hashes and path.is_file()}
     if options.json:
@@ -59,7 +59,9 @@ def _hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
     return dict(zip(checkpoint.tensors, digests, strict=True))
 
 
-def _print(checkpoint: Checkpoint, identity: Identity, counts: census.Census, hashes: Mapping[str, str | None]) -> None:
+def _print(
+    checkpoint: Checkpoint, identity: Identity, counts: model_size.Census, hashes: Mapping[str, str | None]
+) -> None:
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
     evidence = [("Evidence", f"{each.tensor} is {shape_text(each.shape)}: {each.shows}") for each in identity.evidence]
     conflicts = [("Conflict", conflict) for conflict in identity.conflicts]

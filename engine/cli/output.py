@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe.engine.cli import NOT_DONE
-from tensorloupe.engine.conversion import flag_of
-from tensorloupe.engine.errors import Option, TensorloupeError
-from tensorloupe.engine.jobs import Job
-from tensorloupe.engine.text import printable
+from tensorloupe.engine.core.conversion import flag_of
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.jobs import Job
+from tensorloupe.engine.support.text import printable
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def explain(error: TensorloupeError) -> str:
 
 def _flag(option: Option) -> str:
     """An option as it is typed in this platform's shell."""
-    from tensorloupe.engine.shell import quote_command
+    from tensorloupe.engine.support.shell import quote_command
 
     words = [flag_of(option.name)]
     if option.value is not None:

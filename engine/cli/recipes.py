@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from tensorloupe.engine import user_folders
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes.identity import identify
-from tensorloupe.engine.remap.loading import available_recipes, recipe_files
+from tensorloupe.engine.recipes.loading import available_recipes, recipe_files
+from tensorloupe.engine.support import user_folders
 
 
 def run(options: Namespace) -> int:

@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from tensorloupe.engine import hub_cache
 from tensorloupe.engine.cli import DONE, FOUND, output
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library.entries import Entry
 from tensorloupe.engine.library.survey import scan_paths
-from tensorloupe.engine.text import some
+from tensorloupe.engine.places import hub_cache
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 
 
 def run(options: Namespace) -> int:

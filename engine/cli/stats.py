@@ -4,15 +4,15 @@ from argparse import Namespace
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.health import Health, check_health
 from tensorloupe.engine.analysis.histogram import histogram
-from tensorloupe.engine.checkpoint import Checkpoint
 from tensorloupe.engine.cli import DONE, FOUND, output
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.text import number_text, some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import number_text, some
 
 BARS = " ▁▂▃▄▅▆▇█"
 

@@ -7,15 +7,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from tensorloupe.engine import folders, jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.conversion import WRITE_OPTIONS, Conversion, conversion_from
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.export.layout import SUFFIX
 from tensorloupe.engine.export.naming import model_name, needs_folder
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.readers import file_names
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def export_each(

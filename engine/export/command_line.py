@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tensorloupe.engine.conversion import Conversion, flag_of
-from tensorloupe.engine.remap.scope import value_text
-from tensorloupe.engine.shell import quote_command
+from tensorloupe.engine.core.conversion import Conversion, flag_of
+from tensorloupe.engine.recipes.scope import value_text
+from tensorloupe.engine.support.shell import quote_command
 
 
 def command_line(sources: Sequence[Path], target: Path | None, conversion: Conversion, like: Path | None) -> str:

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from tensorloupe.engine import folders, jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export import side_files, staging, writer
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 class Copied(list[Path]):

@@ -8,18 +8,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe.engine import folders, jobs
 from tensorloupe.engine.analysis.integrity import checking_checksums
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.conversion import WRITE_OPTIONS, Conversion, conversion_from
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
-from tensorloupe.engine.remap.losses import checking_casts
+from tensorloupe.engine.places import folders
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights.cast_losses import checking_casts
 
 
 class Export(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.errors import Option, TensorloupeError
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export import shards, side_files
 from tensorloupe.engine.export.metadata import metadata_for
 from tensorloupe.engine.export.shards import Shard
@@ -16,12 +16,18 @@ from tensorloupe.engine.export.weight_sets import WeightSet, is_adapter_config, 
 from tensorloupe.engine.locate.opening import CONFIG_KEY
 from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.locate.weight_sets import WEIGHTS_FILE_KEY
-from tensorloupe.engine.readers import file_names, limits
-from tensorloupe.engine.readers.side_files import CONFIG_NAMES, json_object, json_text, read_json, read_json_value
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import file_names, limits
+from tensorloupe.engine.readers.common.json_files import (
+    CONFIG_NAMES,
+    json_object,
+    json_text,
+    read_json,
+    read_json_value,
+)
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import some, wide_encoding
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.text import some, wide_encoding
 
 SUFFIX = ".safetensors"
 _NEVER_SHARDED = ("adapter_model", "pytorch_lora_weights")

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tensorloupe.engine.checkpoint import Checkpoint, LongArray
+from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.opening import CONFIG_KEY
-from tensorloupe.engine.readers.side_files import json_object, json_text
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import some
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common.json_files import json_object, json_text
+from tensorloupe.engine.support.text import some
 
 _DATA_HASHES = ("sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256")
 _OF_GGUF_STORAGE = ("general.file_type", "general.quantization_version", "general.alignment", "split.")

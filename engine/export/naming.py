@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from tensorloupe.engine import hub_cache
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export.layout import SUFFIX
+from tensorloupe.engine.places import hub_cache
 
 
 def model_name(checkpoint: Checkpoint) -> str:

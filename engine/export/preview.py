@@ -7,19 +7,20 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs, structure
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.conversion import Conversion
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.conversion import Conversion
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export.batch import require_folder, write_each
-from tensorloupe.engine.export.choices import Choices
 from tensorloupe.engine.export.exporting import Export, write_plan
+from tensorloupe.engine.export.request import Choices
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.remap.plan import load_steps, plan_conversion
 from tensorloupe.engine.remap.remapped import Collision, Remapped
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights import structure
 
 STATUSES = ("colliding", "unmatched", "dropped", "missing", "unexpected", "wrong shape")
 

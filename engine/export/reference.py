@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from tensorloupe.engine import interpreter, jobs
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.support import interpreter, jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 LONG_HEADER = 1 << 20  # bytes; the library holds the interpreter while it reads one, about 10 ms for each of these
 

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import Option, TensorloupeError
-from tensorloupe.engine.readers import limits
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural, plural, some
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.text import natural, plural, some
 
 _DTYPE_ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # The widest come first, which aligns every tensor.
 

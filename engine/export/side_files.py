@@ -10,12 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import folders, hub_cache, jobs
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.model_files import FileRole, ModelFile, ModelFiles
 from tensorloupe.engine.locate import knowledge
-from tensorloupe.engine.model_files import FileRole, ModelFile, ModelFiles
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.text import some
+from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 
 LARGE = 2_000_000  # Bytes, beyond which a file of no known role is not taken to be part of a model.
 FILES_LISTED = 200  # A subfolder that stays behind with more files than this is named as a whole.

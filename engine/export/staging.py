@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from tensorloupe.engine.errors import AlreadyExists, Option, TensorloupeError, from_os
 from tensorloupe.engine.export import folder_lock
-from tensorloupe.engine.text import size_text, some
+from tensorloupe.engine.support.errors import AlreadyExists, Option, TensorloupeError, from_os
+from tensorloupe.engine.support.text import size_text, some
 
 PREFIX = ".tensorloupe-partial-"
 JOURNAL = "journal"

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.readers import file_names
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 _DIFFUSERS_LORA = re.compile(r"(unet|transformer|text_encoder)(_\d)?\..*[._]lora[._]")
 

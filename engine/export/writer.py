@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.shards import Shard
-from tensorloupe.engine.sources.base import Source
-from tensorloupe.engine.sources.file import File, many_reads
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 BLOCK = 8 << 20
 WRITEBACK = 128 << 20

@@ -7,8 +7,8 @@ from difflib import SequenceMatcher
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.fitting.target import Shape
+from tensorloupe.engine.support import jobs
 
 LAYER = "9876543210"  # stands for the layer's number in a role; in digits, so that expressions take it for one
 MOST_COMPARED = 60_000

@@ -8,16 +8,16 @@ from functools import lru_cache, partial
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.fitting.matching import LAYER, match_roles, roles_of
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
-from tensorloupe.engine.remap import edits
-from tensorloupe.engine.remap.edits import Edit
-from tensorloupe.engine.remap.loading import parse_recipe
+from tensorloupe.engine.recipes import edits
+from tensorloupe.engine.recipes.edits import Edit
+from tensorloupe.engine.recipes.loading import parse_recipe
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.text import some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 
 MOST_STEPS = 40
 ROLES_TRIED = 60  # for candidate steps, in each round

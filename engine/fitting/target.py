@@ -7,13 +7,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, roots, toml_files
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.readers import formats
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.text import plural, shape_text, some
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, shape_text, some
+from tensorloupe.engine.weights import roots
 
 Shape = tuple[int, ...]
 
@@ -63,7 +64,7 @@ def load_target(path: str | os.PathLike[str], source: Checkpoint) -> Target:
     """From another checkpoint's header, or from a text file with PyTorch's error on loading `source`."""
     if Path(path).is_file():
         head = File.at(Path(path)).head(1 << 16)
-        if not formats.reader_for(head) and _SECTIONS.search(head.decode(errors="replace")):
+        if not registry.reader_for(head) and _SECTIONS.search(head.decode(errors="replace")):
             return target_from_error(toml_files.read_text(Path(path)), source)
     target = open_checkpoint(path)
     if lost := next(

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.links import Link
 from tensorloupe.engine.learn.names import is_fused_attention, role_of
 from tensorloupe.engine.learn.rules import Draft
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.patterns import pattern
-from tensorloupe.engine.remap.recipe import Check
+from tensorloupe.engine.recipes.patterns import pattern
+from tensorloupe.engine.recipes.recipe import Check
+from tensorloupe.engine.support import jobs
 
 _FIRST_INDEX = re.compile(r"((?:[^{}]*?[./_])??)(\{[^{}]*\}|[0-9]+)[./]")
 

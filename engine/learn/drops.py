@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.names import INDEX, NUMBER, skeleton, woven
-from tensorloupe.engine.remap.patterns import as_pattern
+from tensorloupe.engine.recipes.patterns import as_pattern
+from tensorloupe.engine.support import jobs
 
 
 def drop_patterns(unused: Collection[str], names: Collection[str]) -> Iterator[str]:

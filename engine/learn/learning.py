@@ -4,19 +4,20 @@ import re
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, roots
 from tensorloupe.engine.analysis.comparison import Comparison, compare
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.learn import checks
 from tensorloupe.engine.learn.links import Link, find_links
 from tensorloupe.engine.learn.rules import draft_rules, shortened
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
-from tensorloupe.engine.remap.choosing import take_root
-from tensorloupe.engine.remap.loading import parse_recipe
+from tensorloupe.engine.recipes.loading import parse_recipe
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.text import plural, some
+from tensorloupe.engine.remap.selection import take_root
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, some
+from tensorloupe.engine.weights import roots
 
 MOST_ROOTS = 4
 

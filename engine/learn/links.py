@@ -8,22 +8,23 @@ from itertools import chain, combinations, islice, permutations
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs, ops, quantisation
-from tensorloupe.engine.analysis import packs
+from tensorloupe.engine.analysis import small_tensors
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
-from tensorloupe.engine.dtypes import item_size
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import item_size
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.learn import stacks
 from tensorloupe.engine.learn import steps as finding
 from tensorloupe.engine.learn.neighbours import Neighbours, module_and_leaf
 from tensorloupe.engine.learn.sketches import MODULUS, Parts, Sketch, sketch
 from tensorloupe.engine.learn.stacks import Bundles, Numbering
 from tensorloupe.engine.learn.steps import Steps
-from tensorloupe.engine.remap import casting
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural
+from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import natural
+from tensorloupe.engine.weights import casting, quantisation
 
 MOST_SUBSETS = 20_000
 MOST_REORDERED = 4  # parts whose every order is tried
@@ -70,10 +71,10 @@ def find_links(a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[Link]:
 def _renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
     """The targets that are the same as just one source. A sample finds them, for far less than a sketch costs."""
     alike = defaultdict(list)
-    for tensor, sample in jobs.paced(zip(sources, packs.samples(sources), strict=True)):
+    for tensor, sample in jobs.paced(zip(sources, small_tensors.samples(sources), strict=True)):
         if sample != sample[: (item := item_size(tensor.dtype))] * (len(sample) // item):  # a constant proves nothing
             alike[tensor.dtype, tensor.shape, sample].append(tensor)
-    marked = jobs.paced(zip(targets, packs.samples(targets), strict=True))
+    marked = jobs.paced(zip(targets, small_tensors.samples(targets), strict=True))
     pairs = [(old[0], new) for new, sample in marked if len(old := alike.get((new.dtype, new.shape, sample), [])) == 1]
     jobs.stage("Finding the renames", 2 * sum(old.count for old, _ in pairs))
     checked = jobs.paced(zip(pairs, differences(pairs), strict=True))

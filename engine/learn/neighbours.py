@@ -8,7 +8,7 @@ from itertools import product
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine.support import jobs
 
 # Words that tell a layer's first norm from its second.
 _PLACES = {"attn": 1, "attention": 1, "att": 1, "input": 1, "before": 1, "pre": 1, "first": 1, "a": 1}

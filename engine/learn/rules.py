@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.links import Link
 from tensorloupe.engine.learn.names import NUMBER, SLICE, skeleton, with_number, woven
 from tensorloupe.engine.learn.neighbours import module_and_leaf
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.spelling import CAPTURE, requirement, spelled
-from tensorloupe.engine.remap.patterns import REST, as_name, as_pattern, pattern
-from tensorloupe.engine.text import natural
+from tensorloupe.engine.recipes.patterns import REST, as_name, as_pattern, pattern
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import natural
 
 CAPTURES = "ijklm"
 Column = tuple[str, ...]  # one number of a name as it is spelled, link by link

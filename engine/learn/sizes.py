@@ -11,11 +11,11 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.learn.names import Role, kind_of, shared_start, words_of
-from tensorloupe.engine.remap.patterns import as_pattern
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural
+from tensorloupe.engine.recipes.patterns import as_pattern
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import natural
 
 _HEADS = re.compile(r"heads?(_count)?(_kv)?$|query_groups$")
 _SHARED_HEADS = re.compile(r"kv|key_value|groups")

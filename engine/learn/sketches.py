@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis.chunks import CHUNK, Array
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.support import jobs
 
 MODULUS = 1 << 64
 ANCHORS = 32

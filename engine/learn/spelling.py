@@ -9,8 +9,8 @@ from tensorloupe.engine.learn.names import kind_of, role_of
 from tensorloupe.engine.learn.neighbours import module_and_leaf
 from tensorloupe.engine.learn.sizes import Sizes, is_shared_heads
 from tensorloupe.engine.learn.steps import Step, run
-from tensorloupe.engine.remap.stacking import STACK, UNSTACK, stack, unstack
-from tensorloupe.engine.text import shape_text
+from tensorloupe.engine.recipes.stacking import STACK, UNSTACK, stack, unstack
+from tensorloupe.engine.support.text import shape_text
 
 CAPTURE = "e"  # numbers the slices of a stack
 _FIRST_EXPERT = re.compile(r"experts?[./_]0")

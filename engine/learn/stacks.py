@@ -6,13 +6,13 @@ from itertools import combinations, permutations
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.learn import steps as finding
 from tensorloupe.engine.learn.names import INDEX, NUMBER, SLICE, with_number
 from tensorloupe.engine.learn.sketches import MODULUS, Sketch, sketch
 from tensorloupe.engine.learn.steps import Steps, Tensors
-from tensorloupe.engine.remap.stacking import STACK, UNSTACK, unstack
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.recipes.stacking import STACK, UNSTACK, unstack
+from tensorloupe.engine.support import jobs
 
 MOST_PARTS = 3  # of one slice, for which every order is tried
 MOST_SIBLINGS = 8  # tensors of one expert, among which the parts of a slice are sought

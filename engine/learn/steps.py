@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, permutations, product
 from typing import Any
 
-from tensorloupe.engine import jobs, ops
 from tensorloupe.engine.analysis.difference import differences
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.learn.strides import Shuffle, divisors, find_shuffle, reader, seem_equal
-from tensorloupe.engine.remap.operations import OPERATIONS
-from tensorloupe.engine.remap.stacking import STACK, UNSTACK, stack, unstack
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.recipes.operations import OPERATIONS
+from tensorloupe.engine.recipes.stacking import STACK, UNSTACK, stack, unstack
+from tensorloupe.engine.support import jobs
 
 Step = tuple[Any, ...]  # an operation's name, and its arguments
 Steps = tuple[Step, ...]

@@ -10,9 +10,9 @@ from random import Random
 
 import numpy as np
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis.chunks import CHUNK
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
 
 PROBES = 24
 PATIENCE = 60  # partial answers; only values that are nearly all equal give many

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.learn.drops import drop_patterns
 from tensorloupe.engine.learn.rules import Draft
 from tensorloupe.engine.learn.sizes import Sizes
-from tensorloupe.engine.remap.recipe import VERSION, Check
-from tensorloupe.engine.text import printable
-from tensorloupe.engine.toml_files import quoted
+from tensorloupe.engine.recipes.recipe import VERSION, Check
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import printable
+from tensorloupe.engine.support.toml_files import quoted
 
 WIDTH = 120
 

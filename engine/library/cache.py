@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe import resources
-from tensorloupe.engine import user_folders
-from tensorloupe.engine.library.stamps import Stamp, stamp
+from tensorloupe.engine.library.file_versions import Stamp, stamp
+from tensorloupe.engine.support import user_folders
 
 T = TypeVar("T")
 

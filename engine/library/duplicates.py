@@ -7,13 +7,14 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from tensorloupe.engine import folders, jobs
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.library.sharing import through
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.library.many_models import through
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 SAMPLE = 4 << 10
 THREADED = 16 << 20  # bytes; with fewer, threads would only take turns

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import folders
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.library import cache
-from tensorloupe.engine.library.stamps import Stamp, of_model, stamp
+from tensorloupe.engine.library.file_versions import Stamp, of_model, stamp
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.probes import card, census
-from tensorloupe.engine.probes.census import Census
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.probes import card, model_size
 from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.model_size import Census
 from tensorloupe.engine.scan.verdict import Verdict
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 class Entry(Verdict, frozen=True):
@@ -114,7 +114,7 @@ def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Entry
     return structs.replace(
         entry,
         identity=identity,
-        counts=census.count(opened),
+        counts=model_size.count(opened),
         format=opened.format,
         trigger_phrase=card.trigger_phrase(opened.metadata),
         possible_triggers=tuple(card.possible_triggers(opened.metadata)),

@@ -4,9 +4,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.readers import formats
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.support import jobs
 
 PIECE = 1 << 20
 
@@ -14,10 +14,10 @@ PIECE = 1 << 20
 def file_hashes(path: str | os.PathLike[str]) -> dict[str, str]:
     """SHA-256, AutoV1, AutoV2 and, for safetensors, AutoV3, which leaves out the header and so the metadata."""
     file = File.at(Path(path))
-    head = file.head(formats.HEAD)
+    head = file.head(registry.HEAD)
     starts = (
         [0, min(file.size, 8 + int.from_bytes(head[:8], "little"))]
-        if formats.reader_for(head) == "safetensors"
+        if registry.reader_for(head) == "safetensors.reading"
         else [0]
     )
     jobs.stage(f"Hashing {file.path.name}", file.size * len(starts))

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from tensorloupe.engine import spreadsheet
 from tensorloupe.engine.library.entries import Entry
+from tensorloupe.engine.support import spreadsheet
 
 FIELDS: dict[str, Callable[[Entry], Any]] = {
     "verdict": lambda entry: entry.verdict,

@@ -16,8 +16,8 @@ from typing import TypeVar, get_type_hints
 
 from msgspec import Raw, Struct
 
-from tensorloupe.engine import interpreter, jobs
 from tensorloupe.engine.library import cache
+from tensorloupe.engine.support import interpreter, jobs
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.library.entries import Entry, describe, remembered
-from tensorloupe.engine.library.sharing import through
+from tensorloupe.engine.library.many_models import through
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import Unsearchable, find_models
 from tensorloupe.engine.scan.verdict import Finding
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def scan_paths(*paths: str | os.PathLike[str]) -> Iterator[Entry]:

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tensorloupe.engine import folders, jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import Problem, TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate import roles, subfolders, weight_sets
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.readers import file_names, formats
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
 MOST_SETS = 200  # A folder with more small files of weights than this is a collection, not one model.
 
@@ -100,7 +102,7 @@ def _name_in_container(tensor: Tensor) -> str:
 
 def _is_in_no_format(path: Path) -> bool:
     try:
-        return formats.reader_for(File.at(path).head(formats.HEAD)) is None
+        return registry.reader_for(File.at(path).head(registry.HEAD)) is None
     except TensorloupeError:
         return False
 

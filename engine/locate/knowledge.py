@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any, Literal
 
 from tensorloupe import resources
-from tensorloupe.engine import toml_files
-from tensorloupe.engine.model_files import FileRole
+from tensorloupe.engine.core.model_files import FileRole
+from tensorloupe.engine.support import toml_files
 
 FolderKind = Literal["library_folders", "twin_folders", "training_folders"]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tensorloupe.engine import folders, hub_cache
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.readers import file_names
-from tensorloupe.engine.readers.side_files import read_index
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.common.json_files import read_index
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 class LocatedModel(Struct, frozen=True):

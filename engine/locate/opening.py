@@ -7,16 +7,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tensorloupe.engine import hub_cache, jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import Problem, TensorloupeError
-from tensorloupe.engine.locate import further_sets, pipelines, roles
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.locate import further_sets, roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import locate
-from tensorloupe.engine.readers import file_names, side_files
-from tensorloupe.engine.readers.formats import read_file
-from tensorloupe.engine.readers.ungathered import ungathered_problems
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places import hub_cache
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import file_names, json_files
+from tensorloupe.engine.readers.common.ungathered import ungathered_problems
+from tensorloupe.engine.readers.diffusers import pipelines
+from tensorloupe.engine.readers.registry import read_file
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
 _log = logging.getLogger("tensorloupe")
 _log.addHandler(logging.NullHandler())
@@ -92,11 +94,11 @@ def _weights(model: LocatedModel) -> Checkpoint:
         raise TensorloupeError("this download has not finished.", "Wait for it, or start it again.", where=model.entry)
     numbered = file_names.numbered_shards(model.entry)
     if numbered and file_names.is_meta_shard(model.entry):
-        from tensorloupe.engine.readers import meta_shards
+        from tensorloupe.engine.locate import meta_shards
 
         return meta_shards.read_joined(numbered)
     if model.is_index or numbered:
-        from tensorloupe.engine.readers import shards
+        from tensorloupe.engine.locate import shards
 
         return shards.read_numbered(numbered) if numbered else shards.read_indexed(model.entry)
     checkpoint = read_file(File.at(model.entry))
@@ -104,18 +106,18 @@ def _weights(model: LocatedModel) -> Checkpoint:
 
 
 def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
-    if embedded := side_files.json_object(checkpoint.metadata.get(CONFIG_KEY)):
+    if embedded := json_files.json_object(checkpoint.metadata.get(CONFIG_KEY)):
         return structs.replace(checkpoint, config=embedded)
     path = _config_beside(model)
     if path is None:
         return checkpoint
     try:
-        config = side_files.read_json(File.at(path))
+        config = json_files.read_json(File.at(path))
     except TensorloupeError as error:
         if not model.owns_config:
             return checkpoint
         return structs.replace(checkpoint, config_file=path, problems=(*checkpoint.problems, Problem(str(error))))
-    if model.owns_config or side_files.agrees(config, checkpoint.tensors.values()):
+    if model.owns_config or json_files.agrees(config, checkpoint.tensors.values()):
         return structs.replace(checkpoint, config=config, config_file=path)
     return checkpoint
 
@@ -123,6 +125,6 @@ def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
 def _config_beside(model: LocatedModel) -> Path | None:
     """Return the config that goes with a model's weights. An adapter's and a full model's may share a folder."""
     is_adapter = model.entry.name.startswith("adapter")
-    names = sorted(side_files.CONFIG_NAMES, key=lambda name: name.startswith("adapter") != is_adapter)
+    names = sorted(json_files.CONFIG_NAMES, key=lambda name: name.startswith("adapter") != is_adapter)
     candidates = (folder / name for folder in (model.entry.parent, model.home) for name in names)
     return next(filter(os.path.isfile, candidates), None)

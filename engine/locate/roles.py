@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tensorloupe.engine import folders
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.model_files import FileRole, ModelFile, ModelFiles
 from tensorloupe.engine.locate import knowledge, subfolders, weight_sets
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.model_files import FileRole, ModelFile, ModelFiles
-from tensorloupe.engine.readers import file_names
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.support.errors import TensorloupeError
 
 # In a folder that a model shares with others, only these are taken to be its own.
 _ROLES_IN_SHARED_FOLDER = ("weights", "twin", "config", "tokenizer")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import folders, hub_cache
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.locate import subfolders
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
 from tensorloupe.engine.locate.weight_sets import LAYOUTS, folder_model, loose_models, no_variant
-from tensorloupe.engine.readers import file_names
-from tensorloupe.engine.text import some
+from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 
 _WAIT = "Wait for it to finish, or start it again."
 

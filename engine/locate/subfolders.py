@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorloupe.engine import folders
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.locate import knowledge
-from tensorloupe.engine.readers.side_files import read_json_value
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common.json_files import read_json_value
+from tensorloupe.engine.support.errors import TensorloupeError
 
 MODULES = "modules.json"
 DEEPEST = 4  # Levels of subfolders, and of nesting in a config, that are looked into.

@@ -8,22 +8,24 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tensorloupe.engine import folders, hub_cache, jobs
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.locate import subfolders
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
-from tensorloupe.engine.readers import file_names, formats, limits
-from tensorloupe.engine.readers.side_files import CONFIG_NAMES, read_json
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.readers.common import file_names, limits
+from tensorloupe.engine.readers.common.json_files import CONFIG_NAMES, read_json
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 
 WEIGHTS_FILE_KEY = "transformers_weights"  # The config field with which a model names its own weights file.
 # The file that marks each format that is a folder, and its reader.
 LAYOUTS = {
     "model_index.json": "diffusers",
-    ".metadata": "distributed",
-    "__0.metadata": "distributed",
-    "pickled_data": "oneflow",
-    "snapshot_done": "oneflow",
+    ".metadata": "torch.distributed",
+    "__0.metadata": "torch.distributed",
+    "pickled_data": "oneflow.reading",
+    "snapshot_done": "oneflow.reading",
 }
 # Weights up to this size, or up to a quarter of the main weights, are too small to be a rival model.
 SMALL_SET = 1 << 20
@@ -97,11 +99,11 @@ def no_variant(folder: Path, variant: str | None) -> TensorloupeError:
 def _marked_model(folder: Path, listing: folders.Listing, variant: str | None) -> LocatedModel | None:
     """Return the model of a folder whose marker file names its format."""
     marker = next((name for name in LAYOUTS if name in listing.files), None)
-    if marker and (marker != ".metadata" or formats.declares_pickle(File.at(folder / marker).head(2))):
+    if marker and (marker != ".metadata" or registry.declares_pickle(File.at(folder / marker).head(2))):
         return LocatedModel(folder, folder / marker, is_folder=True, variant=variant, layout=LAYOUTS[marker])
     first = next((folder / name for name in listing.folders if not name.startswith(".")), None)
     if first and os.path.isfile(first / "meta") and os.path.isfile(first / "out"):
-        return LocatedModel(folder, first / "meta", is_folder=True, layout="oneflow")
+        return LocatedModel(folder, first / "meta", is_folder=True, layout="oneflow.reading")
     return None
 
 
@@ -165,6 +167,6 @@ def _looks_like_model(path: Path) -> bool:
     if path.name.lower().endswith(file_names.NEVER_MODELS) or hub_cache.is_download_in_progress(path):
         return False
     try:
-        return formats.is_model(File.at(path))
+        return registry.is_model(File.at(path))
     except TensorloupeError:
         return False

@@ -11,12 +11,12 @@ from typing import Any
 from msgspec import Struct
 
 from tensorloupe import resources
-from tensorloupe.engine import jobs, toml_files
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import many_reads
 from tensorloupe.engine.probes import peft
-from tensorloupe.engine.sources.file import many_reads
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support.errors import TensorloupeError
 
 Shape = tuple[int, ...]
 Parts = dict[str, Tensor]

@@ -10,11 +10,11 @@ from typing import Any
 from msgspec import Struct
 
 from tensorloupe import resources
-from tensorloupe.engine import jobs, toml_files
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
-from tensorloupe.engine.readers.side_files import json_object
+from tensorloupe.engine.readers.common.json_files import json_object
+from tensorloupe.engine.support import jobs, toml_files
 
 TAGS = 40
 LARGEST_THUMBNAIL = 8 << 20

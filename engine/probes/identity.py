@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine import quantisation
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.probes import adapters, claims, signatures
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.probes import adapters, metadata_claims, signatures
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.markers import Layout, Match, Shape
 from tensorloupe.engine.probes.signatures import Fact, Kind, Signature
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.weights import quantisation
 
 ALGORITHM_TITLES = {"lora": "LoRA", "locon": "LoCon", "dora": "DoRA", "loha": "LoHa", "lokr": "LoKr", "ia3": "IA³"}
 ALGORITHM_TITLES |= {"oft": "OFT", "diff": "Full-difference adapter"}
@@ -51,15 +51,17 @@ def identify(checkpoint: Checkpoint) -> Identity:
     if identity.kind == "main":
         traits += [bundle.title for bundle in signatures.group("bundles") if bundle.evidence(layout)]
         traits += (
-            ["v-prediction"] if claims.says_v_prediction(checkpoint.metadata) and "v-prediction" not in traits else []
+            ["v-prediction"]
+            if metadata_claims.says_v_prediction(checkpoint.metadata) and "v-prediction" not in traits
+            else []
         )
-    stated = claims.stated_family(checkpoint)
+    stated = metadata_claims.stated_family(checkpoint)
     if stated in identity.candidates:
         identity = structs.replace(identity, family=stated)
     elif stated not in identity.title.lower() and identity.kind == "language-model" and len(identity.candidates) != 1:
         traits.append(f"stated to be {stated}")
     evidence = tuple(each for each in identity.evidence if each.tensor in checkpoint.tensors)
-    conflicts = claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)
+    conflicts = metadata_claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)
     return structs.replace(
         identity, traits=tuple(traits), evidence=evidence or identity.evidence, conflicts=tuple(conflicts)
     )

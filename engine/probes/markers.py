@@ -11,7 +11,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
+from tensorloupe.engine.support import jobs
 
 Shape = tuple[int, ...]  # 0 where a length is not known
 

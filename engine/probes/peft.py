@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.readers.side_files import json_object
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.readers.common.json_files import json_object
 
 PREFIX = "base_model.model."
 _parsed = lru_cache(maxsize=1)(json_object)
@@ -23,7 +23,7 @@ def stated_alpha(checkpoint: Checkpoint, module: str) -> tuple[Any, bool] | None
 
 @lru_cache(maxsize=4096)
 def _expression(key: str) -> Any:
-    from tensorloupe.engine.expression import Expression  # slow to import, and few adapters have patterns
+    from tensorloupe.engine.support.timed_regex import Expression  # slow to import, and few adapters have patterns
 
     return Expression(rf"^(.*\.)?({key})$")
 

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from tensorloupe import resources
-from tensorloupe.engine import toml_files, user_folders
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.probes import markers
 from tensorloupe.engine.probes.markers import Layout, Match
+from tensorloupe.engine.support import toml_files, user_folders
+from tensorloupe.engine.support.errors import TensorloupeError
 
 Kind = Literal[
     "main", "adapter", "vae", "controlnet", "t2i-adapter", "ip-adapter", "embedding",

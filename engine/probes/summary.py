@@ -1,8 +1,8 @@
 """An identity in words, for the window and the terminal alike."""
 
-from tensorloupe.engine.probes.census import Census
 from tensorloupe.engine.probes.identity import Identity
-from tensorloupe.engine.text import count_text, number_text, size_text
+from tensorloupe.engine.probes.model_size import Census
+from tensorloupe.engine.support.text import count_text, number_text, size_text
 
 
 def full_title(identity: Identity) -> str:

@@ -5,18 +5,18 @@ from importlib import import_module
 
 from msgspec import structs
 
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.readers import damage
-from tensorloupe.engine.readers.torch_archive import Archive
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import damage
+from tensorloupe.engine.readers.torch.archive import Archive
 
 # The member that tells each kind, in order, and the module that reads it.
 KINDS = {
-    "archive_format": "pt2",
-    "serialized_state_dict.pt": "pt2",
-    "bytecode.pkl": "mobile.archive",
-    "constants.pkl": "torchscript",
-    "data.pkl": "torch_zip",
+    "archive_format": "torch.pt2",
+    "serialized_state_dict.pt": "torch.pt2",
+    "bytecode.pkl": "torch.mobile.archive",
+    "constants.pkl": "torch.torchscript",
+    "data.pkl": "torch.zip_format",
 }
 _ZIP64_ENDING = 98  # the bytes of the three records with which torch ends an archive
 
@@ -25,7 +25,7 @@ def read(file: File) -> Checkpoint:
     archive = Archive(file)
     module = next((module for member, module in KINDS.items() if member in archive.members), None)
     if module is None:
-        module = "npz" if any(name.endswith(".npy") for name, _ in archive.listed) else "foreign_zip"
+        module = "numpy.npz" if any(name.endswith(".npy") for name, _ in archive.listed) else "foreign_zip"
     checkpoint: Checkpoint = import_module(f"{__package__}.{module}").read(archive)
     if start := _start_of_appended(file):
         # The first archive's directory is not at the end of the file, which is no damage.

@@ -2,9 +2,9 @@
 
 from typing import NoReturn
 
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, TensorloupeError
-from tensorloupe.engine.readers import impostors
-from tensorloupe.engine.readers.torch_archive import Archive
+from tensorloupe.engine.readers.common import impostors
+from tensorloupe.engine.readers.torch.archive import Archive
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
 
 def read(archive: Archive) -> NoReturn:

@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.remap import expressions, patterns
-from tensorloupe.engine.remap.expressions import Unavailable
-from tensorloupe.engine.remap.making import Slots, completed, outputs, stand_ins
-from tensorloupe.engine.remap.patterns import Captures
-from tensorloupe.engine.remap.recipe import Recipe, Rule, blaming, listed
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.recipes import expressions, patterns
+from tensorloupe.engine.recipes.expressions import Unavailable
+from tensorloupe.engine.recipes.making import Slots, completed, outputs, stand_ins
+from tensorloupe.engine.recipes.patterns import Captures
+from tensorloupe.engine.recipes.recipe import Recipe, Rule, blaming, listed
+from tensorloupe.engine.recipes.scope import Field, ModelScope, RuleScope
 from tensorloupe.engine.remap.remapped import Collision, Made, Remapped
-from tensorloupe.engine.remap.scope import Field, ModelScope, RuleScope
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import plural, shape_text, some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, shape_text, some
 
 
 class RecipeFailed(TensorloupeError):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.sources.base import Memory
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import plural, some
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, some
 
 if TYPE_CHECKING:
     import torch

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 
 C = TypeVar("C", bound=Checkpoint)

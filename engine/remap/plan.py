@@ -7,24 +7,24 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.conversion import REMAP_OPTIONS, Conversion, conversion_from
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.expression import Expression
-from tensorloupe.engine.readers.ungathered import SHARDING_KEY
-from tensorloupe.engine.remap import casting
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conversion_from
+from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.readers.common.ungathered import SHARDING_KEY
+from tensorloupe.engine.recipes.loading import load_recipe
+from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection, Stage
+from tensorloupe.engine.recipes.stages import stages_of
 from tensorloupe.engine.remap.applying import apply_recipe
-from tensorloupe.engine.remap.choosing import selected, take_root
 from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
-from tensorloupe.engine.remap.loading import load_recipe
 from tensorloupe.engine.remap.precision import cast_all, undo_casts
-from tensorloupe.engine.remap.recipe import Recipe, Rename, Selection, Stage
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content
-from tensorloupe.engine.remap.stages import stages_of
-from tensorloupe.engine.sources.base import Memory
-from tensorloupe.engine.text import some
+from tensorloupe.engine.remap.selection import selected, take_root
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
+from tensorloupe.engine.support.timed_regex import Expression
+from tensorloupe.engine.weights import casting
 
 Step = Stage | str | os.PathLike[str]  # the last two name a recipe
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs, quantisation
-from tensorloupe.engine.checkpoint import Node
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.expression import Expression
-from tensorloupe.engine.remap import casting
+from tensorloupe.engine.core.checkpoint import Node
+from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.text import plural
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.support.timed_regex import Expression
+from tensorloupe.engine.weights import casting, quantisation
 
 
 def undo_casts(source: Remapped, keep: Sequence[str]) -> Remapped:

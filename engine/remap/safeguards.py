@@ -3,15 +3,16 @@
 import re
 from collections.abc import Hashable, Iterable, Sequence
 
-from tensorloupe.engine import jobs, quantisation
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import Option, TensorloupeError
-from tensorloupe.engine.readers.damage import DROP
-from tensorloupe.engine.remap.choosing import Sieve
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common.damage import DROP
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.sources.base import Missing
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import some
+from tensorloupe.engine.remap.selection import Sieve
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.text import some
+from tensorloupe.engine.weights import quantisation
 
 MOST_SPELLED_OUT = 10
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.support import jobs
 
 LOOK = 16 << 20
 _PIECE = 1 << 10  # Loaders unpack more at a time, so they get nothing out of a damaged file that we do not.

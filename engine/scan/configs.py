@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.readers import limits
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.scan.verdict import Finding
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.text import shorten
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import shorten
 
 _NAMES_CODE = "It names Python code that a library imports as it loads the model. That code is not judged."
 _TOO_LARGE = "The config is too large or too deep to check whether it names Python code."

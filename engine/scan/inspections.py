@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.scan.verdict import Finding
+from tensorloupe.engine.support import jobs
 
 CARRIES_CODE = "It carries program code of its own, which PyTorch runs as it loads the model. That code is not judged."
 _NO_INSPECTION = "Nothing checks this format for code, so it is not known to be free of any."

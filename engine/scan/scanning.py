@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate import roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
-from tensorloupe.engine.readers import file_names, formats
+from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.scan import configs, inspections, second_opinion
 from tensorloupe.engine.scan.streams import Search, Stream
 from tensorloupe.engine.scan.verdict import LEVELS, Finding, Level, Verdict, worst
-from tensorloupe.engine.sources.file import File, many_reads
-from tensorloupe.engine.text import some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
 _CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
@@ -101,8 +102,8 @@ class _Scan:
         return judged
 
     def _search(self, file: File, where: str, is_own: bool) -> Iterator[Stream | Finding]:
-        if self.model.layout == "distributed" and file.path.suffix == ".distcp":
-            from tensorloupe.engine.readers import distributed
+        if self.model.layout == "torch.distributed" and file.path.suffix == ".distcp":
+            from tensorloupe.engine.readers.torch import distributed
 
             with suppress(TensorloupeError):
                 for piece in distributed.pieces_in(file):
@@ -110,7 +111,7 @@ class _Scan:
                         file, piece.start, piece.end, f"{where} at byte {piece.start:,}", True
                     )
                 return
-        is_pickle = formats.reader_for(file.head(formats.HEAD)) in ("bare_pickle", "torch_legacy")
+        is_pickle = registry.reader_for(file.head(registry.HEAD)) in ("pickles.plain_file", "torch.legacy_format")
         is_pickle |= self.format == "pickle" and is_own  # The oldest protocols have no mark.
         is_data = is_own and self.model.entry != file.path and not self.model.is_index  # such as ONNX's external data
         yield from Search(file).whole_file(where, is_pickle and not is_data)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.support import jobs
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

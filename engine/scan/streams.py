@@ -6,24 +6,27 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.readers import damage, file_names, formats, npy, zip
+from tensorloupe.engine.core.sources.base import Memory, Source
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.readers.common import damage, file_names
+from tensorloupe.engine.readers.containers import zip
+from tensorloupe.engine.readers.numpy import npy
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
-from tensorloupe.engine.readers.torch_archive import Archive
+from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.scan import compression, effects, second_opinion
 from tensorloupe.engine.scan.inspections import CARRIES_CODE
 from tensorloupe.engine.scan.verdict import Finding
-from tensorloupe.engine.sources.base import Memory, Source
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.text import some
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import some
 
 DEPTH = 4  # of archives within archives
 MEMBERS = 200_000  # that are looked into, over all of them
 PICKLES = 10_000  # in a row
 _UNFINISHED = "It is compressed, and could not be looked through to its end."
-_MAY_HOLD_PICKLES = ("archives", "npy", "torch_legacy", "bare_pickle")
+_MAY_HOLD_PICKLES = ("archives", "numpy.npy", "torch.legacy_format", "pickles.plain_file")
 _BOOKKEEPING = re.compile(
     r"version|byteorder|\.format_version|\.storage_alignment|\.data/(version|serialization_id)|.*/|"
 )
@@ -51,16 +54,16 @@ class Search:
 
     def whole_file(self, where: str, must_parse: bool) -> Iterator[Stream | Finding]:
         """`must_parse`: a pickle that breaks off is a finding, even if it gets to no name before that."""
-        file, head = self.file, self.file.head(formats.HEAD)
+        file, head = self.file, self.file.head(registry.HEAD)
         archive = Archive(file) if head.startswith(zip.MAGIC) else None
         if archive:
             yield from self.archive(archive, where, 1)
         else:
             yield from self.content(file, 0, file.size, where, must_parse)
-        if formats.reader_for(head) == "mobile.flatbuffer":
+        if registry.reader_for(head) == "torch.mobile.flatbuffer":
             yield Finding("unverified", "TorchScript code", CARRIES_CODE, None, where)
         if _is_tar(head):
-            yield from self.tar(where, formats.reader_for(head) == "torch_tar")
+            yield from self.tar(where, registry.reader_for(head) == "torch.tar_format")
         if not archive or archive.cut or not archive.listed:
             yield from self.zip_at_end(where)
 
@@ -91,8 +94,8 @@ class Search:
     def unpacked(self, unpacked: compression.Unpacked, where: str, depth: int) -> Iterator[Stream | Finding]:
         """joblib, NeMo and others load through compression. Only the start of that is unpacked."""
         data, is_whole = unpacked.data, unpacked.is_whole
-        head = data[: formats.HEAD]
-        reader = formats.reader_for(head)
+        head = data[: registry.HEAD]
+        reader = registry.reader_for(head)
         if depth <= DEPTH and (is_whole or reader != "archives"):
             yield from self.content(Memory(data), 0, len(data), where, False, depth, is_whole)
         if _is_tar(head) or depth > DEPTH or (reader in _MAY_HOLD_PICKLES and not is_whole):
@@ -136,13 +139,13 @@ class Search:
             yield Finding("unverified", strays[0], reason, None, where)
 
     def tar(self, where: str, as_declared: bool) -> Iterator[Stream | Finding]:
-        from tensorloupe.engine.readers import torch_tar
+        from tensorloupe.engine.readers.torch import tar_format
 
         if not as_declared:
             yield Finding(
                 "unverified", where, "It is a tar archive as well, which `torch.load` would open.", None, where
             )
-        tar = torch_tar.Tar(self.file)
+        tar = tar_format.Tar(self.file)
         for name, member in tar.members.items():
             place = f"{where} › {name}"
             if member.issparse():
@@ -203,7 +206,7 @@ def _counts(stream: Stream, follows_another: bool) -> bool:
     pickle = stream.pickle
     if pickle.doubt or effects.has_effect(pickle):
         return True
-    is_declared = formats.declares_pickle(bytes(pickle.source.read(pickle.start, min(2, stream.end - pickle.start))))
+    is_declared = registry.declares_pickle(bytes(pickle.source.read(pickle.start, min(2, stream.end - pickle.start))))
     has_names = any(effects.can_exist(name) and name.module != "extension" for name in pickle.globals)
     if follows_another and pickle.lacks_memo:
         continued = machine.run_with_any_memo(pickle.source, pickle.start, stream.end)
@@ -228,7 +231,7 @@ def _pickle_in_array(source: Source, start: int, end: int) -> tuple[int, bool]:
 
 
 def _is_tar(head: bytes) -> bool:
-    if not formats.may_be_tar(head):
+    if not registry.may_be_tar(head):
         return False
     import tarfile
 

@@ -8,9 +8,8 @@ from typing import Any
 from msgspec import Struct, convert
 
 from tensorloupe import resources
-from tensorloupe.engine import jobs, toml_files
-from tensorloupe.engine.readers import formats
-from tensorloupe.engine.readers.damage import MALFORMED
+from tensorloupe.engine.readers import registry
+from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.contents import entries
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
@@ -19,7 +18,8 @@ from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, TYPED
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.scan.second_opinion import is_denied
 from tensorloupe.engine.scan.verdict import Finding, Level
-from tensorloupe.engine.text import shorten
+from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support.text import shorten
 
 GETATTR, PARTIAL = "builtins.getattr", "functools.partial"
 BUILTIN_TYPE = "cloudpickle.cloudpickle._builtin_type"  # It returns an attribute of `types`.
@@ -160,8 +160,8 @@ def _judge_inner_file(arguments: tuple[Any, ...], shown: Call, depth: int) -> It
     try:
         source, start, end = arrays.span_of(arguments[0], "A storage")
         inner = LegacyStream(source, start, end, "A storage").pickles
-        head = bytes(source.read(start, min(formats.HEAD, end - start)))
-        sound = formats.reader_for(head) == "torch_legacy" and not formats.may_be_tar(head)
+        head = bytes(source.read(start, min(registry.HEAD, end - start)))
+        sound = registry.reader_for(head) == "torch.legacy_format" and not registry.may_be_tar(head)
     except MALFORMED:
         inner, sound = [], False
     for pickle in inner:

@@ -4,9 +4,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
 from tensorloupe.engine.learn.learning import Learnt
-from tensorloupe.gui import saving, theme
-from tensorloupe.gui.widgets import STRETCH, Label, button, column, copy_text, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell import saving
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import STRETCH, Label, button, column, copy_text, row
 
 
 class LearntDialog(QDialog):

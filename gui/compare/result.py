@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.analysis.side_by_side import Row, rows_of
-from tensorloupe.engine.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.gui.document import Document
+from tensorloupe.engine.support import jobs
+from tensorloupe.gui.shell.document import Document
 
 
 @dataclass(eq=False, kw_only=True)

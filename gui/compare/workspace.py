@@ -6,24 +6,25 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
-from tensorloupe.engine import query
 from tensorloupe.engine.analysis.side_by_side import Row
-from tensorloupe.engine.errors import TensorloupeError
 from tensorloupe.engine.learn.learning import learn_recipe
 from tensorloupe.engine.locate.model import display_name
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.remap.loading import recipe_files
+from tensorloupe.engine.recipes.loading import recipe_files
 from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.text import natural
-from tensorloupe.gui import context_menus, dialogs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import natural
+from tensorloupe.engine.weights import filtering
 from tensorloupe.gui.compare.learnt import LearntDialog
 from tensorloupe.gui.compare.result import Compared, compared
 from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import (
+from tensorloupe.gui.shell import dialogs
+from tensorloupe.gui.shell.worker import Channel, Stopped
+from tensorloupe.gui.shell.workspace import Workspace
+from tensorloupe.gui.widgets import context_menus
+from tensorloupe.gui.widgets.basic import (
     IconButton,
     Label,
     Line,
@@ -37,11 +38,11 @@ from tensorloupe.gui.widgets import (
     row,
     splitter,
 )
-from tensorloupe.gui.worker import Channel, Stopped
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.tab_bar import TabBar
 
 if TYPE_CHECKING:
-    from tensorloupe.gui.window import Window
+    from tensorloupe.gui.shell.window import Window
 
 BROWSE = "browse"
 _COLOURS = {
@@ -238,7 +239,7 @@ class CompareWorkspace(Workspace):
 
         def choose() -> Sequence[int]:
             numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
-            return query.narrowed(
+            return filtering.narrowed(
                 numbers, text, lambda word: lambda n: word.lower() in f"{_name(rows[n])} {rows[n].word}".lower()
             )
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from PySide6.QtWidgets import QFileDialog
 
-from tensorloupe.engine import operators
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.operators import Support
-from tensorloupe.engine.readers.mobile.methods import Instruction, Method
-from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import dialogs, saving
+from tensorloupe.engine.analysis import operators
+from tensorloupe.engine.analysis.operators import Support
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.readers.torch.mobile.methods import Instruction, Method
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, size_text
 from tensorloupe.gui.detail.page import Page, styled
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import cell_text, choice, column, row, splitter
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell import dialogs, saving
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import cell_text, choice, column, row, splitter
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 Line = tuple[int, Instruction]
 

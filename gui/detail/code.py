@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from PySide6.QtWidgets import QPlainTextEdit
 
-from tensorloupe.engine.checkpoint import Text
-from tensorloupe.engine.text import printable_lines, size_text
-from tensorloupe.gui import theme
+from tensorloupe.engine.core.checkpoint import Text
+from tensorloupe.engine.support.text import printable_lines, size_text
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.widgets import cell_text, choice, column, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import cell_text, choice, column, row
 
 LONGEST = 200_000
 LINE = 2000  # Qt lays out one endless line slowly

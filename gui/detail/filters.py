@@ -5,11 +5,11 @@ from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QSpinBox
 
 from tensorloupe.engine.analysis.pictures import Filters, filters
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
-from tensorloupe.gui.widgets import Line, column, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import Line, column, row
 
 
 class FiltersView(View):

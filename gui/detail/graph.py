@@ -1,6 +1,6 @@
 """An ONNX model's interface: inputs, outputs, opsets, operators and external data."""
 
-from tensorloupe.engine.text import size_text
+from tensorloupe.engine.support.text import size_text
 from tensorloupe.gui.detail.page import PageView, styled
 from tensorloupe.gui.detail.view import Subject
 

@@ -9,10 +9,10 @@ from PySide6.QtCore import QAbstractTableModel, Qt, Signal
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.text import number_text
-from tensorloupe.gui import theme
-from tensorloupe.gui.widgets import RIGHT, TOP, Index, Role
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.engine.support.text import number_text
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import RIGHT, TOP, Index, Role
 
 TILE = 64
 TILES_KEPT = 48

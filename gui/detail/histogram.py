@@ -2,13 +2,13 @@
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis.histogram import Histogram, histogram
 from tensorloupe.engine.analysis.statistics import Stats
+from tensorloupe.engine.support import jobs
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.histogram import HistogramPlot
-from tensorloupe.gui.widgets import STRETCH, Label, column, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import STRETCH, Label, column, row
 
 
 class HistogramView(View):

@@ -5,10 +5,10 @@ from PySide6.QtWidgets import QCheckBox
 from tensorloupe.engine.analysis.layers import Line, across_layers
 from tensorloupe.engine.analysis.statistics import measure_checkpoint
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.lines import LinePlot
-from tensorloupe.gui.widgets import choice, column, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.document import Document
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import choice, column, row
 
 
 class Layers(View):

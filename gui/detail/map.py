@@ -9,12 +9,12 @@ from PySide6.QtCore import QPointF, QRectF, QTimer
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.pictures import Pooled, pooled
 from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.gui import theme
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
-from tensorloupe.gui.widgets import Line, button, column, row
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import Line, button, column, row
 
 CELL = 2  # pixels, so that a single cell can be seen
 RINGS = 60

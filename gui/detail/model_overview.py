@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.probes.summary import identity_rows
-from tensorloupe.engine.text import shape_text, some
+from tensorloupe.engine.support.text import shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.shell.worker import Channel, Worker
 
 
 class ModelOverview(PageView):

@@ -2,12 +2,12 @@
 
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, adapter_modules
-from tensorloupe.engine.text import natural, number_text
-from tensorloupe.gui import context_menus
+from tensorloupe.engine.support.text import natural, number_text
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import column
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import context_menus
+from tensorloupe.gui.widgets.basic import column
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 COLUMNS = [
     Column[Module]("Module", lambda module: module.name, lambda module: natural(module.name)),

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Node
-from tensorloupe.engine.text import plural
-from tensorloupe.gui import context_menus
+from tensorloupe.engine.core.checkpoint import Node
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import plural
 from tensorloupe.gui.detail.page import Page
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import Label, SearchBox, column, row, splitter
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import context_menus
+from tensorloupe.gui.widgets.basic import Label, SearchBox, column, row, splitter
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 COLUMNS = [
     Column[Node]("Operator", lambda node: node.operator, width="LayerNormalization"),

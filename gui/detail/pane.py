@@ -6,12 +6,12 @@ from importlib.util import resolve_name
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
-from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.tabs import Tab, tabs_for
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.importing import importer
-from tensorloupe.gui.widgets import IconButton, Label, Line, Panel, column, copy_text, row
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.shell.importing import importer
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets.basic import IconButton, Label, Line, Panel, column, copy_text, row
+from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
 class DetailPane(Panel):

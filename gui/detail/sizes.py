@@ -5,13 +5,13 @@ from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QResiz
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from tensorloupe.engine.analysis.treemap import Tile, tiles
-from tensorloupe.engine.structure import Branch
-from tensorloupe.engine.text import count_text, size_text
-from tensorloupe.gui import theme
+from tensorloupe.engine.support.text import count_text, size_text
+from tensorloupe.engine.weights.structure import Branch
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots import saving
-from tensorloupe.gui.widgets import Line, button, cell_text, choice, column, row, tooltip
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import Line, button, cell_text, choice, column, row, tooltip
 
 
 class Canvas(QWidget):

@@ -4,8 +4,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QSpinBox
 
 from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.gui.widgets import STRETCH, Label, Panel, row
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, row
 
 
 class Slicer(Panel):

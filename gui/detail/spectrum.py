@@ -7,8 +7,8 @@ from tensorloupe.engine.analysis.layers import Line
 from tensorloupe.engine.analysis.spectrum import Spectrum
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.lines import LinePlot
-from tensorloupe.gui.widgets import STRETCH, Label, column, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import STRETCH, Label, column, row
 
 
 class SpectrumView(View):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.tensor import is_matrix
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import is_matrix
 from tensorloupe.gui.detail.view import Subject
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.readers.side_files import json_inside
-from tensorloupe.engine.text import plural, printable_lines, shorten
-from tensorloupe.gui import context_menus, theme
-from tensorloupe.gui.widgets import Panel, cell_text, column, copy_text, splitter
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.engine.readers.common.json_files import json_inside
+from tensorloupe.engine.support.text import plural, printable_lines, shorten
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets import context_menus, theme
+from tensorloupe.gui.widgets.basic import Panel, cell_text, column, copy_text, splitter
 
 PAGE = 200
 

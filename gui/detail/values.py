@@ -6,18 +6,18 @@ from collections.abc import Callable
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
-from tensorloupe.engine import jobs
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.npy_file import npy_pieces
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.text import shape_text
-from tensorloupe.gui import saving
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import shape_text
 from tensorloupe.gui.detail.grid import GridModel
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.widgets import IconButton, Line, button, column, copy_text, restyle, row, selected_spans
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell import saving
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import IconButton, Line, button, column, copy_text, restyle, row, selected_spans
 
 MOST_COPIED = 1_000_000
 

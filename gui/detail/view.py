@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.structure import Branch
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.gui.document import Document
-from tensorloupe.gui.worker import Channel, Lane, Worker
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights.structure import Branch
+from tensorloupe.gui.shell.document import Document
+from tensorloupe.gui.shell.worker import Channel, Lane, Worker
 
 if TYPE_CHECKING:
     from tensorloupe.engine.analysis.statistics import Stats

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit
 
-from tensorloupe.engine.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.export.exporting import Export
 from tensorloupe.engine.export.preview import Preview, carry_out
-from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import dialogs
+from tensorloupe.engine.support.errors import AlreadyExists, TensorloupeError
+from tensorloupe.engine.support.text import plural, size_text
 from tensorloupe.gui.export.editing import commit_edits
-from tensorloupe.gui.widgets import Label, Line, Panel, button, column, restyle, row
-from tensorloupe.gui.worker import Channel, Stopped
+from tensorloupe.gui.shell import dialogs
+from tensorloupe.gui.shell.worker import Channel, Stopped
+from tensorloupe.gui.widgets.basic import Label, Line, Panel, button, column, restyle, row
 
 if TYPE_CHECKING:
-    from tensorloupe.gui.window import Window
+    from tensorloupe.gui.shell.window import Window
 
 
 class Destination(Panel):

@@ -6,8 +6,8 @@ from typing import Any
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
 
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.gui.widgets import Label, Panel, cell_text, column
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.gui.widgets.basic import Label, Panel, cell_text, column
 
 MOST = 300
 

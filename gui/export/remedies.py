@@ -5,13 +5,13 @@ from functools import partial
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from tensorloupe.engine.errors import Option
-from tensorloupe.engine.roots import EVERYTHING
-from tensorloupe.engine.text import shorten
+from tensorloupe.engine.support.errors import Option
+from tensorloupe.engine.support.text import shorten
+from tensorloupe.engine.weights.roots import EVERYTHING
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.side_files import SideFilesPane
-from tensorloupe.gui.widgets import cell_text
+from tensorloupe.gui.widgets.basic import cell_text
 
 Remedy = Callable[[], None]
 MOST_BUTTONS = 4

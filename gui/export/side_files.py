@@ -7,9 +7,9 @@ from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.export.side_files import SideFile
-from tensorloupe.engine.text import plural, size_text
-from tensorloupe.gui import theme
-from tensorloupe.gui.widgets import Label, Panel, Role, cell_text, column, tooltip
+from tensorloupe.engine.support.text import plural, size_text
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import Label, Panel, Role, cell_text, column, tooltip
 
 MOST_ROWS = 400
 

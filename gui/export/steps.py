@@ -7,15 +7,16 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent, QTextCursor, QTextFormat
 from PySide6.QtWidgets import QInputDialog, QMenu, QPlainTextEdit, QPushButton, QTextEdit, QTreeWidgetItem
 
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.remap import casting, edits
-from tensorloupe.engine.remap.edits import Edit
-from tensorloupe.engine.structure import Branch, build_tree
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.gui import theme
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.recipes import edits
+from tensorloupe.engine.recipes.edits import Edit
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights import casting
+from tensorloupe.engine.weights.structure import Branch, build_tree
+from tensorloupe.gui.shell.worker import Channel, Worker
 from tensorloupe.gui.structure.tree import BranchItem, StructureTree
-from tensorloupe.gui.widgets import STRETCH, Label, Panel, button, column, row, splitter
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, button, column, row, splitter
 
 
 class Steps(Panel):

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from tensorloupe.engine import jobs, query
 from tensorloupe.engine.export.preview import STATUSES, Preview, Row
-from tensorloupe.engine.text import natural, shape_text
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import Label, Panel, SearchBox, button, column, restyle, row
-from tensorloupe.gui.worker import Worker
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import natural, shape_text
+from tensorloupe.engine.weights import filtering
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets.basic import Label, Panel, SearchBox, button, column, restyle, row
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 _COLOURS = {"unmatched": "unverified", "dropped": "muted", "": "muted"}
 
@@ -134,6 +135,6 @@ class PreviewPane(Panel):
                 for n, row in jobs.paced(enumerate(rows))
                 if (row.status == status if status else row.status != "dropped")
             ]
-            return query.narrowed(shown, text, lambda word: partial(has, word.lower()))
+            return filtering.narrowed(shown, text, lambda word: partial(has, word.lower()))
 
         self.table.present(rows, choose)

@@ -6,15 +6,15 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
-from tensorloupe.engine.checkpoint import Checkpoint
-from tensorloupe.engine.errors import TensorloupeError
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.fitting.proposal import Proposal
 from tensorloupe.engine.fitting.target import Fit, Target, load_target, target_from_error
-from tensorloupe.engine.text import plural
-from tensorloupe.gui import dialogs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural
 from tensorloupe.gui.detail.page import Page, styled
-from tensorloupe.gui.widgets import STRETCH, Panel, button, column, row
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.shell import dialogs
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets.basic import STRETCH, Panel, button, column, row
 
 
 class TargetPane(Panel):

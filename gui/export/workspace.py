@@ -11,24 +11,21 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
-from tensorloupe.engine import roots
-from tensorloupe.engine.conversion import Conversion
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.export.choices import STEPS, Choices
+from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.export.command_line import command_line
 from tensorloupe.engine.export.naming import suggested_target
 from tensorloupe.engine.export.preview import Preview, work_out
+from tensorloupe.engine.export.request import STEPS, Choices
 from tensorloupe.engine.probes.identity import identify
+from tensorloupe.engine.recipes.loading import available_recipes
+from tensorloupe.engine.recipes.recipe import Recipe
 from tensorloupe.engine.remap.applying import RecipeFailed
-from tensorloupe.engine.remap.choosing import NeedsRoot
-from tensorloupe.engine.remap.loading import available_recipes
-from tensorloupe.engine.remap.recipe import Recipe
-from tensorloupe.engine.text import plural, shorten
-from tensorloupe.gui import context_menus, saving
+from tensorloupe.engine.remap.selection import NeedsRoot
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural, shorten
+from tensorloupe.engine.weights import roots
 from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.detail.tab_bar import TabBar
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.document import Document
 from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
@@ -38,12 +35,16 @@ from tensorloupe.gui.export.side_files import SideFilesPane
 from tensorloupe.gui.export.steps import Steps
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
-from tensorloupe.gui.widgets import IconButton, Line, Panel, button, column, copy_text, row, splitter
-from tensorloupe.gui.worker import Channel
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.shell import saving
+from tensorloupe.gui.shell.document import Document
+from tensorloupe.gui.shell.worker import Channel
+from tensorloupe.gui.shell.workspace import Workspace
+from tensorloupe.gui.widgets import context_menus
+from tensorloupe.gui.widgets.basic import IconButton, Line, Panel, button, column, copy_text, row, splitter
+from tensorloupe.gui.widgets.tab_bar import TabBar
 
 if TYPE_CHECKING:
-    from tensorloupe.gui.window import Window
+    from tensorloupe.gui.shell.window import Window
 
 Offer = tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]
 TABS = ["Options", "Files", "Steps", "Target", "Metadata"]

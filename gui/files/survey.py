@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.library import stamps
+from tensorloupe.engine.library import file_versions
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import find_models
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.gui.files.tree import FileItem, FileTree
-from tensorloupe.gui.widgets import TOP
-from tensorloupe.gui.worker import Channel, Stopped, Worker
+from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
+from tensorloupe.gui.widgets.basic import TOP
 
 if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
@@ -29,7 +29,7 @@ WATCH_SECONDS = 2.0
 def _found_in(root: Path) -> Iterator[Found]:
     for found in find_models(root):
         if isinstance(found, LocatedModel):
-            yield found.path, found, stamps.of_model(found)
+            yield found.path, found, file_versions.of_model(found)
         else:
             yield found.path, found.error, None
 

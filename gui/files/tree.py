@@ -9,8 +9,8 @@ from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.locate.model import LocatedModel, display_name
-from tensorloupe.gui import icons, theme
-from tensorloupe.gui.widgets import TOP, Index, Role, cell_text, copy_text, tooltip
+from tensorloupe.gui.widgets import icons, theme
+from tensorloupe.gui.widgets.basic import TOP, Index, Role, cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry

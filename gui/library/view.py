@@ -7,17 +7,17 @@ from typing import Any
 
 from PySide6.QtCore import Qt, QTimer, Signal
 
-from tensorloupe.engine import query
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.entries import total_size
 from tensorloupe.engine.library.listing import FIELDS, fits, saved
 from tensorloupe.engine.scan.verdict import LEVELS
-from tensorloupe.engine.text import count_text, natural, plural, size_text
-from tensorloupe.gui import saving
+from tensorloupe.engine.support.text import count_text, natural, plural, size_text
+from tensorloupe.engine.weights import filtering
 from tensorloupe.gui.files.tree import FileItem, FileTree, cause
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import Line, Panel, SearchBox, button, column, row
-from tensorloupe.gui.worker import Channel, Worker
+from tensorloupe.gui.shell import saving
+from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.widgets.basic import Line, Panel, SearchBox, button, column, row
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 
 def _field(title: str, name: str, width: str = "", text: Callable[[Any], str] = str, **more: Any) -> Column[FileItem]:
@@ -152,7 +152,9 @@ class Library(Panel):
             rows = sorted((row for row in rows if items[row].path in twins), key=lambda row: twins[items[row].path])
         self.table.present(
             items,
-            lambda: query.narrowed(rows, text, lambda word: lambda row: fits(word, items[row].path, items[row].entry)),
+            lambda: filtering.narrowed(
+                rows, text, lambda word: lambda row: fits(word, items[row].path, items[row].entry)
+            ),
         )
         levels = Counter(item.entry.verdict for item in items if item.entry)
         size = size_text(total_size(item.entry for item in items if item.entry))

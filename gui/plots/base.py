@@ -4,10 +4,10 @@ import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QKeyEvent, QPainter
 
-from tensorloupe.gui import theme
 from tensorloupe.gui.plots import saving
-from tensorloupe.gui.widgets import IconButton
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import IconButton
 
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
 

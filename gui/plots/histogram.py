@@ -4,9 +4,9 @@ import numpy as np
 import pyqtgraph as pg
 
 from tensorloupe.engine.analysis.histogram import Histogram
-from tensorloupe.engine.text import count_text
-from tensorloupe.gui import theme
+from tensorloupe.engine.support.text import count_text
 from tensorloupe.gui.plots.base import Plot
+from tensorloupe.gui.widgets import theme
 
 COLOURS = ("accent", "positive")
 FLOOR = -0.3  # of a logarithmic plot, so that a count of one shows

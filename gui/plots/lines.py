@@ -9,9 +9,9 @@ import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
 from tensorloupe.engine.analysis.layers import Line
-from tensorloupe.engine.text import printable, shorten
-from tensorloupe.gui import theme
+from tensorloupe.engine.support.text import printable, shorten
 from tensorloupe.gui.plots.base import Plot
+from tensorloupe.gui.widgets import theme
 
 
 class LinePlot(Plot):

@@ -5,8 +5,8 @@ import pyqtgraph as pg
 from PySide6.QtCore import QRectF
 
 from tensorloupe.engine.analysis.chunks import Array
-from tensorloupe.gui import theme
 from tensorloupe.gui.plots.base import Plot, style_axis
+from tensorloupe.gui.widgets import theme
 
 STEPS = 255
 CONTRAST = 0.75  # below 1, so that ordinary values still show beside an outlier

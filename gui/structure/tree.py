@@ -4,10 +4,10 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.structure import Branch
-from tensorloupe.engine.text import count_text, plural, size_text
-from tensorloupe.gui import context_menus, theme
-from tensorloupe.gui.widgets import RIGHT, Index, Role, cell_text, copy_text, tooltip
+from tensorloupe.engine.support.text import count_text, plural, size_text
+from tensorloupe.engine.weights.structure import Branch
+from tensorloupe.gui.widgets import context_menus, theme
+from tensorloupe.gui.widgets.basic import RIGHT, Index, Role, cell_text, copy_text, tooltip
 
 PAGE = 300  # rows are made when their parent is opened, this many at a time
 

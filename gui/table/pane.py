@@ -7,15 +7,15 @@ from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 
-from tensorloupe.engine import query
-from tensorloupe.engine.structure import Branch
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.engine.text import natural, shape_text, size_text
-from tensorloupe.gui.document import Document
-from tensorloupe.gui.records import Column, RecordTable
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support.text import natural, shape_text, size_text
+from tensorloupe.engine.weights import filtering
+from tensorloupe.engine.weights.structure import Branch
+from tensorloupe.gui.shell.document import Document
+from tensorloupe.gui.shell.worker import Worker
 from tensorloupe.gui.table.statistics import Statistics
-from tensorloupe.gui.widgets import Panel, SearchBox, column, restyle, row, tooltip
-from tensorloupe.gui.worker import Worker
+from tensorloupe.gui.widgets.basic import Panel, SearchBox, column, restyle, row, tooltip
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 ROOM_FOR_ALL = 900  # pixels; in fewer, statistics take the place of shape, type and size
 FILTER_HELP = """Every word has to fit:
@@ -92,7 +92,7 @@ class TablePane(Panel):
         text = self.filter.text()
         rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(tensors))
         narrowed = text or len(rows) < len(tensors)
-        self.table.present(tensors, partial(query.matching_rows, tensors, rows, text) if narrowed else None)
+        self.table.present(tensors, partial(filtering.matching_rows, tensors, rows, text) if narrowed else None)
 
     def reveal(self, number: int) -> None:
         """Make a tensor current, by its place in reading order."""

@@ -8,14 +8,14 @@ from PySide6.QtCore import QObject, QRectF
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.tensor import Tensor
-from tensorloupe.gui import theme
-from tensorloupe.gui.document import Document
-from tensorloupe.gui.records import Column, RecordTable
-from tensorloupe.gui.widgets import Index
-from tensorloupe.gui.worker import Channel, Stopped, Worker
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.gui.shell.document import Document
+from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.basic import Index
+from tensorloupe.gui.widgets.records import Column, RecordTable
 
 if TYPE_CHECKING:
     from tensorloupe.engine.analysis.statistics import Stats

@@ -12,7 +12,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 from tensorloupe.gui import app
-from tensorloupe.gui.window import Window
+from tensorloupe.gui.shell.window import Window
 
 JOB, *PATHS = sys.argv[1:]
 stalls = {"open": 0.0}
@@ -79,7 +79,7 @@ def export(change):
 
 
 def rename():
-    from tensorloupe.engine.remap import edits
+    from tensorloupe.engine.recipes import edits
 
     yield from export(lambda page: page.steps.add([edits.change_prefix("model.", "")]))
 

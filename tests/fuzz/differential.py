@@ -12,10 +12,10 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.scan.scanning import scan_model, try_open
-from tensorloupe.engine.sources.base import Memory
 
 CALL = b"cnoted\ncall\n)R"
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from tensorloupe.engine import TensorloupeError, export_checkpoint, structure
+from tensorloupe.engine import TensorloupeError, export_checkpoint
 from tensorloupe.engine.library.entries import describe
 from tensorloupe.engine.locate.searching import locate
 from tensorloupe.engine.scan.scanning import try_open
+from tensorloupe.engine.weights import structure
 
 
 def exercise(path):

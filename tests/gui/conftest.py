@@ -5,9 +5,10 @@ from typing import get_args
 
 import pytest
 
-from tensorloupe.gui import dialogs, theme
-from tensorloupe.gui.window import Window
-from tensorloupe.gui.worker import Lane
+from tensorloupe.gui.shell import dialogs
+from tensorloupe.gui.shell.window import Window
+from tensorloupe.gui.shell.worker import Lane
+from tensorloupe.gui.widgets import theme
 
 
 class User:

@@ -9,7 +9,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QDialog, QToolButton
 from safetensors.torch import save_file
 
-from tensorloupe.gui import theme
+from tensorloupe.gui.widgets import theme
 
 
 def test_a_finding_leads_to_the_value_and_the_map_shows_it(user):

@@ -9,11 +9,12 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QApplication
 from safetensors.torch import save_file
 
-from tensorloupe.engine.sources.file import File
-from tensorloupe.gui import settings, theme
+from tensorloupe.engine.places.disk import File
 from tensorloupe.gui.files.tree import REMARK
-from tensorloupe.gui.welcome import Welcome
-from tensorloupe.gui.worker import Channel
+from tensorloupe.gui.shell import settings
+from tensorloupe.gui.shell.welcome import Welcome
+from tensorloupe.gui.shell.worker import Channel
+from tensorloupe.gui.widgets import theme
 
 
 def test_the_sample_model(user):

@@ -15,7 +15,7 @@ from PySide6.QtWidgets import QApplication, QMenu
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Checkpoint
-from tensorloupe.gui import launcher
+from tensorloupe.gui.shell import launcher
 
 
 def test_the_copied_line_loads_the_tensor(user):

@@ -10,9 +10,10 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QInputDialog, QMessageBox
 from safetensors.torch import save_file
 
-from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint, user_folders
+from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.export import writer
-from tensorloupe.engine.remap import edits
+from tensorloupe.engine.recipes import edits
+from tensorloupe.engine.support import user_folders
 
 
 def test_a_recipe_that_needs_a_value(user):

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 from msgspec import structs
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Node
-from tensorloupe.engine.readers import damage, limits
+from tensorloupe.engine.core.checkpoint import Node
+from tensorloupe.engine.core.tensor import Role, Tensor
+from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.onnx.tensors import Tensors, text
-from tensorloupe.engine.tensor import Role, Tensor
+from tensorloupe.engine.support import jobs
 
 Scope = ChainMap[str, str]  # the name of each weight that a graph can see, and its name as a tensor
 Kind = onnx.AttributeProto

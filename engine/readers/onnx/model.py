@@ -8,14 +8,14 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from tensorloupe.engine.checkpoint import Checkpoint, by_name
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, impostors
+from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
+from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.readers.common import damage, impostors
 from tensorloupe.engine.readers.onnx.graph import Walk
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
 from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, External, Tensors, text
-from tensorloupe.engine.sources.file import File, many_reads
-from tensorloupe.engine.text import some
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.support.text import some
 
 
 def read(file: File) -> Checkpoint:

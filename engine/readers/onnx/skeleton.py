@@ -8,9 +8,9 @@ import os
 
 from msgspec import Struct
 
-from tensorloupe.engine.readers import limits
-from tensorloupe.engine.readers.cursor import Cursor
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common.cursor import Cursor
 
 SMALL = 1024
 # The fields of each message that lead to tensors.

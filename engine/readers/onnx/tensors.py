@@ -9,17 +9,17 @@ import onnx
 from google.protobuf.message import DecodeError
 from msgspec import Struct, structs
 
-from tensorloupe.engine import ops
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import TensorloupeError
-from tensorloupe.engine.folders import inside
-from tensorloupe.engine.readers import damage, decoding, numpy_types, sparse
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.spilled import Spilled
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.folders import inside
+from tensorloupe.engine.readers.common import damage, decoding, numpy_types, sparse
 from tensorloupe.engine.readers.onnx import skeleton
 from tensorloupe.engine.readers.pickles.nodes import checked_shape
-from tensorloupe.engine.sources.base import Memory, Missing, Source
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.sources.spilled import Spilled
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.support.errors import TensorloupeError
 
 T = TypeVar("T")
 

@@ -4,13 +4,13 @@ import codecs
 from collections.abc import Iterator
 from typing import Any
 
-from tensorloupe.engine import ops
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.readers import numpy_types
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.base import Memory, Source
+from tensorloupe.engine.core.sources.spilled import PIECE, Spilled
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import numpy_types
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Global, OldString, checked_shape
-from tensorloupe.engine.sources.base import Memory, Source
-from tensorloupe.engine.sources.spilled import PIECE, Spilled
-from tensorloupe.engine.tensor import Tensor
 
 
 def _in_numpy(name: str) -> set[str]:

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.checkpoint import Checkpoint, by_name
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.readers import damage, impostors, limits
-from tensorloupe.engine.readers.damage import MALFORMED
+from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.tensor import Place, Role, Tensor
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.readers.common import damage, impostors, limits
+from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
 from tensorloupe.engine.readers.pickles.packed import with_packed_weights
 from tensorloupe.engine.readers.pickles.rebuild import TYPED, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
-from tensorloupe.engine.sources.base import Missing
-from tensorloupe.engine.sources.file import File
-from tensorloupe.engine.tensor import Place, Role, Tensor
-from tensorloupe.engine.text import shorten
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.support.text import shorten
 
 _NODES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
 _MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}

@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.errors import DOWNLOAD_AGAIN
+from tensorloupe.engine.core.sources.base import Missing, Source
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.pickles.storages import storage_bytes
-from tensorloupe.engine.sources.base import Missing, Source
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN
 
 
 def back_to_back(source: Source, start: int, end: int) -> Iterator[Pickle]:

@@ -13,8 +13,8 @@ from struct import Struct
 from struct import error as StructError
 from typing import Any
 
-from tensorloupe.engine import jobs
-from tensorloupe.engine.readers import limits
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.pickles.nodes import (
     Blob,
     Call,
@@ -27,7 +27,7 @@ from tensorloupe.engine.readers.pickles.nodes import (
     Set,
     named,
 )
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.support import jobs
 
 WINDOW = 1 << 15
 INLINE = 1 << 11  # longer bytes and text stay in the file

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe.engine.readers import limits
-from tensorloupe.engine.sources.base import Source
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.readers.common import limits
 
 
 class Global(Struct, eq=False, gc=False):

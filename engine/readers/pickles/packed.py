@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from msgspec import structs
 
-from tensorloupe.engine.dtypes import DTYPES
-from tensorloupe.engine.tensor import Tensor
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.tensor import Tensor
 
 _INSIDE = re.compile(r"(^|\.)(_packed_params|_all_weight_values|state(?=\.[0-9]))\.")
 

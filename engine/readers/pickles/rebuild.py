@@ -8,9 +8,12 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine import ops
-from tensorloupe.engine.dtypes import DTYPES, byte_count, item_size
-from tensorloupe.engine.readers import decoding, limits
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import DTYPES, byte_count, item_size
+from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import decoding, limits
+from tensorloupe.engine.readers.common.ungathered import GATHER, SpreadOverRanks
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields
@@ -21,9 +24,6 @@ from tensorloupe.engine.readers.pickles.storages import (
     storage_dtype,
     stored_size,
 )
-from tensorloupe.engine.readers.ungathered import GATHER, SpreadOverRanks
-from tensorloupe.engine.sources.base import Memory, Missing, Source
-from tensorloupe.engine.tensor import Tensor
 
 # Where the storage with a key and a size in bytes is: a source and an offset.
 Locate = Callable[[str, int], tuple[Source, int]]
@@ -178,7 +178,7 @@ class Rebuilder:
         return Tensor("", "float64", (len(listed),), Memory(struct.pack(f"<{len(listed)}d", *listed)))
 
     def sparse(self, layout: Any, data: Any) -> Tensor:
-        from tensorloupe.engine.readers import sparse
+        from tensorloupe.engine.readers.common import sparse
 
         name = (layout.arguments[0] if type(layout) is Call else layout.name).removeprefix("torch.sparse_")
         if name == "coo":

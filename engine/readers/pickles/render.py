@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Global, Persistent, Set, pairs
-from tensorloupe.engine.text import shorten
+from tensorloupe.engine.support.text import shorten
 
 DEPTH = 8
 

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from tensorloupe.engine.dtypes import DTYPES, item_size
-from tensorloupe.engine.readers.damage import Unsupported
+from tensorloupe.engine.core.dtypes import DTYPES, item_size
+from tensorloupe.engine.readers.common.damage import Unsupported
 from tensorloupe.engine.readers.pickles.nodes import Persistent
 
 _CLASSIC = {"Double": "float64", "Float": "float32", "Half": "float16", "Long": "int64", "Int": "int32"}

@@ -11,9 +11,9 @@ from helpers import assert_same, convert, load, refusal
 from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.analysis.health import check_health
 from tensorloupe.engine.analysis.statistics import measure
-from tensorloupe.engine.errors import Option
-from tensorloupe.engine.sources import checksums
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.core.sources import checksums
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support.errors import Option
 
 SOUND = torch.arange(4096.0).reshape(64, 64)
 HIT = SOUND + 0.5

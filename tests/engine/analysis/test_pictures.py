@@ -7,13 +7,14 @@ import pytest
 import torch
 from helpers import weights
 
-from tensorloupe.engine import open_checkpoint, structure
+from tensorloupe.engine import open_checkpoint
 from tensorloupe.engine.analysis import pictures, spectrum
 from tensorloupe.engine.analysis.layers import across_layers
 from tensorloupe.engine.analysis.npy_file import npy_pieces
 from tensorloupe.engine.analysis.planes import Plane
 from tensorloupe.engine.analysis.treemap import tiles
 from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.weights import structure
 
 
 def opened(tensors):

@@ -10,8 +10,8 @@ import torch
 from helpers import assert_same, convert, load, small_vit
 from safetensors.torch import save_file
 
-from tensorloupe.engine.remap.loading import parse_recipe, recipe_files
-from tensorloupe.engine.remap.operations import OPERATIONS
+from tensorloupe.engine.recipes.loading import parse_recipe, recipe_files
+from tensorloupe.engine.recipes.operations import OPERATIONS
 
 DOCS = Path(__file__).parents[3] / "docs"
 

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Cancelled, Job, Rename, export_checkpoint, open_checkpoint
+from tensorloupe.engine.core.sources import derived
 from tensorloupe.engine.export import reference, writer
-from tensorloupe.engine.sources import derived
 
 
 def metadata(path="out.safetensors"):

@@ -9,8 +9,8 @@ from torch import nn
 from tensorloupe.engine import load_target, open_checkpoint, remap_checkpoint, require_fit
 from tensorloupe.engine.fitting.proposal import propose
 from tensorloupe.engine.fitting.target import target_from_error
-from tensorloupe.engine.remap import edits
-from tensorloupe.engine.remap.loading import parse_recipe
+from tensorloupe.engine.recipes import edits
+from tensorloupe.engine.recipes.loading import parse_recipe
 
 
 def model():

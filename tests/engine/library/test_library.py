@@ -9,11 +9,12 @@ import torch
 from helpers import Calls, verdict, weights, write_shards
 from safetensors.torch import save_file
 
-from tensorloupe.engine import Cancelled, Job, interpreter, scan_paths, spreadsheet, user_folders
-from tensorloupe.engine.library import cache, entries, sharing
+from tensorloupe.engine import Cancelled, Job, scan_paths
+from tensorloupe.engine.library import cache, entries, many_models
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.support import interpreter, spreadsheet, user_folders
 
 
 @pytest.fixture
@@ -40,13 +41,13 @@ def test_a_row_for_whatever_is_or_claims_to_be_a_model():
 def test_other_processes_give_the_same_entries_and_log(caplog):
     Path("torch.py").write_text("raise SystemExit")
     Path("msgspec.py").write_text("open('ran', 'w')")
-    for number in range(sharing.MANY):
+    for number in range(many_models.MANY):
         torch.save(weights() | {"x": Calls(os.getcwd if number % 3 else dict)}, f"{number}.pt")
     Path("cut.pt").write_bytes(Path("0.pt").read_bytes()[:300])
     os.rename("1.pt", b"\xff.pt")
     caplog.set_level("INFO", "tensorloupe")
     together = list(scan_paths("."))
-    assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == sharing.MANY + 1
+    assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == many_models.MANY + 1
     assert together == [entries.describe(LocatedModel(entry.path, entry.path)) for entry in together]
     assert not Path("ran").exists()
 
@@ -54,7 +55,7 @@ def test_other_processes_give_the_same_entries_and_log(caplog):
 def test_a_cancelled_scan_leaves_no_process(monkeypatch):
     started, start = [], interpreter.start
     monkeypatch.setattr(interpreter, "start", lambda *words: started.append(start(*words)) or started[-1])
-    for number in range(sharing.MANY):
+    for number in range(many_models.MANY):
         save_file(weights(), f"{number}.safetensors")
     job = Job()
     with pytest.raises(Cancelled):
@@ -92,9 +93,9 @@ def test_a_damaged_cache_is_thrown_away(judged, damage):
     assert verdict("m.pt").verdict == "dangerous" and len(judged) == 2
 
 
-@pytest.mark.parametrize("many", [2, sharing.MANY], ids=["in processes", "here"])
+@pytest.mark.parametrize("many", [2, many_models.MANY], ids=["in processes", "here"])
 def test_duplicates_go_by_the_data(many, monkeypatch):
-    monkeypatch.setattr(sharing, "MANY", many)
+    monkeypatch.setattr(many_models, "MANY", many)
     tensors = weights() | {"big": torch.randn(5000)}
     changed, swapped = dict(tensors), dict(tensors)
     changed["big"] = torch.cat([tensors["big"][:-1], torch.ones(1)])

@@ -4,7 +4,7 @@ from helpers import small_vit
 from safetensors.torch import save_file
 
 from tensorloupe.engine import identify, open_checkpoint
-from tensorloupe.engine.probes import census
+from tensorloupe.engine.probes import model_size
 
 TO_K = "mid_block.attentions.0.transformer_blocks.0.attn2.to_k"
 KOHYA = "lora_unet_" + TO_K.replace(".", "_")
@@ -85,4 +85,4 @@ def test_vit_and_its_parameters():
     save_file(model.state_dict(), "m")
     checkpoint = open_checkpoint("m")
     assert (identify(checkpoint).family, identify(checkpoint).facts["layers"]) == ("vit", 2)
-    assert census.count(checkpoint).parameters == model.num_parameters()
+    assert model_size.count(checkpoint).parameters == model.num_parameters()

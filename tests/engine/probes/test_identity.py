@@ -12,10 +12,11 @@ from safetensors.torch import save_file
 from samples import write_gguf
 
 from tensorloupe import resources
-from tensorloupe.engine import Checkpoint, Tensor, identify, open_checkpoint, user_folders
-from tensorloupe.engine.probes import census, markers, signatures
+from tensorloupe.engine import Checkpoint, Tensor, identify, open_checkpoint
+from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.probes import markers, model_size, signatures
 from tensorloupe.engine.probes.card import read_card
-from tensorloupe.engine.sources.base import Missing
+from tensorloupe.engine.support import user_folders
 
 TEXT = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 99}
 SD = {"cross_attention_dim": 768}
@@ -140,7 +141,7 @@ def test_packed_weights_count_unpacked_and_ties_once():
         {"model": weights | {f"fc.{name}": part for name, part in packed.items()}, "optimizer": {"m": torch.ones(7)}},
         "m",
     )
-    counts = census.count(open_checkpoint("m"))
+    counts = model_size.count(open_checkpoint("m"))
     assert (counts.parameters, counts.other, counts.quantisation) == (640 + 64 * 32, 7, "GPTQ 4-bit")
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import refusal, verdict
 
 from tensorloupe.engine import open_checkpoint
-from tensorloupe.engine.readers import limits
+from tensorloupe.engine.readers.common import limits
 
 
 def doubled(leaf, times):

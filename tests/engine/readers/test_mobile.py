@@ -9,7 +9,8 @@ import torch.jit.mobile
 import yaml
 from helpers import assert_same, problems, read, refusal, verdict
 
-from tensorloupe.engine import check_operators, open_checkpoint, operators
+from tensorloupe.engine import check_operators, open_checkpoint
+from tensorloupe.engine.analysis import operators
 
 CODE = {
     "instructions": (("LOADC", 0, 0), ("OP", 0, 0), ("RET", 0, 0)),

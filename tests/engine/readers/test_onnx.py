@@ -9,7 +9,7 @@ from helpers import convert, problems, read, refusal
 from onnx import helper, numpy_helper
 
 from tensorloupe.engine import copy_checkpoint, open_checkpoint, scan_paths
-from tensorloupe.engine.sources.file import File
+from tensorloupe.engine.places.disk import File
 
 TYPES = [number for name, number in onnx.TensorProto.DataType.items() if name not in ("UNDEFINED", "STRING")]
 

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Blob, Dict, pairs
 from tensorloupe.engine.readers.pickles.render import render
-from tensorloupe.engine.sources.base import Memory
 
 
 def run(data):

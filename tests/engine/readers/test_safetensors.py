@@ -6,8 +6,8 @@ from helpers import assert_same, convert, problems, read, refusal, weights, writ
 from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
-from tensorloupe.engine.dtypes import BY_CODE
-from tensorloupe.engine.sources import file
+from tensorloupe.engine.core.dtypes import BY_CODE
+from tensorloupe.engine.places import disk
 
 WHOLE_BYTES = [dtype.name for dtype in BY_CODE.values() if dtype.bits >= 8]
 
@@ -73,6 +73,6 @@ def test_a_file_that_changes_or_vanishes_gives_no_stale_values():
 
 
 def test_reading_where_there_is_no_preadv(monkeypatch):
-    monkeypatch.setattr(file, "_read_at", file._seek_and_read)
+    monkeypatch.setattr(disk, "_read_at", disk._seek_and_read)
     save_file(weights(), "m")
     assert_same(read("m"), weights())

@@ -8,7 +8,8 @@ import pytest
 import torch
 from helpers import assert_same, read, weights
 
-from tensorloupe.engine import dtypes, open_checkpoint
+from tensorloupe.engine import open_checkpoint
+from tensorloupe.engine.core import dtypes
 
 DTYPES = [name for name, dtype in dtypes.DTYPES.items() if dtype.code and dtype.bits >= 8] + ["complex128"]
 

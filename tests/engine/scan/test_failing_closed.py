@@ -27,7 +27,7 @@ from fuzz.differential import CALL, ODD_PREFIXES, counted, write_model
 from helpers import Calls, verdict, weights, write_header
 
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.readers import limits
+from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.scan import compression, inspections, second_opinion, streams

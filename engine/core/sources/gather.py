@@ -1,0 +1,68 @@
+"""Reading part of a strided view with few reads and a small buffer."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support import jobs
+
+TILE = 1 << 20
+CHEAP_GAP = 8 << 10  # reading over a gap this wide costs less than a second read
+
+Shape = tuple[int, ...]
+
+# Two threads that both make many short reads spend their time passing the interpreter back and forth.
+_scattered = threading.Lock()
+
+
+def gather(out: memoryview, first: int, base: Source, start: int, item: int, shape: Shape, strides: Shape) -> None:
+    """Fill `out` with the view's elements in row-major order, from element `first` on."""
+    target = np.frombuffer(out, {1: "u1", 2: "u2", 4: "u4", 8: "u8"}.get(item, f"V{item}"))
+    steps = tuple(stride * item for stride in strides)
+    for corner, extent in _boxes(shape, first, first + len(target)):
+        count = math.prod(extent)
+        at = start + sum(index * step for index, step in zip(corner, steps, strict=True))
+        _fill(target[:count].reshape(extent), base, at, steps)
+        target = target[count:]
+
+
+def _boxes(shape: Shape, begin: int, end: int) -> Iterator[tuple[Shape, Shape]]:
+    """The corner and extent of the boxes that make up a row-major range."""
+    sizes = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    while begin < end:
+        corner = tuple(begin // size % length for size, length in zip(sizes, shape, strict=True))
+        axis = next(axis for axis, size in enumerate(sizes) if begin % size == 0 and size <= end - begin)
+        count = min(shape[axis] - corner[axis], (end - begin) // sizes[axis])
+        yield corner, (1,) * axis + (count, *shape[axis + 1 :])
+        begin += count * sizes[axis]
+
+
+def _fill(box: NDArray[Any], base: Source, start: int, steps: Shape) -> None:
+    axes = sorted((axis for axis in range(box.ndim) if box.shape[axis] > 1), key=steps.__getitem__)
+    run, outer = box.itemsize, list(axes)
+    while outer and steps[outer[0]] - run <= CHEAP_GAP:
+        axis = outer.pop(0)
+        run += (box.shape[axis] - 1) * steps[axis]
+    size = run * math.prod(box.shape[axis] for axis in outer)
+    if axes and size > max(TILE, base.least_read()):
+        widest, half = axes[-1], box.shape[axes[-1]] // 2
+        low, high = np.split(box, [half], widest)
+        _fill(low, base, start, steps)
+        _fill(high, base, start + half * steps[widest], steps)
+        return
+    offsets, packed = [start], list(steps)
+    for axis in outer:
+        packed[axis] = run * len(offsets)
+        offsets = [offset + index * steps[axis] for index in range(box.shape[axis]) for offset in offsets]
+    buffer = np.empty(size, np.uint8)
+    with _scattered if isinstance(base, File) and len(offsets) > 64 else nullcontext():
+        base.read_runs(buffer.data, offsets, run)
+    box[...] = np.ndarray(box.shape, box.dtype, buffer, strides=packed)
+    jobs.breathe()

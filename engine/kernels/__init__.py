@@ -1,0 +1,1 @@
+"""The compiled inner loops for casts, statistics and comparison."""

@@ -1,0 +1,36 @@
+"""What a model's metadata claims about it. Where that contradicts the shapes, the shapes win."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from tensorloupe import resources
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.support import toml_files
+from tensorloupe.engine.support.text import shorten
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return toml_files.read(resources.FOLDER / "claims.toml")
+
+
+def conflicts(metadata: Mapping[str, Any], candidates: Collection[str], rank: int | None) -> Iterator[str]:
+    for key in _table()["keys"] if metadata and candidates else ():
+        value = shorten(str(metadata.get(key, "")), 100)
+        claimed = next((family for text, family in _table()["families"].items() if text in value.lower()), None)
+        if claimed and claimed not in candidates:
+            yield f"{key} says {value}, but the shapes are those of {' or '.join(candidates)}."
+    nominal = str(metadata.get("ss_network_dim", ""))[:9]
+    if rank and nominal.isdecimal() and int(nominal) != rank:
+        yield f"ss_network_dim says {nominal}, but the rank is {rank}."
+
+
+def says_v_prediction(metadata: Mapping[str, Any]) -> bool:
+    return metadata.get("modelspec.prediction_type") == "v" or metadata.get("ss_v_parameterization") == "True"
+
+
+def stated_family(checkpoint: Checkpoint) -> str:
+    """Good for choosing among the families that the shapes allow."""
+    stated = checkpoint.metadata.get("general.architecture") or (checkpoint.config or {}).get("model_type")
+    return shorten(stated, 40) if isinstance(stated, str) else ""

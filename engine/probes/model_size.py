@@ -1,0 +1,58 @@
+"""How big a model is: tied tensors once, and training state apart."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.dtypes import DTYPES, byte_count
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.counting import Tally, tally
+
+
+class Census(Struct, frozen=True):
+    parameters: int
+    buffers: int
+    other: int  # values outside the weights: optimiser state, or a second set
+    dtypes: dict[str, int]  # the weights' bytes in each, largest first
+    bytes: int  # of all the tensors
+    quantisation: str | None = None
+
+
+def count(checkpoint: Checkpoint) -> Census:
+    """Return the totals of a checkpoint's values and bytes."""
+    counted = tally(checkpoint.tensors.values())
+    weights, buffers, others = map(_values_by_dtype, (counted.weights, counted.buffers, counted.others))
+    packed = [tensor for tensor in counted.weights if tensor.name in counted.groups] if counted.groups else []
+    gained_by_unpacking = sum(counted.parameters(tensor) - tensor.count for tensor in packed)
+    sizes = _bytes_by_dtype((weights + buffers) or others)
+    return Census(
+        parameters=weights.total() + gained_by_unpacking,
+        buffers=buffers.total(),
+        other=others.total(),
+        dtypes=sizes,
+        bytes=sum(_bytes_by_dtype(weights + buffers + others).values()),
+        quantisation=_quantisation(counted, sizes),
+    )
+
+
+def _values_by_dtype(tensors: Iterable[Tensor]) -> Counter[str]:
+    values = Counter[str]()
+    for tensor in jobs.paced(tensors):
+        values[tensor.dtype] += tensor.count
+    return values
+
+
+def _bytes_by_dtype(values: Counter[str]) -> dict[str, int]:
+    sizes = Counter({dtype: byte_count(dtype, number) for dtype, number in values.items()})
+    return dict(sizes.most_common())
+
+
+def _quantisation(counted: Tally, dtypes: Iterable[str]) -> str | None:
+    schemes = [group.scheme for group in counted.groups.values()]
+    schemes += [dtype for dtype in dtypes if DTYPES[dtype].kind == "quantised" or 0 < DTYPES[dtype].bits < 8]
+    if schemes:
+        return ", ".join(dict.fromkeys(schemes))
+    return "FP8" if any(dtype.startswith("float8") for dtype in dtypes) else None

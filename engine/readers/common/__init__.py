@@ -1,0 +1,1 @@
+"""What several readers share: limits, the wording of damage, decoding and JSON side files."""

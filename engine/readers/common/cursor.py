@@ -1,0 +1,44 @@
+"""Reading a file's header in small steps, through a window that slides over it."""
+
+import struct
+from typing import Any
+
+from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.support import jobs
+
+WINDOW = 1 << 14
+
+
+class Cursor:
+    """Reading past the end of the file raises `EOFError`."""
+
+    def __init__(self, file: File, at: int = 0) -> None:
+        self.file, self.at = file, at
+        self.data, self.base = b"", 0
+
+    def window(self, length: int) -> tuple[bytes, int]:
+        """Bytes that cover the next `length`, and where in them the cursor is."""
+        if not self.base <= self.at <= self.base + len(self.data) - length:
+            if not 0 <= self.at <= self.file.size - length:
+                raise EOFError
+            jobs.breathe()
+            self.base = self.at
+            self.data = bytes(self.file.read(self.at, min(max(length, WINDOW), self.file.size - self.at)))
+        return self.data, self.at - self.base
+
+    def take(self, length: int) -> bytes:
+        data, at = self.window(length)
+        self.at += length
+        return data[at : at + length]
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.take(struct.calcsize(layout)))
+
+    def varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            (byte,) = self.take(1)
+            value |= (byte & 127) << shift
+            if byte < 128:
+                return value
+        raise ValueError("a number in it is too long")

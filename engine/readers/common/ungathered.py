@@ -1,0 +1,149 @@
+"""Weights that distributed training saved without gathering them: empty placeholders, and one rank's pieces."""
+
+import re
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.tensor import Tensor, is_matrix
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem
+from tensorloupe.engine.support.text import plural, some
+
+SHARDING_KEY = "DCP_SHARDING_INFO"  # torch.distributed.checkpoint puts this in the metadata of its safetensors files
+GATHER = "Load the checkpoint in the code that trained it, and save a full state dict."
+_ZERO_TO_FP32 = "Run DeepSpeed's zero_to_fp32.py on the checkpoint's folder, and open the result."
+
+# Modules keep these empty on purpose, such as a quantisation observer that has seen no data.
+_EMPTY_BY_DESIGN = re.compile(r"(min|max)_vals?$|_extra_state$|dummy|_float_tensor$|cache")
+_ZERO_PARTITIONS = {"single_partition_of_fp32_groups", "fp32_flat_groups", "local_sub_partitions_of_fp32_groups"}
+_FLAT_PARAMETER = re.compile(r"(^|[._])flat_param(_[0-9]+)?$|_FSDP_SHARD_SEPARATOR_")
+# DeepSpeed and Megatron record here over how many ranks the model itself was split.
+_MODEL_PARALLEL_SIZES = ("mp_world_size", "args.tensor_model_parallel_size", "args.pipeline_model_parallel_size")
+_WRITTEN_BY_ONE_PROCESS = re.compile(r"model-[0-9]+-of-[0-9]+\.safetensors")
+
+
+class SpreadOverRanks(Missing, frozen=True, gc=False):
+    """The source of a DTensor or a ShardedTensor, of which a file holds only its own rank's piece."""
+
+
+class _Piece(Struct):
+    saved_offsets: list[int]
+
+
+def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
+    """Return a problem for each way in which a checkpoint holds less than its whole weights.
+
+    Args:
+        checkpoint: A model with all of its shards.
+
+    Returns:
+        Problems of the kind `lost`, which refuse an export of the tensors that they name.
+    """
+    if checkpoint.format == "onnx" or checkpoint.components:
+        # Empty constants are ordinary in a graph, and each component of a pipeline has been checked by itself.
+        return []
+    problems = []
+    if empty := _empty_weights(checkpoint.tensors.values()):
+        cause = (
+            f"{plural(len(empty), 'weight')} are empty ({some(empty)}), as when ZeRO-3 or FSDP saves a model without "
+            "gathering it. Their values are not in this file."
+        )
+        remedy = f"{_ZERO_TO_FP32} For FSDP, save a full state dict."
+        problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", "lost", tuple(empty)))
+    for names, writer, remedy in (
+        (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", GATHER),
+        (_flat_parameters(checkpoint), "FSDP flat parameters", GATHER),
+        (_zero_partitions(checkpoint), "DeepSpeed ZeRO partitions", _ZERO_TO_FP32),
+        (_model_parallel_slices(checkpoint), "model parallelism", "Merge the ranks with the trainer's own converter."),
+        (
+            _safetensors_pieces(checkpoint),
+            "torch.distributed.checkpoint",
+            "Join the ranks' files with torch's consolidate_safetensors_files, and open the result.",
+        ),
+    ):
+        if names:
+            cause = f"it holds only one rank's piece of {some(names)} ({writer}), and Tensorloupe does not join ranks."
+            problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", "lost", tuple(names)))
+    return problems
+
+
+def _empty_weights(tensors: Collection[Tensor]) -> list[str]:
+    """Return the names of the placeholders that stand for weights. A lone empty tensor is not one."""
+    empty = [
+        tensor.name
+        for tensor in tensors
+        if tensor.shape == (0,)
+        and tensor.role == "weight"
+        and (tensor.name.endswith("weight") or _may_be_parameter(tensor))
+    ]
+    if len(empty) < 2:
+        return []
+    named_as_weights = sum(name.endswith("weight") for name in empty)
+    if named_as_weights > 1 or not any(map(is_matrix, tensors)):
+        return empty
+    return []
+
+
+def _may_be_parameter(tensor: Tensor) -> bool:
+    return DTYPES[tensor.dtype].kind == "float" and not _EMPTY_BY_DESIGN.search(tensor.name)
+
+
+def _distributed_tensors(checkpoint: Checkpoint) -> list[str]:
+    """Return the names of the DTensors and ShardedTensors, and of the local pieces that are listed after each."""
+    names: list[str] = []
+    if checkpoint.format == "safetensors":
+        return names
+    prefix = None
+    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+        if type(tensor.source) is SpreadOverRanks:
+            names.append(name)
+            prefix = f"{name}."
+        elif prefix and name.startswith(prefix):
+            names.append(name)
+    return names
+
+
+def _flat_parameters(checkpoint: Checkpoint) -> list[str]:
+    # Two substring tests are far quicker than the pattern on every name.
+    all_names = " ".join(checkpoint.tensors)
+    if "flat_param" not in all_names and "_FSDP_" not in all_names:
+        return []
+    return [name for name in jobs.paced(checkpoint.tensors) if _FLAT_PARAMETER.search(name)]
+
+
+def _zero_partitions(checkpoint: Checkpoint) -> list[str]:
+    """Return every name in a ZeRO rank's optimiser file, since its moments are partitioned like its weights."""
+    containers = {tensor.path for tensor in checkpoint.tensors.values() if tensor.path}
+    if all(_ZERO_PARTITIONS.isdisjoint(path) for path in containers):
+        return []
+    return list(checkpoint.tensors)
+
+
+def _model_parallel_slices(checkpoint: Checkpoint) -> list[str]:
+    # Megatron's converters keep the arguments of the training run, so only a rank's own file name confirms them.
+    if not any(part.startswith(("mp_rank_", "zero_pp_rank_")) for part in checkpoint.path.absolute().parts[-2:]):
+        return []
+    sizes = [checkpoint.values.get(key) for key in _MODEL_PARALLEL_SIZES]
+    if any(type(size) is int and size > 1 for size in sizes):
+        return list(checkpoint.tensors)
+    return []
+
+
+def _safetensors_pieces(checkpoint: Checkpoint) -> list[str]:
+    """Return every name in a rank's safetensors file, whose header does not say how large the whole tensors are."""
+    if SHARDING_KEY not in checkpoint.metadata:
+        return []
+    try:
+        pieces = msgspec.json.decode(checkpoint.metadata[SHARDING_KEY], type=dict[str, _Piece])
+    except (ValueError, TypeError, RecursionError):
+        return list(checkpoint.tensors)
+    # The first rank's pieces start at zero as whole tensors do, so only the writer's file names tell them apart.
+    starts_at_zero = not any(any(piece.saved_offsets) for piece in pieces.values())
+    if starts_at_zero and any(_WRITTEN_BY_ONE_PROCESS.fullmatch(file.name) for file in checkpoint.files):
+        return []
+    return list(checkpoint.tensors)

@@ -1,0 +1,1 @@
+"""A diffusers pipeline, which is a folder of other models."""

@@ -1,0 +1,1 @@
+"""OneFlow's formats, in which LiBai saves."""

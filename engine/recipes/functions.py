@@ -1,0 +1,48 @@
+"""The functions of recipes that need nothing but their arguments."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from tensorloupe.engine.recipes.expressions import LARGEST, Unavailable
+
+
+def replace(text: object, old: str, new: str) -> str:
+    if str(text).count(old) * len(new) > LARGEST:
+        raise OverflowError("the result is too large")
+    return str(text).replace(old, new)
+
+
+def lacking(what: str) -> NoReturn:
+    """Leave a field without a value, because there is no `what`."""
+    raise Unavailable(str(what))
+
+
+def numbered(items: Sequence[Any]) -> dict[str, Any]:
+    return {str(number): item for number, item in enumerate(items)}
+
+
+def in_order(items: Mapping[str, Any]) -> list[Any]:
+    return [items[key] for key in sorted(items, key=int)]
+
+
+def without_none(items: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in items.items() if value is not None}
+
+
+def close(first: Sequence[float], second: Sequence[float]) -> bool:
+    return len(first) == len(second) and all(abs(a - b) <= 1e-4 * abs(b) for a, b in zip(first, second, strict=True))
+
+
+def llama3_divisors(count: int, theta: float, factor: float, low: float, high: float, context: int) -> list[float]:
+    """What Llama 3.1 divides each rotary frequency by: 1 for the fast ones, `factor` for the slow, a blend between."""
+    if count > 4096:
+        raise ValueError(f"{count} frequencies are too many")
+    turns = (context / (2 * math.pi * theta ** (number / count)) for number in range(count))
+    blends = (min(1, max(0, (turn - low) / (high - low))) for turn in turns)
+    return [1 / ((1 - blend) / factor + blend) for blend in blends]
+
+
+_ALL: tuple[Callable[..., Any], ...] = (min, max, int, round, len, math.sqrt, math.log)
+_ALL += (replace, lacking, numbered, in_order, without_none, close, llama3_divisors)
+PLAIN = {function.__name__: function for function in _ALL}

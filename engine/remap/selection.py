@@ -1,0 +1,109 @@
+"""Which tensors a conversion takes: a root, and of that a selection."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.remap.remapped import Remapped
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.text import plural, some
+from tensorloupe.engine.support.timed_regex import Expression
+from tensorloupe.engine.weights import quantisation, roots
+
+MOST_CHOICES = 8
+
+
+class NeedsRoot(TensorloupeError):
+    """There are several sets of weights."""
+
+
+def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
+    """Return the weights under one root, named from inside it.
+
+    Args:
+        checkpoint: The checkpoint as it was opened.
+        key: The root, or None to take the only set of weights.
+
+    Raises:
+        NeedsRoot: There are rival sets of weights, and no key.
+    """
+    tensors = checkpoint.tensors.values()
+    root, *rivals = roots.find_roots(tensors) if key is None else [roots.choose_root(tensors, key)]
+    if rivals:
+        raise _choice_between([root, *rivals], checkpoint)
+    result = Remapped.of(checkpoint)
+    notes = [f"Took the weights under {root.key}."] if root.depth else []
+    if len(tensors) == 1 and "" in checkpoint.tensors:
+        name = checkpoint.path.stem
+        result = result.replaced([(checkpoint.tensors[""].named(name), [""], "")])
+        notes.append(f"The tensor has no name of its own, so it is called {name}.")
+    elif root.depth or len(root.tensors) < len(tensors):
+        result = result.replaced((new, [old.name], "") for new, old in zip(root.renamed(), root.tensors, strict=True))
+    taken = {tensor.name for tensor in root.tensors}
+    left = Counter(_group_left(tensor, root) for tensor in jobs.paced(tensors) if tensor.name not in taken)
+    if left:
+        listed = (name if count == 1 else f"{name} ({plural(count, 'tensor')})" for name, count in left.items())
+        notes.append(f"Left out {some(listed, 12)}.")
+    if values := dict.fromkeys(name.partition(".")[0] for name in checkpoint.values if not _is_torch_bookkeeping(name)):
+        notes.append(f"Left out what is not a tensor: {some(values, 12)}.")
+    return result.noting(*(problem.message for problem in checkpoint.problems if problem.kind == "notice"), *notes)
+
+
+def _choice_between(rivals: list[roots.Root], checkpoint: Checkpoint) -> TensorloupeError:
+    """Return the error that asks for a root. It offers only those whose tensors can all be read."""
+    unusable = {name: tensor.missing for name, tensor in jobs.paced(checkpoint.tensors.items()) if tensor.missing}
+    for problem in checkpoint.problems:
+        if problem.kind in ("lost", "ambiguous"):
+            unusable |= dict.fromkeys(problem.tensors, problem.message)
+    keys = [root.key for root in rivals if not any(tensor.name in unusable for tensor in root.tensors)]
+    cause = f"it holds {len(rivals)} sets of weights: {some((root.key for root in rivals), MOST_CHOICES)}."
+    if not keys:
+        fault = next(iter(unusable.values()))
+        return NeedsRoot(cause, f"None of them can be exported whole: {fault}")
+    options = [Option("root", key) for key in keys[:MOST_CHOICES]]
+    if unusable:
+        return NeedsRoot(cause, "Choose one.", options=options)
+    return NeedsRoot(cause, "Choose one, or everything.", options=[*options, Option("root", roots.EVERYTHING)])
+
+
+def _is_torch_bookkeeping(name: str) -> bool:
+    return not name or "_metadata" in name.split(".")
+
+
+def _group_left(tensor: Tensor, root: roots.Root) -> str:
+    """The outermost container of a tensor that holds none of the root."""
+    inside = root.tensors[0].path[: root.depth] if root.tensors else ()
+    for depth in range(1, len(tensor.path) + 1):
+        if tensor.path[:depth] != inside[:depth]:
+            return ".".join(map(str, tensor.path[:depth]))
+    return tensor.name
+
+
+class Sieve:
+    def __init__(self, select: Sequence[str], drop: Sequence[str]) -> None:
+        self.select, self.drop = [Expression(text) for text in select], [Expression(text) for text in drop]
+
+    def keeps(self, name: str) -> bool:
+        selected = not self.select or any(expression.finds(name) for expression in self.select)
+        return selected and not any(expression.finds(name) for expression in self.drop)
+
+
+def selected(source: Remapped, select: Sequence[str], drop: Sequence[str]) -> Remapped:
+    if not (select or drop):
+        return source
+    selection = Sieve(select, drop)
+    kept = {name for name in jobs.paced(source.tensors) if selection.keeps(name)}
+    for group in quantisation.find_groups(source.tensors):
+        whole = not kept.isdisjoint(group.names) and not any(e.finds(n) for e in selection.drop for n in group.names)
+        (kept.update if whole else kept.difference_update)(group.names)
+    if not kept:
+        raise TensorloupeError(
+            "the selection leaves no tensor.", f"Write its patterns for names such as {some(source.tensors, 2)}."
+        )
+    left = [name for name in source.tensors if name not in kept]
+    result = structs.replace(source, tensors={name: tensor for name, tensor in source.tensors.items() if name in kept})
+    return result.noting(f"Left out {plural(len(left), 'tensor')}: {some(left)}." if left else "Nothing was left out.")

@@ -1,0 +1,1 @@
+"""What a checkpoint's tensors mean together: roots, quantised groups, counts, the tree, the filter and casts."""

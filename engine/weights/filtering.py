@@ -1,0 +1,49 @@
+"""The filter box's language: words that must all fit.
+
+attention -bias dtype:f16 shape:768x768 /layer\\.[0-3]\\./
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+
+Test = Callable[[Tensor], bool]
+
+
+def narrowed(rows: Sequence[int], query: str, test_for: Callable[[str], Callable[[int], bool]]) -> Sequence[int]:
+    """The rows that every word fits; a word after a minus must not fit."""
+    for word in query.split():
+        excludes = word.startswith("-") and len(word) > 1
+        test = test_for(word[excludes:])
+        rows = [row for row in jobs.paced(rows) if test(row) != excludes]
+    return rows
+
+
+def matching_rows(tensors: Sequence[Tensor], rows: Sequence[int], query: str) -> Sequence[int]:
+    def test_for(word: str) -> Callable[[int], bool]:
+        test = _test(word)
+        return lambda row: test(tensors[row])
+
+    return narrowed(rows, query, test_for)
+
+
+def _test(word: str) -> Test:
+    field, colon, wanted = word.lower().partition(":")
+    if colon and field in ("dtype", "type"):
+        code = wanted.upper().replace("FP", "F")
+        exact = {name for name, dtype in DTYPES.items() if wanted == name.lower() or code == dtype.code}
+        dtypes = exact or {name for name in DTYPES if wanted in name.lower()}
+        return lambda tensor: tensor.dtype in dtypes
+    if colon and field == "shape":
+        lengths = tuple(int(length) for length in re.findall("[0-9]{1,18}", wanted))
+        return lambda tensor: lengths[0] in tensor.shape if len(lengths) == 1 else lengths in ((), tensor.shape)
+    if len(word) > 2 and word[0] == word[-1] == "/":
+        from tensorloupe.engine.support.timed_regex import Expression
+
+        expression = Expression(word[1:-1])
+        return lambda tensor: expression.finds(tensor.name)
+    text = word.lower()
+    return lambda tensor: text in tensor.name.lower()

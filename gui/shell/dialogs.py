@@ -1,0 +1,90 @@
+"""The few dialogs that there are."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
+
+from tensorloupe.engine.support.text import printable_lines, shorten
+from tensorloupe.gui.shell import settings
+from tensorloupe.gui.widgets import icons
+from tensorloupe.gui.widgets.basic import copy_text
+
+
+def is_any_open() -> bool:
+    """Return whether a menu or a modal dialog is open."""
+    return bool(QApplication.activePopupWidget() or QApplication.activeModalWidget())
+
+
+def last_folder() -> str:
+    return next((str(path.parent) for path in settings.recent()), "")
+
+
+def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None:
+    """`kinds` is a file dialog's filter, such as `PNG image (*.png);;SVG drawing (*.svg)`."""
+    safe_name = "".join(char if char.isalnum() or char in "._- " else "_" for char in name)[-150:]
+    dialog = QFileDialog(parent, title, str(Path(last_folder(), safe_name)), kinds)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(name.rpartition(".")[2])
+    dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(kind.rpartition(".")[2].rstrip(")")))
+    chosen = dialog.selectedFiles() if dialog.exec() else []
+    dialog.deleteLater()
+    return Path(chosen[0]) if chosen else None
+
+
+def message_box(parent: QWidget, title: str, text: str, icon: QMessageBox.Icon) -> QMessageBox:
+    box = QMessageBox(icon, title, printable_lines(text), parent=parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return box
+
+
+def warn(parent: QWidget, text: str) -> None:
+    message_box(parent, "Tensorloupe", text, QMessageBox.Icon.Warning).open()
+
+
+def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
+    """Show notes on a job that succeeded. Long lists are shortened, and given in full under Show Details."""
+    brief = [shorten(note, 300) for note in notes[:8]]
+    box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QMessageBox.Icon.Information)
+    if brief != list(notes):
+        box.setDetailedText(printable_lines("\n\n".join(notes)))
+    box.open()
+
+
+def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
+    box = message_box(
+        parent, "Replace?", f"There is already a model at {target}. Replace it?", QMessageBox.Icon.Question
+    )
+    box.addButton("Replace", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
+    box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+    box.open()
+
+
+def about(parent: QWidget) -> None:
+    from importlib.metadata import version
+
+    text = f"Tensorloupe {version('tensorloupe')}\n\nA browser for model checkpoints. Nothing in a file is ever run."
+    box = message_box(parent, "About Tensorloupe", text, QMessageBox.Icon.NoIcon)
+    box.setIconPixmap(icons.pixmap("tensorloupe", 64))
+    box.open()
+
+
+def unexpected(parent: QWidget, error: BaseException) -> None:
+    import traceback
+
+    details = "".join(traceback.format_exception(error))
+    if sys.stderr:
+        with suppress(OSError):
+            sys.stderr.write(details)
+    if not parent.findChild(QMessageBox, "unexpected"):  # a fault in painting would otherwise open hundreds
+        text = "Something went wrong in Tensorloupe. You can go on working; please report it with the details."
+        box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)
+        box.setObjectName("unexpected")
+        box.setDetailedText(details)
+        box.addButton("Copy the Details", QMessageBox.ButtonRole.ActionRole).clicked.connect(lambda: copy_text(details))
+        box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Close))
+        box.open()
