@@ -36,7 +36,11 @@ def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[P
     for file in sorted({_file_of(member) for member in wrong}, key=lambda file: file.path):
         names = tuple(hit[file])
         cause = f"the checksum of {some(names) or 'a member'} is wrong, so the file is damaged."
-        problems.append(Problem(f"{file.path}: {cause} {DOWNLOAD_AGAIN}", "corrupt", names, (checksums.IGNORE,)))
+        problems.append(
+            Problem(
+                f"{file.path}: {cause} {DOWNLOAD_AGAIN}", kind="corrupt", tensors=names, options=(checksums.IGNORE,)
+            )
+        )
     return problems
 
 

@@ -33,7 +33,9 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
     jobs.stage("Checking checksums")
     problems = integrity.wrong_checksums(audit, checkpoint.tensors.values())
     named = {name for problem in problems for name in problem.tensors}
-    problems += [Problem(str(error), "lost", (name,)) for name, error in faults.items() if name not in named]
+    problems += [
+        Problem(str(error), kind="lost", tensors=(name,)) for name, error in faults.items() if name not in named
+    ]
     return Reading(stats, problems, audit.has_members)
 
 

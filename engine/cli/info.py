@@ -37,11 +37,12 @@ def run(options: Namespace) -> int:
     files = {path: engine.file_hashes(path) for path in checkpoint.files if options.hashes and path.is_file()}
     if options.json:
         rows = [Row(name, t.dtype, t.shape, hashes.get(name, UNSET)) for name, t in checkpoint.tensors.items()]
-        fields = ("path", "format", "files", "metadata", "values", "config", "details", "problems")
+        fields = ("path", "format", "files", "metadata", "values", "config", "details")
         described = {field: getattr(checkpoint, field) for field in fields}
         output.json(
             described
             | {"model_files": [{"name": file.name, "role": file.role} for file in checkpoint.model_files.entries]}
+            | {"problems": [problem.as_dict() for problem in checkpoint.problems]}
             | {"identity": identity, "counts": counts, "tensors": rows}
             | ({"hashes": [{"file": path, **each} for path, each in files.items()]} if files else {})
         )

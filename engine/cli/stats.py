@@ -28,7 +28,8 @@ def run(options: Namespace) -> int:
             if counted
             else health.tensors
         )
-        output.json(structs.asdict(health) | {"tensors": rows})
+        problems = [problem.as_dict() for problem in health.problems]
+        output.json(structs.asdict(health) | {"tensors": rows, "problems": problems})
     else:
         _print(health, counted)
     return FOUND if health.problems or any(finding.kind in ("nan", "inf") for finding in health.findings) else DONE

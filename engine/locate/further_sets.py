@@ -43,7 +43,7 @@ def with_further_sets(
             opened = open_set(candidate)
         except TensorloupeError as error:
             if is_required:
-                problems.append(Problem(str(error), "lost", (f"{prefix}/",)))
+                problems.append(Problem(str(error), kind="lost", tensors=(f"{prefix}/",)))
             elif _is_in_no_format(candidate.entry):
                 without_tensors.add(candidate.entry)
             continue

@@ -35,7 +35,7 @@ def read_joined(paths: Sequence[Path]) -> Checkpoint:
     messages = [str(fault) for fault in faults]
     if not faults and _is_partial(tensors, paths[0]):
         messages.append(f"{paths[-1]}: the tensors are only slices, so a later shard is missing. {_REMEDY}")
-    problems += [Problem(message, "lost", tuple(tensors)) for message in messages]
+    problems += [Problem(message, kind="lost", tensors=tuple(tensors)) for message in messages]
     return structs.replace(parts[0], tensors=tensors, files=tuple(paths), problems=tuple(problems))
 
 
@@ -60,7 +60,7 @@ def _joined(parts: list[Checkpoint], problems: list[Problem]) -> dict[str, Tenso
             tensors[name] = ops.concat(slices, 1)
     if misfits:
         message = f"{parts[0].path}: {some(misfits)} cannot be joined across the shards. {_REMEDY}"
-        problems.append(Problem(message, "ambiguous", tuple(misfits)))
+        problems.append(Problem(message, kind="ambiguous", tensors=tuple(misfits)))
     return tensors
 
 

@@ -41,7 +41,7 @@ def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
                 raise TensorloupeError(f"{files[-1]}: this shard is missing.{holds} Download it into the folder.")
             parts.append(read_file(File.at(files[-1])))
         except TensorloupeError as error:
-            problems.append(Problem(str(error), "lost", tuple(tensors)))
+            problems.append(Problem(str(error), kind="lost", tensors=tuple(tensors)))
         else:
             problems += [*parts[-1].problems, *_disagreements(entry, name, tensors, parts[-1])]
         jobs.advance(1)
@@ -53,7 +53,7 @@ def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
     if repeated := tensors_by_name.keys() - {name for part in parts for name in part.tensors}:
         names = sorted({name.rpartition("#")[0] for name in repeated})
         message = f"{entry}: more than one shard holds {some(names)}. Download the shards again, all of one version."
-        problems.append(Problem(message, "ambiguous", (*names, *repeated)))
+        problems.append(Problem(message, kind="ambiguous", tensors=(*names, *repeated)))
     return structs.replace(
         parts[0],
         tensors=tensors_by_name,
@@ -69,7 +69,11 @@ def _disagreements(index: Path, shard: str, promised: Sequence[str], part: Check
     remedy = "Download the index and the shards again, all of one version."
     if absent := [name for name in promised if name not in part.tensors and name not in part.values]:
         problems.append(
-            Problem(f"{index}: {shard} lacks {some(absent)}, which the index lists. {remedy}", "lost", (*absent,))
+            Problem(
+                f"{index}: {shard} lacks {some(absent)}, which the index lists. {remedy}",
+                kind="lost",
+                tensors=(*absent,),
+            )
         )
     if promised and (extra := sorted(part.tensors.keys() - set(promised))):
         problems.append(Problem(f"{index}: {shard} holds {some(extra)}, which the index does not list there. {remedy}"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Option(Struct, frozen=True):
@@ -31,37 +31,71 @@ class TensorloupeError(Exception):
         self.where = None if where is None else str(where)
 
     def __str__(self) -> str:
-        place = f"{self.where}: " if self.where else ""
-        return f"{place}{self.cause} {self.remedy}".rstrip()
+        return _message(self.where, self.cause, self.remedy)
 
 
 class AlreadyExists(TensorloupeError):
     """A file would be replaced, and that was not asked for."""
 
 
-class Problem(Struct, frozen=True):
-    """Damage in a checkpoint that still opens.
+ProblemKind = Literal[
+    "lost",  # Tensors are missing or cut short.
+    "ambiguous",  # Readers could disagree on what the file holds.
+    "corrupt",  # A checksum is wrong.
+    "excess",  # There are bytes that belong to nothing.
+    "notice",  # Anything that leaves the weights alone.
+]
 
-    `lost`: tensors are missing or cut short. `ambiguous`: readers could disagree on what the file holds. Both stop an
-    export of the `tensors` concerned, or of the whole model where those are not known. `corrupt`: a checksum is wrong,
-    which stops an export unless checksums are ignored. `excess`: bytes that belong to nothing. `notice`: anything that
-    leaves the weights alone.
+
+class Problem(Struct, frozen=True):
+    """Damage in a checkpoint that still opens. Its `cause`, `remedy`, `where` and `options` are as in an error.
+
+    A problem of the kind `lost` or `ambiguous` refuses an export of its `tensors`, or of the whole model if those are
+    not known. A `corrupt` one refuses an export unless checksums are ignored.
     """
 
-    message: str
-    kind: Literal["lost", "ambiguous", "corrupt", "excess", "notice"] = "notice"
+    cause: str
+    remedy: str = ""
+    where: str | None = None
+    kind: ProblemKind = "notice"
     tensors: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
+
+    @classmethod
+    def from_error(
+        cls, error: TensorloupeError, kind: ProblemKind = "notice", tensors: Iterable[str] = ()
+    ) -> "Problem":
+        """Return the problem of a model, one part of which could not be read."""
+        return cls(error.cause, error.remedy, error.where, kind, tuple(tensors), error.options)
+
+    @property
+    def message(self) -> str:
+        """The place, the cause and the remedy as one text."""
+        return _message(self.where, self.cause, self.remedy)
+
+    def as_error(self) -> TensorloupeError:
+        """Return the error with which this problem refuses a job."""
+        return TensorloupeError(self.cause, self.remedy, where=self.where, options=self.options)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields and the message, for JSON."""
+        return {"message": self.message, **structs.asdict(self)}
+
+
+def _message(where: str | None, cause: str, remedy: str) -> str:
+    place = f"{where}: " if where else ""
+    return f"{place}{cause} {remedy}".rstrip()
 
 
 DOWNLOAD_AGAIN = "Download or copy the file again."
 
 
 def from_os(error: OSError, path: object) -> TensorloupeError:
+    """Return the error for a failure of the operating system on a path."""
     remedies = {
         FileNotFoundError: "Check the path.",
         NotADirectoryError: "Check the path.",
         PermissionError: "Check its permissions.",
     }
     remedy = remedies.get(type(error), "Check the disk and its free space.")
-    return TensorloupeError(f"{path}: {error.strerror or error}. {remedy}")
+    return TensorloupeError(f"{error.strerror or error}.", remedy, where=path)

@@ -49,18 +49,27 @@ def cut_short(file: File, full_size: int, names: Collection[str], exact: bool = 
     hit = f", which hits {plural(len(names), 'tensor')}: {some(names)}" if names else ""
     remedy = "Download or copy it again, or export only the whole tensors."
     options = (SELECT, DROP) if names else (SELECT,)
-    return Problem(f"{file.path}: the file is cut short by {short}{hit}. {remedy}", "lost", tuple(names), options)
+    return Problem(
+        f"{file.path}: the file is cut short by {short}{hit}. {remedy}",
+        kind="lost",
+        tensors=tuple(names),
+        options=options,
+    )
 
 
 def trailing(file: File, end: int) -> Problem:
     extra = plural(file.size - end, "trailing byte")
-    return Problem(f"{file.path}: the file has {extra} after its last tensor. Export it for a clean copy.", "excess")
+    return Problem(
+        f"{file.path}: the file has {extra} after its last tensor. Export it for a clean copy.", kind="excess"
+    )
 
 
 def unreadable_record(file: File, start: int, fault: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
     """Return the problem of a file in which an object that was appended at `start` cannot be read."""
     message = f"{file.path}: what was appended at byte {start:,} cannot be read: {fault}. {remedy}"
-    return Problem(f"{message} Or select the tensors that are listed, and export those.", "lost", options=(SELECT,))
+    return Problem(
+        f"{message} Or select the tensors that are listed, and export those.", kind="lost", options=(SELECT,)
+    )
 
 
 def unreadable(file: File, name: str, fault: Exception) -> Missing:
@@ -76,7 +85,12 @@ def unreadable_tensors(file: File, faults: Mapping[str, Exception]) -> Iterator[
         if names:
             others = f" (nor can {plural(len(names) - 1, 'other')})" if len(names) > 1 else ""
             message = f"{file.path}: the tensor {some(names[:1])} cannot be read{others}: {cause(faults[names[0]])}."
-            yield Problem(f"{message} {remedy} Any other tensors can still be exported.", "lost", tuple(names), (DROP,))
+            yield Problem(
+                f"{message} {remedy} Any other tensors can still be exported.",
+                kind="lost",
+                tensors=tuple(names),
+                options=(DROP,),
+            )
 
 
 def wrong_size(file: File, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:
@@ -96,10 +110,10 @@ def overlaps(file: File, ranges: Iterable[tuple[int, int, str]]) -> Iterator[Pro
             reached, last = end, name
     if overlapping:
         message = f"{file.path}: the offsets of {some(overlapping)} overlap, so their values cannot be trusted. "
-        yield Problem(message + DOWNLOAD_AGAIN, "ambiguous", tuple(overlapping))
+        yield Problem(message + DOWNLOAD_AGAIN, kind="ambiguous", tensors=tuple(overlapping))
 
 
 def repeated_members(file: File, names: Iterable[str]) -> Iterator[Problem]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         message = f"{file.path}: it holds {some(repeated)} more than once, and programs differ in which they take. "
-        yield Problem(message + "Ask its author for a sound copy.", "ambiguous")
+        yield Problem(message + "Ask its author for a sound copy.", kind="ambiguous")

@@ -54,7 +54,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
             "gathering it. Their values are not in this file."
         )
         remedy = f"{_ZERO_TO_FP32} For FSDP, save a full state dict."
-        problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", "lost", tuple(empty)))
+        problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", kind="lost", tensors=tuple(empty)))
     for names, writer, remedy in (
         (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", GATHER),
         (_flat_parameters(checkpoint), "FSDP flat parameters", GATHER),
@@ -68,7 +68,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
     ):
         if names:
             cause = f"it holds only one rank's piece of {some(names)} ({writer}), and Tensorloupe does not join ranks."
-            problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", "lost", tuple(names)))
+            problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", kind="lost", tensors=tuple(names)))
     return problems
 
 

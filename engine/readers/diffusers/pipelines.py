@@ -34,7 +34,7 @@ def read_pipeline(model: LocatedModel, open_component: Callable[[LocatedModel], 
                 part = locate(folder)
             components[name] = open_component(part)
         except TensorloupeError as error:
-            problems.append(Problem(f"{error} That is the component {name}.", "lost", (f"{name}.",)))
+            problems.append(Problem(f"{error} That is the component {name}.", kind="lost", tensors=(f"{name}.",)))
     if not components:
         raise TensorloupeError(problems[0].message if problems else f"{model.entry}: it lists no models. Get it again.")
     if not variant_found:

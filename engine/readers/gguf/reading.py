@@ -166,7 +166,7 @@ def _read(header: _Header) -> Checkpoint:
         message = (
             f"{file.path}: this is one part of a split model. Put the parts in one folder, under their original names."
         )
-        problems.append(Problem(message, "lost"))
+        problems.append(Problem(message, kind="lost"))
     templates = {
         key: value.encode() for key, value in metadata.items() if "chat_template" in key and type(value) is str
     }

@@ -28,6 +28,6 @@ def read(archive: Archive) -> Checkpoint:
     if archive.cut:
         message = f"{file.path}: the archive is cut short, so arrays after those listed may be lost. {DOWNLOAD_AGAIN} "
         problems.append(
-            Problem(message + "Or select the whole ones and export those.", "lost", options=(damage.SELECT,))
+            Problem(message + "Or select the whole ones and export those.", kind="lost", options=(damage.SELECT,))
         )
     return contents.checkpoint("npz", problems)

@@ -34,7 +34,7 @@ def read(file: File) -> Checkpoint:
     if bones.full_size > file.size:  # whatever was listed after the cut is lost too, so no export is whole
         hit = [tensor.name for tensor in walk.tensors if tensor.missing]
         message = damage.cut_short(file, bones.full_size, hit, exact=False).message
-        problems.append(Problem(message, "lost", options=(damage.SELECT,)))
+        problems.append(Problem(message, kind="lost", options=(damage.SELECT,)))
     elif bones.sound_end < file.size:
         problems.append(damage.trailing(file, bones.sound_end))
     return Checkpoint(
@@ -52,7 +52,7 @@ def read(file: File) -> Checkpoint:
 def _external_problems(external: list[External]) -> Iterator[Problem]:
     for each in external:
         if not isinstance(each.source, File):
-            yield Problem(f"{each.source.reason} It holds {some(each.users)}.", "lost", tuple(each.users))
+            yield Problem(f"{each.source.reason} It holds {some(each.users)}.", kind="lost", tensors=tuple(each.users))
         elif each.users:
             yield damage.cut_short(each.source, each.needed, each.users)
 

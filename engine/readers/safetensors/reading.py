@@ -54,7 +54,7 @@ def read(file: File) -> Checkpoint:
     problems = [*damage.unreadable_tensors(file, faults), *_layout_problems(file, ranges, 8 + length, bool(faults))]
     if repeated:
         message = f"{file.path}: the header lists {some(repeated)} more than once. Ask its author for a sound copy."
-        problems.append(Problem(message, "ambiguous", tuple(repeated)))
+        problems.append(Problem(message, kind="ambiguous", tensors=tuple(repeated)))
     if odd := [key for key, value in metadata.items() if not isinstance(value, str)]:
         message = f"{file.path}: the metadata {some(odd)} is not text, so other programs refuse the file. "
         problems.append(Problem(message + "Export it for a clean copy."))
@@ -114,7 +114,7 @@ def _layout_problems(file: File, ranges: list[tuple[int, int, str]], data: int, 
     reached = max((end for _, end, _ in ranges), default=0)
     if not (overlaps or faulty) and (unused := reached - sum(end - begin for begin, end, _ in ranges)):
         message = f"{file.path}: {plural(unused, 'byte')} between the tensors belong to none of them, so other "
-        yield Problem(message + "programs refuse the file. Export it for a clean copy.", "excess")
+        yield Problem(message + "programs refuse the file. Export it for a clean copy.", kind="excess")
     if data + reached > file.size:
         yield damage.cut_short(file, data + reached, [name for _, end, name in ranges if data + end > file.size])
     elif data + reached < file.size and not faulty:

@@ -87,10 +87,10 @@ class Archive:
             yield damage.cut_short(self.file, full_size, [tensor.name for tensor in hit], exact=False)
         elif self.cut:
             message = f"{self.file.path}: the archive's directory is cut off or damaged, so torch refuses the file. "
-            yield Problem(message + "Every tensor is whole: export it for a clean copy.", "excess")
+            yield Problem(message + "Every tensor is whole: export it for a clean copy.", kind="excess")
         elif hit:
             lost = tuple(tensor.name for tensor in hit)
-            yield Problem(f"{hit[0].missing} It hits {some(lost)}.", "lost", lost)
+            yield Problem(f"{hit[0].missing} It hits {some(lost)}.", kind="lost", tensors=lost)
         if len(self.members) < len(self.listed):
             yield from damage.repeated_members(self.file, (name.lower() for name, _ in self.listed))
         yield from self._wrong_checksums()
@@ -100,7 +100,9 @@ class Archive:
         for name, source in self._parsed.items():
             if isinstance(source, zip.Stored) and source.size <= CHECKED_ON_OPENING and not checksums.is_intact(source):
                 cause = f"the checksum of {name} is wrong, so names or shapes may have changed since it was saved."
-                yield Problem(f"{self.file.path}: {cause} {DOWNLOAD_AGAIN}", "corrupt", options=(checksums.IGNORE,))
+                yield Problem(
+                    f"{self.file.path}: {cause} {DOWNLOAD_AGAIN}", kind="corrupt", options=(checksums.IGNORE,)
+                )
 
 
 def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:

@@ -136,7 +136,8 @@ def read_folder(folder: Path, marker: Path) -> Checkpoint:
         files=(*(file.path for file in table.files), *table.data_files),
         values=values,
         problems=tuple(
-            Problem(f"{reason} It hits {some(names)}.", "lost", (*names,)) for reason, names in lost.items()
+            Problem(f"{reason} It hits {some(names)}.", kind="lost", tensors=(*names,))
+            for reason, names in lost.items()
         ),
     )
 
