@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from tensorloupe.engine.analysis.operators import check_operators as check_operators
     from tensorloupe.engine.analysis.statistics import measure as measure
     from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
+    from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
+    from tensorloupe.engine.core.location import Location as Location
+    from tensorloupe.engine.core.sections import Fact as Fact
+    from tensorloupe.engine.core.sections import FactsSection as FactsSection
+    from tensorloupe.engine.core.sections import Text as Text
+    from tensorloupe.engine.core.sections import TextsSection as TextsSection
+    from tensorloupe.engine.core.sources.blob import Blob as Blob
     from tensorloupe.engine.core.tensor import Tensor as Tensor
     from tensorloupe.engine.export.batch import export_each as export_each
     from tensorloupe.engine.export.copying import copy_checkpoint as copy_checkpoint
@@ -20,24 +27,38 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
     from tensorloupe.engine.library.survey import scan_paths as scan_paths
     from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
+    from tensorloupe.engine.places.tree import file_tree as file_tree
     from tensorloupe.engine.probes.identity import identify as identify
+    from tensorloupe.engine.readers.format import Candidate as Candidate
+    from tensorloupe.engine.readers.format import Format as Format
     from tensorloupe.engine.recipes.loading import available_recipes as available_recipes
     from tensorloupe.engine.recipes.loading import load_recipe as load_recipe
     from tensorloupe.engine.recipes.recipe import Rename as Rename
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
     from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
+    from tensorloupe.engine.support.errors import Problem as Problem
     from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
     from tensorloupe.engine.support.jobs import Cancelled as Cancelled
     from tensorloupe.engine.support.jobs import Job as Job
 
 _HOMES = {
+    "Blob": "core.sources.blob",
     "Cancelled": "support.jobs",
+    "Candidate": "readers.format",
     "Checkpoint": "core.checkpoint",
     "CheckpointBuilder": "remap.building",
+    "Fact": "core.sections",
+    "FactsSection": "core.sections",
+    "Format": "readers.format",
     "Job": "support.jobs",
+    "Location": "core.location",
+    "Problem": "support.errors",
     "Rename": "recipes.recipe",
+    "ScanFinding": "core.findings",
     "Tensor": "core.tensor",
     "TensorloupeError": "support.errors",
+    "Text": "core.sections",
+    "TextsSection": "core.sections",
     "available_recipes": "recipes.loading",
     "check_health": "analysis.health",
     "check_operators": "analysis.operators",
@@ -46,6 +67,7 @@ _HOMES = {
     "export_checkpoint": "export.exporting",
     "export_each": "export.batch",
     "file_hashes": "library.hashes",
+    "file_tree": "places.tree",
     "find_duplicates": "library.duplicates",
     "identify": "probes.identity",
     "learn_recipe": "learn.learning",

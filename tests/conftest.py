@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -12,3 +13,25 @@ def scratch(tmp_path, tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"):
         monkeypatch.setenv(variable, str(home / variable))
+
+
+@pytest.fixture
+def toy_model(tmp_path_factory, monkeypatch):
+    """Install the toy format through its entry point, and write `m.toy`, which holds `weights()`."""
+    from helpers import weights, write_files
+
+    from tensorloupe.engine.readers import registry
+
+    site = tmp_path_factory.mktemp("site")
+    package = {
+        "METADATA": "Name: toy\nVersion: 1\n",
+        "entry_points.txt": "[tensorloupe.formats]\ntoy = toy_format:Toy\n",
+    }
+    write_files(site / "toy-1.dist-info", package)
+    monkeypatch.syspath_prepend(site)
+    header = json.dumps({"maker": "Toy Works", "shapes": {name: tensor.shape for name, tensor in weights().items()}})
+    values = b"".join(tensor.numpy().tobytes() for tensor in weights().values())
+    write_files(".", {"m.toy": header.encode() + b"\n" + values + b"TOY!"})
+    registry.added_formats.cache_clear()
+    yield "m.toy"
+    registry.added_formats.cache_clear()

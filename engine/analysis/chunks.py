@@ -1,18 +1,16 @@
 """A tensor's values as a stream of small arrays, in a type that NumPy computes with quickly."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, item_size, numpy_dtype
+from tensorloupe.engine.core.dtypes import NUMBERS, item_size
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 
-Array = NDArray[Any]
 T = TypeVar("T")
 
 CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
@@ -53,31 +51,6 @@ def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int
     wide, dtype = np.empty(min(size, len(span)), np.uint32), tensor.values.dtype
     for start, bits in stored(tensor, span, size):
         yield start, widened(bits, dtype, wide[: len(bits)])
-
-
-def computable(array: Array) -> Array:
-    """Narrow floats as float32; booleans as 0 and 1."""
-    flat = np.ascontiguousarray(array).reshape(-1)
-    return widened(flat, array.dtype.name).reshape(array.shape)
-
-
-def widened(bits: Array, dtype: str, wide: Array | None = None) -> Array:
-    raw, wide = bits.view(np.uint8), np.empty(len(bits), np.uint32) if wide is None else wide
-    if dtype == "bfloat16":
-        wide[:] = raw.view(np.uint16)
-        wide <<= 16
-        return wide.view(np.float32)
-    if DTYPES[dtype].kind == "float" and (item := item_size(dtype)) < 4:
-        # A table of every bit pattern is several times faster than NumPy's own conversion.
-        return np.take(_table(dtype), raw.view(f"u{item}"), out=wide.view(np.float32), mode="wrap")
-    return np.minimum(raw, 1) if dtype == "bool" else raw.view(dtype)
-
-
-@cache
-def _table(dtype: str) -> Array:
-    patterns = np.arange(1 << DTYPES[dtype].bits).astype(f"u{item_size(dtype)}")
-    with np.errstate(invalid="ignore"):
-        return patterns.view(numpy_dtype(dtype)).astype(np.float32)
 
 
 def real(array: Array) -> Array:

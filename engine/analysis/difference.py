@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks, small_tensors
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, LARGEST_ROUNDING, numpy_dtype
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import vector_sums
+from tensorloupe.engine.kernels.widening import Array, computable, widened
 from tensorloupe.engine.support import jobs
 
 
@@ -93,7 +93,7 @@ def _over(a: Tensor, b: Tensor, span: range) -> Difference:
         part = _from_sums(*sums) if (sums := vector_sums.distances(x, dtypes[0], y, dtypes[1])) else None
         may_be_rounding = rounding if total.within_rounding else None
         if not part or (may_be_rounding and not part.is_none):
-            x, y = chunks.widened(x, dtypes[0]), chunks.widened(y, dtypes[1])
+            x, y = widened(x, dtypes[0]), widened(y, dtypes[1])
         part = part or _carefully(x, y)
         part.within_rounding = part.is_none or bool(may_be_rounding and _close(x, y, *may_be_rounding).all())
         total.add(part)
@@ -156,5 +156,5 @@ def subtracted(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _subtract(a: Array, b: Array, dtype: str) -> Array:
-    x, y = (chunks.computable(side).astype(dtype) for side in (a, b))
+    x, y = (computable(side).astype(dtype) for side in (a, b))
     return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, y - x).astype(dtype)

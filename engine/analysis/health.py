@@ -18,6 +18,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
+from tensorloupe.engine.kernels.widening import computable
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.support import jobs
@@ -284,7 +285,7 @@ def _is_position_ids(tensor: Tensor) -> bool:
 def _position_ids(tensors: Sequence[Tensor]) -> Iterator[Finding]:
     """Merging turns these to floats, and a 40.99 is then cut down to the wrong position."""
     for tensor in tensors:
-        values = chunks.computable(tensor.flat(0, tensor.count))
+        values = computable(tensor.flat(0, tensor.count))
         if len(wrong := np.flatnonzero(np.trunc(values) != np.arange(tensor.count))):
             message = f"{plural(len(wrong), 'position')} would be misread: {values[wrong[0]]!s} is not {wrong[0]}."
             yield Finding("warning", "position-ids", tensor.name, message, chunks.position(int(wrong[0]), tensor.shape))

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.statistics import Stats, measure_all
 from tensorloupe.engine.core.dtypes import item_size
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 
 FINE = 4096
@@ -71,7 +71,7 @@ def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:
             return np.asarray(sum(binned(chunk) for _, chunk in chunks.arrays(tensor, span, chunks.CHUNK // 4)))
         patterns = np.arange(256**item).astype(f"u{item}")  # narrow values are few, so each is binned only once
         times = sum(np.bincount(bits, minlength=len(patterns)) for _, bits in chunks.stored(tensor, span))
-        return binned(chunks.widened(patterns, dtype), np.asarray(times))
+        return binned(widened(patterns, dtype), np.asarray(times))
 
     counts = np.sum(jobs.parallel(count, chunks.spans(tensor)), axis=0)
     return Histogram(low, high, counts[1:-1], int(counts[0]), int(counts[-1]))

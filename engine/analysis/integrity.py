@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -28,12 +28,12 @@ def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[P
     wrong = audit.mismatches()
     if not wrong:
         return []
-    hit: dict[File, dict[str, None]] = defaultdict(dict)
+    hit: dict[Blob, dict[str, None]] = defaultdict(dict)
     for tensor in jobs.paced(tensors):
         for member in members_of(tensor) & wrong:
             hit[_file_of(member)][tensor.name] = None
     problems = []
-    for file in sorted({_file_of(member) for member in wrong}, key=lambda file: file.path):
+    for file in sorted({_file_of(member) for member in wrong}, key=lambda file: str(file.path)):
         names = tuple(hit[file])
         cause = f"the checksum of {some(names) or 'a member'} is wrong, so the file is damaged."
         problems.append(
@@ -73,5 +73,5 @@ def _refuse(problems: list[Problem]) -> None:
         raise TensorloupeError(cause, remedy, options=[checksums.IGNORE])
 
 
-def _file_of(member: Source) -> File:
-    return next(leaf for leaf in member.leaves() if isinstance(leaf, File))
+def _file_of(member: Source) -> Blob:
+    return next(leaf for leaf in member.leaves() if isinstance(leaf, Blob))

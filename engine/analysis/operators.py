@@ -11,6 +11,7 @@ import yaml
 from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import BytecodeSection
 from tensorloupe.engine.support import interpreter, jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -28,24 +29,26 @@ class Support(Struct, frozen=True):
 
 def check_operators(checkpoint: Checkpoint, listing: str | os.PathLike[str] | None = None) -> Support:
     """Against the operators in the YAML or text file `listing`, or else against the installed torch."""
-    operators, version = root_operators(checkpoint), checkpoint.details["bytecode_version"]
+    bytecode = _bytecode_of(checkpoint)
+    operators, version = bytecode.operators, bytecode.version
     has = _listed(Path(listing)) if listing else _installed().__contains__
     versions = _bytecode_versions()
     runtime = f"the list {Path(listing).name}" if listing else "the installed torch"
     return Support(runtime, [name for name in operators if not has(name)], version in versions if versions else None)
 
 
-def root_operators(checkpoint: Checkpoint) -> list[str]:
-    if "bytecode_version" not in checkpoint.details:
-        raise TensorloupeError(
-            f"{checkpoint.path}: only a PyTorch mobile model has root operators. Choose a .ptl file."
-        )
-    return list(checkpoint.details["operators"])
+def _bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
+    for section in checkpoint.sections:
+        if isinstance(section, BytecodeSection):
+            return section
+    raise TensorloupeError(
+        "only a PyTorch mobile model has root operators.", "Choose a .ptl file.", where=checkpoint.path
+    )
 
 
 def operators_yaml(checkpoint: Checkpoint) -> str:
     """As a selective build's `SELECTED_OP_LIST` takes them."""
-    return yaml.safe_dump(root_operators(checkpoint))
+    return yaml.safe_dump(list(_bytecode_of(checkpoint).operators))
 
 
 def _listed(path: Path) -> Callable[[str], bool]:

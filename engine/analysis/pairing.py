@@ -10,8 +10,8 @@ import numpy as np
 from tensorloupe.engine.analysis import chunks, small_tensors
 from tensorloupe.engine.analysis.difference import Difference, differences
 from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import many_reads
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.structure import in_reading_order
 

@@ -6,11 +6,11 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.planes import Plane
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import item_size
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.support import jobs
 
 BAND = 1 << 20  # values read at a time
@@ -41,7 +41,7 @@ def pooled(plane: Plane, rows: range, columns: range, most_rows: int, most_colum
         for row in range(top, bottom, height):
             for column in range(0, len(columns), width):
                 part = plane.part(rows[row : min(row + height, bottom)], columns[column : column + width])
-                tile = chunks.real(chunks.computable(part.numpy()))
+                tile = chunks.real(computable(part.numpy()))
                 edges = np.maximum(np.arange(-(column % across), tile.shape[1], across), 0)
                 for extreme, cells in ((np.maximum, high), (np.minimum, low)):
                     reduced = extreme.reduceat(_over_rows(extreme, tile, down), edges, axis=1)
@@ -75,7 +75,7 @@ def filters(tensor: Tensor, first: int = 0) -> Filters:
     is_square = inputs in (1, 3)
     shown = range(outputs)[first : first + (FILTERS_SHOWN if is_square else CHANNELS_SHOWN)]
     ranges = (shown, range(min(inputs, CHANNELS_SHOWN)), range(height), range(width))
-    kernels = chunks.real(chunks.computable(ops.box(tensor, ranges).numpy())).astype(np.float64)
+    kernels = chunks.real(computable(ops.box(tensor, ranges).numpy())).astype(np.float64)
     across = math.isqrt(len(shown) - 1) + 1 if is_square else kernels.shape[1]
     cells = kernels.transpose(0, 2, 3, 1) if inputs == 3 else kernels.reshape(-1, height, width, 1)
     if inputs == 3:  # each on its own scale, as such pictures are usually drawn

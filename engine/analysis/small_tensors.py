@@ -7,11 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.core.dtypes import item_size
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 
 T = TypeVar("T")
@@ -60,7 +59,7 @@ def floats(tensors: Sequence[Tensor]) -> Array:
     """Of one kind, in float64."""
     dtype = tensors[0].dtype
     bits = _stacked(tensors, 0, tensors[0].count).view(f"u{item_size(dtype)}")
-    return chunks.widened(bits.reshape(-1), dtype).astype(np.float64).reshape(len(tensors), -1)
+    return widened(bits.reshape(-1), dtype).astype(np.float64).reshape(len(tensors), -1)
 
 
 def samples(tensors: Sequence[Tensor]) -> list[bytes]:

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
+from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.probes.adapters import Module
 from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.support import jobs
@@ -118,7 +117,7 @@ def _flat(array: Array) -> Array:
 
 
 def _wide(tensor: Tensor) -> Array:
-    values = chunks.computable(tensor.numpy())
+    values = computable(tensor.numpy())
     return values.astype(np.complex128 if np.iscomplexobj(values) else np.float64)
 
 

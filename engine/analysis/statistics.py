@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks, small_tensors
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import vector_sums
+from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 
 BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
@@ -102,7 +102,7 @@ def _parts(tensor: Tensor, span: range, in_bulk: bool) -> Iterator[Part]:
                 mean, std = (low, 0.0) if low == high else (mean, math.sqrt(square - mean * mean))
                 yield Part(len(bits), low, high, mean, std, int(zeros))
                 continue
-        yield _part(start, chunks.widened(bits, dtype))
+        yield _part(start, widened(bits, dtype))
 
 
 def _part(start: int, values: Array) -> Part:

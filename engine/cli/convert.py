@@ -8,10 +8,12 @@ from msgspec import structs
 
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.core.conversion import Conversion
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import staging
 from tensorloupe.engine.export.batch import write_each
 from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.recipes.recipe import Rename
 from tensorloupe.engine.recipes.scope import parse_value, value_text
 from tensorloupe.engine.remap.plan import load_steps, plan_conversion
@@ -27,7 +29,7 @@ def run(options: Namespace) -> int:
         staging.recover(target)  # the source itself may be what a killed run was replacing
     if len(options.sources) > 1:
         return _run_each(options, conversion)
-    plan = _plan(Path(options.sources[0]), conversion, options.like)
+    plan = _plan(as_location(options.sources[0]), conversion, options.like)
     export = write_plan(plan, target, conversion)
     if options.json:
         output.json(_described(plan, export))
@@ -47,14 +49,14 @@ def conversion_of(options: Namespace) -> Conversion:
 
 def _run_each(options: Namespace, conversion: Conversion) -> int:
     load_steps(conversion.steps)  # a mistake in a recipe is reported once
-    plans: dict[Path, Remapped] = {}
+    plans: dict[Location, Remapped] = {}
 
-    def prepare(source: Path) -> Remapped:
+    def prepare(source: Location) -> Remapped:
         plans[source] = _plan(source, conversion, options.like)
         return plans[source]
 
     rows, status = [], DONE
-    for source, result in write_each([*map(Path, options.sources)], Path(options.target), prepare, conversion):
+    for source, result in write_each([*map(as_location, options.sources)], Path(options.target), prepare, conversion):
         if isinstance(result, TensorloupeError):
             status = output.fail(output.explain(result))
             rows.append({"source": source, "error": output.explain(result)})
@@ -68,7 +70,7 @@ def _run_each(options: Namespace, conversion: Conversion) -> int:
     return status
 
 
-def _plan(source: Path, conversion: Conversion, like: str | None) -> Remapped:
+def _plan(source: Location, conversion: Conversion, like: str | None) -> Remapped:
     checkpoint = open_checkpoint(source, conversion.variant)
     plan = plan_conversion(checkpoint, conversion)
     if like:

@@ -40,7 +40,7 @@ def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Lea
     from tensorloupe.engine.export import staging
 
     learnt = learn_recipe(a, b)
-    staging.save(path, [learnt.text.encode()], force=force, sources=[*a.files, *b.files])
+    staging.save(path, [learnt.text.encode()], force=force, sources=(*a.files, *b.files))
     return learnt
 
 

@@ -9,14 +9,13 @@ from msgspec import UNSET, Struct, UnsetType
 from tensorloupe import engine
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Section, TextsSection
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes import model_size
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
-
-_SHOWN_OTHERWISE = ("methods", "metadata_types", "inputs", "outputs", "external_files")
 
 
 class Row(Struct, gc=False):
@@ -28,7 +27,8 @@ class Row(Struct, gc=False):
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
-    if "bytecode_version" in checkpoint.details or options.operators or options.write_operators:
+    has_bytecode = any(isinstance(section, BytecodeSection) for section in checkpoint.sections)
+    if has_bytecode or options.operators or options.write_operators:
         from tensorloupe.engine.cli import bytecode
 
         checkpoint = bytecode.checked(checkpoint, options)
@@ -72,17 +72,13 @@ def _print(
         output.say("", "Files")
         output.table((file.name, file.role) for file in files)
     for title, entries in (
-        ("Details", {key: value for key, value in checkpoint.details.items() if key not in _SHOWN_OTHERWISE}),
+        ("Details", {key: value for key, value in checkpoint.details.items() if isinstance(value, str | int)}),
         ("Metadata", checkpoint.metadata),
         ("Values", checkpoint.values),
     ):
         _section(title, entries)
-    for method in checkpoint.details.get("methods", ()):
-        output.say("", f"{method.name}{method.schema}  [{plural(method.register_size or 0, 'register')}]")
-        output.table(
-            ((str(n), i.opcode, str(i.x), str(i.n), i.meaning, i.module) for n, i in enumerate(method.instructions)),
-            {0, 2, 3},
-        )
+    for section in checkpoint.sections:
+        _print_section(section)
     output.say("", plural(len(checkpoint.tensors), "tensor"))
     rows = (
         (name, shape_text(tensor.shape), tensor.dtype, size_text(tensor.nbytes), hashes.get(name) or "")
@@ -93,14 +89,32 @@ def _print(
         output.say("", "Problems", *(f"  {problem.message}" for problem in checkpoint.problems))
 
 
+def _print_section(section: Section) -> None:
+    """Print what is particular to the format. Of texts, only the names are printed."""
+    if isinstance(section, FactsSection):
+        for heading, facts in section.groups.items():
+            output.say("", heading)
+            output.table((fact.label, fact.value) for fact in facts)
+    elif isinstance(section, TextsSection):
+        _section(section.title, {name: size_text(text.size) for name, text in section.texts.items()})
+    elif isinstance(section, BytecodeSection):
+        output.say("", plural(len(section.operators), "operator"), *(f"  {name}" for name in section.operators))
+        for method in section.methods:
+            output.say("", f"{method.name}{method.schema}  [{plural(method.register_size or 0, 'register')}]")
+            rows = (
+                (str(number), step.opcode, str(step.x), str(step.n), step.meaning, step.module)
+                for number, step in enumerate(method.instructions)
+            )
+            output.table(rows, right={0, 2, 3})
+
+
 def _section(title: str, entries: Mapping[str, Any], most: int = 60) -> None:
     rows = []
     for key, value in entries.items():
         lines = [f"{k}: {v}" for k, v in value.items()] if isinstance(value, dict) else [value]
-        lines = value if title == "Details" and isinstance(value, list) else lines
         rows += [("" if number else key, shorten(str(line), 100)) for number, line in enumerate(lines)]
     if rows:
         output.say("", title)
-        output.table(rows if title == "Details" else rows[:most])
-    if len(rows) > most and title != "Details":
+        output.table(rows[:most])
+    if len(rows) > most:
         output.say(f"  and {len(rows) - most:,} more, which --json shows")

@@ -1,26 +1,15 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.model_files import ModelFiles
-from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.sections import Section
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support.errors import Problem
-
-
-class Text(Struct, frozen=True):
-    """Source code or another file inside a model, read when it is looked at."""
-
-    source: Source
-    offset: int
-    size: int
-
-    def read(self, limit: int) -> str:
-        return self.source.read(self.offset, min(self.size, limit)).decode(errors="replace")
 
 
 class LongArray(Sequence[Any]):
@@ -42,17 +31,19 @@ class Node(Struct, frozen=True, gc=False):
 
 
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
-    path: Path  # what was opened: a file, an index or a folder
+    path: Location  # what was opened: a file, an index or a folder
     format: str
     tensors: Mapping[str, Tensor]
-    files: tuple[Path, ...] = ()
+    files: tuple[Location, ...] = ()
     metadata: Mapping[str, Any] = {}
     values: Mapping[str, Any] = {}  # what a pickle holds beside its tensors, such as the epoch
     config: Mapping[str, Any] | None = None
-    config_file: Path | None = None
-    model_files: ModelFiles = ModelFiles(Path(), ())  # every file of the model, with its role
-    details: Mapping[str, Any] = {}  # whatever is particular to the format
-    texts: Mapping[str, Text] = {}
+    config_file: Location | None = None
+    model_files: ModelFiles = ModelFiles()  # every file of the model, with its role
+    details: Mapping[str, Any] = {}  # whatever is particular to the format, for programs
+    sections: tuple[Section, ...] = ()  # the same, for people
+    metadata_types: Mapping[str, str] = {}  # the type of each entry, in a format whose metadata is typed
+    storage_metadata: tuple[str, ...] = ()  # the prefixes of the entries that are true only of this format
     nodes: Sequence[Node] = ()
     components: Mapping[str, "Checkpoint"] = {}  # the models of a pipeline, by the prefix of their tensors
     further_sets: Mapping[str, "Checkpoint"] = {}  # weights beside the main ones, whose tensors are `prefix/name`

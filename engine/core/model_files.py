@@ -1,9 +1,10 @@
 """The files that make up a model, each with its role."""
 
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+
+from tensorloupe.engine.core.location import Location
 
 FileRole = Literal[
     "weights",
@@ -25,7 +26,7 @@ FileRole = Literal[
 class ModelFile(Struct, frozen=True):
     """One file of a model, or a subfolder all of whose files have one role."""
 
-    path: Path
+    path: Location
     name: str  # The path from the model's folder, with forward slashes.
     role: FileRole
     is_folder: bool = False
@@ -34,8 +35,8 @@ class ModelFile(Struct, frozen=True):
 class ModelFiles(Struct, frozen=True):
     """Everything in a model's folder. The scan, the export and the copy each account for every entry."""
 
-    home: Path  # The folder that the names start from.
-    entries: tuple[ModelFile, ...]
+    home: Location = Location()  # The folder that the names start from. A model that was built in memory has none.
+    entries: tuple[ModelFile, ...] = ()
     weights_folder: str = ""  # The subfolder in which the model's library expects the main weights.
 
     def with_role(self, *roles: FileRole) -> list[ModelFile]:

@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 
 from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.derived import Strided
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -71,7 +71,7 @@ class Tensor(Struct, frozen=True, gc=False):
     @property
     def missing(self) -> str | None:
         """Why the bytes cannot be read, if they cannot."""
-        if type(self.source) is File:
+        if isinstance(self.source, Blob):
             return None
         return next((leaf.reason for leaf in self.source.leaves() if isinstance(leaf, Missing)), None)
 

@@ -9,22 +9,24 @@ from typing import Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
+from tensorloupe.engine.core.location import AnyPath, Location
 from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.export.layout import SUFFIX
 from tensorloupe.engine.export.naming import model_name, needs_folder
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import DiskPath, as_location
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def export_each(
-    sources: Sequence[str | os.PathLike[str]],
+    sources: Sequence[AnyPath],
     folder: str | os.PathLike[str],
-    prepare: Callable[[Path], Checkpoint] = open_checkpoint,
+    prepare: Callable[[Any], Checkpoint] = open_checkpoint,
     **settings: Any,
-) -> Iterator[tuple[Path, Export | TensorloupeError]]:
+) -> Iterator[tuple[Location, Export | TensorloupeError]]:
     """Export each of several models into a folder.
 
     No result replaces another result, or a file of another source, whatever `force` says.
@@ -39,13 +41,13 @@ def export_each(
         Each source, with its export or with the error that stopped it.
     """
     return write_each(
-        [Path(source) for source in sources], Path(folder), prepare, conversion_from(settings, WRITE_OPTIONS)
+        [as_location(source) for source in sources], Path(folder), prepare, conversion_from(settings, WRITE_OPTIONS)
     )
 
 
 def write_each(
-    paths: Sequence[Path], home: Path, prepare: Callable[[Path], Checkpoint], conversion: Conversion
-) -> Iterator[tuple[Path, Export | TensorloupeError]]:
+    paths: Sequence[Location], home: Path, prepare: Callable[[Any], Checkpoint], conversion: Conversion
+) -> Iterator[tuple[Location, Export | TensorloupeError]]:
     """Export several models with those options of a conversion that decide the files, as `export_each` does."""
     require_folder(home)
     owners = _Owners(paths)
@@ -72,34 +74,34 @@ def require_folder(home: Path) -> None:
 class _Owners:
     """Which source of a batch each file and each target belongs to."""
 
-    def __init__(self, sources: Sequence[Path]) -> None:
+    def __init__(self, sources: Sequence[Location]) -> None:
         self.sources = sources
         self.targets = {_place(source): source for source in sources}
 
-    def claim(self, target: Path, source: Path) -> None:
+    def claim(self, target: Path, source: Location) -> None:
         """Reserve a target for a source. It may not exist yet, so it goes by its name."""
-        owner = self.targets.setdefault(_place(target), source)
+        owner = self.targets.setdefault(_place(DiskPath(target)), source)
         if owner != source:
             raise _taken(target, owner, source)
 
-    def check(self, source: Path, paths: Iterable[Path]) -> None:
+    def check(self, source: Location, paths: Iterable[Path]) -> None:
         """Refuse to replace or remove a file that another source consists of, under whatever name."""
         for path in filter(os.path.exists, paths):
-            others = [owner for owner in self._of_files.get(folders.file_identity(path), ()) if owner != source]
+            others = [owner for owner in self._of_files.get(DiskPath(path).identity(), ()) if owner != source]
             if others:
                 raise _taken(path, others[0], source)
 
     @cached_property
-    def _of_files(self) -> dict[Hashable, list[Path]]:
+    def _of_files(self) -> dict[Hashable, list[Location]]:
         """The sources that each file belongs to. This opens them all, so it waits until a file would be replaced."""
-        owners: dict[Hashable, list[Path]] = {}
+        owners: dict[Hashable, list[Location]] = {}
         for source in self.sources:
             for path in _files_of(source):
-                owners.setdefault(folders.file_identity(path), []).append(source)
+                owners.setdefault(path.identity(), []).append(source)
         return owners
 
 
-def _files_of(source: Path) -> set[Path]:
+def _files_of(source: Location) -> set[Location]:
     """Return a source's own files. Those of one that does not open are all that it is, or holds."""
     files = {source}
     with suppress(TensorloupeError):
@@ -111,9 +113,9 @@ def _files_of(source: Path) -> set[Path]:
     return files
 
 
-def _taken(path: Path, owner: Path, source: Path) -> TensorloupeError:
+def _taken(path: Path, owner: Location, source: Location) -> TensorloupeError:
     return TensorloupeError(f"{path} is taken by {owner}.", "Convert this one on its own.", where=source)
 
 
-def _place(path: Path) -> str:
-    return os.path.realpath(path).casefold()  # Some file systems ignore case.
+def _place(path: Location) -> str:
+    return str(path.resolved()).casefold()  # Some file systems ignore case.

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensorloupe.engine.core.conversion import Conversion, flag_of
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.recipes.scope import value_text
 from tensorloupe.engine.support.shell import quote_command
 
 
-def command_line(sources: Sequence[Path], target: Path | None, conversion: Conversion, like: Path | None) -> str:
+def command_line(sources: Sequence[Location], target: Path | None, conversion: Conversion, like: Path | None) -> str:
     """Return a `convert` command, quoted for this platform's shell.
 
     Args:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export import side_files, staging, writer
-from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -34,12 +33,12 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     target, model_files = Path(folder), checkpoint.model_files
     if os.path.exists(target) and not target.is_dir():
         raise TensorloupeError("this is not a folder.", "Name a folder to copy into.", where=target)
-    if folders.file_identity(target) == folders.file_identity(model_files.home):
+    if DiskPath(target).identity() == model_files.home.identity():
         raise TensorloupeError("the model is already in this folder.", "Name another.", where=target)
     others = side_files.choose(model_files, set(checkpoint.files), side_files.Policy(takes_training_state=True))
     # The file that the model is opened by takes its name last.
     paths = [*(file.path for file in others if file.is_carried), *reversed(checkpoint.files)]
-    files = {target / path.relative_to(model_files.home): File.at(path) for path in paths}
+    files = {target / path.name_from(model_files.home): path.open_blob() for path in paths}
     if not force:
         staging.refuse_existing(files)
     size = sum(file.size for file in files.values())

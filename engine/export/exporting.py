@@ -15,7 +15,7 @@ from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
-from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
@@ -110,6 +110,6 @@ def _outdated(layout: Layout) -> list[Path]:
     found = []
     for folder, stem in {(path.parent, re.split("[-.]", path.name)[0]) for path in layout.shards if layout.is_folder}:
         older = re.compile(rf"{re.escape(stem)}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
-        existing = folders.files_in(folder) if folder.is_dir() else []
+        existing = [folder / name for name in DiskPath(folder).child_names()] if folder.is_dir() else []
         found += [path for path in existing if older.fullmatch(path.name) and path not in layout.files]
     return sorted(found, key=lambda path: path.suffix != ".json")

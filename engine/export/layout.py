@@ -7,6 +7,8 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export import shards, side_files
 from tensorloupe.engine.export.metadata import metadata_for
@@ -16,7 +18,6 @@ from tensorloupe.engine.export.weight_sets import WeightSet, is_adapter_config, 
 from tensorloupe.engine.locate.opening import CONFIG_KEY
 from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.locate.weight_sets import WEIGHTS_FILE_KEY
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import file_names, limits
 from tensorloupe.engine.readers.common.json_files import (
     CONFIG_NAMES,
@@ -33,7 +34,7 @@ SUFFIX = ".safetensors"
 _NEVER_SHARDED = ("adapter_model", "pytorch_lora_weights")
 _CODE_KEYS = ("auto_map", "custom_pipelines")  # Through these a config names Python code.
 
-Content = Shard | bytes | File
+Content = Shard | bytes | Blob
 
 
 class Layout(Struct, frozen=True):
@@ -134,12 +135,12 @@ class _Folder:
             source = each.checkpoint.config_file
             self._add_set(each, with_config=source is None or source in carried)
         if pipeline_index and is_pipeline:
-            self.files[self.target / pipeline_index.name] = File.at(pipeline_index)
+            self.files[self.target / pipeline_index.name] = pipeline_index.open_blob()
         if self.stripped:
             self.notes.append(f"Removed the references to code from {some(dict.fromkeys(self.stripped))}.")
         return Layout(self.target, True, self.files, chosen, tuple(dict.fromkeys(self.notes)))
 
-    def _unused_configs(self, sets: list[WeightSet]) -> Iterator[tuple[Path, str]]:
+    def _unused_configs(self, sets: list[WeightSet]) -> Iterator[tuple[Location, str]]:
         """Yield the configs that would not be true of the result, each with the reason."""
         plan = self.plan
         used = {each.checkpoint.config_file for each in sets}
@@ -152,13 +153,13 @@ class _Folder:
             if part.config_file and part.config_file not in used and part.config_file != plan.config_file:
                 yield part.config_file, "its weights are not exported"
 
-    def _main_folders(self) -> tuple[Path, Path]:
+    def _main_folders(self) -> tuple[Location, Location]:
         files = self.plan.model_files
         return files.home, files.home / files.weights_folder
 
     def _side_file(self, file: SideFile) -> Content:
         """Return what to write for a side file: its bytes, unless it is a config that has to change to be loaded."""
-        source = File.at(file.path)
+        source = file.path.open_blob()
         if file.role != "config":
             return source
         config = _parsed(file.path, file.name)
@@ -224,11 +225,11 @@ def _weight_files(
     return {**files, folder / f"{stem}{SUFFIX}.index.json": _json_file(index)}
 
 
-def _parsed(config: Path, name: str | None = None) -> Any:
+def _parsed(config: Location, name: str | None = None) -> Any:
     """Return what a config holds. One that does not parse refuses the export, unless it is left behind by `name`."""
     try:
         read = read_json_value if config.name == MODULES else read_json
-        return read(File.at(config), limits.INDEX_BYTES)  # A tokenizer's config can list a whole vocabulary.
+        return read(config.open_blob(), limits.INDEX_BYTES)  # A tokenizer's config can list a whole vocabulary.
     except TensorloupeError as error:
         if name is None:
             raise

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.opening import CONFIG_KEY
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common.json_files import json_object, json_text
 from tensorloupe.engine.support.text import some
 
 _DATA_HASHES = ("sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256")
-_OF_GGUF_STORAGE = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
 
 
 def metadata_for(checkpoint: Checkpoint, shards: Sequence[list[Tensor]]) -> tuple[dict[str, str], list[str]]:
     """Return the metadata to write with a checkpoint's tensors, and notes on the entries that are left out."""
     entries = checkpoint.metadata
     long = [key for key, value in entries.items() if isinstance(value, LongArray)]
-    untrue = [key for key in entries if checkpoint.format == "gguf" and key.startswith(_OF_GGUF_STORAGE)]
+    untrue = [key for key in entries if key.startswith(checkpoint.storage_metadata)]
     if json_object(entries.get(CONFIG_KEY)) not in (None, checkpoint.config):
         untrue.append(CONFIG_KEY)
     stale_hashes = [key for key in _DATA_HASHES if key in entries and not _is_same_data(shards)]
@@ -40,7 +39,7 @@ def _is_same_data(shards: Sequence[list[Tensor]]) -> bool:
     """Return whether the data would be that of one safetensors file, byte for byte."""
     tensors = shards[0]
     file, position = tensors[0].source, tensors[0].offset
-    if len(shards) > 1 or not isinstance(file, File) or position != 8 + int.from_bytes(file.head(8), "little"):
+    if len(shards) > 1 or not isinstance(file, Blob) or position != 8 + int.from_bytes(file.head(8), "little"):
         return False
     for tensor in tensors:
         if (tensor.source, tensor.offset) != (file, position):

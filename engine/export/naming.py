@@ -6,11 +6,12 @@ from pathlib import Path
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export.layout import SUFFIX
 from tensorloupe.engine.places import hub_cache
+from tensorloupe.engine.places.disk import DiskPath
 
 
 def model_name(checkpoint: Checkpoint) -> str:
     """Return a short name for a model: its folder's, its file's without the suffix, or its repository's."""
-    source = Path(os.path.abspath(checkpoint.path))
+    source = checkpoint.path.normalised()
     if repository := hub_cache.repository_of(source):
         return hub_cache.repository_id(repository).rpartition("/")[2]
     if source.is_dir():
@@ -26,10 +27,17 @@ def needs_folder(checkpoint: Checkpoint) -> bool:
     return has_side_files or bool(checkpoint.parts)
 
 
+def suggested_folder(checkpoint: Checkpoint) -> Path:
+    """Return the folder that holds a model, or the home folder if that is a download cache or not on a disk."""
+    if isinstance(checkpoint.path, DiskPath) and not hub_cache.repository_of(checkpoint.path):
+        return checkpoint.path.parent
+    return Path.home()
+
+
 def suggested_target(checkpoint: Checkpoint) -> Path:
-    """Return a free name beside the source, or in the home folder if the source is in a download cache."""
+    """Return a free name for an export in the suggested folder."""
     name = model_name(checkpoint)
-    folder = Path.home() if hub_cache.repository_of(checkpoint.path) else checkpoint.path.parent
+    folder = suggested_folder(checkpoint)
     tags = ["-export", *(f"-export-{number}" for number in range(2, 1000))]
     if needs_folder(checkpoint):
         candidates = [folder / f"{name}{tag}" for tag in tags]

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from msgspec import Struct, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import Conversion
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export.batch import require_folder, write_each
 from tensorloupe.engine.export.exporting import Export, write_plan
@@ -79,7 +79,7 @@ def carry_out(preview: Preview, force: bool) -> list[Export | TensorloupeError]:
     if not choices.batch:
         return [write_plan(plan, choices.destination, conversion)]
 
-    def planned(path: Path) -> Remapped:
+    def planned(path: Location) -> Remapped:
         return plan_conversion(open_checkpoint(path), conversion)
 
     return [result for _, result in write_each(choices.batch, choices.destination, planned, conversion)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorloupe.engine.core.conversion import Conversion
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.recipes import edits
 from tensorloupe.engine.recipes.edits import Edit
 from tensorloupe.engine.recipes.loading import parse_recipe
@@ -22,7 +23,7 @@ class Choices:
     conversion: Conversion  # Its steps are the names or paths of the chosen recipes.
     steps_text: str  # The user's own steps, which run after those.
     destination: Path | None
-    batch: Sequence[Path] = ()  # several models to export alike
+    batch: Sequence[Location] = ()  # several models to export alike
 
     @property
     def has_steps(self) -> bool:

@@ -8,6 +8,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export.exporting import export_checkpoint
+from tensorloupe.engine.places.disk import DiskPath
 
 WIDTH, LAYERS, PATCH, IMAGE, CLASSES = 192, 4, 16, 96, 10
 
@@ -32,7 +33,7 @@ def write_sample(folder: Path) -> Path:
     config = {"model_type": "vit", "hidden_size": WIDTH, "num_hidden_layers": LAYERS, "num_attention_heads": 6}
     config |= {"intermediate_size": 4 * WIDTH, "patch_size": PATCH, "image_size": IMAGE, "num_labels": CLASSES}
     metadata = {"description": "Made up by Tensorloupe as a sample. It was never trained."}
-    sample = Checkpoint(path=folder, format="safetensors", tensors=tensors, config=config, metadata=metadata)
+    sample = Checkpoint(path=DiskPath(folder), format="safetensors", tensors=tensors, config=config, metadata=metadata)
     export_checkpoint(sample, folder, force=True)
     return folder
 

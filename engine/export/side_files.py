@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
+from pathlib import PurePath
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.model_files import FileRole, ModelFile, ModelFiles
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.locate import knowledge
 from tensorloupe.engine.places import folders, hub_cache
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -42,7 +43,7 @@ class SideFile(Struct, frozen=True):
     """A file of a model other than the weights that are written, and what becomes of it."""
 
     name: str  # The path from the model's folder. That of a whole subfolder ends with a slash.
-    path: Path
+    path: Location
     role: FileRole
     size: int
     reason: str | None  # Why it stays behind, or None if it is carried.
@@ -60,11 +61,11 @@ class Policy(Struct, frozen=True):
     takes_code: bool = True
     carry: Collection[str] = ()  # The names of files or subfolders to carry although they would stay behind.
     leave: Collection[str] = ()
-    ruled_out: Mapping[Path, str] = {}  # The files that the result has no place for, each with the reason.
+    ruled_out: Mapping[Location, str] = {}  # The files that the result has no place for, each with the reason.
     reason_for_all: str | None = None  # Why the result has no place for any file.
 
 
-def choose(files: ModelFiles, written: Collection[Path], policy: Policy) -> list[SideFile]:
+def choose(files: ModelFiles, written: Collection[Location], policy: Policy) -> list[SideFile]:
     """Return what becomes of each of a model's files.
 
     Args:
@@ -111,18 +112,18 @@ def _expanded(entry: ModelFile) -> Iterator[ModelFile]:
             paths = []
         if paths and len(paths) != limit:
             for path in paths:
-                name = f"{entry.name}/{path.relative_to(entry.path).as_posix()}"
+                name = f"{entry.name}/{path.name_from(entry.path)}"
                 yield ModelFile(path, name, "hidden" if "/." in name else entry.role)
             return
     yield entry
 
 
-def _judged(entry: ModelFile, home: Path, policy: Policy) -> SideFile:
+def _judged(entry: ModelFile, home: Location, policy: Policy) -> SideFile:
     if entry.is_folder or entry.role == "other revision":
         name = entry.name + "/" if entry.is_folder else entry.name
         return _forced(SideFile(name, entry.path, entry.role, 0, _REASONS[entry.role], False), policy)
     try:
-        file = File.at(entry.path)
+        file = entry.path.open_blob()
         file.head(1)
     except TensorloupeError:
         return _forced(SideFile(entry.name, entry.path, entry.role, 0, "a broken link, or unreadable", False), policy)
@@ -152,7 +153,7 @@ def _is_named(file: SideFile, names: Collection[str]) -> bool:
 
 
 def _normalised(name: str) -> str:
-    return Path(os.path.normpath(name)).as_posix()
+    return PurePath(os.path.normpath(name)).as_posix()
 
 
 def _is_training_state_to_take(entry: ModelFile, policy: Policy) -> bool:
@@ -169,7 +170,7 @@ def _reason_never_to_carry(entry: ModelFile, policy: Policy) -> str | None:
     return None
 
 
-def _reason_to_leave(entry: ModelFile, file: File, home: Path, policy: Policy) -> str | None:
+def _reason_to_leave(entry: ModelFile, file: Blob, home: Location, policy: Policy) -> str | None:
     if not folders.stays_inside(entry.path, home):
         return "a link that leads out of the model"
     if _is_training_state_to_take(entry, policy):
@@ -189,14 +190,14 @@ def _reason_to_leave(entry: ModelFile, file: File, home: Path, policy: Policy) -
 
 
 @lru_cache(maxsize=1024)
-def _holds_pickle(file: File) -> bool:
+def _holds_pickle(file: Blob) -> bool:
     from tensorloupe.engine.scan.streams import holds_pickle  # An export of a lone file does not need the scan.
 
     return holds_pickle(file)
 
 
 @lru_cache(maxsize=1024)
-def _holds_credentials(file: File, is_of_known_role: bool) -> bool:
+def _holds_credentials(file: Blob, is_of_known_role: bool) -> bool:
     """Code and documents often show a placeholder for a password, so in those only a real key counts."""
     content = file.head(LARGE)
     return bool(_KEYS.search(content) or (not is_of_known_role and _SECRET_SETTING.search(content)))

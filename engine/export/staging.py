@@ -11,7 +11,9 @@ from pathlib import Path
 
 import msgspec
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import folder_lock
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.support.errors import AlreadyExists, Option, TensorloupeError, from_os
 from tensorloupe.engine.support.text import size_text, some
 
@@ -201,9 +203,9 @@ def _undo(stage: Path) -> bool:
     return True
 
 
-def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources: Iterable[Path] = ()) -> None:
+def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources: Iterable[Location] = ()) -> None:
     """One file, whole or not at all, and never over the `sources` that it was made from."""
-    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
+    if target.exists() and DiskPath(target).identity() in {source.identity() for source in sources}:
         raise TensorloupeError(f"{target}: this is one of the model's own files. Choose another name.")
     with staged(target, target.parent, 0) as stage:
         stage.write(target, pieces)

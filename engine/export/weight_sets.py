@@ -51,7 +51,7 @@ def weight_sets(plan: Remapped, tensors: Mapping[str, Tensor]) -> list[WeightSet
         stem = _library_stem(part.config, own) if has_library_name else file_names.stem_of(source.name)
         if source.parent == plan.model_files.home and not is_adapter_config(part.config):
             part = structs.replace(part, config=None, config_file=None)  # The config there is the main weights'.
-        sets.append(WeightSet(part, own, source.parent.relative_to(plan.model_files.home), stem, is_further=True))
+        sets.append(WeightSet(part, own, Path(source.parent.name_from(plan.model_files.home)), stem, is_further=True))
     main = [tensors[name] for name in main_names]
     if not is_whole_pipeline(plan):
         further_files = {path for part in plan.further_sets.values() for path in part.files}

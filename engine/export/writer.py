@@ -8,10 +8,10 @@ from io import FileIO
 from pathlib import Path
 
 from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.shards import Shard
-from tensorloupe.engine.places.disk import File, many_reads
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -48,7 +48,7 @@ def write_shard(shard: Shard, path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def copy(file: File, path: Path) -> None:
+def copy(file: Blob, path: Path) -> None:
     write_shard(Shard(b"", [Tensor("", "uint8", (file.size,), file)]), path)
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -62,9 +62,9 @@ def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str,
 
 def load_target(path: str | os.PathLike[str], source: Checkpoint) -> Target:
     """From another checkpoint's header, or from a text file with PyTorch's error on loading `source`."""
-    if Path(path).is_file():
-        head = File.at(Path(path)).head(1 << 16)
-        if not registry.reader_for(head) and _SECTIONS.search(head.decode(errors="replace")):
+    if as_location(path).is_file():
+        head = as_location(path).open_blob().head(1 << 16)
+        if not registry.by_start(head) and _SECTIONS.search(head.decode(errors="replace")):
             return target_from_error(toml_files.read_text(Path(path)), source)
     target = open_checkpoint(path)
     if lost := next(

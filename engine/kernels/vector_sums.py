@@ -4,7 +4,6 @@ import ctypes
 import math
 from functools import cache
 
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.kernels.vectors import (
     DOUBLES,
     FLOATS,
@@ -17,6 +16,7 @@ from tensorloupe.engine.kernels.vectors import (
     load,
     padded,
 )
+from tensorloupe.engine.kernels.widening import Array
 
 _Results = ctypes.c_double * 5
 _KIND = f"v{LANES}f64"

@@ -13,6 +13,7 @@ from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import item_size
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.learn import stacks
 from tensorloupe.engine.learn import steps as finding
@@ -20,7 +21,6 @@ from tensorloupe.engine.learn.neighbours import Neighbours, module_and_leaf
 from tensorloupe.engine.learn.sketches import MODULUS, Parts, Sketch, sketch
 from tensorloupe.engine.learn.stacks import Bundles, Numbering
 from tensorloupe.engine.learn.steps import Steps
-from tensorloupe.engine.places.disk import many_reads
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import natural

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine.analysis.chunks import CHUNK, Array
+from tensorloupe.engine.analysis.chunks import CHUNK
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import many_reads
+from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.support import jobs
 
 MODULUS = 1 << 64

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe import resources
-from tensorloupe.engine.library.file_versions import Stamp, stamp
+from tensorloupe.engine.library.file_versions import Versions, versions_of
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.support import user_folders
 
 T = TypeVar("T")
@@ -22,10 +23,10 @@ T = TypeVar("T")
 SETTLED_NS = 50_000_000
 
 
-def key(purpose: str, stamps: list[Stamp]) -> str:
+def key(versions: Versions) -> str:
     """Changes with any of the files, with the user's signatures, and with the code and rules that judged them."""
-    signatures = [stamp(path) for path in user_folders.user_files("signatures")]
-    return hashlib.sha256(ascii((purpose, _own_version(), signatures, stamps)).encode()).hexdigest()
+    signatures = versions_of(map(DiskPath, user_folders.user_files("signatures")))
+    return hashlib.sha256(ascii((_own_version(), signatures, versions)).encode()).hexdigest()
 
 
 @cache
@@ -37,17 +38,17 @@ def _own_version() -> str:
         *([Path(denylist.origin).parent] if denylist and denylist.origin else []),
     ]
     files = (
-        Path(folder, name)
+        DiskPath(folder, name)
         for root in roots
         for folder, _, names in os.walk(root)
         for name in names
         if name.endswith((".py", ".toml"))
     )
-    return hashlib.sha256(ascii(sorted(map(stamp, files))).encode()).hexdigest()
+    return hashlib.sha256(ascii(versions_of(sorted(files))).encode()).hexdigest()
 
 
-def is_settled(stamps: list[Stamp]) -> bool:
-    return all(time.time_ns() - each[5] > SETTLED_NS for each in stamps)
+def is_settled(versions: Versions) -> bool:
+    return all(time.time_ns() - version.changed > SETTLED_NS for _, version in versions if version)
 
 
 def encode(value: Any) -> bytes:
@@ -55,7 +56,7 @@ def encode(value: Any) -> bytes:
 
 
 def decode(text: bytes | msgspec.Raw, kind: type[T]) -> T:
-    return msgspec.json.decode(text, type=kind, dec_hook=lambda _, path: Path(path))
+    return msgspec.json.decode(text, type=kind, dec_hook=lambda _, path: DiskPath(path))
 
 
 class _Record(msgspec.Struct):

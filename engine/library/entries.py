@@ -1,19 +1,19 @@
 """What is worth knowing about a model when it is one of many: its verdict, what it is, and how big."""
 
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from msgspec import Struct, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library import cache
-from tensorloupe.engine.library.file_versions import Stamp, of_model, stamp
+from tensorloupe.engine.library.file_versions import Versions, are_current, of_model, versions_of
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes import card, model_size
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.model_size import Census
+from tensorloupe.engine.readers import registry
 from tensorloupe.engine.scan.verdict import Verdict
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -24,7 +24,8 @@ class Entry(Verdict, frozen=True):
     counts: Census | None = None
     format: str | None = None  # None if it does not open
     problems: tuple[str, ...] = ()
-    files: tuple[Path, ...] = ()
+    files: tuple[Location, ...] = ()
+    external_data: tuple[Location, ...] = ()  # those of its files that could be taken for models of their own
     size: int = 0  # of its files
     file_sizes: Mapping[str, int] = {}  # by each file's identity, which links to one file share
     modified: float = 0
@@ -32,12 +33,8 @@ class Entry(Verdict, frozen=True):
     trigger_phrase: str | None = None
     possible_triggers: tuple[str, ...] = ()  # guesses: the tags that every caption has
 
-    @property
-    def parts(self) -> tuple[Path, ...]:
-        """The files that could be taken for models of their own, but are this one's external data."""
-        return self.files[1:] if self.format == "onnx" else ()
-
     def is_outdated(self) -> bool:
+        """Return whether a file of the model's weights has changed since this entry was made."""
         return _extent(self.files) != (self.size, self.modified, self.changed)
 
 
@@ -49,43 +46,53 @@ def total_size(entries: Iterable[Entry]) -> int:
     return sum(sizes.values())
 
 
-def _extent(files: Iterable[Path]) -> tuple[int, float, float]:
-    stamps = [stamp(path) for path in files]
-    modified, changed = (max(times, default=0) / 1e9 for times in ([s[4] for s in stamps], [s[5] for s in stamps]))
-    return sum(each[3] for each in stamps), modified, changed
+def _extent(files: Iterable[Location]) -> tuple[int, float, float]:
+    """Return the total size of some files, and the latest times in seconds at which one was modified and changed."""
+    versions = [version for path in files if (version := path.version())]
+    modified = max((version.modified for version in versions), default=0)
+    changed = max((version.changed for version in versions), default=0)
+    return sum(version.size for version in versions), modified / 1e9, changed / 1e9
 
 
 class _Remembered(Struct):
     entry: Entry
-    stamps: list[Stamp]  # of the files that only reading the model revealed
+    versions: Versions  # Those of the files that only reading the model revealed.
 
 
 def remembered(model: LocatedModel) -> Entry | None:
-    """From the cache, if none of the model's files has changed."""
-    record = cache.recall(os.path.abspath(model.path), cache.key("entry", of_model(model)), _Remembered)
-    if record and all(stamp(each[0]) == each for each in record.stamps):
+    """Return a model's entry from the cache, if it is there and none of the model's files has changed."""
+    if not isinstance(model.path, DiskPath):
+        return None
+    record = cache.recall(str(model.path.normalised()), cache.key(of_model(model)), _Remembered)
+    if record and are_current(record.versions):
         return structs.replace(record.entry, name=model.name)  # The name depends on how the model was found.
     return None
 
 
 def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None = None) -> Entry:
-    """Read and judge a model, unless it is `opened` already."""
-    from tensorloupe.engine.scan.scanning import try_open  # a look at a known folder needs no reader
+    """Return a model's entry. Unless the model is `opened` already, it is read now and the entry is remembered."""
+    from tensorloupe.engine.scan.scanning import try_open  # A look at a known folder needs no reader.
 
-    if opened:  # it may be older than the files, so it is not remembered
+    if opened:  # It may be older than the files.
         return _judged(model, opened)
-    stamps = of_model(model)
-    key = cache.key("entry", stamps)
+    before = of_model(model)
+    key = cache.key(before)
     opened = try_open(model)
     entry = _judged(model, opened)
-    own = [stamp(path) for path in (*entry.files, *_side_files_of_a_file(model, opened))]
-    unchanged = all(stamp(each[0]) == each for each in stamps) and cache.is_settled([*stamps, *own])
-    if unchanged and entry.verdict != "unreadable" and not entry.problems:  # a failure may pass
-        cache.remember(os.path.abspath(model.path), key, _Remembered(entry, own))
+    revealed = versions_of([*entry.files, *_side_files_of_a_file(model, opened)])
+    is_stable = are_current(before) and cache.is_settled([*before, *revealed])
+    if is_stable and _is_worth_remembering(entry):
+        cache.remember(str(model.path.normalised()), key, _Remembered(entry, revealed))
     return entry
 
 
-def _side_files_of_a_file(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> list[Path]:
+def _is_worth_remembering(entry: Entry) -> bool:
+    """A failure may pass, and the cache's key covers neither other packages' formats nor places off the disk."""
+    is_built_in = any(format.name == entry.format for format in registry.BUILT_IN)
+    return is_built_in and isinstance(entry.path, DiskPath) and entry.verdict != "unreadable" and not entry.problems
+
+
+def _side_files_of_a_file(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> list[Location]:
     """Return the side files of a model that is opened by a file, and the folders in which more could appear."""
     if model.is_folder or not isinstance(opened, Checkpoint):
         return []
@@ -102,7 +109,8 @@ def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Entry
     entry = Entry(
         **structs.asdict(verdict), name=model.name, files=files, size=size, modified=modified, changed=changed
     )
-    entry = structs.replace(entry, file_sizes={str(folders.file_identity(path)): stamp(path)[3] for path in files})
+    file_sizes = {str(path.identity()): version.size for path, version in versions_of(files) if version}
+    entry = structs.replace(entry, file_sizes=file_sizes)
     if isinstance(opened, TensorloupeError):
         return structs.replace(entry, problems=(str(opened),))
     problems = [problem.message for problem in opened.problems]
@@ -116,6 +124,7 @@ def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Entry
         identity=identity,
         counts=model_size.count(opened),
         format=opened.format,
+        external_data=opened.files[1:] if registry.named(opened.format).has_external_data else (),
         trigger_phrase=card.trigger_phrase(opened.metadata),
         possible_triggers=tuple(card.possible_triggers(opened.metadata)),
         problems=tuple(problems),

@@ -1,30 +1,33 @@
-"""What changes whenever a file does: device, inode, size, and the times of its last write and last change."""
+"""The versions of a model's files, by which a remembered entry is known to be still true."""
 
-import os
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
+from tensorloupe.engine.core.location import FileVersion, Location
 from tensorloupe.engine.locate import roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.readers.common.json_files import CONFIG_NAMES
 from tensorloupe.engine.support.errors import TensorloupeError
 
-Stamp = tuple[str, int, int, int, int, int]
+# Each file with its version, which is None for one that is not there.
+Versions = list[tuple[Location, FileVersion | None]]
 
 
-def stamp(path: str | Path) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return str(path), 0, 0, 0, 0, 0
-    return str(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def versions_of(files: Iterable[Location]) -> Versions:
+    """Return the present version of each file, once each."""
+    return [(path, path.version()) for path in dict.fromkeys(files)]
 
 
-def of_model(model: LocatedModel) -> list[Stamp]:
-    """Return a stamp for every file that is known to bear on a model before it is read, present or not."""
+def are_current(versions: Versions) -> bool:
+    """Return whether no file has changed, appeared or gone since the versions were taken."""
+    return all(path.version() == version for path, version in versions)
+
+
+def of_model(model: LocatedModel) -> Versions:
+    """Return the version of every file that is known to bear on a model before it is read, present or not."""
     files = [model.entry]
     with suppress(TensorloupeError):
         files += roles.every_file(model)
-    configs = (os.path.join(model.entry.parent, name) for name in (*CONFIG_NAMES, MODULES))
-    return [*map(stamp, dict.fromkeys(files)), *map(stamp, configs)]
+    folder = model.entry.parent
+    return versions_of([*files, *(folder / name for name in (*CONFIG_NAMES, MODULES))])

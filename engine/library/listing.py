@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.entries import Entry
 from tensorloupe.engine.support import spreadsheet
 
@@ -31,7 +31,7 @@ FIELDS: dict[str, Callable[[Entry], Any]] = {
 _EXACT = ("verdict", "kind", "family", "algorithm")  # so that family:sdxl leaves out the refiner
 
 
-def fits(word: str, path: Path, entry: Entry | None) -> bool:
+def fits(word: str, path: Location, entry: Entry | None) -> bool:
     """Whether a word of the filter fits: `family:sdxl` a field, and any other the name, title or trigger."""
     field, colon, wanted = word.lower().partition(":")
     if not (colon and field in FIELDS):

@@ -45,7 +45,7 @@ def each(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             process.stdin.write(cache.encode(item) + b"\n")
             process.stdin.flush()
             return cache.decode(process.stdout.readline(), _Answer)
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):  # The last is for a location that is not on a disk.
             return None
         finally:
             idle.put(process)

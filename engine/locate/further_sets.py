@@ -1,18 +1,18 @@
 """A model's weights outside its main files, such as sentence-transformers' `2_Dense` or a separate head."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate import roles, subfolders, weight_sets
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
@@ -21,7 +21,7 @@ MOST_SETS = 200  # A folder with more small files of weights than this is a coll
 
 def with_further_sets(
     main: Checkpoint, model: LocatedModel, open_set: Callable[[LocatedModel], Checkpoint]
-) -> tuple[Checkpoint, set[Path]]:
+) -> tuple[Checkpoint, set[Location]]:
     """Add a model's further sets of weights to its main checkpoint, each under a prefix and a slash.
 
     Args:
@@ -34,12 +34,12 @@ def with_further_sets(
     """
     sets: dict[str, Checkpoint] = {}
     problems: list[Problem] = []
-    without_tensors: set[Path] = set()
+    without_tensors: set[Location] = set()
     for prefix, candidate in _candidates(main, model):
         # A library looks for files of its own names, so the model is not whole without them.
         is_required = candidate.entry.parent != model.home and candidate.owns_config
         try:
-            folders.inside(model.home, candidate.entry.relative_to(model.home).as_posix())
+            folders.inside(model.home, candidate.entry.name_from(model.home))
             opened = open_set(candidate)
         except TensorloupeError as error:
             if is_required:
@@ -70,7 +70,7 @@ def _candidates(main: Checkpoint, model: LocatedModel) -> Iterator[tuple[str, Lo
     """Yield the weights that may be further sets, each with the prefix that its tensors would get."""
     try:
         places = [folder for folder in subfolders.named_subfolders(model.home) if folder.name != "language_model"]
-        if model.is_folder and not model.layout:
+        if model.is_folder and not model.folder_format:
             places.insert(0, model.home)
         sets = [weight_sets.preferred(twins) for folder in places for twins in weight_sets.sets_in(folder).values()]
     except TensorloupeError:  # The scan reports a folder that cannot be listed.
@@ -82,11 +82,10 @@ def _candidates(main: Checkpoint, model: LocatedModel) -> Iterator[tuple[str, Lo
             continue
         if not (candidate.is_index or roles.may_hold_weights(entry.name)):
             continue
-        place = entry.parent.relative_to(model.home)
         if entry.parent != model.home and candidate.owns_config:
-            yield place.as_posix(), candidate
+            yield entry.parent.name_from(model.home), candidate
         elif entry.parent != model.home or weight_sets.is_small_beside(candidate, model):
-            yield (place / file_names.stem_of(entry.name)).as_posix(), candidate
+            yield entry.with_name(file_names.stem_of(entry.name)).name_from(model.home), candidate
 
 
 def _is_part(other: Checkpoint, main: Checkpoint) -> bool:
@@ -100,9 +99,9 @@ def _name_in_container(tensor: Tensor) -> str:
     return tensor.name.removeprefix("".join(f"{key}." for key in tensor.path))
 
 
-def _is_in_no_format(path: Path) -> bool:
+def _is_in_no_format(path: Location) -> bool:
     try:
-        return registry.reader_for(File.at(path).head(registry.HEAD)) is None
+        return registry.by_start(path.open_blob().head(HEAD)) is None
     except TensorloupeError:
         return False
 

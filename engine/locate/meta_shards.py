@@ -1,15 +1,14 @@
 """Meta's `consolidated.NN.pth` files. Each has every name, and a slice of most tensors."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import structs
 
 from tensorloupe import resources
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import json_files
 from tensorloupe.engine.readers.registry import read_file
 from tensorloupe.engine.support import jobs, toml_files
@@ -19,13 +18,13 @@ from tensorloupe.engine.support.text import some
 _REMEDY = "Put every consolidated.NN.pth of one model in the folder."
 
 
-def read_joined(paths: Sequence[Path]) -> Checkpoint:
+def read_joined(paths: Sequence[Location]) -> Checkpoint:
     parts, faults = [], []
     for path in paths:
         try:
-            if not path.exists():
+            if not path.is_present():
                 raise TensorloupeError(f"{path}: this shard is missing. {_REMEDY}")
-            parts.append(read_file(File.at(path)))
+            parts.append(read_file(path.open_blob()))
         except TensorloupeError as error:
             faults.append(error)
     if not parts:
@@ -64,11 +63,11 @@ def _joined(parts: list[Checkpoint], problems: list[Problem]) -> dict[str, Tenso
     return tensors
 
 
-def _is_partial(tensors: dict[str, Tensor], path: Path) -> bool:
+def _is_partial(tensors: dict[str, Tensor], path: Location) -> bool:
     """The files do not say how many they are, but a whole query projection has a row for every head's every value."""
     query, rows = tensors.get("layers.0.attention.wq.weight"), _width(tensors)
     try:
-        params = json_files.read_json(File.at(path.with_name("params.json")))
+        params = json_files.read_json(path.with_name("params.json").open_blob())
     except TensorloupeError:
         params = {}
     if type(params.get("head_dim")) is type(params.get("n_heads")) is int:

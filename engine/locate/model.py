@@ -1,14 +1,13 @@
 """Where one model is, as far as file names and indexes tell before any weights are read."""
 
-import os
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.places import folders, hub_cache
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.json_files import read_index
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -17,18 +16,18 @@ from tensorloupe.engine.support.errors import TensorloupeError
 class LocatedModel(Struct, frozen=True):
     """A model that has been found and not yet opened."""
 
-    path: Path  # What it is opened by: a file, an index or a folder.
-    entry: Path  # Its weights: a file, an index, or any one of a set of numbered shards.
+    path: Location  # What it is opened by: a file, an index or a folder.
+    entry: Location  # Its weights: a file, an index, or any one of a set of numbered shards.
     is_index: bool = False
     is_folder: bool = False  # Whether `path` is a folder that holds this model alone.
     variant: str | None = None
-    layout: str | None = None  # The reader of a format that is a whole folder.
-    repository: Path | None = None  # The folder of the cached repository that it was found in.
+    folder_format: str | None = None  # The name of its format, if that is one of whole folders.
+    repository: Location | None = None  # The folder of the cached repository that it was found in.
     hub_id: str | None = None  # That repository's `owner/name`, if this is its only model.
-    other_revisions: tuple[Path, ...] = ()  # The same path in the other snapshots of a download cache.
+    other_revisions: tuple[Location, ...] = ()  # The same path in the other snapshots of a download cache.
 
     @property
-    def home(self) -> Path:
+    def home(self) -> Location:
         """The folder that holds the model's config and other side files."""
         return self.path if self.is_folder else self.entry.parent
 
@@ -42,31 +41,31 @@ class LocatedModel(Struct, frozen=True):
         """Whether a config beside the weights is this model's even if it does not agree with their shapes."""
         return self.is_folder or self.is_index or file_names.is_librarys_own(self.entry.name)
 
-    def weight_files(self) -> list[Path]:
+    def weight_files(self) -> list[Location]:
         """Return the entry and those of its shards that exist, without opening the model."""
         shards = file_names.numbered_shards(self.entry) or []
         if self.is_index:
             for name in sorted(shard_names(self.entry)):
                 with suppress(TensorloupeError):
                     shards.append(folders.inside(self.entry.parent, name))
-        return [path for path in dict.fromkeys([self.entry, *shards]) if os.path.isfile(path)]
+        return [path for path in dict.fromkeys([self.entry, *shards]) if path.is_file()]
 
 
-def display_name(path: Path) -> str:
+def display_name(path: Location) -> str:
     """Return a file's or folder's name. In a download cache, that starts with the repository's id and not a hash."""
     if snapshot := hub_cache.snapshot_of(path):
-        return "/".join([hub_cache.repository_id(snapshot.parent.parent), *path.relative_to(snapshot).parts])
+        return f"{hub_cache.repository_id(snapshot.parent.parent)}/{path.name_from(snapshot)}".removesuffix("/.")
     return hub_cache.repository_id(path) if path.name else str(path)
 
 
-def shard_names(index: Path) -> frozenset[str]:
+def shard_names(index: Location) -> frozenset[str]:
     """Return the file names that a shard index lists. Returns none if the file is not a readable index."""
     try:
-        return _shards_in(File.at(index))
+        return _shards_in(index.open_blob())
     except TensorloupeError:
         return frozenset()
 
 
 @lru_cache(maxsize=8)
-def _shards_in(index: File) -> frozenset[str]:
+def _shards_in(index: Blob) -> frozenset[str]:
     return frozenset(read_index(index).values())

@@ -1,22 +1,21 @@
 """Opening a model from all of its files: its weights, its config, and the list of everything else."""
 
 import logging
-import os
-from importlib import import_module
-from pathlib import Path
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import AnyPath, Location
 from tensorloupe.engine.locate import further_sets, roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import locate
+from tensorloupe.engine.locate.weight_sets import no_variant
 from tensorloupe.engine.places import hub_cache
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.disk import as_location
+from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, json_files
 from tensorloupe.engine.readers.common.ungathered import ungathered_problems
-from tensorloupe.engine.readers.diffusers import pipelines
-from tensorloupe.engine.readers.registry import read_file
+from tensorloupe.engine.readers.format import Format, ModelFolder
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
@@ -27,7 +26,7 @@ CONFIG_KEY = "config"  # The metadata key under which an export to one file keep
 _NOT_KNOWN_AS_PART = "It lies in the model's folder, but is not known to be part of the model. Open it on its own."
 
 
-def open_checkpoint(path: str | os.PathLike[str], variant: str | None = None) -> Checkpoint:
+def open_checkpoint(path: AnyPath, variant: str | None = None) -> Checkpoint:
     """Describe a model. Only headers are read, and nothing is run.
 
     Args:
@@ -37,7 +36,7 @@ def open_checkpoint(path: str | os.PathLike[str], variant: str | None = None) ->
     Returns:
         The checkpoint, with any damage listed in its `problems`.
     """
-    return open_model(locate(Path(path), variant))
+    return open_model(locate(as_location(path), variant))
 
 
 def open_model(model: LocatedModel) -> Checkpoint:
@@ -57,7 +56,7 @@ def open_model(model: LocatedModel) -> Checkpoint:
 
 def _whole_model(model: LocatedModel) -> Checkpoint:
     checkpoint = _one_set(model)
-    without_tensors: set[Path] = set()
+    without_tensors: set[Location] = set()
     if model.owns_config:
         checkpoint, without_tensors = further_sets.with_further_sets(checkpoint, model, _listed_set)
     checkpoint = _with_files(checkpoint, model, without_tensors)
@@ -72,24 +71,18 @@ def _listed_set(model: LocatedModel) -> Checkpoint:
     return _with_files(_one_set(model), model, set())
 
 
-def _with_files(checkpoint: Checkpoint, model: LocatedModel, without_tensors: set[Path]) -> Checkpoint:
+def _with_files(checkpoint: Checkpoint, model: LocatedModel, without_tensors: set[Location]) -> Checkpoint:
     return structs.replace(checkpoint, model_files=roles.list_files(model, checkpoint, without_tensors))
 
 
 def _one_set(model: LocatedModel) -> Checkpoint:
     checkpoint = _with_config(structs.replace(_weights(model), path=model.path), model)
-    if model.layout == "diffusers":  # Each of its components has been checked.
-        return checkpoint
     return structs.replace(checkpoint, problems=(*checkpoint.problems, *ungathered_problems(checkpoint)))
 
 
 def _weights(model: LocatedModel) -> Checkpoint:
-    if model.layout == "diffusers":
-        return pipelines.read_pipeline(model, _listed_set)
-    if model.layout:
-        reader = import_module(f"tensorloupe.engine.readers.{model.layout}")
-        whole: Checkpoint = reader.read_folder(model.path, model.entry)
-        return whole
+    if model.folder_format:
+        return _folder(model, registry.named(model.folder_format))
     if hub_cache.is_download_in_progress(model.entry):
         raise TensorloupeError("this download has not finished.", "Wait for it, or start it again.", where=model.entry)
     numbered = file_names.numbered_shards(model.entry)
@@ -101,8 +94,26 @@ def _weights(model: LocatedModel) -> Checkpoint:
         from tensorloupe.engine.locate import shards
 
         return shards.read_numbered(numbered) if numbered else shards.read_indexed(model.entry)
-    checkpoint = read_file(File.at(model.entry))
+    checkpoint = registry.read_file(model.entry.open_blob())
     return structs.replace(checkpoint, files=(model.entry, *checkpoint.files))
+
+
+def _folder(model: LocatedModel, format: Format) -> Checkpoint:
+    """Read a model whose format is a whole folder. Those of its parts that have the chosen variant are opened in it."""
+    parts_with_variant = []
+
+    def open_part(folder: Location) -> Checkpoint:
+        try:
+            part = locate(folder, model.variant)
+            parts_with_variant.append(part)
+        except TensorloupeError:
+            part = locate(folder)
+        return _listed_set(part)
+
+    checkpoint = format.read_folder(ModelFolder(model.path, model.entry, open_part))
+    if checkpoint.components and not parts_with_variant:
+        raise no_variant(model.path, model.variant)
+    return checkpoint
 
 
 def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
@@ -112,7 +123,7 @@ def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
     if path is None:
         return checkpoint
     try:
-        config = json_files.read_json(File.at(path))
+        config = json_files.read_json(path.open_blob())
     except TensorloupeError as error:
         if not model.owns_config:
             return checkpoint
@@ -122,9 +133,9 @@ def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
     return checkpoint
 
 
-def _config_beside(model: LocatedModel) -> Path | None:
+def _config_beside(model: LocatedModel) -> Location | None:
     """Return the config that goes with a model's weights. An adapter's and a full model's may share a folder."""
     is_adapter = model.entry.name.startswith("adapter")
     names = sorted(json_files.CONFIG_NAMES, key=lambda name: name.startswith("adapter") != is_adapter)
     candidates = (folder / name for folder in (model.entry.parent, model.home) for name in names)
-    return next(filter(os.path.isfile, candidates), None)
+    return next((path for path in candidates if path.is_file()), None)

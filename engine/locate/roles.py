@@ -1,11 +1,10 @@
 """Giving each file in a model's folder its role. Only names are read here."""
 
-import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.model_files import FileRole, ModelFile, ModelFiles
 from tensorloupe.engine.locate import knowledge, subfolders, weight_sets
 from tensorloupe.engine.locate.model import LocatedModel
@@ -18,7 +17,7 @@ _ROLES_IN_SHARED_FOLDER = ("weights", "twin", "config", "tokenizer")
 _ARRAY_SUFFIXES = (".npy", ".npz")
 
 
-def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Collection[Path]) -> ModelFiles:
+def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Collection[Location]) -> ModelFiles:
     """Return a model's files with their roles.
 
     Args:
@@ -28,7 +27,7 @@ def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Col
     """
     home, config = model.home, checkpoint.config_file
     has_code = "auto_map" in (checkpoint.config or {})
-    roles: dict[Path, FileRole] = dict.fromkeys(checkpoint.files, "weights")
+    roles: dict[Location, FileRole] = dict.fromkeys(checkpoint.files, "weights")
     roles.update(dict.fromkeys(without_tensors, "other"))
     if config:
         roles[config] = "config"
@@ -40,20 +39,20 @@ def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Col
                 entries.setdefault(entry.path, entry)
             elif config:
                 entries.setdefault(entry.path, ModelFile(entry.path, entry.name, "unrelated", entry.is_folder))
-    revisions = [_entry(path, home, "other revision", os.path.isdir(path)) for path in model.other_revisions]
+    revisions = [_entry(path, home, "other revision", path.is_dir()) for path in model.other_revisions]
     place = _entry(model.entry.parent, home, "weights").name
     weights_folder = place if model.is_folder and place in subfolders.module_folders(home) else ""
     return ModelFiles(home, (*entries.values(), *revisions), weights_folder)
 
 
-def every_file(model: LocatedModel) -> Iterator[Path]:
+def every_file(model: LocatedModel) -> Iterator[Location]:
     """Yield every file that the verdict on a model covers, without opening it.
 
     That is a model's weights and, for a folder, all that is in it or in its other revisions.
     """
     yield from model.weight_files()
     for place in (model.path, *model.other_revisions):
-        paths = folders.files_below(place) if os.path.isdir(place) else [place]
+        paths = folders.files_below(place) if place.is_dir() else [place]
         for path in paths:
             yield path
             if file_names.is_index(path.name):  # It may name shards in a folder that is not walked.
@@ -68,9 +67,9 @@ def may_hold_weights(name: str) -> bool:
 class _Walk:
     """A walk over a model's folder and the subfolders that belong to the model."""
 
-    def __init__(self, model: LocatedModel, weights: Collection[Path]) -> None:
+    def __init__(self, model: LocatedModel, weights: Collection[Location]) -> None:
         self.model, self.home = model, model.home
-        self.weights_by_folder: dict[Path, list[Path]] = {}
+        self.weights_by_folder: dict[Location, list[Location]] = {}
         for path in weights:
             self.weights_by_folder.setdefault(path.parent, []).append(path)
 
@@ -79,14 +78,14 @@ class _Walk:
         with suppress(TensorloupeError):
             own_folders = dict.fromkeys([self.home, *subfolders.named_subfolders(self.home), *self.weights_by_folder])
             for folder in own_folders:
-                listing = folders.list_folder(folder)
+                listing = folder.list_names()
                 for name in listing.files:
                     yield _entry(folder / name, self.home, self._file_role(folder, name))
                 for name in listing.folders:
                     if folder / name not in own_folders:
                         yield _entry(folder / name, self.home, _folder_role(name), is_folder=True)
 
-    def _file_role(self, folder: Path, name: str) -> FileRole:
+    def _file_role(self, folder: Location, name: str) -> FileRole:
         if name.startswith("."):
             return "hidden"
         if role := knowledge.role_by_name(name):
@@ -125,5 +124,5 @@ def _is_own_in_shared_folder(entry: ModelFile, has_code: bool) -> bool:
     return is_in_named_subfolder or entry.role in _ROLES_IN_SHARED_FOLDER or (has_code and entry.role == "code")
 
 
-def _entry(path: Path, home: Path, role: FileRole, is_folder: bool = False) -> ModelFile:
-    return ModelFile(path, Path(os.path.relpath(path, home)).as_posix(), role, is_folder)
+def _entry(path: Location, home: Location, role: FileRole, is_folder: bool = False) -> ModelFile:
+    return ModelFile(path, path.name_from(home), role, is_folder)

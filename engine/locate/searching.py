@@ -1,15 +1,16 @@
 """Finding the one model that a path stands for, or every model below it. Only names and indexes are read."""
 
-import os
 from collections.abc import Hashable, Iterator
-from pathlib import Path
+from pathlib import PurePosixPath
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate import subfolders
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
-from tensorloupe.engine.locate.weight_sets import LAYOUTS, folder_model, loose_models, no_variant
+from tensorloupe.engine.locate.weight_sets import folder_model, loose_models, no_variant
 from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -20,17 +21,17 @@ _WAIT = "Wait for it to finish, or start it again."
 class Unsearchable(Struct, frozen=True):
     """A folder that could not be searched for models."""
 
-    path: Path
+    path: Location
     error: TensorloupeError
 
 
-def locate(path: Path, variant: str | None = None) -> LocatedModel:
+def locate(path: Location, variant: str | None = None) -> LocatedModel:
     """Return the one model that a file, a shard, an index or a folder stands for.
 
     Raises:
         TensorloupeError: A folder holds no model, several, or none with this `variant`.
     """
-    if not os.path.isdir(path):
+    if not path.is_dir():
         return _model_of_file(path)
     if repository := _repository_at(path):
         return _model_of_repository(repository, variant)
@@ -41,24 +42,24 @@ def locate(path: Path, variant: str | None = None) -> LocatedModel:
         found = [model for model in found if variant in (model.variant, file_names.variant_of(model.entry.name))]
         if not found:
             raise no_variant(path, variant)
-    if not found and (package := next(path.glob("Data/*/*.mlmodel"), None)):
+    if not found and (package := _core_ml_model(path)):
         return LocatedModel(path, package)
     return _only_one(found, path)
 
 
-def find_models(path: Path) -> Iterator[LocatedModel | Unsearchable]:
+def find_models(path: Location) -> Iterator[LocatedModel | Unsearchable]:
     """Yield every model at or below a path, and every folder that cannot be searched."""
-    if os.path.isdir(path):
+    if path.is_dir():
         yield from _search(_repository_at(path) or path, set())
     else:
         yield _model_of_file(path)
 
 
-def _search(root: Path, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
+def _search(root: Location, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
     pending = [(root, False)]
     while pending:
         folder, is_inside_model = pending.pop()
-        identity = folders.file_identity(folder)
+        identity = folder.identity()
         if identity in visited or hub_cache.is_shared_store(folder):
             continue
         visited.add(identity)
@@ -79,9 +80,9 @@ def _search(root: Path, visited: set[Hashable]) -> Iterator[LocatedModel | Unsea
             yield Unsearchable(folder, error)
 
 
-def _folders_to_search(folder: Path, model: LocatedModel | None) -> list[Path]:
+def _folders_to_search(folder: Location, model: LocatedModel | None) -> list[Location]:
     """Return the subfolders that may hold further models, which those that are part of a model do not."""
-    if model and model.layout:
+    if model and model.folder_format:
         return []
     below = folders.folders_in(folder)
     if not (model and below):
@@ -90,7 +91,7 @@ def _folders_to_search(folder: Path, model: LocatedModel | None) -> list[Path]:
     return [inner for inner in below if inner not in parts]
 
 
-def _other_models(folder: Path, owner: LocatedModel | None) -> Iterator[LocatedModel]:
+def _other_models(folder: Location, owner: LocatedModel | None) -> Iterator[LocatedModel]:
     """Yield the other models in a model's folder, or in a subfolder of it."""
     owner_name = file_names.set_name(owner.entry.name) if owner else None
     for model in loose_models(folder):
@@ -104,25 +105,27 @@ def _stands_alone(name: str) -> bool:
     return name.lower().endswith((".safetensors", ".sft", ".gguf")) and not is_part
 
 
-def _search_repository(repository: Path, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
+def _search_repository(repository: Location, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
     """Yield each model of a cached repository once, from the first revision that has it."""
     snapshots = hub_cache.snapshots(repository)
-    models: dict[Path, LocatedModel] = {}
+    models: dict[PurePosixPath, LocatedModel] = {}
     for snapshot in snapshots:
         for found in _search(snapshot, visited):
             if isinstance(found, Unsearchable):
                 yield found
                 continue
-            place = found.path.relative_to(snapshot)
+            place = PurePosixPath(found.path.name_from(snapshot))
             if not _is_covered(found, place, models):
                 others = [other / place for other in snapshots if other != snapshot]
-                models[place] = structs.replace(found, other_revisions=tuple(filter(os.path.exists, others)))
+                models[place] = structs.replace(
+                    found, other_revisions=tuple(path for path in others if path.is_present())
+                )
     hub_id = hub_cache.repository_id(repository) if len(models) == 1 else None
     for model in models.values():
         yield structs.replace(model, repository=repository, hub_id=hub_id)
 
 
-def _is_covered(found: LocatedModel, place: Path, models: dict[Path, LocatedModel]) -> bool:
+def _is_covered(found: LocatedModel, place: PurePosixPath, models: dict[PurePosixPath, LocatedModel]) -> bool:
     """Return whether a model at some place in its snapshot is one that an earlier revision gave, or a file of one."""
     if place in models:
         return True
@@ -130,7 +133,7 @@ def _is_covered(found: LocatedModel, place: Path, models: dict[Path, LocatedMode
     return is_in_known_folder and not found.is_folder and not _stands_alone(found.entry.name)
 
 
-def _repository_at(folder: Path) -> Path | None:
+def _repository_at(folder: Location) -> Location | None:
     """Return the cached repository that a folder is, or whose `snapshots` folder it is."""
     if hub_cache.is_repository(folder):
         return folder
@@ -139,7 +142,7 @@ def _repository_at(folder: Path) -> Path | None:
     return None
 
 
-def _model_of_repository(repository: Path, variant: str | None) -> LocatedModel:
+def _model_of_repository(repository: Location, variant: str | None) -> LocatedModel:
     models = [found for found in _search_repository(repository, set()) if isinstance(found, LocatedModel)]
     if not models and hub_cache.has_unfinished_download(repository):
         raise TensorloupeError("the download of this model has not finished.", _WAIT, where=repository)
@@ -148,7 +151,7 @@ def _model_of_repository(repository: Path, variant: str | None) -> LocatedModel:
     return locate(model.path if model.is_folder else model.path.parent, variant) if variant else model
 
 
-def _models_near(folder: Path, variant: str | None) -> list[LocatedModel]:
+def _models_near(folder: Location, variant: str | None) -> list[LocatedModel]:
     """Return the models directly in a folder or, if it has none, those one level down."""
     found = [model for model in loose_models(folder) if not file_names.is_training_file(model.entry.name)]
     below = [] if found else folders.folders_in(folder)
@@ -158,25 +161,33 @@ def _models_near(folder: Path, variant: str | None) -> list[LocatedModel]:
     return found or [model for inner in below for model in loose_models(inner)]
 
 
-def _only_one(models: list[LocatedModel], folder: Path) -> LocatedModel:
+def _core_ml_model(package: Location) -> Location | None:
+    """Return the model file inside a Core ML package, so that opening it says what it is."""
+    data = package / "Data"
+    files = (path for inner in folders.folders_in(data) for path in folders.files_in(inner)) if data.is_dir() else ()
+    return next((path for path in files if path.suffix == ".mlmodel"), None)
+
+
+def _only_one(models: list[LocatedModel], folder: Location) -> LocatedModel:
     if len(models) == 1:
         return models[0]
     if models:
-        names = some(model.path.relative_to(folder).as_posix() for model in models)
+        names = some(model.path.name_from(folder) for model in models)
         raise TensorloupeError(f"this folder holds several models ({names}).", "Choose one of them.", where=folder)
     raise TensorloupeError(
         "there is no model directly in this folder.", "Choose a model's file or its folder.", where=folder
     )
 
 
-def _model_of_file(path: Path) -> LocatedModel:
-    if (path.name in LAYOUTS or path.suffix == ".distcp") and (model := folder_model(path.parent)):
+def _model_of_file(path: Location) -> LocatedModel:
+    stands_for_folder = any(format.stands_for_folder(path.name) for format in registry.BUILT_IN)
+    if stands_for_folder and (model := folder_model(path.parent)):
         return model
     if path.name.lower().endswith(".json") and (file_names.is_index(path.name) or shard_names(path)):
         return LocatedModel(path, path, is_index=True)
     try:
-        indexes = sorted(filter(file_names.is_index, os.listdir(path.parent)))
-    except OSError:
+        indexes = sorted(filter(file_names.is_index, path.parent.child_names()))
+    except TensorloupeError:
         indexes = []
     for name in indexes:
         if path.name in shard_names(path.with_name(name)):

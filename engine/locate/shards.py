@@ -1,14 +1,12 @@
 """Several files read as one model."""
 
-import os
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common.json_files import read_index
 from tensorloupe.engine.readers.registry import read_file
@@ -17,29 +15,29 @@ from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.support.text import natural, plural, some
 
 
-def read_indexed(index: Path) -> Checkpoint:
+def read_indexed(index: Location) -> Checkpoint:
     promised = defaultdict(list)
-    for tensor, shard in read_index(File.at(index)).items():
+    for tensor, shard in read_index(index.open_blob()).items():
         promised[shard].append(tensor)
     ordered = {shard: promised[shard] for shard in sorted(promised, key=natural)}
     model = _read(index, ordered)
     return structs.replace(model, files=(index, *model.files))
 
 
-def read_numbered(shards: Sequence[Path]) -> Checkpoint:
+def read_numbered(shards: Sequence[Location]) -> Checkpoint:
     return _read(shards[0], {shard.name: () for shard in shards})
 
 
-def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
+def _read(entry: Location, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
     parts, files, problems = [], [], []
     jobs.stage("Reading shards", len(promised))
     for name, tensors in promised.items():
         try:
             files.append(inside(entry.parent, name))
-            if not os.path.exists(files[-1]):
+            if not files[-1].is_present():
                 holds = f" It holds {plural(len(tensors), 'tensor')}." if tensors else ""
                 raise TensorloupeError(f"{files[-1]}: this shard is missing.{holds} Download it into the folder.")
-            parts.append(read_file(File.at(files[-1])))
+            parts.append(read_file(files[-1].open_blob()))
         except TensorloupeError as error:
             problems.append(Problem(str(error), kind="lost", tensors=tuple(tensors)))
         else:
@@ -64,7 +62,7 @@ def _read(entry: Path, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
     )
 
 
-def _disagreements(index: Path, shard: str, promised: Sequence[str], part: Checkpoint) -> list[Problem]:
+def _disagreements(index: Location, shard: str, promised: Sequence[str], part: Checkpoint) -> list[Problem]:
     problems = []
     remedy = "Download the index and the shards again, all of one version."
     if absent := [name for name in promised if name not in part.tensors and name not in part.values]:

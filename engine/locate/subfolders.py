@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate import knowledge
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common.json_files import read_json_value
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -18,7 +17,7 @@ _CONFIGS_WITH_PATHS = ("config.json", "tokenizer_config.json", "preprocessor_con
 _PROVENANCE_KEYS = ("name_or_path", "output_dir", "cache_dir", "logging_dir", "model_type")
 
 
-def module_folders(home: Path) -> list[str]:
+def module_folders(home: Location) -> list[str]:
     """Return the subfolders that a sentence-transformers model lists as its modules, in order."""
     modules = _json_in(home / MODULES)
     if not isinstance(modules, list):
@@ -27,7 +26,7 @@ def module_folders(home: Path) -> list[str]:
     return [path for path in paths if isinstance(path, str) and path.strip("./")]
 
 
-def named_subfolders(home: Path) -> list[Path]:
+def named_subfolders(home: Location) -> list[Location]:
     """Return the subfolders of a model's folder that are part of the model, and all the folders below those."""
     present = folders.folders_in(home)
     if not present:
@@ -40,7 +39,7 @@ def named_subfolders(home: Path) -> list[Path]:
     return list(_with_descendants(named, home, DEEPEST))
 
 
-def _is_named_by_library(folder: Path, home: Path) -> bool:
+def _is_named_by_library(folder: Location, home: Location) -> bool:
     if knowledge.is_folder_of_kind(folder.name, "library_folders"):
         return True
     # PEFT saves each adapter but the default one in a folder of its name. A trainer's checkpoints look the same.
@@ -48,14 +47,14 @@ def _is_named_by_library(folder: Path, home: Path) -> bool:
     return is_adapter and not folder.name.startswith("checkpoint")
 
 
-def _with_descendants(named: list[Path], home: Path, depth: int) -> Iterator[Path]:
+def _with_descendants(named: list[Location], home: Location, depth: int) -> Iterator[Location]:
     for folder in named:
         yield folder
         if depth > 1 and folders.stays_inside(folder, home):
             yield from _with_descendants(folders.folders_in(folder), home, depth - 1)
 
 
-def _paths_in_configs(home: Path) -> Iterator[str]:
+def _paths_in_configs(home: Location) -> Iterator[str]:
     """Yield the text values of the model's configs that could name one of its subfolders."""
     for name in _CONFIGS_WITH_PATHS:
         for text in _text_values(_json_in(home / name), DEEPEST):
@@ -81,8 +80,8 @@ def _first_segment(path: str) -> str:
     return path.replace("\\", "/").removeprefix("./").partition("/")[0]
 
 
-def _json_in(path: Path) -> Any:
+def _json_in(path: Location) -> Any:
     """Return what a JSON file holds, or None if it is absent or does not parse. The export reports the latter."""
     with suppress(TensorloupeError):
-        return read_json_value(File.at(path))
+        return read_json_value(path.open_blob())
     return None

@@ -1,37 +1,28 @@
 """The sets of weights in one folder, and which of them the model's library would load."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec import structs
 
+from tensorloupe.engine.core.location import Listing, Location
 from tensorloupe.engine.locate import subfolders
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
 from tensorloupe.engine.places import folders, hub_cache
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, limits
 from tensorloupe.engine.readers.common.json_files import CONFIG_NAMES, read_json
+from tensorloupe.engine.readers.format import Format
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 WEIGHTS_FILE_KEY = "transformers_weights"  # The config field with which a model names its own weights file.
-# The file that marks each format that is a folder, and its reader.
-LAYOUTS = {
-    "model_index.json": "diffusers",
-    ".metadata": "torch.distributed",
-    "__0.metadata": "torch.distributed",
-    "pickled_data": "oneflow.reading",
-    "snapshot_done": "oneflow.reading",
-}
 # Weights up to this size, or up to a quarter of the main weights, are too small to be a rival model.
 SMALL_SET = 1 << 20
 
 
-def loose_models(folder: Path) -> Iterator[LocatedModel]:
+def loose_models(folder: Location) -> Iterator[LocatedModel]:
     """Yield each index, set of numbered shards and single file of weights that lies directly in a folder."""
     files = folders.files_in(folder)
     taken: set[str] = set()
@@ -46,7 +37,7 @@ def loose_models(folder: Path) -> Iterator[LocatedModel]:
             yield LocatedModel(path, path)
 
 
-def sets_in(folder: Path) -> dict[str, list[LocatedModel]]:
+def sets_in(folder: Location) -> dict[str, list[LocatedModel]]:
     """Return the weights in a folder, without training state. Twins are grouped under the name that they share."""
     sets = defaultdict(list)
     for model in loose_models(folder):
@@ -66,21 +57,21 @@ def is_small_beside(other: LocatedModel, main: LocatedModel) -> bool:
     return size <= SMALL_SET or size <= _size(main) // 4
 
 
-def folder_model(folder: Path, variant: str | None = None) -> LocatedModel | None:
+def folder_model(folder: Location, variant: str | None = None) -> LocatedModel | None:
     """Return the model that a folder is, or None if it is only a place to look for models.
 
     Raises:
         TensorloupeError: The folder cannot be listed, or its model has no such `variant`.
     """
-    listing = folders.list_folder(folder)
-    if model := _marked_model(folder, listing, variant):
+    listing = folder.list_names()
+    if model := _marked_model(folder, listing, variant, registry.BUILT_IN):
         return model
     is_described = any(
         name.lower() in (*CONFIG_NAMES, subfolders.MODULES) or file_names.is_index(name) for name in listing.files
     )
     twins = _main_set(folder) if is_described else None
     if not twins:
-        return None
+        return _marked_model(folder, listing, variant, registry.added_formats())
     if variant:
         twins = [model for model in twins if file_names.variant_of(model.entry.name) == variant]
     if not twins:
@@ -89,25 +80,24 @@ def folder_model(folder: Path, variant: str | None = None) -> LocatedModel | Non
     return structs.replace(chosen, path=folder, is_folder=True, variant=variant)
 
 
-def no_variant(folder: Path, variant: str | None) -> TensorloupeError:
+def no_variant(folder: Location, variant: str | None) -> TensorloupeError:
     """Return the error for a variant that a model's folder does not have."""
     return TensorloupeError(
         f"there is no {variant} variant of the weights.", "Open it without a variant.", where=folder
     )
 
 
-def _marked_model(folder: Path, listing: folders.Listing, variant: str | None) -> LocatedModel | None:
-    """Return the model of a folder whose marker file names its format."""
-    marker = next((name for name in LAYOUTS if name in listing.files), None)
-    if marker and (marker != ".metadata" or registry.declares_pickle(File.at(folder / marker).head(2))):
-        return LocatedModel(folder, folder / marker, is_folder=True, variant=variant, layout=LAYOUTS[marker])
-    first = next((folder / name for name in listing.folders if not name.startswith(".")), None)
-    if first and os.path.isfile(first / "meta") and os.path.isfile(first / "out"):
-        return LocatedModel(folder, first / "meta", is_folder=True, layout="oneflow.reading")
+def _marked_model(
+    folder: Location, listing: Listing, variant: str | None, formats: Iterable[Format]
+) -> LocatedModel | None:
+    """Return the model of a folder that one of some formats recognises by a marker file."""
+    for format in formats:
+        if marker := format.find_marker(folder, listing):
+            return LocatedModel(folder, marker, is_folder=True, variant=variant, folder_format=format.name)
     return None
 
 
-def _main_set(folder: Path) -> list[LocatedModel] | None:
+def _main_set(folder: Location) -> list[LocatedModel] | None:
     """Return the twins of a folder's main weights, or None if it has none or has rivals for them."""
     sets = sets_in(folder)
     if named := _named_by_config(folder):
@@ -115,7 +105,7 @@ def _main_set(folder: Path) -> list[LocatedModel] | None:
     if not sets:
         return _main_set_below(folder)
     indexed = [name for name, twins in sets.items() if any(model.is_index for model in twins)]
-    own_name = "model" if os.path.lexists(folder / "config.json") or "adapter_model" not in sets else "adapter_model"
+    own_name = "model" if (folder / "config.json").is_present() or "adapter_model" not in sets else "adapter_model"
     if own_name in indexed:
         return sets[own_name]
     if own_name in sets and _has_no_rival(own_name, sets):
@@ -124,7 +114,7 @@ def _main_set(folder: Path) -> list[LocatedModel] | None:
     return sets[candidates[0]] if len(candidates) == 1 else None
 
 
-def _main_set_below(folder: Path) -> list[LocatedModel] | None:
+def _main_set_below(folder: Location) -> list[LocatedModel] | None:
     """Return the main weights of a model that keeps them in its first module's folder, or only in `onnx/`."""
     for name in (*subfolders.module_folders(folder)[:1], "onnx"):
         with suppress(TensorloupeError):
@@ -143,10 +133,10 @@ def _has_no_rival(name: str, sets: dict[str, list[LocatedModel]]) -> bool:
     )
 
 
-def _named_by_config(folder: Path) -> LocatedModel | None:
+def _named_by_config(folder: Location) -> LocatedModel | None:
     """Return the weights that a folder's config names, if it does."""
     with suppress(TensorloupeError):
-        config = File.at(folder / "config.json")
+        config = (folder / "config.json").open_blob()
         if WEIGHTS_FILE_KEY.encode() not in config.head(limits.CONFIG_BYTES):  # Parsing would slow a library's search.
             return None
         name = read_json(config).get(WEIGHTS_FILE_KEY)
@@ -157,16 +147,16 @@ def _named_by_config(folder: Path) -> LocatedModel | None:
 
 
 def _size(model: LocatedModel) -> int:
-    return sum(os.path.getsize(path) for path in model.weight_files())
+    return sum(version.size for path in model.weight_files() if (version := path.version()))
 
 
-def _looks_like_model(path: Path) -> bool:
+def _looks_like_model(path: Location) -> bool:
     """Judge by the suffix, so that a broken download is not passed over, or else by the content."""
     if file_names.has_model_suffix(path.name):
         return True
     if path.name.lower().endswith(file_names.NEVER_MODELS) or hub_cache.is_download_in_progress(path):
         return False
     try:
-        return registry.is_model(File.at(path))
+        return registry.looks_like_model(path.open_blob())
     except TensorloupeError:
         return False

@@ -1,73 +1,152 @@
-"""A file on disk, as it was when it was opened.
+"""Files and folders on a disk.
 
-It is read by position and never mapped: mapped pages count as memory, and a file that shrinks under a map kills the
+A file is read by position and never mapped: mapped pages count as memory, and a file that shrinks under a map kills the
 process.
 """
 
 import os
 import stat
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Hashable, Iterable
 from io import FileIO
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
-from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.location import AnyPath, FileVersion, Listing, Location
+from tensorloupe.engine.core.sources.blob import Blob, kept_handles
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
+from tensorloupe.engine.support.text import natural
+
+if TYPE_CHECKING:
+    _ConcretePath = Path
+else:
+    _ConcretePath = type(Path())  # Before Python 3.12, `Path` itself cannot be subclassed.
+
+HANDLES_KEPT = 2  # A comparison reads two files in turn.
 
 
-class File(Source, frozen=True, gc=False, cache_hash=True):
-    path: Path
-    size: int
+def as_location(path: AnyPath) -> Location:
+    """Return the location that a public function was given: a path is one on the disk."""
+    return path if isinstance(path, Location) else DiskPath(path)
+
+
+class DiskPath(_ConcretePath, Location):
+    """A location on a disk. It is also a `pathlib.Path`, so users can pass it to anything that takes one."""
+
+    __slots__ = ()
+
+    def is_dir(self) -> bool:  # type: ignore[override, unused-ignore]
+        return os.path.isdir(self)
+
+    def is_file(self) -> bool:  # type: ignore[override, unused-ignore]
+        return os.path.isfile(self)
+
+    def is_present(self) -> bool:
+        return os.path.lexists(self)
+
+    def list_names(self) -> Listing:
+        try:
+            entries = sorted(os.scandir(self), key=lambda entry: natural(entry.name))
+        except OSError as error:
+            raise from_os(error, self) from error
+        files, folders = [], []
+        for entry in entries:
+            # `DirEntry.is_dir` raises on a link that leads round in a circle.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if is_folder:
+                folders.append(entry.name)
+            else:
+                files.append(entry.name)
+        return Listing(tuple(files), tuple(folders))
+
+    def child_names(self) -> list[str]:
+        try:
+            return os.listdir(self)
+        except OSError as error:
+            raise from_os(error, self) from error
+
+    def open_blob(self) -> "DiskFile":
+        try:
+            status = os.stat(self)
+        except OSError as error:
+            raise from_os(error, self) from error
+        if not stat.S_ISREG(status.st_mode):
+            raise TensorloupeError("this is not a regular file.", "Choose a model file or its folder.", where=self)
+        return DiskFile(self, status.st_size, status.st_mtime_ns, status.st_ino, _change_time(self, status))
+
+    def version(self) -> FileVersion | None:
+        try:
+            status = os.stat(self)
+        except (OSError, ValueError):
+            return None
+        return FileVersion(status.st_size, status.st_mtime_ns, _change_time(self, status), status.st_dev, status.st_ino)
+
+    def identity(self) -> Hashable:
+        version = self.version()
+        if version and version.inode:  # Some network drives give every file the number 0.
+            return version.device, version.inode
+        return os.path.normcase(os.path.realpath(self))
+
+    def resolved(self) -> Self:
+        return type(self)(os.path.realpath(self))
+
+    def normalised(self) -> Self:
+        return type(self)(os.path.abspath(self))
+
+    def name_from(self, folder: Location) -> str:
+        return os.path.relpath(self, str(folder)).replace(os.sep, "/")
+
+
+class DiskFile(Blob, frozen=True, gc=False, cache_hash=True):
+    """A file on a disk, as it was when it was opened."""
+
+    path: DiskPath
     modified: int
     inode: int
-    changed: int  # so that nothing remembered of it outlives a rewrite that restores `modified`
-
-    @classmethod
-    def at(cls, path: Path) -> "File":
-        try:
-            status = path.stat()
-        except OSError as error:
-            raise from_os(error, path) from error
-        if not stat.S_ISREG(status.st_mode):
-            raise TensorloupeError(f"{path}: this is not a regular file. Choose a model file or its folder.")
-        return cls(path, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
-
-    def head(self, length: int) -> bytes:
-        return bytes(self.read(0, min(length, self.size)))
+    changed: int  # With this, nothing remembered of the file outlives a rewrite that restores `modified`.
 
     def read_into(self, out: memoryview, offset: int) -> None:
         self.read_runs(out, (offset,), len(out))
 
     def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
-        held: dict[File, FileIO] | None = getattr(_thread, "held", None)
+        handles = kept_handles()
         try:
-            if held is None:
-                with FileIO(self.path) as stream:
-                    return self._read(stream, out, offsets, length)
-            if self not in held:
-                _release(held, keep=1)  # a comparison reads two files in turn
-                held[self] = FileIO(self.path)
-            self._read(held[self], out, offsets, length)
+            if handles is None:
+                with FileIO(self.path) as handle:
+                    self._read(handle.fileno(), out, offsets, length)
+                return
+            if self not in handles:
+                while len(handles) >= HANDLES_KEPT:
+                    handles.pop(next(iter(handles))).close()
+                handles[self] = FileIO(self.path)
+            self._read(handles[self].fileno(), out, offsets, length)
         except FileNotFoundError as error:
-            raise TensorloupeError(f"{self.path}: the file was moved or deleted. Open it again.") from error
+            raise TensorloupeError("the file was moved or deleted.", "Open it again.", where=self.path) from error
         except OSError as error:
             raise from_os(error, self.path) from error
 
-    def _read(self, stream: FileIO, out: memoryview, offsets: Iterable[int], length: int) -> None:
-        filled, whole, descriptor = 0, True, stream.fileno()
-        for offset in offsets:
-            end, shift, whole = filled + length, offset - filled, 0 <= offset <= self.size - length
-            while whole and filled < end:
-                count = _read_at(descriptor, (out[filled:end],), filled + shift)
-                filled, whole = filled + count, count > 0
-            if not whole:
-                break
-        status = os.fstat(descriptor)  # after reading, so that a write under way is seen too
+    def _read(self, descriptor: int, out: memoryview, offsets: Iterable[int], length: int) -> None:
+        is_complete = self._fill(descriptor, out, offsets, length)
+        status = os.fstat(descriptor)  # This comes after reading, so that a write under way is seen too.
         if (status.st_size, status.st_mtime_ns, status.st_ino) != (self.size, self.modified, self.inode):
-            raise TensorloupeError(f"{self.path}: the file has changed since it was opened. Open it again.")
-        if not whole:
-            raise TensorloupeError(f"{self.path}: the file points past its own end. {DOWNLOAD_AGAIN}")
+            raise TensorloupeError("the file has changed since it was opened.", "Open it again.", where=self.path)
+        if not is_complete:
+            raise TensorloupeError("the file points past its own end.", DOWNLOAD_AGAIN, where=self.path)
+
+    def _fill(self, descriptor: int, out: memoryview, offsets: Iterable[int], length: int) -> bool:
+        """Read `length` bytes from each offset into `out`, and return whether they were all there."""
+        filled = 0
+        for offset in offsets:
+            if not 0 <= offset <= self.size - length:
+                return False
+            end = filled + length
+            while filled < end:
+                count = _read_at(descriptor, (out[filled:end],), offset)
+                if count == 0:
+                    return False
+                filled += count
+                offset += count
+        return True
 
 
 def _seek_and_read(descriptor: int, buffers: tuple[memoryview], offset: int) -> int:
@@ -76,22 +155,13 @@ def _seek_and_read(descriptor: int, buffers: tuple[memoryview], offset: int) -> 
         return stream.readinto(buffers[0]) or 0
 
 
-_read_at = getattr(os, "preadv", _seek_and_read)  # Windows lacks it
-_thread = threading.local()
+_read_at = getattr(os, "preadv", _seek_and_read)  # Windows lacks `preadv`.
 
 
-def _release(held: dict[File, FileIO], keep: int = 0) -> None:
-    while len(held) > keep:
-        held.pop(next(iter(held))).close()
+def _change_time(path: Path, status: os.stat_result) -> int:
+    """Return when a file's contents or attributes last changed."""
+    if sys.platform == "win32":  # There, `st_ctime` is the time of creation.
+        from tensorloupe.engine.places.windows import change_time
 
-
-@contextmanager
-def many_reads() -> Iterator[None]:
-    """Keep this thread's last two files open between reads."""
-    outer = getattr(_thread, "held", None)
-    _thread.held = {}
-    try:
-        yield
-    finally:
-        _release(_thread.held)
-        _thread.held = outer
+        return change_time(path) or status.st_ctime_ns
+    return status.st_ctime_ns

@@ -7,31 +7,35 @@ hub/models--owner--name/refs/main            the commit that a branch points to
 hub/blobs/HA/HASH                            large contents that repositories share
 """
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
+
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.support.errors import TensorloupeError
 
 _REPOSITORY = re.compile(r"(?:models|datasets|spaces)--(.+)")
 _SHARED_BLOB = re.compile(r"[0-9a-f]{64}")
 _SHARED_MARKER = ".huggingface-shared-blobs"
 
 
-def is_repository(folder: Path) -> bool:
+def is_repository(folder: Location) -> bool:
     """Return whether a folder is one repository's part of a cache, even if it was renamed."""
+    if not isinstance(folder, Path):
+        return False
     if _REPOSITORY.fullmatch(folder.name):
-        return os.path.isdir(folder / "snapshots") or os.path.isdir(folder / "blobs")
-    return os.path.isdir(folder / "snapshots") and os.path.isdir(folder / "blobs")
+        return (folder / "snapshots").is_dir() or (folder / "blobs").is_dir()
+    return (folder / "snapshots").is_dir() and (folder / "blobs").is_dir()
 
 
-def is_shared_store(folder: Path) -> bool:
+def is_shared_store(folder: Location) -> bool:
     """Return whether a folder holds the blobs that the repositories of a cache share."""
-    return folder.name == "blobs" and os.path.exists(folder / _SHARED_MARKER)
+    return folder.name == "blobs" and (folder / _SHARED_MARKER).is_present()
 
 
-def snapshot_of(path: Path) -> Path | None:
+def snapshot_of(path: Location) -> Location | None:
     """Return the snapshot that a path is, or lies in. Returns None outside a cache."""
-    if "snapshots" not in path.parts:
+    if not isinstance(path, Path) or "snapshots" not in path.parts:  # A cache is always on a disk.
         return None
     for folder in (path, *path.parents):
         repository = folder.parent.parent
@@ -41,39 +45,46 @@ def snapshot_of(path: Path) -> Path | None:
     return None
 
 
-def repository_of(path: Path) -> Path | None:
+def repository_of(path: Location) -> Location | None:
     """Return the repository whose snapshot holds a path. Returns None outside a cache."""
     snapshot = snapshot_of(path)
     return snapshot.parent.parent if snapshot else None
 
 
-def repository_id(repository: Path) -> str:
+def repository_id(repository: Location) -> str:
     """Return the `owner/name` of a repository's folder."""
-    folder_name = Path(os.path.abspath(repository)).name
+    folder_name = repository.normalised().name
     match = _REPOSITORY.fullmatch(folder_name)
     return match[1].replace("--", "/") if match else folder_name
 
 
-def snapshots(repository: Path) -> list[Path]:
+def snapshots(repository: Location) -> list[Location]:
     """Return a repository's snapshots: the main branch's first, and then the others, newest first."""
     main = ""
-    with suppress(OSError, UnicodeError):
-        main = (repository / "refs" / "main").read_text("utf-8").strip()
-    found = [path for path in repository.glob("snapshots/*") if os.path.isdir(path)]
-    return sorted(found, key=lambda path: (path.name != main, -path.stat().st_mtime_ns))
+    with suppress(TensorloupeError):
+        main = (repository / "refs" / "main").open_blob().head(100).decode(errors="replace").strip()
+
+    def order(snapshot: Location) -> tuple[bool, int]:
+        version = snapshot.version()
+        return snapshot.name != main, -version.modified if version else 0
+
+    folder = repository / "snapshots"
+    names = folder.list_names().folders if folder.is_dir() else ()
+    return sorted((folder / name for name in names), key=order)
 
 
-def is_download_in_progress(path: Path) -> bool:
+def is_download_in_progress(path: Location) -> bool:
     """Return whether a file is a blob that has not finished downloading."""
     return path.suffix == ".incomplete"
 
 
-def has_unfinished_download(repository: Path) -> bool:
+def has_unfinished_download(repository: Location) -> bool:
     """Return whether a download into a repository is under way, or was interrupted."""
-    return any(repository.glob("blobs/*.incomplete"))
+    blobs = repository / "blobs"
+    return blobs.is_dir() and any(is_download_in_progress(blobs / name) for name in blobs.list_names().files)
 
 
-def is_blob_of(real_path: Path, folder: Path) -> bool:
+def is_blob_of(real_path: Location, folder: Location) -> bool:
     """Return whether a file is a blob of the cache that `folder` is in. Both paths have had their links resolved."""
     repository = repository_of(folder)
     if repository is None:

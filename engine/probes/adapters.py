@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from tensorloupe import resources
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import many_reads
 from tensorloupe.engine.probes import peft
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError

@@ -1,73 +1,114 @@
-"""Which reader a file goes to. Its content decides, never its extension; a reader is imported when it is chosen."""
+"""Every format, and which of them a file or a folder has. Content decides, never a suffix."""
 
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Iterator
+from functools import cache
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.places.disk import File
-from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.core.sources.blob import Blob
+from tensorloupe.engine.readers.common import impostors
+from tensorloupe.engine.readers.containers import zip_archive
+from tensorloupe.engine.readers.diffusers.format import Diffusers
+from tensorloupe.engine.readers.format import Candidate, Format
+from tensorloupe.engine.readers.gguf.format import Gguf
+from tensorloupe.engine.readers.numpy.formats import Npy, Npz
+from tensorloupe.engine.readers.oneflow.format import OneFlow
+from tensorloupe.engine.readers.onnx.format import Onnx
+from tensorloupe.engine.readers.plain_pickle.format import PlainPickle
+from tensorloupe.engine.readers.safetensors.format import Safetensors
+from tensorloupe.engine.readers.torch import formats as torch
+from tensorloupe.engine.support.errors import TensorloupeError
 
-HEAD = 512
+ENTRY_POINT_GROUP = "tensorloupe.formats"
 
-
-def is_safetensors(head: bytes) -> bool:
-    opening = head[8:].lstrip(b" \t\r\n")
-    return 2 <= int.from_bytes(head[:8], "little") < 100 * limits.HEADER_BYTES and opening.startswith(b"{")
-
-
-def _is_onnx(head: bytes) -> bool:
-    """It has no magic number, but starts with its version and then one of a few fields."""
-    return head[:1] == b"\x08" and head[2:3] in (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x32", b"\x3a", b"\x42")
-
-
-def declares_pickle(head: bytes) -> bool:
-    return head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5")
-
-
-def may_be_tar(head: bytes) -> bool:
-    """An old tar has no magic number, only a checksum in octal; and `torch.load` tries tar on any file."""
-    checksum = head[148:156]
-    in_octal = checksum.partition(b"\0")[0].strip().lower().lstrip(b"+0o").replace(b"_", b"").isdigit()
-    return len(head) >= 512 and (in_octal or checksum.startswith(b"\x80\0\0\0"))
-
-
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-
-
-def is_torch_legacy(head: bytes) -> bool:
-    return _LEGACY_MAGIC.to_bytes(10, "little") in head[:24] or head.startswith(b"L%d" % _LEGACY_MAGIC)
-
-
-# Modules, in order: a safetensors length can start like anything that has no magic number.
-READERS: dict[str, Callable[[bytes], bool]] = {
-    "torch.mobile.flatbuffer": lambda head: head[4:8] == b"PTMF",
-    "archives": lambda head: head.startswith(b"PK\x03\x04"),
-    "gguf.reading": lambda head: head.startswith(b"GGUF"),
-    "numpy.npy": lambda head: head.startswith(b"\x93NUMPY"),
-    "safetensors.reading": is_safetensors,
-    "torch.legacy_format": is_torch_legacy,
-    "torch.tar_format": lambda head: head[257:262] == b"ustar",
-    "pickles.plain_file": declares_pickle,
-    "onnx.model": _is_onnx,
-}
-# What has no mark at all, such as a pickle of protocol 0, is tried last.
-LAST_RESORT = "pickles.plain_file"
+_PLAIN_PICKLE = PlainPickle()
+# The first that recognises a file reads it. A safetensors length can start like anything that has no magic number.
+BUILT_IN: tuple[Format, ...] = (
+    torch.MobileFlatbuffer(),
+    torch.ExportedProgram(),
+    torch.Mobile(),
+    torch.TorchScript(),
+    torch.TorchZip(),
+    Npz(),
+    Gguf(),
+    Npy(),
+    Safetensors(),
+    torch.TorchLegacy(),
+    torch.TorchTar(),
+    _PLAIN_PICKLE,
+    Onnx(),
+    Diffusers(),
+    torch.Distributed(),
+    OneFlow(),
+)
+_MODEL_MEMBERS = (b".pkl", b".npy", b"/data/", b"sys_info", b"storages")
 
 
-def reader_for(head: bytes) -> str | None:
-    return next((module for module, matches in READERS.items() if matches(head)), None)
+@cache
+def added_formats() -> tuple[Format, ...]:
+    """Return the formats that other packages add. Finding them takes as long as a listing, so it is done last.
+
+    Raises:
+        TensorloupeError: One of them cannot be loaded.
+    """
+    from importlib.metadata import entry_points
+
+    formats = []
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            formats.append(entry_point.load()())
+        except Exception as error:
+            raise TensorloupeError(
+                f"the added format {entry_point.name} cannot be loaded ({error!r}).",
+                "Upgrade or uninstall its package.",
+                where=entry_point.value,
+            ) from error
+    return tuple(formats)
 
 
-def read_file(file: File) -> Checkpoint:
-    module = reader_for(file.head(HEAD)) or LAST_RESORT
-    checkpoint: Checkpoint = import_module(f"{__package__}.{module}").read(file)
-    return checkpoint
+def all_formats() -> Iterator[Format]:
+    """Yield the built-in formats and then, only if more are asked for, the added ones."""
+    yield from BUILT_IN
+    yield from added_formats()
 
 
-def is_model(file: File) -> bool:
-    """For a file whose name does not say so. Most archives are something else."""
-    head = file.head(HEAD)
-    reader = reader_for(head)
-    if reader in ("archives", "torch.tar_format"):
-        return any(member in head.lower() for member in (b".pkl", b".npy", b"/data/", b"sys_info", b"storages"))
-    return reader is not None
+def named(name: str) -> Format:
+    """Return the format with this name. For one that is not registered, that is a format of which nothing is known."""
+    for format in all_formats():
+        if format.name == name:
+            return format
+    unknown = Format()
+    unknown.name = name
+    return unknown
+
+
+def by_start(head: bytes) -> Format | None:
+    """Return the first built-in format whose files can start with these bytes."""
+    return next((format for format in BUILT_IN if format.matches_start(head)), None)
+
+
+def read_file(blob: Blob) -> Checkpoint:
+    """Describe one file, whatever its format.
+
+    Raises:
+        TensorloupeError: It is not a model. The message says what it is.
+    """
+    file = Candidate(blob)
+    for format in all_formats():
+        if format.recognises(file):
+            return format.read(file)
+    if file.head.startswith(zip_archive.MAGIC):
+        archive = file.parsed(zip_archive.of_candidate)
+        impostors.refuse_zip(blob, archive.names(), archive.is_cut)
+    return _PLAIN_PICKLE.read(file)  # The oldest protocols have no mark.
+
+
+def looks_like_model(blob: Blob) -> bool:
+    """Return whether a file whose name has none of the usual suffixes is a model."""
+    file = Candidate(blob)
+    format = by_start(file.head)
+    if format and format.container not in ("zip", "tar"):
+        return True
+    # Most archives are something else, and their first member is enough to tell.
+    if format and any(member in file.head.lower() for member in _MODEL_MEMBERS):
+        return True
+    return any(blob.path.name.lower().endswith(added.suffixes) or added.recognises(file) for added in added_formats())

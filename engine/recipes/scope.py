@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common.json_files import json_text, read_json
 from tensorloupe.engine.recipes import expressions, patterns
 from tensorloupe.engine.recipes.expressions import Unavailable
@@ -118,7 +117,7 @@ class ModelScope:
 
     def preprocessor(self) -> Mapping[str, Any]:
         file = self.checkpoint.model_files.named("preprocessor_config.json")
-        return read_json(File.at(file.path)) if file else {}
+        return read_json(file.path.open_blob()) if file else {}
 
     def matching(self, text: str, bound: Captures) -> list[tuple[Captures, Tensor]]:
         """The tensors that a pattern matches, where its captures agree with those that are bound."""

@@ -3,7 +3,6 @@
 import copy
 import threading
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -11,6 +10,7 @@ from msgspec import structs
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, some
@@ -79,7 +79,12 @@ class CheckpointBuilder:
         left = self.left_out
         notes = (f"Left out {plural(len(left), 'quantised layer')}: {some(left)}.",) if left else ()
         return Remapped(
-            path=Path("<built>"), format="built", tensors=tensors, config=config, metadata=dict(metadata), notes=notes
+            path=DiskPath("<built>"),
+            format="built",
+            tensors=tensors,
+            config=config,
+            metadata=dict(metadata),
+            notes=notes,
         )
 
     def _name(self, name: str) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.findings import ScanFinding
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
-from tensorloupe.engine.scan.verdict import Finding
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import shorten
 
@@ -34,11 +34,11 @@ def is_config(name: str) -> bool:
     return name.endswith(".json") and ("config" in name or name.endswith(("modules.json", "model_index.json")))
 
 
-def code_named_in(file: File, where: str) -> list[Finding]:
+def code_named_in(file: Blob, where: str) -> list[ScanFinding]:
     """Return a finding, placed at `where`, for each piece of code outside the usual libraries that a config names."""
     import json
 
-    too_large = [Finding("unverified", file.path.name, _TOO_LARGE, None, where)]
+    too_large = [ScanFinding("unverified", file.path.name, _TOO_LARGE, None, where)]
     if file.size > limits.CONFIG_BYTES:
         return too_large
     try:
@@ -52,7 +52,7 @@ def code_named_in(file: File, where: str) -> list[Finding]:
         names += [value for key, value in _entries(config) if key == "type" and _is_foreign(value)]
     if file.path.name.lower().endswith("model_index.json") and isinstance(config, dict):
         names += _foreign_components(config)
-    return [Finding("unverified", shorten(name, 200), _NAMES_CODE, None, where) for name in names]
+    return [ScanFinding("unverified", shorten(name, 200), _NAMES_CODE, None, where) for name in names]
 
 
 def _entries(config: Any) -> Iterator[tuple[str, Any]]:

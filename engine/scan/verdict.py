@@ -1,13 +1,11 @@
 """The result of a scan."""
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
-Level = Literal["safe", "unverified", "unreadable", "dangerous"]
-LEVELS: tuple[Level, ...] = ("safe", "unverified", "unreadable", "dangerous")  # the worst comes last
+from tensorloupe.engine.core.findings import LEVELS, Level, ScanFinding
+from tensorloupe.engine.core.location import Location
 
 MEANINGS: dict[Level, str] = {
     "safe": "It holds only data. Loading it runs no code.",
@@ -19,19 +17,11 @@ MEANINGS: dict[Level, str] = {
 }
 
 
-class Finding(Struct, frozen=True):
-    level: Level
-    name: str  # the class or function, or else the file
-    reason: str
-    call: str | None = None  # as pseudo-code
-    where: str = ""
-
-
 class Verdict(Struct, frozen=True):
-    path: Path
+    path: Location
     verdict: Level
-    findings: tuple[Finding, ...]  # worst first
-    not_inspected: tuple[Path, ...] = ()
+    findings: tuple[ScanFinding, ...]  # worst first
+    not_inspected: tuple[Location, ...] = ()
     second_opinion: str | None = None  # picklescan's, where there is a pickle
 
 

@@ -8,16 +8,17 @@ from typing import Any
 from msgspec import Struct, convert
 
 from tensorloupe import resources
+from tensorloupe.engine.core.findings import Level, ScanFinding
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common.damage import MALFORMED
-from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.format import HEAD
+from tensorloupe.engine.readers.pickles import arrays, marks
 from tensorloupe.engine.readers.pickles.contents import entries
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Global, Persistent, Pickle, children, named
 from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, TYPED
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.scan.second_opinion import is_denied
-from tensorloupe.engine.scan.verdict import Finding, Level
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.text import shorten
 
@@ -47,7 +48,7 @@ def allowlist() -> Allowlist:
     return convert(toml_files.read(resources.FOLDER / "allowlist.toml"), Allowlist)
 
 
-def vet(pickle: Pickle, where: str, scripted: bool = False) -> list[Finding]:
+def vet(pickle: Pickle, where: str, scripted: bool = False) -> list[ScanFinding]:
     """`scripted`: the pickle's own classes are those of TorchScript code, which has one finding for them all."""
     found: dict[tuple[str, Level], dict[str | None, Objection]] = {}
     for objection in _objections(pickle):
@@ -63,7 +64,7 @@ def vet(pickle: Pickle, where: str, scripted: bool = False) -> list[Finding]:
     shown = [(call, objection) for calls in found.values() for call, objection in calls.items()]
     keys = _keys_to(pickle.value, {id(objection[3]) for call, objection in shown if call})
     return [
-        Finding(level, name, reason, call, f"{where} › {key}" if (key := keys.get(id(node))) else where)
+        ScanFinding(level, name, reason, call, f"{where} › {key}" if (key := keys.get(id(node))) else where)
         for call, (level, name, reason, node) in shown
     ]
 
@@ -160,8 +161,10 @@ def _judge_inner_file(arguments: tuple[Any, ...], shown: Call, depth: int) -> It
     try:
         source, start, end = arrays.span_of(arguments[0], "A storage")
         inner = LegacyStream(source, start, end, "A storage").pickles
-        head = bytes(source.read(start, min(registry.HEAD, end - start)))
-        sound = registry.reader_for(head) == "torch.legacy_format" and not registry.may_be_tar(head)
+        head = bytes(source.read(start, min(HEAD, end - start)))
+        format = registry.by_start(head)
+        sound = format is not None and format.container == "pickle" and marks.is_torch_legacy(head)
+        sound = sound and not marks.may_be_tar(head)
     except MALFORMED:
         inner, sound = [], False
     for pickle in inner:

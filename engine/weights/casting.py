@@ -115,7 +115,7 @@ def _sums_of_squares(values: "NDArray[Any]", result: "NDArray[Any]") -> tuple[fl
     """Return the sums of the squares of the finite values, and of the errors of their casts."""
     import numpy as np
 
-    from tensorloupe.engine.analysis.chunks import computable
+    from tensorloupe.engine.kernels.widening import computable
 
     before, after = computable(values), computable(result)
     if not (finite := np.isfinite(after)).all():

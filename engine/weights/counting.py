@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights import quantisation, roots
 
@@ -114,7 +114,7 @@ def _ema_copies(root: roots.Root) -> set[str]:
 
 def _may_have_ties(tensors: Collection[Tensor]) -> bool:
     """Rule out ties quickly where every tensor has an offset of its own in a file."""
-    return len({tensor.offset for tensor in tensors if type(tensor.source) is File}) < len(tensors)
+    return len({tensor.offset for tensor in tensors if isinstance(tensor.source, Blob)}) < len(tensors)
 
 
 def _unseen(tensors: Iterable[Tensor], seen: set[object]) -> list[Tensor]:

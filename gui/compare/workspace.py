@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
 from tensorloupe.engine.analysis.side_by_side import Row
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.learn.learning import learn_recipe
 from tensorloupe.engine.locate.model import display_name
 from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.places.disk import DiskPath, as_location
 from tensorloupe.engine.recipes.loading import recipe_files
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -92,7 +94,7 @@ def _tabs(subject: Subject) -> list[Tab]:
 
 
 class CompareWorkspace(Workspace):
-    def __init__(self, paths: Sequence[Path], known: Sequence[Path], window: "Window") -> None:
+    def __init__(self, paths: Sequence[Location], known: Sequence[Location], window: "Window") -> None:
         super().__init__("workspace")
         self.host, self.channel = window, Channel(window.worker, "long", self)
         self.result: Compared | None = None
@@ -140,7 +142,7 @@ class CompareWorkspace(Workspace):
         if not ((current := self.table.current()) and (tensor := current.a or current.b)):
             return {}
         remapped = current.a and self.recipe.currentData()  # then no file holds it under that name
-        path = None if remapped else Path(self.sides[current.a is None].currentData())
+        path = None if remapped else DiskPath(self.sides[current.a is None].currentData())
         return context_menus.for_tensor(tensor, path)
 
     def _lay_out(self) -> None:
@@ -168,13 +170,13 @@ class CompareWorkspace(Workspace):
         for name in recipes:
             self.recipe.addItem(cell_text(f"after {name}"), name)
 
-    def _item_for(self, number: int, path: Path) -> int:
+    def _item_for(self, number: int, path: Location) -> int:
         side = self.sides[number]
         if side.findData(str(path)) < 0:
-            side.insertItem(side.count() - 1, cell_text(display_name(path)), str(path))
+            side.insertItem(side.count() - 1, cell_text(display_name(as_location(path))), str(path))
         return side.findData(str(path))
 
-    def take(self, paths: Sequence[Path]) -> bool:
+    def take(self, paths: Sequence[Location]) -> bool:
         """Two are A and B. One is B, unless there is no A yet."""
         first = int(len(paths) == 1 and self.sides[0].currentData() is not None)
         for number, path in enumerate(paths[:2], first):
@@ -185,12 +187,12 @@ class CompareWorkspace(Workspace):
     def _on_side(self, number: int) -> None:
         if self.sides[number].currentData() == BROWSE:
             name = QFileDialog.getOpenFileName(self, "Compare", dialogs.last_folder())[0]
-            self.sides[number].setCurrentIndex(self._item_for(number, Path(name)) if name else 0)
+            self.sides[number].setCurrentIndex(self._item_for(number, DiskPath(name)) if name else 0)
         self.compare()
 
     def _swap(self) -> None:
         if all(paths := [side.currentData() for side in reversed(self.sides)]):
-            self.take([Path(path) for path in paths])
+            self.take([DiskPath(path) for path in paths])
 
     def compare(self) -> None:
         (a, b), recipe = (side.currentData() for side in self.sides), self.recipe.currentData()

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFileDialog
 from tensorloupe.engine.analysis import operators
 from tensorloupe.engine.analysis.operators import Support
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.readers.torch.mobile.methods import Instruction, Method
+from tensorloupe.engine.core.sections import BytecodeSection, Instruction, Method
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, size_text
 from tensorloupe.gui.detail.page import Page, styled
@@ -24,6 +24,7 @@ class Bytecode(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.checkpoint: Checkpoint | None = None
+        self.bytecode: BytecodeSection | None = None
         self.support: Support | TensorloupeError | None = None
         self.methods: Sequence[Method] = ()
         self.part, self.page = choice("Part of the model"), Page("Bytecode")
@@ -41,9 +42,10 @@ class Bytecode(View):
         self.setLayout(column(row(self.part, margins=(12, 8, 12, 0)), parts, grow=parts))
 
     def present(self, subject: Subject) -> None:
-        if self.checkpoint is not subject.document.checkpoint and subject.document.checkpoint:
-            self.checkpoint, self.support = subject.document.checkpoint, None
-            self.methods = self.checkpoint.details["methods"][:5000]
+        assert isinstance(subject.section, BytecodeSection)
+        if self.bytecode is not subject.section:
+            self.checkpoint, self.bytecode, self.support = subject.document.checkpoint, subject.section, None
+            self.methods = self.bytecode.methods[:5000]
             self.part.clear()
             self.part.addItems(
                 ["Runtime and operators", *(cell_text(f"Method {method.name}") for method in self.methods)]
@@ -83,15 +85,15 @@ class Bytecode(View):
         self.page.facts((f"Type {number}", text) for number, text in enumerate(method.types))
 
     def _write_runtime(self) -> None:
-        assert self.checkpoint
-        page, details, support = self.page, self.checkpoint.details, self.support
+        assert self.checkpoint and self.bytecode
+        page, bytecode, support = self.page, self.bytecode, self.support
         loads = {True: styled("yes", "safe"), False: styled("no", "dangerous"), None: styled("not known", "muted")}
         page.heading("Model")
-        rows = [("Bytecode version", str(details["bytecode_version"]))]
+        rows = [("Bytecode version", str(bytecode.version))]
         rows += [("Installed torch reads it", loads[support.version_supported])] if isinstance(support, Support) else []
-        extra = [("Extra file", f"{name} ({size_text(size)})") for name, size in details["extra_files"].items()]
+        extra = [("Extra file", f"{name} ({size_text(size)})") for name, size in bytecode.extra_files.items()]
         page.facts([*rows, *self.checkpoint.metadata.items(), *extra])
-        page.heading(plural(len(details["operators"]), "operator"))
+        page.heading(plural(len(bytecode.operators), "operator"))
         missing = support.missing_operators if isinstance(support, Support) else []
         if isinstance(support, Support):
             lacks = f"lacks {plural(len(missing), 'operator')}." if missing else "has them all."
@@ -105,7 +107,7 @@ class Bytecode(View):
         page.paragraph(
             page.link("Check against a list…", self._choose_list), "  ·  ", page.link("Save as YAML…", self._save)
         )
-        for name in [*missing, *(name for name in details["operators"] if name not in missing)][:1000]:
+        for name in [*missing, *(name for name in bytecode.operators if name not in missing)][:1000]:
             page.paragraph(styled(f"{name}  (missing)", "dangerous") if name in missing else name)
 
     def _choose_list(self) -> None:

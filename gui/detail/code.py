@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from PySide6.QtWidgets import QPlainTextEdit
 
-from tensorloupe.engine.core.checkpoint import Text
+from tensorloupe.engine.core.sections import Text, TextsSection
 from tensorloupe.engine.support.text import printable_lines, size_text
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.shell.worker import Worker
@@ -28,9 +28,9 @@ class Code(View):
         self.setLayout(column(row(self.names, margins=(12, 8, 12, 0)), self.text))
 
     def present(self, subject: Subject) -> None:
-        assert subject.document.checkpoint
-        if self.texts is not subject.document.checkpoint.texts:
-            self.texts = subject.document.checkpoint.texts
+        assert isinstance(subject.section, TextsSection)
+        if self.texts is not subject.section.texts:
+            self.texts = subject.section.texts
             self.names.clear()
             self.names.addItems([cell_text(name) for name in list(self.texts)[:5000]])
         self._load()

@@ -7,8 +7,8 @@ from typing import Any
 from PySide6.QtCore import QAbstractTableModel, Qt, Signal
 
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.chunks import Array
 from tensorloupe.engine.analysis.planes import Plane
+from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.support.text import number_text
 from tensorloupe.gui.shell.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
@@ -86,7 +86,7 @@ class GridModel(QAbstractTableModel):
         assert plane
 
         def read() -> tuple[Array, float]:
-            values = chunks.computable(plane.part(rows, columns).numpy())
+            values = computable(plane.part(rows, columns).numpy())
             return values, chunks.colour_range(values)
 
         channel = self.tiles[down, across] = Channel(self.worker, "view", self.parent())

@@ -6,9 +6,9 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QTimer
 
-from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.pictures import Pooled, pooled
 from tensorloupe.engine.analysis.planes import Plane
+from tensorloupe.engine.kernels.widening import computable
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
@@ -127,6 +127,6 @@ class Map(View):
         ):
             cell = plane.part(range(down, down + 1), range(across, across + 1))
             self.pointer.submit(
-                lambda: f"{list(plane.index(down, across))} = {chunks.computable(cell.numpy())[0, 0]!s}",
+                lambda: f"{list(plane.index(down, across))} = {computable(cell.numpy())[0, 0]!s}",
                 self.readout.setText,
             )

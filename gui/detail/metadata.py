@@ -18,7 +18,7 @@ class Metadata(View):
         sections = {"Metadata": checkpoint.metadata, "Saved values": checkpoint.values, "Config": checkpoint.config}
         self.values.present(
             {title: entries for title, entries in sections.items() if entries},
-            checkpoint.details.get("metadata_types", {}),
+            checkpoint.metadata_types,
         )
         if not any(sections.values()):
             self.failed.emit("This model has no metadata, no config and no values other than its tensors.")

@@ -1,7 +1,6 @@
 """What a model is, why we think so, and what is wrong with it."""
 
-from pathlib import Path
-
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.probes.summary import identity_rows
 from tensorloupe.engine.support.text import shape_text, some
@@ -19,7 +18,7 @@ class ModelOverview(PageView):
         document = subject.document
         paths = [path for path in document.checkpoint.files if path.suffix != ".json"] if document.checkpoint else []
 
-        def computed(hashes: dict[Path, dict[str, str]]) -> None:
+        def computed(hashes: dict[Location, dict[str, str]]) -> None:
             document.hashes = hashes
             if self.subject and self.subject.document is document:
                 self.present(self.subject)

@@ -1,6 +1,7 @@
 """The detail pane: a title, the tabs that suit its subject, and one view at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import resolve_name
 
 from PySide6.QtCore import Qt, Signal
@@ -88,7 +89,7 @@ class DetailPane(Panel):
         if view := self.views.get(tab.view):
             self.worker.forget(self)  # whatever the last view was still waiting for
             self.stack.setCurrentWidget(view)
-            return view.present(self.subject)
+            return view.present(replace(self.subject, section=tab.section) if tab.section else self.subject)
         module, name = tab.view.rsplit(".", 1)
         self.say("")
         if self.subject.document.checkpoint or self.subject.document.error:  # the table comes first

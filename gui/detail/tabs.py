@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Section, TextsSection
 from tensorloupe.engine.core.tensor import is_matrix
 from tensorloupe.gui.detail.view import Subject
 
@@ -15,6 +16,7 @@ class Tab:
     view: str  # `module.Class` from this folder, as in a relative import; the worker imports it on first use
     suits: Callable[[Subject], Any] = lambda subject: True
     sticks: bool = True  # whether the next model opens on it; not if that would read the whole model
+    section: Section | None = None
 
 
 def _has(test: Callable[[Checkpoint], Any]) -> Callable[[Subject], Any]:
@@ -38,11 +40,9 @@ def _has_filters(subject: Subject) -> bool:
     return len(shape) == 4 and 0 not in shape and 1 < min(shape[2:]) <= max(shape[2:]) <= 32
 
 
+SECTION_VIEWS = {FactsSection: "facts.Facts", TextsSection: "code.Code", BytecodeSection: "bytecode.Bytecode"}
+FIRST_TABS = (Tab("Overview", "model_overview.ModelOverview"), Tab("Safety", "safety.Safety"))
 MODEL_TABS = (
-    Tab("Overview", "model_overview.ModelOverview"),
-    Tab("Safety", "safety.Safety"),
-    Tab("Bytecode", "bytecode.Bytecode", _has(lambda checkpoint: "methods" in checkpoint.details)),
-    Tab("Graph", "graph.Graph", _has(lambda checkpoint: "opsets" in checkpoint.details)),
     Tab("Card", "card.CardView", lambda subject: _is_adapter(subject) or _has(_has_card)(subject)),
     Tab("Modules", "modules.Modules", _is_adapter),
     Tab("Metadata", "metadata.Metadata", _has(bool)),
@@ -50,8 +50,6 @@ MODEL_TABS = (
     Tab("Layers", "layers.Layers", _has(lambda checkpoint: checkpoint.tensors), sticks=False),
     Tab("Health", "health.HealthView", _has(lambda checkpoint: checkpoint.tensors), sticks=False),
     Tab("Nodes", "nodes.Nodes", _has(lambda checkpoint: checkpoint.nodes)),
-    Tab("Code", "code.Code", _has(lambda checkpoint: checkpoint.texts and checkpoint.format != "gguf")),
-    Tab("Chat Template", "code.Code", _has(lambda checkpoint: checkpoint.texts and checkpoint.format == "gguf")),
 )
 TENSOR_TABS = (
     Tab("Overview", "tensor_overview.TensorOverview"),
@@ -65,4 +63,10 @@ TENSOR_TABS = (
 
 
 def tabs_for(subject: Subject) -> list[Tab]:
-    return [tab for tab in (TENSOR_TABS if subject.tensor else MODEL_TABS) if tab.suits(subject)]
+    """Return the tabs that suit a tensor or a model. A model's include one for each section of its format."""
+    if subject.tensor:
+        return [tab for tab in TENSOR_TABS if tab.suits(subject)]
+    checkpoint = subject.document.checkpoint
+    sections = checkpoint.sections if checkpoint else ()
+    own = [Tab(section.title, SECTION_VIEWS[type(section)], section=section) for section in sections]
+    return [*FIRST_TABS, *own, *(tab for tab in MODEL_TABS if tab.suits(subject))]

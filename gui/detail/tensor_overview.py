@@ -2,7 +2,7 @@
 
 from tensorloupe.engine.analysis.histogram import Histogram, histogram
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import number_text, plural, shape_text, size_text
@@ -58,7 +58,7 @@ class TensorOverview(PageView):
         ]
         rows += [("Size", size_text(tensor.nbytes))] + [("Role", ROLES.get(tensor.role, ""))] * (tensor.role in ROLES)
         rows += [
-            ("File", name) for name in {leaf.path.name for leaf in tensor.source.leaves() if isinstance(leaf, File)}
+            ("File", name) for name in {leaf.path.name for leaf in tensor.source.leaves() if isinstance(leaf, Blob)}
         ]
         page.facts(rows + [("Tied to", self.tensor_link(name)) for name in tied[:8]])
         page.finish()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
-from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.npy_file import npy_pieces
 from tensorloupe.engine.analysis.statistics import Stats
+from tensorloupe.engine.kernels.widening import computable
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import shape_text
@@ -75,7 +75,7 @@ class Values(View):
         def read() -> str:
             if len(rows) * len(columns) > MOST_COPIED:
                 raise TensorloupeError(f"That is more than {MOST_COPIED:,} values, too many to copy.")
-            values = chunks.computable(plane.part(rows, columns).numpy())
+            values = computable(plane.part(rows, columns).numpy())
             return "\n".join("\t".join(map(str, jobs.paced(line))) for line in values)
 
         self.channel.submit(read, copy_text, lambda error: self.readout.setText(str(error)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from tensorloupe.engine.core.sections import Section
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -25,6 +26,7 @@ class Subject:
     tensor: Tensor | None = None
     position: tuple[int, ...] | None = None
     branch: Branch | None = None  # the structure tree's
+    section: Section | None = None  # what the chosen tab shows, if it is one of the format's own
 
     def stats(self) -> "Stats":
         """For the worker."""

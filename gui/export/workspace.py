@@ -12,10 +12,12 @@ from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine.core.conversion import Conversion
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export.command_line import command_line
-from tensorloupe.engine.export.naming import suggested_target
+from tensorloupe.engine.export.naming import suggested_folder, suggested_target
 from tensorloupe.engine.export.preview import Preview, work_out
 from tensorloupe.engine.export.request import STEPS, Choices
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.recipes.loading import available_recipes
 from tensorloupe.engine.recipes.recipe import Recipe
@@ -57,7 +59,7 @@ def _brief(notes: Sequence[str]) -> str:
 
 class ExportWorkspace(Workspace):
     def __init__(
-        self, document: Document, window: "Window", batch: Sequence[Path], tab: str, weights_only: bool
+        self, document: Document, window: "Window", batch: Sequence[Location], tab: str, weights_only: bool
     ) -> None:
         """With a `batch`, the same steps export each of those, and `document` is the one that is previewed."""
         super().__init__("workspace")
@@ -121,7 +123,7 @@ class ExportWorkspace(Workspace):
 
     def _offer(self) -> Offer:
         checkpoint = self.checkpoint
-        place = checkpoint.path.parent / "exported" if self.batch else suggested_target(checkpoint)
+        place = suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint)
         return roots.find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
 
     def _take_offer(self, offer: Offer) -> None:
@@ -131,7 +133,7 @@ class ExportWorkspace(Workspace):
         (self.fitting.pasted if self.fitting.isVisible() else self.foot.target).setFocus()  # where Enter saves
         self.replan()
 
-    def take(self, paths: Sequence[Path]) -> bool:
+    def take(self, paths: Sequence[DiskPath]) -> bool:
         """What is dropped on the Target tab is the target."""
         if wanted := bool(paths) and self.fitting.isVisible():
             self.fitting.use_file(paths[0])

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library import file_versions
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import find_models
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.entries import Entry
 
 # A model and the state of its files, or a folder and why it cannot be searched.
-Found = tuple[Path, LocatedModel | TensorloupeError, Any]
+Found = tuple[Location, LocatedModel | TensorloupeError, Any]
 BATCH = 100  # rows added at a time
 WATCH_SECONDS = 2.0
 
 
-def _found_in(root: Path) -> Iterator[Found]:
+def _found_in(root: Location) -> Iterator[Found]:
     for found in find_models(root):
         if isinstance(found, LocatedModel):
             yield found.path, found, file_versions.of_model(found)
@@ -45,13 +45,13 @@ class Survey(QObject):
         self.judge, self.watcher = Channel(worker, "survey"), Channel(worker, "watch")
         self.waiting: list[FileItem] = []
         self._judged.connect(self._on_judged, Qt.ConnectionType.QueuedConnection)
-        self.roots: dict[Path, None] = {}
-        self.closed: set[Path] = set()
+        self.roots: dict[Location, None] = {}
+        self.closed: set[Location] = set()
         # By looking, because the systems' own notices miss writes in place and network drives.
         self.clock = QTimer(self, singleShot=True)
         self.clock.timeout.connect(self.look_again)
 
-    def search(self, root: Path, show: bool) -> None:
+    def search(self, root: Location, show: bool) -> None:
         """Add the models at or below `root`; `show` makes it current."""
         self.closed = {path for path in self.closed if not path.is_relative_to(root)}
         self.watcher.drop()
@@ -60,12 +60,12 @@ class Survey(QObject):
     def close(self, item: FileItem) -> None:
         self.roots = {root: None for root in self.roots if not root.is_relative_to(item.path)}
         self.closed |= {inner.path for inner in self.tree.below(item)}
-        self.closed.update(part for inner in self.tree.below(item) if inner.entry for part in inner.entry.parts)
+        self.closed.update(part for inner in self.tree.below(item) if inner.entry for part in inner.entry.external_data)
         self.tree.remove(item)
         self.judge.drop()
         self._go_on()
 
-    def _next_batch(self, root: Path, found: Iterator[Found], show: bool, first: bool) -> None:
+    def _next_batch(self, root: Location, found: Iterator[Found], show: bool, first: bool) -> None:
         def take() -> list[Found]:
             jobs.stage(f"Searching {root.name}")
             return list(islice(found, BATCH))
@@ -86,7 +86,7 @@ class Survey(QObject):
 
         self.worker.submit("open", take, add)
 
-    def _add(self, found: Found, root: Path) -> FileItem:
+    def _add(self, found: Found, root: Location) -> FileItem:
         path, model, state = found
         item = self.tree.add(path, model if isinstance(model, LocatedModel) else None, root)
         item.entry, item.error, item.state = None, "" if isinstance(model, LocatedModel) else str(model), state
@@ -98,20 +98,18 @@ class Survey(QObject):
             return self.clock.start(round(WATCH_SECONDS * 1000))
         roots, started = list(self.roots), time.monotonic()
         known = {path: item.state for path, item in self.tree.items_by_path.items() if item.model}
-        entries = [
-            item.entry for item in self.tree.items_by_path.values() if item.entry and item.entry.format == "onnx"
-        ]
+        entries = [item.entry for item in self.tree.items_by_path.values() if item.entry and item.entry.external_data]
 
-        def compare() -> tuple[list[tuple[Found, Path]], list[Path]]:
+        def compare() -> tuple[list[tuple[Found, Location]], list[Location]]:
             now = {found[0]: (found, root) for root in roots for found in _found_in(root)}
             # Only reading a graph tells which files are its data, so its entry is what knows them.
             outdated = {entry.path for entry in entries if entry.is_outdated()}
-            hidden = self.closed | {part for entry in entries if entry.path in now for part in entry.parts}
+            hidden = self.closed | {part for entry in entries if entry.path in now for part in entry.external_data}
             differing = (path for path, (found, _) in now.items() if path in outdated or found[2] != known.get(path))
             changed = [now[path] for path in differing if path in known or path not in hidden]
             return changed[:BATCH], [path for path in known if path not in now and any(map(path.is_relative_to, roots))]
 
-        def apply(changes: tuple[list[tuple[Found, Path]], list[Path]]) -> None:
+        def apply(changes: tuple[list[tuple[Found, Location]], list[Location]]) -> None:
             for path in changes[1]:
                 if item := self.tree.items_by_path.get(path):
                     self.tree.remove(item)
@@ -129,7 +127,7 @@ class Survey(QObject):
         self._go_on()
 
     def hide_parts(self, entry: "Entry") -> None:
-        for path in entry.parts:
+        for path in entry.external_data:
             if (item := self.tree.items_by_path.get(path)) and item.parent():
                 self.tree.remove(item)
 

@@ -1,13 +1,13 @@
 """The tree of models, each with its verdict and what it is."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate.model import LocatedModel, display_name
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.basic import TOP, Index, Role, cell_text, copy_text, tooltip
@@ -22,7 +22,7 @@ REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
 class FileItem(QTreeWidgetItem):
     """A model, or without one a folder."""
 
-    def __init__(self, path: Path, model: LocatedModel | None = None) -> None:
+    def __init__(self, path: Location, model: LocatedModel | None = None) -> None:
         super().__init__([cell_text(model.name if model else display_name(path))])
         self.path, self.model = path, model
         self.entry: Entry | None = None
@@ -45,14 +45,14 @@ class FileItem(QTreeWidgetItem):
         self.setData(0, Qt.ItemDataRole.AccessibleDescriptionRole, told)
 
 
-def cause(message: str, path: Path) -> str:
+def cause(message: str, path: Location) -> str:
     """The row already names the file."""
     cause = message.partition(": ")[2] if message.startswith(str(path.parent)) else message
     cause = cause.removeprefix("this is ").removeprefix("the file is ")
     return cause[:1].upper() + cause[1:]
 
 
-def _folder_above(item: FileItem, root: Path) -> Path:
+def _folder_above(item: FileItem, root: Location) -> Location:
     """Return the folder to show an item under. A download cache's own folders are skipped."""
     if not (item.model and item.model.repository):
         return item.path.parent
@@ -94,11 +94,11 @@ class FileTree(QTreeWidget):
         self.setItemDelegate(TwoLines(self))
         self.setIndentation(14)
         self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
-        self.items_by_path: dict[Path, FileItem] = {}
+        self.items_by_path: dict[Location, FileItem] = {}
         self.currentItemChanged.connect(lambda item, _: self.chosen.emit(item))
         theme.current.changed.connect(self.redraw)
 
-    def add(self, path: Path, model: LocatedModel | None, root: Path) -> FileItem:
+    def add(self, path: Location, model: LocatedModel | None, root: Location) -> FileItem:
         """Under its folders, as far up as `root`."""
         if item := self.items_by_path.get(path):
             item.model = model or item.model

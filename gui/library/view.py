@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt, QTimer, Signal
 
+from tensorloupe.engine.core.findings import LEVELS
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.entries import total_size
 from tensorloupe.engine.library.listing import FIELDS, fits, saved
-from tensorloupe.engine.scan.verdict import LEVELS
 from tensorloupe.engine.support.text import count_text, natural, plural, size_text
 from tensorloupe.engine.weights import filtering
 from tensorloupe.gui.files.tree import FileItem, FileTree, cause
@@ -53,7 +53,7 @@ class Library(Panel):
         super().__init__("content")
         self.files, self.worker, self.finder = files, worker, Channel(worker, "long")
         self.folder: FileItem | None = None
-        self.twins: dict[Path, int] | None = None  # the number of each duplicate's group, while those are shown
+        self.twins: dict[Location, int] | None = None  # the number of each duplicate's group, while those are shown
         self.title, self.summary = Line("headline"), Line("muted")
         self.duplicates = button("Find duplicates", self.toggle_duplicates)
         self.table = RecordTable("Models", self._columns(), worker)
@@ -121,11 +121,7 @@ class Library(Panel):
     def _name(self, item: FileItem) -> str:
         short = item.model.name if item.model else item.path.name
         folder = self.folder.path if self.folder else item.path.parent
-        return (
-            short
-            if short != item.path.name or not item.path.is_relative_to(folder)
-            else str(item.path.relative_to(folder))
-        )
+        return short if short != item.path.name or not item.path.is_relative_to(folder) else item.path.name_from(folder)
 
     def present(self, folder: FileItem) -> None:
         if folder is not self.folder:
@@ -173,7 +169,7 @@ class Library(Panel):
         paths = [item.path for item in self.table.records if not item.entry or item.entry.format]
         self.finder.submit(lambda: find_duplicates(paths), self._show_twins)
 
-    def _show_twins(self, groups: list[list[Path]] | None) -> None:
+    def _show_twins(self, groups: list[list[Location]] | None) -> None:
         self.twins = {path: number for number, group in enumerate(groups or (), 1) for path in group}
         self.duplicates.setText("Show all" if groups else "Find duplicates")
         self.table.set_columns(self._columns())

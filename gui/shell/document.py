@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
@@ -34,7 +34,7 @@ class Document:
     entry: "Entry | None" = None  # the verdict and the identity
     error: TensorloupeError | None = None
     health: "Health | None" = None
-    hashes: dict[Path, dict[str, str]] = field(default_factory=dict)
+    hashes: dict[Location, dict[str, str]] = field(default_factory=dict)
     stats: "dict[str, Stats]" = field(default_factory=dict)
 
     @property

@@ -8,6 +8,7 @@ from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel
 
 from tensorloupe.engine.locate.model import display_name
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.gui.shell import settings
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, button, cell_text, column, row, tooltip
@@ -40,7 +41,7 @@ class Welcome(Panel):
         actions = row(STRETCH, *buttons, button("Try a sample model", open_sample), STRETCH, margins=(0, 14, 0, 14))
         recent = []
         for path in settings.recent()[:4]:
-            name = cell_text(display_name(path))[:32].replace("&", "&&")
+            name = cell_text(display_name(DiskPath(path)))[:32].replace("&", "&&")
             recent.append(button(name, lambda path=path: open_paths([path]), "link"))  # type: ignore[misc]
             recent[-1].setToolTip(tooltip(str(path)))
         again = row(STRETCH, *([Label("Recent", "muted"), *recent] if recent else []), STRETCH)

@@ -1,7 +1,7 @@
 """The main window: it takes drops, holds the workspaces, and carries out the menus' commands."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,9 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWi
 
 from tensorloupe import engine
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate.opening import open_model
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.support import working_folder
 from tensorloupe.engine.support.errors import AlreadyExists, TensorloupeError
 from tensorloupe.engine.support.text import printable
@@ -37,8 +39,8 @@ class Window(QMainWindow):
         super().__init__()
         self.setWindowIcon(QIcon(icons.pixmap("tensorloupe", 128)))
         self.setAcceptDrops(True)
-        self.drafts: dict[Path, str] = {}  # export steps that were left unused, by their model
-        self.last_opened: list[Path] = []
+        self.drafts: dict[Location, str] = {}  # export steps that were left unused, by their model
+        self.last_opened: Sequence[Location] = []
         self.worker = Worker(self)
         self.worker.unexpected.connect(self.report_unexpected)
         self.status = StatusBar(self.worker)
@@ -66,13 +68,13 @@ class Window(QMainWindow):
         self._on_changed()
 
     def open(self, paths: list[Path]) -> None:
-        paths = self._absolute(paths)
-        for path in paths:
-            self.browser.survey.search(path, show=path is paths[0])
-        if paths:
-            self.last_opened = paths
+        places = [DiskPath(path) for path in self._absolute(paths)]
+        for place in places:
+            self.browser.survey.search(place, show=place is places[0])
+        if places:
+            self.last_opened = places
             self._turn_to(self.browser)
-            self.worker.submit("watch", lambda: settings.add_recent(paths), lambda _: None)
+            self.worker.submit("watch", lambda: settings.add_recent([*places]), lambda _: None)
         elif not self.browser.files.items_by_path:
             self._turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
 
@@ -256,7 +258,7 @@ class Window(QMainWindow):
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
         paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
-        if not ((workspace := self.workspace()) and workspace.take(paths)):
+        if not ((workspace := self.workspace()) and workspace.take([DiskPath(path) for path in paths])):
             self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:

@@ -1,10 +1,10 @@
 """What the window's commands need of whichever workspace is in view."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from PySide6.QtWidgets import QLineEdit
 
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.gui.widgets.basic import Panel
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
@@ -16,7 +16,7 @@ class Workspace(Panel):
     def tab_bar(self) -> TabBar:
         raise NotImplementedError
 
-    def take(self, paths: Sequence[Path]) -> bool:
+    def take(self, paths: Sequence[DiskPath]) -> bool:
         """Whether it has a use of its own for files that were dropped on it."""
         return False
 

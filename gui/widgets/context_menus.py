@@ -1,13 +1,13 @@
 """What a right click, or the menu key, offers on a tensor and on a file."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QAbstractItemView, QMenu
 
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.gui.widgets.basic import copy_text
 
@@ -31,15 +31,15 @@ def for_copying(view: QAbstractItemView, what: str, copy: Callable[[], Any]) -> 
     attach(view, lambda: {f"&Copy the {what}": copy} if view.currentIndex().isValid() else {})
 
 
-def for_file(path: Path) -> Entries:
+def for_file(path: Location) -> Entries:
     def show() -> None:
         # Only ever a folder: the desktop would run or open a file.
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.absolute().parent)))
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.normalised().parent)))
 
     return {"Copy the &Path": lambda: copy_text(str(path)), "Show in the &File Manager": show}
 
 
-def for_tensor(tensor: Tensor, model: Path | None) -> Entries:
+def for_tensor(tensor: Tensor, model: Location | None) -> Entries:
     """`model` is what holds it under that name, if anything does."""
     loading = f"open_checkpoint({str(model)!r}).tensors[{tensor.name!r}].numpy()"
     line = f"from tensorloupe.engine import open_checkpoint; tensor = {loading}"

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.scan.scanning import scan_model, try_open
 
@@ -86,7 +87,7 @@ def check(data, folder):
     side_file = Path(folder, "notes.txt")
     side_file.unlink(missing_ok=True)
     side_file.write_bytes(data)
-    model = LocatedModel(Path(folder), Path(folder, "model.safetensors"), is_folder=True)
+    model = LocatedModel(DiskPath(folder), DiskPath(folder, "model.safetensors"), is_folder=True)
     assert scan_model(model, try_open(model)).verdict != "safe", data
     return True
 

@@ -1,19 +1,19 @@
 """Everything that a file from a stranger goes through. The only outcomes allowed are a result or our own error."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from tensorloupe.engine import TensorloupeError, export_checkpoint
 from tensorloupe.engine.library.entries import describe
 from tensorloupe.engine.locate.searching import locate
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.scan.scanning import try_open
 from tensorloupe.engine.weights import structure
 
 
 def exercise(path):
-    model = locate(Path(path))
+    model = locate(DiskPath(path))
     opened = try_open(model)
     msgspec.json.encode(describe(model, opened), enc_hook=str)
     if isinstance(opened, TensorloupeError):

@@ -9,7 +9,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QApplication
 from safetensors.torch import save_file
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.disk import DiskFile
 from tensorloupe.gui.files.tree import REMARK
 from tensorloupe.gui.shell import settings
 from tensorloupe.gui.shell.welcome import Welcome
@@ -58,8 +58,10 @@ def test_tree_filter_and_sort(user):
 
 
 def test_a_tensor_is_read_off_the_windows_thread(user, monkeypatch):
-    threads, read = set(), File._read
-    monkeypatch.setattr(File, "_read", lambda *arguments: (threads.add(threading.current_thread()), read(*arguments)))
+    threads, read = set(), DiskFile._read
+    monkeypatch.setattr(
+        DiskFile, "_read", lambda *arguments: (threads.add(threading.current_thread()), read(*arguments))
+    )
     values = torch.arange(600.0).reshape(2, 15, 20)
     values[1, 3, 4] = float("nan")
     save_file({"w": values}, "m")

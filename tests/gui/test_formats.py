@@ -40,3 +40,9 @@ def test_an_onnx_weight_shows_its_nodes_and_the_model_is_copied(user, monkeypatc
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: "moved")
     user.workspace(user.window.copy_model)
     assert Path("moved/m.onnx").read_bytes() == Path("m.onnx").read_bytes()
+
+
+def test_another_packages_format_shows_its_section(user, toy_model):
+    user.open(toy_model)
+    assert user.browser.banner.verdict.text().strip() == "Unverified"
+    assert "Toy Works" in user.tab("Toy").page.toPlainText()

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from tensorloupe.engine.core.sources.base import Damaged, Source
-from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option
 
@@ -160,7 +160,7 @@ def is_intact(member: Checksummed) -> bool:
 
 def members_of(source: Source) -> Iterator[Checksummed]:
     """Yield the members with checksums that `source` takes its bytes from."""
-    if type(source) is File:
+    if isinstance(source, Blob):
         return
     if isinstance(source, Checksummed) and source.checksum:
         yield source

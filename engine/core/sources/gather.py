@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorloupe.engine.core.sources.base import Source
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support import jobs
 
 TILE = 1 << 20
@@ -62,7 +62,7 @@ def _fill(box: NDArray[Any], base: Source, start: int, steps: Shape) -> None:
         packed[axis] = run * len(offsets)
         offsets = [offset + index * steps[axis] for index in range(box.shape[axis]) for offset in offsets]
     buffer = np.empty(size, np.uint8)
-    with _scattered if isinstance(base, File) and len(offsets) > 64 else nullcontext():
+    with _scattered if isinstance(base, Blob) and len(offsets) > 64 else nullcontext():
         base.read_runs(buffer.data, offsets, run)
     box[...] = np.ndarray(box.shape, box.dtype, buffer, strides=packed)
     jobs.breathe()

@@ -3,7 +3,7 @@
 import struct
 from typing import Any
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support import jobs
 
 WINDOW = 1 << 14
@@ -12,7 +12,7 @@ WINDOW = 1 << 14
 class Cursor:
     """Reading past the end of the file raises `EOFError`."""
 
-    def __init__(self, file: File, at: int = 0) -> None:
+    def __init__(self, file: Blob, at: int = 0) -> None:
         self.file, self.at = file, at
         self.data, self.base = b"", 0
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Option, Problem, TensorloupeError
 from tensorloupe.engine.support.text import plural, some
@@ -31,7 +31,7 @@ def cause(error: Exception) -> str:
 
 
 @contextmanager
-def parsing(file: File, part: str) -> Iterator[None]:
+def parsing(file: Blob, part: str) -> Iterator[None]:
     try:
         yield
     except Unsupported as error:
@@ -40,11 +40,11 @@ def parsing(file: File, part: str) -> Iterator[None]:
         raise TensorloupeError(f"{part} is damaged: {cause(error)}.", DOWNLOAD_AGAIN, where=file.path) from error
 
 
-def cut_off(file: File, name: str) -> Missing:
+def cut_off(file: Blob, name: str) -> Missing:
     return Missing(f"{file.path}: the file is cut short before the end of {name}. {DOWNLOAD_AGAIN}")
 
 
-def cut_short(file: File, full_size: int, names: Collection[str], exact: bool = True) -> Problem:
+def cut_short(file: Blob, full_size: int, names: Collection[str], exact: bool = True) -> Problem:
     short = f"{'' if exact else 'at least '}{plural(full_size - file.size, 'byte')}"
     hit = f", which hits {plural(len(names), 'tensor')}: {some(names)}" if names else ""
     remedy = "Download or copy it again, or export only the whole tensors."
@@ -57,14 +57,14 @@ def cut_short(file: File, full_size: int, names: Collection[str], exact: bool = 
     )
 
 
-def trailing(file: File, end: int) -> Problem:
+def trailing(file: Blob, end: int) -> Problem:
     extra = plural(file.size - end, "trailing byte")
     return Problem(
         f"{file.path}: the file has {extra} after its last tensor. Export it for a clean copy.", kind="excess"
     )
 
 
-def unreadable_record(file: File, start: int, fault: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
+def unreadable_record(file: Blob, start: int, fault: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
     """Return the problem of a file in which an object that was appended at `start` cannot be read."""
     message = f"{file.path}: what was appended at byte {start:,} cannot be read: {fault}. {remedy}"
     return Problem(
@@ -72,12 +72,12 @@ def unreadable_record(file: File, start: int, fault: str, remedy: str = DOWNLOAD
     )
 
 
-def unreadable(file: File, name: str, fault: Exception) -> Missing:
+def unreadable(file: Blob, name: str, fault: Exception) -> Missing:
     """Return the source of a tensor that `fault` keeps from being read."""
     return Missing(f"{file.path}: {name} cannot be read: {cause(fault)}.")
 
 
-def unreadable_tensors(file: File, faults: Mapping[str, Exception]) -> Iterator[Problem]:
+def unreadable_tensors(file: Blob, faults: Mapping[str, Exception]) -> Iterator[Problem]:
     """Yield one problem for the tensors that are damaged, and one for those of a type that is not known."""
     unsupported = [name for name, fault in faults.items() if isinstance(fault, Unsupported)]
     damaged = [name for name, fault in faults.items() if not isinstance(fault, Unsupported)]
@@ -93,14 +93,14 @@ def unreadable_tensors(file: File, faults: Mapping[str, Exception]) -> Iterator[
             )
 
 
-def wrong_size(file: File, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:
+def wrong_size(file: Blob, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:
     if full_size > file.size:
         yield cut_short(file, full_size, [tensor.name for tensor in tensors if tensor.missing])
     elif full_size + padding < file.size:
         yield trailing(file, full_size + padding)
 
 
-def overlaps(file: File, ranges: Iterable[tuple[int, int, str]]) -> Iterator[Problem]:
+def overlaps(file: Blob, ranges: Iterable[tuple[int, int, str]]) -> Iterator[Problem]:
     overlapping: dict[str, None] = {}
     reached, last = 0, ""
     for begin, end, name in jobs.paced(sorted(ranges)):
@@ -113,7 +113,7 @@ def overlaps(file: File, ranges: Iterable[tuple[int, int, str]]) -> Iterator[Pro
         yield Problem(message + DOWNLOAD_AGAIN, kind="ambiguous", tensors=tuple(overlapping))
 
 
-def repeated_members(file: File, names: Iterable[str]) -> Iterator[Problem]:
+def repeated_members(file: Blob, names: Iterable[str]) -> Iterator[Problem]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         message = f"{file.path}: it holds {some(repeated)} more than once, and programs differ in which they take. "
         yield Problem(message + "Ask its author for a sound copy.", kind="ambiguous")

@@ -1,9 +1,9 @@
 """What a file's name says. It never decides the format, only which files to look at and which belong together."""
 
-import os
 import re
 from functools import lru_cache
-from pathlib import Path
+
+from tensorloupe.engine.core.location import Location
 
 # Of twins, the one whose suffix comes first is opened.
 MODEL_SUFFIXES = (
@@ -103,14 +103,14 @@ def preference(name: str) -> tuple[bool, int, bool, bool]:
     return variant_of(name) is not None, suffix_rank, name.startswith("consolidated"), is_sharded != prefers_shards
 
 
-def numbered_shards(path: Path) -> list[Path] | None:
+def numbered_shards(path: Location) -> list[Location] | None:
     """Return all the files of the set that `name-00002-of-00005.ext` or `consolidated.01.pth` belongs to.
 
     Those that are missing are included. Returns None for a file that is no numbered shard.
     """
-    if is_meta_shard(path) and path.exists():
+    if is_meta_shard(path) and path.is_present():
         possible = [path.with_name(f"consolidated.{number:02}.pth") for number in range(100)]
-        last = max(number for number, shard in enumerate(possible) if os.path.lexists(shard))
+        last = max(number for number, shard in enumerate(possible) if shard.is_present())
         return possible[: last + 1]
     match = _SHARD.fullmatch(path.name)
     if not match:
@@ -120,16 +120,16 @@ def numbered_shards(path: Path) -> list[Path] | None:
     if not int(own_number) <= count <= _MOST_SHARDS:
         return None
 
-    def shard(number: int) -> Path:
+    def shard(number: int) -> Location:
         return path.with_name(f"{stem}-{number:0{len(own_number)}}-of-{total}{suffix}")
 
-    if int(own_number) > 0 and not os.path.lexists(shard(0)):
+    if int(own_number) > 0 and not shard(0).is_present():
         return [shard(number) for number in range(1, count + 1)]
     # Writers that count from 0 end the name with either the number of shards or the last one's number.
-    last = count if count == 0 or os.path.lexists(shard(count)) else count - 1
+    last = count if count == 0 or shard(count).is_present() else count - 1
     return [shard(number) for number in range(last + 1)]
 
 
-def is_meta_shard(path: Path) -> bool:
+def is_meta_shard(path: Location) -> bool:
     """Return whether a file is one of Meta's `consolidated.NN.pth`."""
     return _META_SHARD.fullmatch(path.name) is not None

@@ -3,7 +3,7 @@
 import re
 from typing import NoReturn
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common.file_names import has_model_suffix
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.support.text import shorten, size_text, some, wide_encoding
@@ -21,11 +21,22 @@ _ARCHIVES = {
 }
 
 
-def refuse(file: File) -> NoReturn:
+def refuse(file: Blob) -> NoReturn:
     raise TensorloupeError(f"{file.path}: {_diagnosis(file, file.head(4096))}")
 
 
-def _diagnosis(file: File, head: bytes) -> str:
+def refuse_zip(file: Blob, names: list[str], is_cut: bool) -> NoReturn:
+    """Raise the error for a zip archive that is no model, given the names of its members."""
+    if is_cut:
+        cause = f"this zip archive is cut short before its list of tensors ends. {DOWNLOAD_AGAIN}"
+    elif "model.weights.h5" in names:
+        cause = unsupported("Keras")
+    else:
+        cause = wrapper("zip", names)
+    raise TensorloupeError(cause, where=file.path)
+
+
+def _diagnosis(file: Blob, head: bytes) -> str:
     if not head:
         return f"the file is empty. {DOWNLOAD_AGAIN}"
     if not any(head):
@@ -52,7 +63,7 @@ def _diagnosis(file: File, head: bytes) -> str:
     )
 
 
-def _text_diagnosis(file: File, head: bytes) -> str | None:
+def _text_diagnosis(file: Blob, head: bytes) -> str | None:
     text = head.decode("utf-8-sig", "replace").strip()
     # Text is a failed download only under a model's name. Under its own, it is just the wrong file.
     is_named_as_model = has_model_suffix(file.path.name)
@@ -86,7 +97,7 @@ def unsupported(framework: str) -> str:
     return f"this is {article} {framework} model, {_CONVERT}"
 
 
-def _framework(file: File, head: bytes) -> str | None:
+def _framework(file: Blob, head: bytes) -> str | None:
     name, ending = file.path.name.lower(), bytes(file.read(max(0, file.size - 8), min(8, file.size)))
     is_protobuf = head[:1] in (b"\x08", b"\x0a")
     tests = {
@@ -98,7 +109,7 @@ def _framework(file: File, head: bytes) -> str | None:
         "TensorRT": head[:4] in (b"ptrt", b"ftrt"),
         "OpenVINO": _is_openvino(head) or (name.endswith(".bin") and _is_openvino(_head_of_twin(file, ".xml"))),
         "Core ML": (is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()))
-        or "com.apple.CoreML" in file.path.parts,
+        or "com.apple.CoreML" in str(file.path),
         "TensorFlow": ending == bytes.fromhex("57fb808b247547db")
         or ".data-0" in name
         or head.startswith(b"model_checkpoint_path:")
@@ -112,10 +123,10 @@ def _is_openvino(head: bytes) -> bool:
     return bool(re.match(rb"\s*(<\?xml[^>]*>\s*)?<net\s", head))
 
 
-def _head_of_twin(file: File, suffix: str) -> bytes:
+def _head_of_twin(file: Blob, suffix: str) -> bytes:
     """Return the first bytes of the file with the same stem and this suffix, or none if it cannot be read."""
     try:
-        return File.at(file.path.with_suffix(suffix)).head(512)
+        return file.path.with_name(file.path.stem + suffix).open_blob().head(512)
     except TensorloupeError:
         return b""
 

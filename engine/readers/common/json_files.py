@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -16,7 +16,7 @@ _SIZES = ("hidden_size", "intermediate_size", "vocab_size", "n_embd", "d_model",
 _DEPTHS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
 
 
-def read_json_value(file: File, limit: int = limits.CONFIG_BYTES) -> Any:
+def read_json_value(file: Blob, limit: int = limits.CONFIG_BYTES) -> Any:
     """Return whatever a JSON file of up to `limit` bytes holds."""
     import json  # msgspec refuses the Infinity and NaN that configs written by Python contain
 
@@ -29,7 +29,7 @@ def read_json_value(file: File, limit: int = limits.CONFIG_BYTES) -> Any:
         ) from error
 
 
-def read_json(file: File, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
+def read_json(file: Blob, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
     """Return the object that a JSON file of up to `limit` bytes holds."""
     value = read_json_value(file, limit)
     if not isinstance(value, dict):
@@ -60,7 +60,7 @@ def json_text(value: object, indent: int | None = None) -> str:
     return json.dumps(value, indent=indent, default=str)
 
 
-def read_index(file: File) -> dict[str, str]:
+def read_index(file: Blob) -> dict[str, str]:
     try:
         return msgspec.convert(read_json(file, limits.INDEX_BYTES).get("weight_map"), dict[str, str])
     except (msgspec.ValidationError, UnicodeError) as error:

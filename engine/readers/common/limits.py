@@ -1,6 +1,6 @@
 """Sizes past which a file is refused, each well above any real model. docs/formats.md lists them."""
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support.errors import TensorloupeError
 
 HEADER_BYTES = 100_000_000
@@ -26,7 +26,7 @@ def exceeded(what: str, limit: int, unit: str) -> str:
     return f"the {what} has more than {limit:,} {unit}, which no real model needs"
 
 
-def check(file: File, what: str, amount: int, limit: int, unit: str) -> None:
+def check(file: Blob, what: str, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         raise TensorloupeError(
             f"{file.path}: {exceeded(what, limit, unit)}. Do not load it unless you trust its author."

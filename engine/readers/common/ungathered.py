@@ -44,7 +44,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
     Returns:
         Problems of the kind `lost`, which refuse an export of the tensors that they name.
     """
-    if checkpoint.format == "onnx" or checkpoint.components:
+    if checkpoint.nodes or checkpoint.components:
         # Empty constants are ordinary in a graph, and each component of a pipeline has been checked by itself.
         return []
     problems = []
@@ -126,7 +126,8 @@ def _zero_partitions(checkpoint: Checkpoint) -> list[str]:
 
 def _model_parallel_slices(checkpoint: Checkpoint) -> list[str]:
     # Megatron's converters keep the arguments of the training run, so only a rank's own file name confirms them.
-    if not any(part.startswith(("mp_rank_", "zero_pp_rank_")) for part in checkpoint.path.absolute().parts[-2:]):
+    path = checkpoint.path.normalised()
+    if not any(name.startswith(("mp_rank_", "zero_pp_rank_")) for name in (path.name, path.parent.name)):
         return []
     sizes = [checkpoint.values.get(key) for key in _MODEL_PARALLEL_SIZES]
     if any(type(size) is int and size > 1 for size in sizes):

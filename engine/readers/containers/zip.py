@@ -7,9 +7,9 @@ from functools import lru_cache
 from msgspec import structs
 
 from tensorloupe.engine.core.sources.base import Damaged, Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.checksums import Checksummed
 from tensorloupe.engine.core.sources.spilled import PIECE, Spilled, WrongChecksum
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN
@@ -67,12 +67,12 @@ class Inflated(Spilled, frozen=True, gc=False):
 def _data_start(base: Source, header: int) -> int:
     signature, *_, name_length, extra_length = LOCAL.unpack(base.read(header, LOCAL.size))
     if signature != MAGIC:
-        path = next((leaf.path for leaf in base.leaves() if isinstance(leaf, File)), "A file")
+        path = next((leaf.path for leaf in base.leaves() if isinstance(leaf, Blob)), "A file")
         raise Damaged(f"the archive is damaged at byte {header:,}.", DOWNLOAD_AGAIN, where=path)
     return int(header + LOCAL.size + name_length + extra_length)
 
 
-def member(file: File, name: str, stored: Stored, method: int, size: int) -> Member:
+def member(file: Blob, name: str, stored: Stored, method: int, size: int) -> Member:
     """Return the member whose packed bytes are `stored`, which carries the checksum of the unpacked ones."""
     if method == 0:
         return stored, min(size, stored.size)
@@ -84,7 +84,7 @@ def member(file: File, name: str, stored: Stored, method: int, size: int) -> Mem
     return Missing(f"{file.path}: {name} {cause}. Unpack the archive and zip it again without compression."), size
 
 
-def directory(file: File, base: Source, start: int, end: int) -> list[tuple[str, Member]] | None:
+def directory(file: Blob, base: Source, start: int, end: int) -> list[tuple[str, Member]] | None:
     """The members of the zip from `start` to `end` of `base`, in `file`; None if its directory is gone or damaged."""
     try:
         count, size, offset, directory_end = _directory_place(base, start, end)
@@ -109,7 +109,7 @@ def _directory_place(base: Source, start: int, end: int) -> tuple[int, ...]:
     return *struct.unpack_from("<HII", tail, at + 10), end - length + at
 
 
-def _members(file: File, base: Source, place: range, table: bytes, count: int) -> list[tuple[str, Member]]:
+def _members(file: Blob, base: Source, place: range, table: bytes, count: int) -> list[tuple[str, Member]]:
     members, at = [], 0
     for _ in jobs.paced(range(count)):
         signature, method, checksum, packed, size, name_length, extra, comment, header = _CENTRAL.unpack_from(table, at)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.support import jobs
 
@@ -11,7 +11,7 @@ _DESCRIPTOR = b"PK\x07\x08"
 _SIZES_FOLLOW = 8  # the flag of a member whose sizes come after its data
 
 
-def whole_members(file: File, expected: Mapping[str, int]) -> Iterator[tuple[str, zip.Member]]:
+def whole_members(file: Blob, expected: Mapping[str, int]) -> Iterator[tuple[str, zip.Member]]:
     """`expected` may gain members' sizes as the walk goes on, which spares searching for their ends."""
     header = 0
     while header + zip.LOCAL.size <= file.size:
@@ -39,7 +39,7 @@ def whole_members(file: File, expected: Mapping[str, int]) -> Iterator[tuple[str
         jobs.breathe()
 
 
-def _descriptor(file: File, start: int, least: int) -> tuple[int, int, int, int] | None:
+def _descriptor(file: Blob, start: int, least: int) -> tuple[int, int, int, int] | None:
     """The checksum, both sizes and the end of the first descriptor that tells the truth about its distance."""
     at, length = start + least, 64
     while at < file.size:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray, Text, by_name
+from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray, by_name
 from tensorloupe.engine.core.dtypes import DTYPES, item_size
+from tensorloupe.engine.core.sections import Text, TextsSection
 from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.sources.derived import Computed, Operand
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File, many_reads
 from tensorloupe.engine.readers.common import damage, decoding, file_names, limits, numpy_types
 from tensorloupe.engine.readers.common.cursor import Cursor
 from tensorloupe.engine.support import jobs
@@ -34,6 +35,7 @@ _DTYPES |= {41: "Q1_0"}
 _SCALES = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
 _NOT_DECODED = ("Q8_1", "Q8_K", "Q1_0")
 _TRUE_SHAPE = "comfy.gguf.orig_shape."  # ComfyUI flattens a weight to fit the blocks, and notes its shape here
+_STORAGE_METADATA = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
 SHORT_ARRAY = 256
 
 
@@ -92,7 +94,7 @@ class _Header(Cursor):
 
 
 class _LongArray(LongArray):
-    def __init__(self, file: File, order: str, start: int, kind: int, length: int) -> None:
+    def __init__(self, file: Blob, order: str, start: int, kind: int, length: int) -> None:
         self.file, self.order, self.start, self.kind, self.length = file, order, start, kind, length
         self.item_type = _TYPES[kind]
 
@@ -115,7 +117,7 @@ class _LongArray(LongArray):
         return (header.string() if self.kind == _STRING else header.number(_NUMBERS[self.kind]) for _ in range(count))
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     try:
         with many_reads(), damage.parsing(file, "the GGUF header"):
             return _read(_Header(file, 4))
@@ -170,6 +172,7 @@ def _read(header: _Header) -> Checkpoint:
     templates = {
         key: value.encode() for key, value in metadata.items() if "chat_template" in key and type(value) is str
     }
+    texts = {key: Text(Memory(text), 0, len(text)) for key, text in templates.items()}
     details = {"version": number, "byte_order": "big" if header.order == ">" else "little", "alignment": alignment}
     return Checkpoint(
         path=file.path,
@@ -177,7 +180,9 @@ def _read(header: _Header) -> Checkpoint:
         tensors=by_name(tensors),
         metadata=metadata,
         details={"architecture": metadata.get("general.architecture"), **details, "metadata_types": types},
-        texts={key: Text(Memory(text), 0, len(text)) for key, text in templates.items()},
+        sections=(TextsSection("Chat Template", texts),) if texts else (),
+        metadata_types=types,
+        storage_metadata=_STORAGE_METADATA,
         problems=tuple(problems),
     )
 
@@ -189,7 +194,7 @@ def _record(header: _Header) -> tuple[str, tuple[int, ...], int, int]:
     return name, tuple(reversed(lengths)), kind, offset
 
 
-def _tensor(file: File, name: str, shape: tuple[int, ...], kind: int, start: int, big_endian: bool) -> Tensor:
+def _tensor(file: Blob, name: str, shape: tuple[int, ...], kind: int, start: int, big_endian: bool) -> Tensor:
     if (dtype := _DTYPES.get(kind)) is None:
         raise damage.Unsupported(f"its type {kind}")
     if math.prod(shape[-1:]) % (block := DTYPES[dtype].block):

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Source
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage, limits, numpy_types
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
@@ -70,7 +70,7 @@ def add_array(contents: Contents, name: str | None, source: Source, size: int, a
     return end if DTYPES[dtype].bits else None
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     contents = Contents(file, Rebuilder(str(file.path), no_storages))
     with damage.parsing(file, "its header"):
         end = add_array(contents, None, file, file.size) or file.size
@@ -79,7 +79,7 @@ def read(file: File) -> Checkpoint:
     return contents.checkpoint("npy", damage.wrong_size(file, end, contents.tensors))
 
 
-def _read_appended(file: File) -> Checkpoint:
+def _read_appended(file: Blob) -> Checkpoint:
     """Read the arrays of several calls of `np.save` on one open file. Each is named by its position."""
     contents = Contents(file, Rebuilder(str(file.path), no_storages))
     number = end = 0
@@ -93,5 +93,5 @@ def _read_appended(file: File) -> Checkpoint:
     return contents.checkpoint("npy", damage.wrong_size(file, end, contents.tensors))
 
 
-def _starts_array(file: File, at: int) -> bool:
+def _starts_array(file: Blob, at: int) -> bool:
     return at + len(MAGIC) <= file.size and file.read(at, len(MAGIC)) == MAGIC

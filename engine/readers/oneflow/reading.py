@@ -1,16 +1,16 @@
 """OneFlow's three layouts, in which LiBai saves: a folder for each tensor, those with a pickle, or one pickle."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, numpy_types
 from tensorloupe.engine.readers.pickles import machine
@@ -24,10 +24,10 @@ _DTYPES = {"kFloat": "float32", "kDouble": "float64", "kChar": "int8"}
 
 
 class _Tensors(Rebuilder):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         super().__init__(str(path), no_storages)
         self.folder = path.parent
-        self.files: list[Path] = []
+        self.files: list[Location] = []
 
     def tensor(self, node: Any) -> Tensor | None:
         if type(node) is Call and node.name.startswith("oneflow.") and node.name.endswith((".Tensor", ".Parameter")):
@@ -38,7 +38,7 @@ class _Tensors(Rebuilder):
     def in_folder(self, name: str) -> Tensor:
         try:
             self.files += [inside(self.folder, f"{name}/{part}") for part in ("meta", "out")]
-            meta, data = map(File.at, self.files[-2:])
+            meta, data = (path.open_blob() for path in self.files[-2:])
         except TensorloupeError as error:
             raise ValueError(str(error).rpartition(". ")[0]) from error
         text = meta.head(1 << 16).decode(errors="replace")
@@ -52,15 +52,15 @@ class _Tensors(Rebuilder):
         return Tensor("", dtype, shape, data)
 
 
-def read_pickle(file: File, value: Any) -> Checkpoint:
+def read_pickle(file: Blob, value: Any) -> Checkpoint:
     tensors = _Tensors(file.path)
     contents = Contents(file, tensors)
     contents.visit(fields(value).get("data", value))
     return contents.checkpoint("oneflow", files=tuple(dict.fromkeys(tensors.files)))
 
 
-def read_folder(root: Path, entry: Path) -> Checkpoint:
-    file = File.at(entry)
+def read_folder(root: Location, entry: Location) -> Checkpoint:
+    file = entry.open_blob()
     if entry.name == "pickled_data":
         checkpoint = read_pickle(file, result_of(file, machine.run(file, 0, file.size)))
         return structs.replace(checkpoint, files=(file.path, *checkpoint.files))

@@ -1,6 +1,6 @@
 """An ONNX model: its tensors, its interface, and the files that it needs."""
 
-import os
+import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,16 +9,17 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
-from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.core.sections import Fact, FactsSection
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
 from tensorloupe.engine.readers.onnx.graph import Walk
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
 from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, External, Tensors, text
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.support.text import some
+from tensorloupe.engine.support.text import size_text, some
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     with many_reads(), damage.parsing(file, "the ONNX graph"):
         bones = Skeleton(file)
     try:
@@ -37,13 +38,15 @@ def read(file: File) -> Checkpoint:
         problems.append(Problem(message, kind="lost", options=(damage.SELECT,)))
     elif bones.sound_end < file.size:
         problems.append(damage.trailing(file, bones.sound_end))
+    details = _details(model, walk, external)
     return Checkpoint(
         path=file.path,
         format="onnx",
         tensors=by_name(walk.tensors),
         files=tuple(dict.fromkeys(each.path for each in external if each.path and each.path != file.path)),
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
-        details=_details(model, walk, external),
+        details=details,
+        sections=(_interface(details),),
         nodes=walk.nodes,
         problems=tuple(problems),
     )
@@ -51,7 +54,7 @@ def read(file: File) -> Checkpoint:
 
 def _external_problems(external: list[External]) -> Iterator[Problem]:
     for each in external:
-        if not isinstance(each.source, File):
+        if not isinstance(each.source, Blob):
             yield Problem(f"{each.source.reason} It holds {some(each.users)}.", kind="lost", tensors=tuple(each.users))
         elif each.users:
             yield damage.cut_short(each.source, each.needed, each.users)
@@ -62,9 +65,7 @@ def _details(model: onnx.ModelProto, walk: Walk, external: list[External]) -> di
     inputs = {text(each.name): _type_text(each.type) for each in model.graph.input if each.name not in weights}
     outputs = {text(each.name): _type_text(each.type) for each in model.graph.output}
     sizes = {
-        os.path.normpath(each.location).replace(os.sep, "/"): each.source.size
-        if isinstance(each.source, File)
-        else None
+        posixpath.normpath(each.location): each.source.size if isinstance(each.source, Blob) else None
         for each in external
     }
     return {
@@ -79,6 +80,22 @@ def _details(model: onnx.ModelProto, walk: Walk, external: list[External]) -> di
         "external_files": list(sizes),
         "external_sizes": sizes,  # None for one that is not there
     }
+
+
+def _interface(details: dict[str, Any]) -> FactsSection:
+    """Return the section that lists a model's inputs, outputs, external data, opsets and operators."""
+    external = [
+        Fact(name, "missing, or outside the folder", is_fault=True) if size is None else Fact(name, size_text(size))
+        for name, size in details["external_sizes"].items()
+    ]
+    groups = {
+        "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
+        "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],
+        "External data": external,
+        "Opsets": [Fact(domain, str(version)) for domain, version in details["opsets"].items()],
+        "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
+    }
+    return FactsSection("Graph", {heading: facts for heading, facts in groups.items() if facts})
 
 
 def _type_text(kind: onnx.TypeProto) -> str:

@@ -4,11 +4,11 @@ The wire format is walked only where a message is large. A large tensor loses it
 entry under a key that no file can know, whose value is a number in `payloads`.
 """
 
-import os
+import random
 
 from msgspec import Struct
 
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.common.cursor import Cursor
 
@@ -38,9 +38,9 @@ class Payload(Struct):
 
 
 class Skeleton:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Blob) -> None:
         self.file, self.cursor = file, Cursor(file)
-        self.key = os.urandom(8).hex()
+        self.key = random.SystemRandom().randbytes(8).hex()
         self.payloads: list[Payload] = []
         self.full_size = 0  # as far as the messages claim to reach
         self.sound_end = 0  # of the last field of the model that made sense

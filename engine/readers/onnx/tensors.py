@@ -1,8 +1,6 @@
 """Where the values of an ONNX tensor are: in another file, in place, or encoded in a typed field."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TypeVar
 
 import onnx
@@ -11,10 +9,11 @@ from msgspec import Struct, structs
 
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.spilled import Spilled
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, decoding, numpy_types, sparse
 from tensorloupe.engine.readers.onnx import skeleton
@@ -61,8 +60,8 @@ class Typed(Spilled, frozen=True, gc=False):
 
 class External(Struct):
     location: str
-    path: Path | None  # None if it is outside the model's folder
-    source: File | Missing
+    path: Location | None  # None if it is outside the model's folder
+    source: Blob | Missing
     needed: int = 0
     users: list[str] = []
 
@@ -112,18 +111,18 @@ class Tensors:
         if offset < 0:
             raise ValueError("its offset is negative")
         external.needed = max(external.needed, offset + size)
-        if isinstance(external.source, File) and offset + size <= external.source.size:
+        if isinstance(external.source, Blob) and offset + size <= external.source.size:
             return external.source, offset
         external.users.append(name)
-        return damage.cut_off(external.source, name) if isinstance(external.source, File) else external.source, 0
+        return damage.cut_off(external.source, name) if isinstance(external.source, Blob) else external.source, 0
 
     def _open(self, location: str) -> External:
         path = None
         try:
             path = inside(self.file.path.parent, location)
-            if not os.path.exists(path):
+            if not path.is_present():
                 raise TensorloupeError(f"{path}: this external data file is missing. Download it beside the model.")
-            return External(location, path, File.at(path))
+            return External(location, path, path.open_blob())
         except TensorloupeError as error:
             return External(location, path, Missing(str(error)))
 

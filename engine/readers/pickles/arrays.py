@@ -10,7 +10,7 @@ from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.spilled import PIECE, Spilled
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import numpy_types
-from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Global, OldString, checked_shape
+from tensorloupe.engine.readers.pickles.nodes import Call, Global, LongValue, OldString, checked_shape
 
 
 def _in_numpy(name: str) -> set[str]:
@@ -82,11 +82,11 @@ def span_of(node: Any, label: str, size: int | None = None) -> tuple[Source, int
     for _ in range(2):
         if type(node) is Call and node.name in ("builtins.bytes", "builtins.bytearray", "_codecs.encode"):
             node = node.arguments[0] if node.arguments else b""
-    if type(node) is Blob and node.is_text:
+    if type(node) is LongValue and node.is_text:
         if size is None or not size <= node.length <= 2 * size:
             size = sum(map(len, Latin1(node.source, 0, label, node.start, node.length).produce()))
         return Latin1(node.source, size, label, node.start, node.length), 0, size
-    if type(node) is Blob:
+    if type(node) is LongValue:
         return node.source, node.start, node.start + node.length
     if isinstance(node, str):
         node = node.raw if isinstance(node, OldString) else node.encode("latin-1")

@@ -8,12 +8,12 @@ from typing import Any
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Place, Role, Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
-from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Persistent, Pickle, Set, fields, pairs
+from tensorloupe.engine.readers.pickles.nodes import Call, Dict, LongValue, Persistent, Pickle, Set, fields, pairs
 from tensorloupe.engine.readers.pickles.packed import with_packed_weights
 from tensorloupe.engine.readers.pickles.rebuild import TYPED, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
@@ -26,7 +26,7 @@ _MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dic
 _LONGEST_TEXT = 100_000
 
 
-def result_of(file: File, pickle: Pickle) -> Any:
+def result_of(file: Blob, pickle: Pickle) -> Any:
     """Return what a pickle builds, or raise the reason why it cannot be read to its end."""
     if not pickle.error:
         return pickle.value
@@ -43,7 +43,7 @@ def result_of(file: File, pickle: Pickle) -> Any:
 class Contents:
     """Names are the keys on the way to a tensor, joined by dots; inside a module, those of its `state_dict()`."""
 
-    def __init__(self, file: File, rebuilder: Rebuilder) -> None:
+    def __init__(self, file: Blob, rebuilder: Rebuilder) -> None:
         self.file, self.rebuilder = file, rebuilder
         self.tensors: list[Tensor] = []
         self.in_modules: set[str] = set()
@@ -154,7 +154,7 @@ class Contents:
                     node = int(scalar.item()) if DTYPES[scalar.dtype].kind == "int" else scalar.item()
             except MALFORMED:
                 pass
-        if type(node) is Blob and node.is_text:
+        if type(node) is LongValue and node.is_text:
             return node.text(_LONGEST_TEXT)
         if isinstance(node, str):
             return shorten(str(node), _LONGEST_TEXT)
@@ -192,7 +192,7 @@ def entries(node: Any) -> Iterator[tuple[str | int, Any]]:
 
 
 def _key_text(key: Any) -> str:
-    return str(key) if isinstance(key, str) else key.text(_LONGEST_TEXT) if type(key) is Blob else render(key, 200)
+    return str(key) if isinstance(key, str) else key.text(_LONGEST_TEXT) if type(key) is LongValue else render(key, 200)
 
 
 def _is_one_value(node: Any) -> bool:

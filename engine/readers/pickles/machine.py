@@ -16,10 +16,10 @@ from typing import Any
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.pickles.nodes import (
-    Blob,
     Call,
     Dict,
     Global,
+    LongValue,
     Oddity,
     OldString,
     Persistent,
@@ -334,7 +334,7 @@ class _Machine:
             self.pickle.saw_end = True
             raise _Broken(_CUT_SHORT)
         if length > (LONGEST_NUMBER if kind == "integer" else INLINE):
-            self.stack.append(Blob(self.source, self.base + at, length, kind == "text"))
+            self.stack.append(LongValue(self.source, self.base + at, length, kind == "text"))
             self.work -= length
             return at + length
         payload = self.data[at : at + length]
@@ -407,7 +407,7 @@ class _Machine:
         elif op in "gp":
             raise _GivenUp(limits.exceeded("pickle", LONGEST_NUMBER, "digits in a memo index"))
         else:
-            self.stack.append(Blob(self.source, self.base + at, len(spelling), False))
+            self.stack.append(LongValue(self.source, self.base + at, len(spelling), False))
         length, after = self.line(at)
         self.work -= length
         return after
@@ -482,7 +482,7 @@ def _as_name(node: Any) -> str:
     """Return an operand of STACK_GLOBAL as text, shortened if it is long."""
     if isinstance(node, str):
         return str(node)
-    if type(node) is Blob:
+    if type(node) is LongValue:
         return node.text(INLINE) + "…"
     if type(node) in (Global, Call, Persistent):
         raise _GivenUp("the pickle imports something whose name is only known once it runs")

@@ -55,7 +55,7 @@ class Persistent(Struct, eq=False):
     id: Any
 
 
-class Blob(Struct, eq=False, gc=False):
+class LongValue(Struct, eq=False, gc=False):
     """Long bytes, text or the digits of a long integer, left in the file."""
 
     source: Source

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tensorloupe.engine.readers.pickles.nodes import Blob, Call, Dict, Global, Persistent, Set, pairs
+from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Global, LongValue, Persistent, Set, pairs
 from tensorloupe.engine.support.text import shorten
 
 DEPTH = 8
@@ -62,7 +62,7 @@ def _pieces(node: Any, depth: int, limit: int) -> Iterator[str]:
     elif type(node) is Persistent:
         is_class = type(node.id) is tuple and node.id[:1] == ("module",)
         yield from _pieces(node.id[1], depth - 1, limit) if is_class and len(node.id) > 1 else ["<storage>"]
-    elif type(node) is Blob:
+    elif type(node) is LongValue:
         yield repr(node.text(limit)) if node.is_text else f"<{node.length:,} bytes>"
     else:
         yield repr(node[: limit + 1] if isinstance(node, str | bytes) else node)

@@ -10,8 +10,8 @@ from msgspec import Meta, Raw, Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import BY_CODE
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import damage, decoding, limits
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
@@ -30,7 +30,7 @@ class Entry(Struct, gc=False):
 _ENTRY = msgspec.json.Decoder(Entry | tuple[str, Shape, tuple[int, int]])
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     length = int.from_bytes(file.head(8), "little")
     limits.check(file, "header", length, limits.HEADER_BYTES, "bytes")
     if 8 + length > file.size:
@@ -76,7 +76,7 @@ def _repeated_names(header: bytearray) -> list[str]:
 
 
 def _tensors(
-    file: File, entries: dict[str, Raw], data: int
+    file: Blob, entries: dict[str, Raw], data: int
 ) -> tuple[dict[str, Tensor], list[tuple[int, int, str]], dict[str, Exception]]:
     tensors, ranges = {}, []
     faults: dict[str, Exception] = {}
@@ -108,7 +108,7 @@ def _tensors(
     return tensors, ranges, faults
 
 
-def _layout_problems(file: File, ranges: list[tuple[int, int, str]], data: int, faulty: bool) -> Iterator[Problem]:
+def _layout_problems(file: Blob, ranges: list[tuple[int, int, str]], data: int, faulty: bool) -> Iterator[Problem]:
     """The ranges must cover the data exactly."""
     yield from (overlaps := list(damage.overlaps(file, ranges)))
     reached = max((end for _, end, _ in ranges), default=0)

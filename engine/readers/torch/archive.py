@@ -1,15 +1,21 @@
 """The zip container that `torch.save`, TorchScript and `.pt2` share, read as torch reads it."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tensorloupe.engine.core.checkpoint import Text
+from msgspec import structs
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import Text
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.sources.base import Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.containers import zip
+from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
+from tensorloupe.engine.readers.containers.zip_recovery import whole_members
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
@@ -17,18 +23,17 @@ from tensorloupe.engine.readers.pickles.storages import storage_bytes
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import some
 
+_ZIP64_ENDING = 98  # The bytes of the three records with which torch ends an archive.
 CHECKED_ON_OPENING = 64 << 20  # A larger pickle holds arrays itself, and is checked when they are read.
 
 
 class Archive:
     """Members are named from inside the root folder, and in lower case, since torch ignores case."""
 
-    def __init__(self, file: File, nested: tuple[Source, int, int] | None = None) -> None:
-        """The archive that is all of `file`, or one `nested` in it: a source, a start and an end."""
-        self.file = file
-        listed = zip.directory(file, *(nested or (file, 0, file.size)))
-        self.cut = listed is None
-        self.listed = listed if listed is not None else [] if nested else list(_recover(file))
+    def __init__(self, container: ZipArchive) -> None:
+        self.file, self.cut = container.file, container.is_cut
+        # The pickle tells the sizes of the storages, which makes their recovery faster than a plain zip's.
+        self.listed = list(_recover(self.file)) if self.cut and not container.is_nested else container.members
         root = self.listed[0][0].partition("/")[0] + "/" if self.listed else ""
         self.root = root if self.listed and self.listed[0][0].startswith(root) else ""
         skip, root = len(self.root), self.root.lower()
@@ -49,7 +54,7 @@ class Archive:
 
     def inner(self, name: str) -> "Archive":
         source, size = self.member(name)
-        return Archive(self.file, (source, 0, size))
+        return Archive(ZipArchive(self.file, (source, 0, size)))
 
     def text(self, name: str) -> Text:
         source, size = self.member(name)
@@ -95,6 +100,17 @@ class Archive:
             yield from damage.repeated_members(self.file, (name.lower() for name, _ in self.listed))
         yield from self._wrong_checksums()
 
+    def noting_appended(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Return the archive's checkpoint, with a problem if `torch.save` wrote further archives after it."""
+        start = _start_of_appended(self.file)
+        if not start:
+            return checkpoint
+        # The first archive's directory is not at the end of the file, which is no damage.
+        problems = [problem for problem in checkpoint.problems if problem.kind != "excess"]
+        fault = "it is a further zip archive, and only the first is listed"
+        problems.append(damage.unreadable_record(self.file, start, fault, "Save each checkpoint to a file of its own."))
+        return structs.replace(checkpoint, problems=tuple(problems))
+
     def _wrong_checksums(self) -> Iterator[Problem]:
         """Check the members that were parsed. The tensors' own are checked by whatever reads all of their bytes."""
         for name, source in self._parsed.items():
@@ -105,9 +121,19 @@ class Archive:
                 )
 
 
-def _recover(file: File) -> Iterator[tuple[str, zip.Member]]:
-    from tensorloupe.engine.readers.containers.zip_recovery import whole_members
+def _start_of_appended(file: Blob) -> int:
+    """Return where the last archive starts if `torch.save` wrote several to one open file, or else 0."""
+    end = file.size - _ZIP64_ENDING
+    if end <= 0:
+        return 0
+    signature, directory_size, directory_offset = struct.unpack("<4s36xQQ", file.read(end, 56))
+    start = end - directory_size - directory_offset
+    if signature == b"PK\x06\x06" and start > 0 and file.read(start, 4) == zip.MAGIC:
+        return int(start)
+    return 0
 
+
+def _recover(file: Blob) -> Iterator[tuple[str, zip.Member]]:
     expected: dict[str, int] = {}
     for name, (source, size) in whole_members(file, expected):
         yield name, (source, size)

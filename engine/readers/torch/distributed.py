@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, structs
@@ -13,17 +12,20 @@ from msgspec import Struct, structs
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.places.folders import inside
-from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import damage, limits, numpy_types
 from tensorloupe.engine.readers.common.ungathered import GATHER
+from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
+from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import result_of
 from tensorloupe.engine.readers.pickles.nodes import checked_shape, fields, pairs
+from tensorloupe.engine.readers.safetensors.format import Safetensors
 from tensorloupe.engine.readers.torch import zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.support import jobs
@@ -35,12 +37,12 @@ VALUES_READ = 500
 
 
 class Piece(Struct, frozen=True):
-    file: File
+    file: Blob
     start: int
     end: int
 
     def archive(self) -> Archive:
-        return Archive(self.file, (self.file, self.start, self.end))
+        return Archive(ZipArchive(self.file, (self.file, self.start, self.end)))
 
 
 class Chunk(Source, frozen=True, gc=False):
@@ -70,13 +72,13 @@ def _saved(chunk: Chunk) -> Tensor:
 
 
 class Table:
-    def __init__(self, folder: Path) -> None:
-        self.files = [File.at(path) for path in folders.files_in(folder) if path.name.endswith(".metadata")]
+    def __init__(self, folder: Location) -> None:
+        self.files = [path.open_blob() for path in folders.files_in(folder) if path.name.endswith(".metadata")]
         self.entries: dict[str, list[Any]] = {}  # one for each rank that wrote a table
         self.paths: dict[str, Any] = {}
         self.pieces: dict[tuple[str, Shape], Piece | Missing] = {}
-        self.data_files: dict[Path, None] = {}
-        self.is_safetensors = cache(lambda file: registry.is_safetensors(file.head(registry.HEAD)))
+        self.data_files: dict[Location, None] = {}
+        self.is_safetensors = cache(lambda file: Safetensors().matches_start(file.head(HEAD)))
         open_data = cache(lambda name: self._open(folder, name))
         for file in self.files:
             with damage.parsing(file, "the table of chunks"):
@@ -89,15 +91,15 @@ class Table:
                     key = "" + index["fqn"], checked_shape(index.get("offset") or ())
                     self.pieces[key] = _piece(open_data("" + place["relative_path"]), place)
 
-    def _open(self, folder: Path, name: str) -> File | Missing:
+    def _open(self, folder: Location, name: str) -> Blob | Missing:
         try:
             self.data_files[path := inside(folder, name)] = None
-            return File.at(path)
+            return path.open_blob()
         except TensorloupeError as error:
             return Missing(str(error))
 
 
-def _piece(file: File | Missing, place: dict[str, Any]) -> Piece | Missing:
+def _piece(file: Blob | Missing, place: dict[str, Any]) -> Piece | Missing:
     if isinstance(file, Missing):
         return file
     start, length = checked_shape((place["offset"], place["length"]))
@@ -108,12 +110,12 @@ def _piece(file: File | Missing, place: dict[str, Any]) -> Piece | Missing:
     return Piece(file, start, start + length)
 
 
-def pieces_in(file: File) -> list[Piece]:
+def pieces_in(file: Blob) -> list[Piece]:
     pieces = Table(file.path.parent).pieces.values()
     return list(dict.fromkeys(piece for piece in pieces if isinstance(piece, Piece) and piece.file.path == file.path))
 
 
-def read_folder(folder: Path, marker: Path) -> Checkpoint:
+def read_folder(folder: Location) -> Checkpoint:
     table = Table(folder)
     tensors = []
     values: dict[str, Any] = {}

@@ -1,15 +1,16 @@
 """What `torch.save` wrote before 1.6, and still writes on request."""
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.places.disk import File, many_reads
-from tensorloupe.engine.readers import registry
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, limits
+from tensorloupe.engine.readers.format import HEAD
+from tensorloupe.engine.readers.pickles import marks
 from tensorloupe.engine.readers.pickles.contents import Contents
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder, no_storages
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     with damage.parsing(file, "its list of tensors"):
         streams = [_stream_at(file, 0)]
     problems = []
@@ -29,13 +30,13 @@ def read(file: File) -> Checkpoint:
     return contents.checkpoint("torch-legacy", problems or size_problems)
 
 
-def _stream_at(file: File, start: int) -> LegacyStream:
+def _stream_at(file: Blob, start: int) -> LegacyStream:
     """Return the stream with its tables read, so that any damage to them is raised here."""
     stream = LegacyStream(file, start, file.size, str(file.path))
     _ = stream.value(), stream.places
     return stream
 
 
-def _starts_stream(file: File, start: int) -> bool:
+def _starts_stream(file: Blob, start: int) -> bool:
     """Return whether a further `torch.save` to the same open file wrote here."""
-    return registry.is_torch_legacy(bytes(file.read(start, min(registry.HEAD, file.size - start))))
+    return marks.is_torch_legacy(bytes(file.read(start, min(HEAD, file.size - start))))

@@ -13,6 +13,7 @@ from tensorloupe.engine.readers.pickles.contents import Contents
 from tensorloupe.engine.readers.pickles.nodes import Call, Persistent, named
 from tensorloupe.engine.readers.torch import zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
+from tensorloupe.engine.readers.torch.torchscript import code_sections
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
 
@@ -35,7 +36,7 @@ def read(archive: Archive) -> Checkpoint:
     problems += archive.problems(contents.tensors)
     if archive.cut:
         problems = [damage.cut_short(archive.file, archive.file.size + 1, (), exact=False)]
-    return contents.checkpoint("torch-export", problems, details={"models": models}, texts=texts)
+    return contents.checkpoint("torch-export", problems, details={"models": models}, sections=code_sections(texts))
 
 
 def _add(archive: Archive, contents: Contents, kind: str, model: str, older: str, prefix: str) -> Iterator[Problem]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
@@ -23,14 +23,14 @@ PARTS = ("storages", "tensors", "pickle")
 
 
 class Tar(Rebuilder):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Blob) -> None:
         super().__init__(str(file.path), self._locate)
         self.file, self.at = file, 0
         self.starts: dict[str, int] = {}
         self.storages: dict[str, Persistent] = {}
         self.tensors: dict[str, tuple[Any, ...]] = {}
         try:
-            with tarfile.open(file.path, "r:") as archive:
+            with tarfile.open(fileobj=file.stream(), mode="r:") as archive:
                 self.members = {member.name: member for member in jobs.paced(islice(archive, limits.TENSORS))}
         except (tarfile.TarError, MemoryError, *damage.MALFORMED) as error:
             raise TensorloupeError(
@@ -85,21 +85,13 @@ class Tar(Rebuilder):
         return struct.unpack("<" + layout, self.file.read(self.at - size, size))
 
 
-def has_header(file: File) -> bool:
-    try:
-        tarfile.TarInfo.frombuf(file.head(512), "utf-8", "surrogateescape")
-    except tarfile.TarError:
-        return False
-    return True
-
-
 def _key(key: Any) -> str:
     if not isinstance(key, str | int):
         raise ValueError("a key is not a number")
     return str(key)
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     tar = Tar(file)
     if not all(part in tar.members for part in PARTS):
         raise TensorloupeError(f"{file.path}: {impostors.wrapper('tar', list(tar.members))}")

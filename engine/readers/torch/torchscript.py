@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from tensorloupe.engine.core.checkpoint import Checkpoint, Text
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import Section, Text, TextsSection
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Place, Role
-from tensorloupe.engine.places.disk import File
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, fields
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
@@ -22,7 +23,7 @@ _MODULE = re.compile(
 class ScriptContents(Contents):
     """Only the code tells a module's parameters and buffers from its other tensors."""
 
-    def __init__(self, file: File, rebuilder: Rebuilder, texts: Mapping[str, Text]) -> None:
+    def __init__(self, file: Blob, rebuilder: Rebuilder, texts: Mapping[str, Text]) -> None:
         super().__init__(file, rebuilder)
         self.texts = texts
         self.has_code = any(name.startswith("code/") for name in texts)
@@ -67,6 +68,11 @@ def texts_of(archive: Archive) -> dict[str, Text]:
     return {name: archive.text(name) for name in names}
 
 
+def code_sections(texts: Mapping[str, Text]) -> tuple[Section, ...]:
+    """Return the section that shows a program's code and extra files, if it has any."""
+    return (TextsSection("Code", texts),) if texts else ()
+
+
 def script_details(module: Any, texts: Mapping[str, Text]) -> dict[str, Any]:
     extra = {name.removeprefix("extra/"): text.size for name, text in texts.items() if name.startswith("extra/")}
     return {"module": module.name if type(module) is Call else None, "extra_files": extra}
@@ -84,4 +90,6 @@ def read_module(archive: Archive) -> tuple[ScriptContents, dict[str, Any]]:
 
 def read(archive: Archive) -> Checkpoint:
     contents, details = read_module(archive)
-    return contents.checkpoint("torchscript", archive.problems(contents.tensors), details=details, texts=contents.texts)
+    return contents.checkpoint(
+        "torchscript", archive.problems(contents.tensors), details=details, sections=code_sections(contents.texts)
+    )

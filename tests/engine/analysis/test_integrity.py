@@ -12,7 +12,7 @@ from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpo
 from tensorloupe.engine.analysis.health import check_health
 from tensorloupe.engine.analysis.statistics import measure
 from tensorloupe.engine.core.sources import checksums
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.places.disk import DiskFile
 from tensorloupe.engine.support.errors import Option
 
 SOUND = torch.arange(4096.0).reshape(64, 64)
@@ -144,13 +144,13 @@ def test_a_file_without_checksums_is_fine():
 
 def test_an_export_reads_a_large_member_once(monkeypatch):
     torch.save({"w": torch.rand(5 << 20)}, "m.pt")
-    checkpoint, lengths, read_runs = open_checkpoint("m.pt"), [], File.read_runs
+    checkpoint, lengths, read_runs = open_checkpoint("m.pt"), [], DiskFile.read_runs
 
     def counted(file, out, offsets, length):
         lengths.append(len(out))
         read_runs(file, out, offsets, length)
 
-    monkeypatch.setattr(File, "read_runs", counted)
+    monkeypatch.setattr(DiskFile, "read_runs", counted)
     export_checkpoint(remap_checkpoint(checkpoint, dtype="float16"), "out.safetensors")
     assert 20 << 20 <= sum(lengths) < (20 << 20) + 4096
 

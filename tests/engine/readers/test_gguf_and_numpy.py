@@ -35,7 +35,7 @@ def test_metadata_in_either_byte_order(order):
     tokens = checkpoint.metadata["tokenizer.ggml.tokens"]
     assert (len(tokens), tokens[-1], tokens[5000:5002]) == (9000, "tök8999", ["tök5000", "tök5001"])
     assert (checkpoint.metadata["tokenizer.ggml.scores"][3], checkpoint.metadata["nested"]) == (1.5, [[1, 2], [3]])
-    assert checkpoint.texts["tokenizer.chat_template"].read(99) == "{{ a }}\n"
+    assert checkpoint.sections[0].texts["tokenizer.chat_template"].read(99) == "{{ a }}\n"
     assert convert("m")["w"].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 

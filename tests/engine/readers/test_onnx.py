@@ -9,7 +9,7 @@ from helpers import convert, problems, read, refusal
 from onnx import helper, numpy_helper
 
 from tensorloupe.engine import copy_checkpoint, open_checkpoint, scan_paths
-from tensorloupe.engine.places.disk import File
+from tensorloupe.engine.core.sources.blob import Blob
 
 TYPES = [number for name, number in onnx.TensorProto.DataType.items() if name not in ("UNDEFINED", "STRING")]
 
@@ -53,8 +53,8 @@ def test_sparse(indices):
 
 def test_listing_skips_the_weights(monkeypatch):
     onnx.save(samples.onnx_model(1000), "m.onnx")
-    lengths, real = [], File.read_into
-    monkeypatch.setattr(File, "read_into", lambda file, out, at: (lengths.append(len(out)), real(file, out, at)))
+    lengths, real = [], Blob.read_into
+    monkeypatch.setattr(Blob, "read_into", lambda file, out, at: (lengths.append(len(out)), real(file, out, at)))
     assert len(open_checkpoint("m.onnx").tensors) == 5 and sum(lengths) < 200_000
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.readers.pickles import machine
-from tensorloupe.engine.readers.pickles.nodes import Blob, Dict, pairs
+from tensorloupe.engine.readers.pickles.nodes import Dict, LongValue, pairs
 from tensorloupe.engine.readers.pickles.render import render
 
 
@@ -25,7 +25,7 @@ def random_value(chance, depth=3):
 def plain(node):
     if type(node) is Dict:
         return {key: plain(value) for key, value in pairs(node)}
-    if type(node) is Blob:
+    if type(node) is LongValue:
         return node.text(node.length)
     return type(node)(map(plain, node)) if type(node) in (list, tuple) else node
 

@@ -109,7 +109,10 @@ def test_torchscript():
     scripted.save("m", _extra_files={"Note.txt": "hello"})
     checkpoint = open_checkpoint("m")
     roles = [checkpoint.tensors[f"layers.1.{name}"].role for name in ("fc.bias", "mean", "plain")]
-    assert roles == ["weight", "buffer", "attribute"] and checkpoint.texts["extra/Note.txt"].read(99) == "hello"
+    assert (
+        roles == ["weight", "buffer", "attribute"]
+        and checkpoint.sections[0].texts["extra/Note.txt"].read(99) == "hello"
+    )
     assert_same(convert("m"), scripted.state_dict())
     torch.jit.freeze(scripted.eval()).save("frozen")
     assert any(

@@ -27,10 +27,13 @@ from fuzz.differential import CALL, ODD_PREFIXES, counted, write_model
 from helpers import Calls, verdict, weights, write_header
 
 from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.places.disk import DiskPath
+from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.format import Format
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.nodes import Pickle
-from tensorloupe.engine.scan import compression, inspections, second_opinion, streams
+from tensorloupe.engine.scan import compression, second_opinion, streams
 from tensorloupe.engine.scan.scanning import scan_model, try_open
 
 MKDIR = b"cos\nmkdir\n(Vran\ntR"
@@ -43,7 +46,7 @@ def beside_weights(files):
     for name, content in files.items():
         Path("m", name).parent.mkdir(parents=True, exist_ok=True)
         Path("m", name).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    model = LocatedModel(Path("m"), Path("m/model.safetensors"), is_folder=True)
+    model = LocatedModel(DiskPath("m"), DiskPath("m/model.safetensors"), is_folder=True)
     return scan_model(model, try_open(model))
 
 
@@ -209,8 +212,8 @@ def test_code_that_a_config_names(name, config, named):
 
 
 def test_a_format_without_an_inspection_is_unverified(monkeypatch):
-    assert set(samples.WRITERS) <= set(inspections.INSPECTIONS)
-    monkeypatch.delitem(inspections.INSPECTIONS, "safetensors")
+    assert all(type(format).inspect is not Format.inspect for format in registry.BUILT_IN)
+    monkeypatch.setattr(type(registry.named("safetensors")), "inspect", Format.inspect)
     assert beside_weights({}).verdict == "unverified"
 
 

@@ -49,8 +49,7 @@ def read(archive: Archive) -> Checkpoint:
         "torch-mobile",
         (*archive.problems(contents.tensors), *as_problems(archive.file.path, complaints)),
         metadata=methods.named(metadata, script),
-        details=methods.described(version, listed, script),
-        texts=contents.texts,
+        **methods.described(version, listed, script, contents.texts),
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from tensorloupe.engine.core.sections import Instruction, Method
 from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles.nodes import Call
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.readers.torch.mobile import methods
-from tensorloupe.engine.readers.torch.mobile.methods import Instruction, Method
 from tensorloupe.engine.support import jobs
 
 Complain = Callable[[str], None]

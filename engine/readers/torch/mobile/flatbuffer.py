@@ -3,9 +3,10 @@
 import struct
 from typing import Any
 
-from tensorloupe.engine.core.checkpoint import Checkpoint, Text
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import Instruction, Method, Text
 from tensorloupe.engine.core.sources.base import Source
-from tensorloupe.engine.places.disk import File, many_reads
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Persistent, named
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
@@ -14,7 +15,6 @@ from tensorloupe.engine.readers.pickles.storages import storage_dtype, stored_si
 from tensorloupe.engine.readers.torch import torchscript
 from tensorloupe.engine.readers.torch.mobile import methods
 from tensorloupe.engine.readers.torch.mobile.archive import as_problems
-from tensorloupe.engine.readers.torch.mobile.methods import Instruction, Method
 from tensorloupe.engine.readers.torch.mobile.tables import Buffer, Table
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
@@ -39,7 +39,7 @@ _LISTS = {11: "q", 12: "d", 13: "?"}
 
 
 class Module:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Blob) -> None:
         self.file, self.buffer = file, Buffer(file)
         self.root = Table(self.buffer, self.buffer.follow(0))
         self.entries, self.storages, self.classes = (self.root.targets(field) for field in (4, 6, 7))
@@ -142,7 +142,7 @@ class Module:
         return method, constants
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     try:
         with many_reads(), damage.parsing(file, "the flatbuffer"):
             return _read(Module(file))
@@ -170,6 +170,5 @@ def _read(module: Module) -> Checkpoint:
         "torch-mobile-flatbuffer",
         as_problems(file.path, complaints),
         metadata=methods.named({}, script),
-        details=methods.described(module.root.number(0), listed, script),
-        texts=contents.texts,
+        **methods.described(module.root.number(0), listed, script, contents.texts),
     )

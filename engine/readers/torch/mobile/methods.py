@@ -1,33 +1,15 @@
 """A mobile model's methods, as both of its containers describe them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
-
+from tensorloupe.engine.core.sections import BytecodeSection, Method, Text
+from tensorloupe.engine.readers.torch.torchscript import code_sections
 from tensorloupe.engine.support import jobs
 
 _TYPED = {"LIST_CONSTRUCT", "DICT_CONSTRUCT", "NAMED_TUPLE_CONSTRUCT", "CREATE_OBJECT", "ISINSTANCE"}
 _REGISTERS = {"LOAD", "MOVE", "STORE", "STOREN", "DROPR"}
 _JUMPS = {"JF", "JMP", "LOOP"}
-
-
-class Instruction(Struct, gc=False):
-    opcode: str
-    x: int
-    n: int
-    meaning: str = ""  # the operator, constant or type that `x` stands for
-    module: str = ""  # from the debug info
-
-
-class Method(Struct):
-    name: str
-    schema: str = ""
-    register_size: int | None = None
-    operators: list[str] = []
-    constants: list[str] = []
-    types: list[str] = []
-    instructions: list[Instruction] = []
 
 
 def operator_name(name: str, overload: str) -> str:
@@ -57,10 +39,14 @@ def resolve(method: Method, complain: Callable[[str], None]) -> None:
             instruction.meaning = f"to {number + instruction.x}"
 
 
-def described(version: int, methods: list[Method], script: dict[str, Any]) -> dict[str, Any]:
-    """A mobile model's `details`."""
+def described(version: int, methods: list[Method], script: dict[str, Any], texts: Mapping[str, Text]) -> dict[str, Any]:
+    """Return the `details`, `sections` and other fields of a mobile model's checkpoint that describe its bytecode."""
     operators = sorted({name for method in methods for name in method.operators})
-    return {"bytecode_version": version, **script, "operators": operators, "methods": methods}
+    bytecode = BytecodeSection("Bytecode", version, methods, operators, script["extra_files"])
+    return {
+        "details": {"bytecode_version": version, **script, "operators": operators, "methods": methods},
+        "sections": (bytecode, *code_sections(texts)),
+    }
 
 
 def named(metadata: dict[str, str], script: dict[str, Any]) -> dict[str, str]:

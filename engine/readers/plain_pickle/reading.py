@@ -1,20 +1,19 @@
 """A file of one pickle or several, with the arrays inside them; also OneFlow's format since 0.9.1."""
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.places.disk import File
-from tensorloupe.engine.readers import registry
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.oneflow import reading
-from tensorloupe.engine.readers.pickles import machine
+from tensorloupe.engine.readers.pickles import machine, marks
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Pickle, fields
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder, no_storages
 from tensorloupe.engine.support.errors import Problem
 
 
-def read(file: File) -> Checkpoint:
+def read(file: Blob) -> Checkpoint:
     pickles = [machine.run(file, 0, file.size)]
-    is_declared = registry.declares_pickle(file.head(2))
+    is_declared = marks.declares_pickle(file.head(2))
     if not (is_declared or _is_plausible(pickles[0])):
         impostors.refuse(file)
     value = result_of(file, pickles[0])
@@ -34,12 +33,12 @@ def _is_plausible(pickle: Pickle) -> bool:
     return not pickle.error and type(pickle.value) in (Dict, Call, list, tuple)
 
 
-def _read_appended(file: File, pickles: list[Pickle], is_declared: bool) -> list[Problem]:
+def _read_appended(file: Blob, pickles: list[Pickle], is_declared: bool) -> list[Problem]:
     """Add to `pickles` those that further calls of `pickle.dump` wrote, and return the problem with what remains."""
     while (start := pickles[-1].end) < file.size:
         limits.check(file, "file", len(pickles), limits.RECORDS, "pickles")
         pickle = machine.run(file, start, file.size)
-        has_mark = registry.declares_pickle(bytes(file.read(start, min(2, file.size - start))))
+        has_mark = marks.declares_pickle(bytes(file.read(start, min(2, file.size - start))))
         if pickle.error and has_mark:
             return [damage.unreadable_record(file, start, pickle.error)]
         if pickle.error or (is_declared and not has_mark and not _is_plausible(pickle)):

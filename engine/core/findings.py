@@ -1,0 +1,18 @@
+"""What a scan for code finds, and how bad each finding is."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Level = Literal["safe", "unverified", "unreadable", "dangerous"]
+LEVELS: tuple[Level, ...] = ("safe", "unverified", "unreadable", "dangerous")  # The worst comes last.
+
+
+class ScanFinding(Struct, frozen=True):
+    """One reason why a model is not known to be safe to load."""
+
+    level: Level
+    name: str  # The class or function, or else the file.
+    reason: str
+    call: str | None = None  # The call as pseudo-code.
+    where: str = ""

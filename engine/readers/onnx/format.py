@@ -1,0 +1,35 @@
+"""How an ONNX file is recognised, and inspected for code."""
+
+from collections.abc import Iterator
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.findings import ScanFinding
+from tensorloupe.engine.readers.format import Candidate, Format
+from tensorloupe.engine.support import jobs
+
+_VERSION_TAG = b"\x08"
+_NEXT_TAGS = (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x32", b"\x3a", b"\x42")
+_PYTHON_OPERATORS = (".PyOp", ".PythonOp", ".PythonOpGrad")
+_RUNS_PYTHON = "This operator makes the runtime call Python code. That code is not judged."
+
+
+class Onnx(Format):
+    """A protobuf of a graph and its weights, some of which may be in other files."""
+
+    name = "onnx"
+    suffixes = (".onnx",)
+    has_external_data = True
+
+    def matches_start(self, head: bytes) -> bool:
+        """ONNX has no magic number, but starts with its version and then one of a few fields."""
+        return head[:1] == _VERSION_TAG and head[2:3] in _NEXT_TAGS
+
+    def read(self, file: Candidate) -> Checkpoint:
+        from tensorloupe.engine.readers.onnx import model
+
+        return model.read(file.blob)
+
+    def inspect(self, checkpoint: Checkpoint) -> Iterator[ScanFinding]:
+        for operator in sorted({node.operator for node in jobs.paced(checkpoint.nodes)}):
+            if f".{operator}".endswith(_PYTHON_OPERATORS):
+                yield ScanFinding("unverified", operator, _RUNS_PYTHON, None, checkpoint.path.name)

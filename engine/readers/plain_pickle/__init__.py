@@ -1,0 +1,1 @@
+"""A file that is one pickle or several, with the arrays inside them."""
