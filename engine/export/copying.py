@@ -1,11 +1,15 @@
 """Copying a model with every file that belongs to it: all of them, or none."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.export import side_files, staging, writer
+from tensorloupe.engine.locate import weight_sets
 from tensorloupe.engine.places.disk import DiskPath
+from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -29,7 +33,7 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     """
     for problem in checkpoint.problems:
         if problem.kind == "lost":
-            raise TensorloupeError(f"{problem.message} Nothing was copied.")
+            raise TensorloupeError(f"{problem.cause} Nothing was copied.", "Get the whole model.", where=problem.where)
     target, model_files = Path(folder), checkpoint.model_files
     if os.path.exists(target) and not target.is_dir():
         raise TensorloupeError("this is not a folder.", "Name a folder to copy into.", where=target)
@@ -41,6 +45,7 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     files = {target / path.name_from(model_files.home): path.open_blob() for path in paths}
     if not force:
         staging.refuse_existing(files)
+    _refuse_preferred_weights(checkpoint, files)
     size = sum(file.size for file in files.values())
     with staging.staged(target, target, size) as stage:
         jobs.stage(f"Copying {checkpoint.path.name}", size)
@@ -50,3 +55,21 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     copied = Copied(files)
     copied.notes = tuple(side_files.notes_on(model_files, others))
     return copied
+
+
+def _refuse_preferred_weights(checkpoint: Checkpoint, copies: Mapping[Path, Blob]) -> None:
+    """Refuse a copy if the target has other weights that the model's library would load in its place."""
+    entries = {part.files[0] for part in (checkpoint, *checkpoint.parts.values()) if part.config_file}
+    for copy, source in copies.items():
+        if source.path not in entries or not copy.parent.is_dir() or file_names.is_for_another_runtime(copy.name):
+            continue
+        if file_names.variant_of(copy.name):  # A variant is only ever loaded when it is asked for.
+            continue
+        twins = weight_sets.sets_in(DiskPath(copy.parent)).get(file_names.set_name(copy.name), [])
+        for name in (twin.entry.name for twin in twins):
+            if file_names.preference(name) < file_names.preference(copy.name) and copy.with_name(name) not in copies:
+                raise TensorloupeError(
+                    f"a library would load these older weights in place of the copy's {copy.name}.",
+                    "Move them away, or name another folder.",
+                    where=copy.with_name(name),
+                )

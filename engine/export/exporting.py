@@ -16,6 +16,7 @@ from tensorloupe.engine.export.layout import Layout, lay_out
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
 from tensorloupe.engine.places.disk import DiskPath
+from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
@@ -106,10 +107,15 @@ def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str,
 
 
 def _outdated(layout: Layout) -> list[Path]:
-    """The older shards and indexes that a loader would mix with the new ones or prefer to them; indexes first."""
-    found = []
-    for folder, stem in {(path.parent, re.split("[-.]", path.name)[0]) for path in layout.shards if layout.is_folder}:
+    """Return the older shards and indexes that a loader would mix with the new ones or prefer to them.
+
+    The indexes come first, so that no index outlives a shard that it names.
+    """
+    if not layout.is_folder:
+        return []
+    outdated = []
+    for folder, stem in {(path.parent, file_names.stem_of(path.name)) for path in layout.shards}:
         older = re.compile(rf"{re.escape(stem)}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
-        existing = [folder / name for name in DiskPath(folder).child_names()] if folder.is_dir() else []
-        found += [path for path in existing if older.fullmatch(path.name) and path not in layout.files]
-    return sorted(found, key=lambda path: path.suffix != ".json")
+        names = DiskPath(folder).list_names().files if folder.is_dir() else ()
+        outdated += [folder / name for name in names if older.fullmatch(name) and folder / name not in layout.files]
+    return sorted(outdated, key=lambda path: path.suffix != ".json")

@@ -15,6 +15,7 @@ from tensorloupe.engine.core.model_files import FileRole, ModelFile, ModelFiles
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.locate import knowledge
 from tensorloupe.engine.places import folders, hub_cache
+from tensorloupe.engine.readers.common.file_names import LFS_POINTER
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -173,6 +174,8 @@ def _reason_never_to_carry(entry: ModelFile, policy: Policy) -> str | None:
 def _reason_to_leave(entry: ModelFile, file: Blob, home: Location, policy: Policy) -> str | None:
     if not folders.stays_inside(entry.path, home):
         return "a link that leads out of the model"
+    if file.head(len(LFS_POINTER)) == LFS_POINTER:
+        return "a Git LFS pointer; `git lfs pull` fetches the file"
     if _is_training_state_to_take(entry, policy):
         return None
     if entry.role in _REASONS:

@@ -1,6 +1,6 @@
 """A model's weights outside its main files, such as sentence-transformers' `2_Dense` or a separate head."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec import structs
 
@@ -12,10 +12,12 @@ from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.common.file_names import LFS_POINTER
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
+_MODULES_WITH_WEIGHTS = ("Transformer", "Dense", "LayerNorm", "CNN", "LSTM", "WordEmbeddings", "StaticEmbedding")
 MOST_SETS = 200  # A folder with more small files of weights than this is a collection, not one model.
 
 
@@ -43,9 +45,11 @@ def with_further_sets(
             opened = open_set(candidate)
         except TensorloupeError as error:
             if is_required:
-                problems.append(Problem(str(error), kind="lost", tensors=(f"{prefix}/",)))
-            elif _is_in_no_format(candidate.entry):
+                problems.append(Problem.from_error(error, "lost", [f"{prefix}/"]))
+            elif _is_other_data(candidate.entry):
                 without_tensors.add(candidate.entry)
+            else:
+                problems.append(Problem.from_error(error))
             continue
         if not opened.tensors and not opened.problems:
             without_tensors.update(opened.files)
@@ -54,6 +58,11 @@ def with_further_sets(
             problems += [_under_prefix(problem, prefix) for problem in opened.problems]
         if len(sets) >= MOST_SETS:
             break
+    if model.is_folder:
+        reported = [name.rstrip("./") for problem in (*main.problems, *problems) for name in problem.tensors[:1]]
+        problems += _missing_parts(
+            model, {model.entry.parent.name_from(model.home), *main.components, *sets, *reported}
+        )
     if not (sets or problems):
         return main, without_tensors
     tensors = dict(main.tensors)
@@ -78,9 +87,13 @@ def _candidates(main: Checkpoint, model: LocatedModel) -> Iterator[tuple[str, Lo
     for candidate in sets:
         entry = candidate.entry
         neighbours = [path.name for path in main.files if path.parent == entry.parent]
-        if entry.name in neighbours or any(file_names.is_twin(entry.name, name) for name in neighbours[:8]):
+        if entry.name in neighbours or any(
+            file_names.set_name(entry.name) == file_names.set_name(name) for name in neighbours[:8]
+        ):
             continue
         if not (candidate.is_index or roles.may_hold_weights(entry.name)):
+            continue
+        if file_names.is_for_another_runtime(entry.name):  # As safetensors, it would be of no use to that runtime.
             continue
         if entry.parent != model.home and candidate.owns_config:
             yield entry.parent.name_from(model.home), candidate
@@ -99,11 +112,28 @@ def _name_in_container(tensor: Tensor) -> str:
     return tensor.name.removeprefix("".join(f"{key}." for key in tensor.path))
 
 
-def _is_in_no_format(path: Location) -> bool:
+def _is_other_data(path: Location) -> bool:
+    """Return whether a file that does not open is something else than a checkpoint, as a `.bin` file may well be."""
     try:
-        return registry.by_start(path.open_blob().head(HEAD)) is None
+        head = path.open_blob().head(HEAD)
     except TensorloupeError:
         return False
+    is_failed_download = not any(head) or head.lstrip().startswith((LFS_POINTER, b"<"))
+    return path.suffix.lower() == ".bin" and registry.by_start(head) is None and not is_failed_download
+
+
+def _missing_parts(model: LocatedModel, opened: Collection[str]) -> Iterator[Problem]:
+    """Yield a problem for each part that a model lists and does not have. `opened` are those that gave weights."""
+    home = model.home
+    remedy = "Download or copy the model's whole folder."
+    for name, kind in {**subfolders.listed_modules(home), **subfolders.listed_components(home)}.items():
+        class_name = kind.rpartition(".")[2] or name.rpartition("_")[2]
+        if name in opened or class_name == "Normalize":  # That module saves no file, so downloads lack its folder.
+            continue
+        if class_name in _MODULES_WITH_WEIGHTS:
+            yield Problem(f"the weights of its module {name} are missing.", remedy, str(home), "lost", (f"{name}/",))
+        elif not (home / name).is_dir():
+            yield Problem(f"its part {name} is missing, so its library cannot load it.", remedy, str(home))
 
 
 def _under_prefix(problem: Problem, prefix: str) -> Problem:

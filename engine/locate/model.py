@@ -20,6 +20,7 @@ class LocatedModel(Struct, frozen=True):
     entry: Location  # Its weights: a file, an index, or any one of a set of numbered shards.
     is_index: bool = False
     is_folder: bool = False  # Whether `path` is a folder that holds this model alone.
+    covers_side_files: bool = False  # Whether its verdict answers for the side files of a folder of several models.
     variant: str | None = None
     folder_format: str | None = None  # The name of its format, if that is one of whole folders.
     repository: Location | None = None  # The folder of the cached repository that it was found in.

@@ -62,7 +62,7 @@ def _whole_model(model: LocatedModel) -> Checkpoint:
     checkpoint = _with_files(checkpoint, model, without_tensors)
     if not model.is_folder:
         return checkpoint
-    unopened = {entry.name: _NOT_KNOWN_AS_PART for entry in checkpoint.model_files.with_role("other model")}
+    unopened = dict.fromkeys(roles.other_weights(checkpoint.model_files), _NOT_KNOWN_AS_PART)
     return structs.replace(checkpoint, unopened=unopened)
 
 
@@ -127,7 +127,7 @@ def _with_config(checkpoint: Checkpoint, model: LocatedModel) -> Checkpoint:
     except TensorloupeError as error:
         if not model.owns_config:
             return checkpoint
-        return structs.replace(checkpoint, config_file=path, problems=(*checkpoint.problems, Problem(str(error))))
+        return structs.replace(checkpoint, config_file=path, problems=(*checkpoint.problems, Problem.from_error(error)))
     if model.owns_config or json_files.agrees(config, checkpoint.tensors.values()):
         return structs.replace(checkpoint, config=config, config_file=path)
     return checkpoint

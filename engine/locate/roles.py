@@ -41,8 +41,23 @@ def list_files(model: LocatedModel, checkpoint: Checkpoint, without_tensors: Col
                 entries.setdefault(entry.path, ModelFile(entry.path, entry.name, "unrelated", entry.is_folder))
     revisions = [_entry(path, home, "other revision", path.is_dir()) for path in model.other_revisions]
     place = _entry(model.entry.parent, home, "weights").name
-    weights_folder = place if model.is_folder and place in subfolders.module_folders(home) else ""
+    weights_folder = place if model.is_folder and place in subfolders.listed_modules(home) else ""
     return ModelFiles(home, (*entries.values(), *revisions), weights_folder)
+
+
+def other_weights(files: ModelFiles) -> Iterator[str]:
+    """Yield the names of the files in a model's folder that may hold weights, and are neither opened nor twins."""
+    for entry in files.entries:
+        if entry.role == "other model" or (entry.role == "other" and entry.name.lower().endswith(_ARRAY_SUFFIXES)):
+            yield entry.name
+        elif entry.role == "unrelated" and entry.is_folder and not _is_output_of_training(entry.path.name):
+            with suppress(TensorloupeError):
+                names = sorted(filter(may_hold_weights, entry.path.child_names()))
+                yield from (f"{entry.name}/{name}" for name in names if not file_names.is_training_file(name))
+
+
+def _is_output_of_training(folder_name: str) -> bool:
+    return folder_name.lower().startswith("checkpoint") or knowledge.private_kind(folder_name) is not None
 
 
 def every_file(model: LocatedModel) -> Iterator[Location]:
@@ -51,12 +66,23 @@ def every_file(model: LocatedModel) -> Iterator[Location]:
     That is a model's weights and, for a folder, all that is in it or in its other revisions.
     """
     yield from model.weight_files()
+    if model.covers_side_files:
+        yield from _side_files_in_shared_folder(model.home)
     for place in (model.path, *model.other_revisions):
         paths = folders.files_below(place) if place.is_dir() else [place]
         for path in paths:
             yield path
             if file_names.is_index(path.name):  # It may name shards in a folder that is not walked.
                 yield from LocatedModel(path, path, is_index=True).weight_files()
+
+
+def _side_files_in_shared_folder(folder: Location) -> Iterator[Location]:
+    """Yield the files of a folder that a library may load with a model, leaving out the models themselves."""
+    for name in folder.list_names().files:
+        if name.startswith(".") or not (file_names.has_model_suffix(name) or file_names.is_index(name)):
+            yield folder / name
+    for subfolder in subfolders.named_subfolders(folder):
+        yield from folders.files_below(subfolder)
 
 
 def may_hold_weights(name: str) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate import subfolders
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
-from tensorloupe.engine.locate.weight_sets import folder_model, loose_models, no_variant
+from tensorloupe.engine.locate.weight_sets import describes_model, folder_model, loose_models, no_variant
 from tensorloupe.engine.places import folders, hub_cache
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
@@ -73,11 +73,22 @@ def _search(root: Location, visited: set[Hashable]) -> Iterator[LocatedModel | U
             if model or is_inside_model:
                 yield from _other_models(folder, model)
             else:
-                yield from loose_models(folder)
+                yield from _models_sharing(folder)
             below = _folders_to_search(folder, model)
             pending += [(inner, is_inside_model or model is not None) for inner in reversed(below)]
         except TensorloupeError as error:
             yield Unsearchable(folder, error)
+
+
+def _models_sharing(folder: Location) -> Iterator[LocatedModel]:
+    """Yield the models of a folder that is not one model. If it has a config, one of them covers the side files."""
+    if not any(map(describes_model, folder.child_names())):
+        yield from loose_models(folder)
+        return
+    models = list(loose_models(folder))
+    owner = min(models, key=lambda model: not model.owns_config, default=None)
+    for model in models:
+        yield structs.replace(model, covers_side_files=model is owner)
 
 
 def _folders_to_search(folder: Location, model: LocatedModel | None) -> list[Location]:

@@ -17,13 +17,27 @@ _CONFIGS_WITH_PATHS = ("config.json", "tokenizer_config.json", "preprocessor_con
 _PROVENANCE_KEYS = ("name_or_path", "output_dir", "cache_dir", "logging_dir", "model_type")
 
 
-def module_folders(home: Location) -> list[str]:
-    """Return the subfolders that a sentence-transformers model lists as its modules, in order."""
+def listed_modules(home: Location) -> dict[str, str]:
+    """Return the class of each module of a sentence-transformers model, by its subfolder and in order."""
     modules = _json_in(home / MODULES)
     if not isinstance(modules, list):
-        return []
-    paths = [module.get("path") for module in modules if isinstance(module, dict)]
-    return [path for path in paths if isinstance(path, str) and path.strip("./")]
+        return {}
+    classes = {module.get("path"): str(module.get("type", "")) for module in modules if _has_path(module)}
+    router = _json_in(home / "router_config.json")  # A router at the top keeps its routes' modules beside it.
+    if isinstance(router, dict) and isinstance(router.get("types"), dict):
+        classes.update({path: str(kind) for path, kind in router["types"].items()})
+    return {path: kind for path, kind in classes.items() if path.strip("./")}
+
+
+def _has_path(module: Any) -> bool:
+    return isinstance(module, dict) and isinstance(module.get("path"), str)
+
+
+def listed_components(home: Location) -> dict[str, str]:
+    """Return the class of each component of a diffusers pipeline, by its subfolder."""
+    index = _json_in(home / "model_index.json")
+    entries = index.items() if isinstance(index, dict) else ()
+    return {name: str(kind[1]) for name, kind in entries if isinstance(kind, list) and len(kind) == 2 and kind[1]}
 
 
 def named_subfolders(home: Location) -> list[Location]:
@@ -31,10 +45,9 @@ def named_subfolders(home: Location) -> list[Location]:
     present = folders.folders_in(home)
     if not present:
         return []
-    names = {_first_segment(path) for path in (*module_folders(home), *_paths_in_configs(home))}
-    index = _json_in(home / "model_index.json")
-    if isinstance(index, dict):
-        names.update(index)
+    names = {
+        _first_segment(path) for path in (*listed_modules(home), *listed_components(home), *_paths_in_configs(home))
+    }
     named = [folder for folder in present if folder.name in names or _is_named_by_library(folder, home)]
     return list(_with_descendants(named, home, DEEPEST))
 

@@ -66,10 +66,7 @@ def folder_model(folder: Location, variant: str | None = None) -> LocatedModel |
     listing = folder.list_names()
     if model := _marked_model(folder, listing, variant, registry.BUILT_IN):
         return model
-    is_described = any(
-        name.lower() in (*CONFIG_NAMES, subfolders.MODULES) or file_names.is_index(name) for name in listing.files
-    )
-    twins = _main_set(folder) if is_described else None
+    twins = _main_set(folder) if any(map(describes_model, listing.files)) else None
     if not twins:
         return _marked_model(folder, listing, variant, registry.added_formats())
     if variant:
@@ -78,6 +75,11 @@ def folder_model(folder: Location, variant: str | None = None) -> LocatedModel |
         raise no_variant(folder, variant)
     chosen = (not variant and _named_by_config(folder)) or preferred(twins)
     return structs.replace(chosen, path=folder, is_folder=True, variant=variant)
+
+
+def describes_model(name: str) -> bool:
+    """Return whether a file is a config or an index, from which a library would load its folder as a model."""
+    return name.lower() in (*CONFIG_NAMES, subfolders.MODULES) or file_names.is_index(name)
 
 
 def no_variant(folder: Location, variant: str | None) -> TensorloupeError:
@@ -115,8 +117,8 @@ def _main_set(folder: Location) -> list[LocatedModel] | None:
 
 
 def _main_set_below(folder: Location) -> list[LocatedModel] | None:
-    """Return the main weights of a model that keeps them in its first module's folder, or only in `onnx/`."""
-    for name in (*subfolders.module_folders(folder)[:1], "onnx"):
+    """Return the main weights of a model that keeps them in a module's folder, or only in `onnx/`."""
+    for name in (*subfolders.listed_modules(folder), "onnx"):
         with suppress(TensorloupeError):
             sets = sets_in(folders.inside(folder, name))
             if "model" in sets and _has_no_rival("model", sets):
@@ -125,12 +127,14 @@ def _main_set_below(folder: Location) -> list[LocatedModel] | None:
 
 
 def _has_no_rival(name: str, sets: dict[str, list[LocatedModel]]) -> bool:
-    """Return whether every other set of weights is a small part of the named one, or a conversion of it."""
+    """Return whether no other set of weights could as well be the folder's main one."""
     main = preferred(sets[name])
-    others = (model for other_name, twins in sets.items() if other_name != name for model in twins)
-    return all(
-        file_names.is_twin(other.entry.name, main.entry.name) or is_small_beside(other, main) for other in others
-    )
+    is_for_pytorch = not file_names.is_for_another_runtime(main.entry.name)
+    for other in (model for other_name, twins in sets.items() if other_name != name for model in twins):
+        is_converted = is_for_pytorch and file_names.is_for_another_runtime(other.entry.name)
+        if not (is_converted or file_names.is_twin(other.entry.name, main.entry.name) or is_small_beside(other, main)):
+            return False
+    return True
 
 
 def _named_by_config(folder: Location) -> LocatedModel | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine.core.checkpoint import Node
+from tensorloupe.engine.core.checkpoint import Checkpoint, Node
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
@@ -44,10 +44,17 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
             for key, value in config.items()
         }
 
-    components = {name: structs.replace(part, config=updated(part.config)) for name, part in source.components.items()}
-    result = structs.replace(source, tensors=tensors, config=updated(source.config), components=components)
-    if quantised.weights:
-        return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
+    def with_new_configs(parts: Mapping[str, Checkpoint]) -> dict[str, Checkpoint]:
+        return {name: structs.replace(part, config=updated(part.config)) for name, part in parts.items()}
+
+    result = structs.replace(
+        source,
+        tensors=tensors,
+        config=updated(source.config),
+        components=with_new_configs(source.components),
+        further_sets=with_new_configs(source.further_sets),
+    )
+    return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
     if quantised.companions:
         return result.noting(f"Left {plural(len(quantised.companions), 'quantisation parameter')} uncast.")
     return result

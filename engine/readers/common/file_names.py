@@ -10,11 +10,11 @@ MODEL_SUFFIXES = (
     *(".safetensors", ".sft", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".gguf", ".onnx", ".npz", ".npy"),
     *(".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
 )
+LFS_POINTER = b"version https://git-lfs"  # A clone without Git LFS has this in place of each large file.
 NEVER_MODELS = (
     *(".json", ".md", ".txt", ".yaml", ".yml", ".py", ".csv", ".log", ".gitignore", ".gitattributes"),
     *(".png", ".jpg", ".jpeg", ".webp"),
 )
-# Beside a PyTorch checkpoint, a file in one of these formats is that model converted for another runtime.
 _RUNTIME_SUFFIXES = (".gguf", ".onnx", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
 _RUNTIME_DATA = re.compile(r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)")
 # The names under which libraries save one model in their several formats.
@@ -24,6 +24,7 @@ _LIBRARY_STEMS = {
 }
 _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
 _VARIANT = re.compile(r"(b|f|bf|fp|int)[0-9]+\w*|(non_)?ema(_only)?")
+_EMA = re.compile(r"\.((?:non_)?ema(?:_only)?)[.-]")
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
 _SHARD_NUMBER = re.compile(r"-[0-9]+-of-[0-9]+|(?<=^consolidated)\.[0-9]{2}(?=\.)")
 _META_SHARD = re.compile(r"consolidated\.([0-9]{2})\.pth")
@@ -83,11 +84,14 @@ def is_twin(name: str, main_name: str) -> bool:
     if not (has_model_suffix(name) or is_index(name)):
         return False
     if set_name(name) == set_name(main_name):
-        return True
-    if not (name.endswith(_RUNTIME_SUFFIXES) and is_librarys_own(main_name)):
-        return False
-    # Beside `model.onnx`, `model_quantized.onnx` is a twin, but `decoder.onnx` is another part.
-    return not main_name.endswith(_RUNTIME_SUFFIXES) or name.startswith(f"{stem_of(main_name)}_")
+        # A moving average is opened as a variant, but its values are not the same.
+        return _EMA.findall(name) == _EMA.findall(main_name)
+    return is_librarys_own(main_name) and is_for_another_runtime(name) and name.startswith("model_")
+
+
+def is_for_another_runtime(name: str) -> bool:
+    """Return whether a file is in a format that models are converted to, and that PyTorch does not load."""
+    return name.lower().endswith(_RUNTIME_SUFFIXES)
 
 
 def preference(name: str) -> tuple[bool, int, bool, bool]:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import pickle
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
+    Calls,
     assert_same,
     convert,
     load,
@@ -24,6 +27,7 @@ from tensorloupe.engine import (
     Rename,
     check_health,
     compare,
+    copy_checkpoint,
     export_checkpoint,
     find_duplicates,
     open_checkpoint,
@@ -167,3 +171,68 @@ def test_the_verdict_on_weights_that_share_their_folder_covers_their_config_and_
     assert [entry.verdict for entry in scan_paths("m")] == ["safe", "safe"]
     write_files("m", {"tokenizer_config.json": {"auto_map": {"AutoTokenizer": "mine.Mine"}}})
     assert [entry.verdict for entry in scan_paths("m")] == ["unverified", "safe"]
+
+
+@pytest.mark.parametrize("name", ["._x", "vocab.txt", "tokenizer/vocab.txt"])
+def test_a_search_covers_the_side_files_of_a_folder_of_several_models(name):
+    write_model("m", {"other.safetensors": {"w": torch.ones(1 << 19)}, name: pickle.dumps(Calls(os.system, "x"), 0)})
+    assert [entry.verdict for entry in scan_paths("m")] == ["dangerous", "safe"]
+
+
+@pytest.mark.parametrize(
+    "name", ["speaker.onnx", "mmproj-f16.gguf", "model.ema.safetensors", "head.npz", "projector/model.safetensors"]
+)
+def test_weights_that_are_not_opened_are_never_called_the_same(name):
+    for folder in "ab":
+        write_model(folder, {name: weights(ord(folder))})
+    a, b = open_checkpoint("a"), open_checkpoint("b")
+    assert list(a.unopened) == [name] and compare(a, b).differs and find_duplicates("ab") == []
+
+
+def test_twins_and_a_trainers_checkpoints_leave_nothing_unchecked():
+    names = ("pytorch_model.bin", "model.fp16.safetensors", "model_int8.onnx", "checkpoint-5/model.safetensors")
+    write_model("m", dict.fromkeys(names, weights()))
+    assert open_checkpoint("m").unopened == {}
+
+
+def test_a_listed_part_that_is_missing_is_a_problem():
+    write_sentence_model("m", torch.ones(4, 8))
+    write_files("m", {"modules.json": [*MODULES, {"path": "3_Normalize"}]})
+    assert open_checkpoint("m").problems == ()
+    shutil.rmtree("m/1_Pooling")
+    assert "1_Pooling is missing" in export_checkpoint(open_checkpoint("m"), "out").notes[0]
+    os.remove("m/2_Dense/model.safetensors")
+    assert "2_Dense are missing" in refusal(convert, "m", target="out")
+
+
+def test_a_failed_download_is_not_carried_as_an_ordinary_file():
+    pointer = "version https://git-lfs.github.com/spec/v1\n"
+    write_model(
+        "m", {"head.safetensors": pointer, "head2.bin": bytes(99), "tokenizer.json": pointer, "table.bin": "ab"}
+    )
+    checkpoint = open_checkpoint("m")
+    notes = " ".join(export_checkpoint(checkpoint, "out").notes)
+    assert len(checkpoint.problems) == 2 and names_below("out") == {"model.safetensors", "config.json", "table.bin"}
+    assert "`git lfs pull` fetches the file): head.safetensors, tokenizer.json" in notes
+
+
+def test_a_copy_is_never_shadowed_by_older_weights():
+    write_files("m", {"pytorch_model.bin": weights(1), "config.json": {}})
+    write_model("old", seed=2)
+    assert "in place of the copy" in refusal(copy_checkpoint, open_checkpoint("m"), "old", force=True)
+    os.remove("old/model.safetensors")
+    copy_checkpoint(open_checkpoint("m"), "old", force=True)
+    assert_same(read("old"), weights(1))
+
+
+def test_a_router_is_one_model_and_each_route_is_cast():
+    routes = {"query_0_Transformer": "x.Transformer", "document_0_Transformer": "x.Transformer"}
+    write_files("m", {"modules.json": [{"path": ""}], "router_config.json": {"types": routes}})
+    for seed, route in enumerate(routes):
+        write_model(f"m/{route}", {"config.json": {"dtype": "float32"}}, seed)
+    assert [entry.name for entry in scan_paths(".")] == ["m"]
+    export_checkpoint(remap_checkpoint(open_checkpoint("m"), dtype="float16"), "out")
+    assert names_below("out") == names_below("m")
+    for seed, route in enumerate(routes):
+        assert_same(load(f"out/{route}"), {name: tensor.half() for name, tensor in weights(seed).items()})
+        assert json.loads(Path("out", route, "config.json").read_text()) == {"dtype": "float16"}
