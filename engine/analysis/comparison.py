@@ -79,11 +79,11 @@ def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise TensorloupeError(problem.message)
-    jobs.stage("Pairing tensors")
+    jobs.begin_phase("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
     unmeasured = (pair for pair in jobs.paced(pairing.pairs) if pair[0].name not in pairing.measured)
     numeric = [(x, y) for x, y in unmeasured if are_comparable(x, y)]
-    jobs.stage("Comparing", 2 * sum(x.count for x, _ in numeric))
+    jobs.begin_phase("Comparing", 2 * sum(x.count for x, _ in numeric))
     measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
     measured |= pairing.measured
     doubts = _Doubts(a, b)

@@ -19,7 +19,7 @@ from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import computable
-from tensorloupe.engine.probes.adapters import Module
+from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
@@ -46,7 +46,7 @@ _OF_PROBLEMS: dict[str, tuple[Severity, str]] = {
 }
 
 
-class Finding(Struct, frozen=True):
+class HealthFinding(Struct, frozen=True):
     severity: Severity
     kind: str
     tensor: str
@@ -56,7 +56,7 @@ class Finding(Struct, frozen=True):
 
 class Health(Struct, frozen=True):
     tensors: list[Stats]
-    findings: list[Finding]
+    findings: list[HealthFinding]
     unchecked: list[Unchecked]
     unopened: list[str]  # These entries of `unchecked` are files, and the others are tensors.
     checked: list[str]  # These are the checks that had something to look at.
@@ -96,10 +96,12 @@ def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) 
         known: Statistics that need not be measured again. It gains the others.
     """
     reading = read_everything(checkpoint, known)
-    jobs.stage("Checking health")
+    jobs.begin_phase("Checking health")
     quantised = quantisation.find_quantised(checkpoint.tensors, checkpoint.nodes)
     problems = [*checkpoint.problems, *reading.problems]
-    findings = [Finding(*_OF_PROBLEMS[each.kind], next(iter(each.tensors), ""), each.message) for each in problems]
+    findings = [
+        HealthFinding(*_OF_PROBLEMS[each.kind], next(iter(each.tensors), ""), each.message) for each in problems
+    ]
     checked = ["checksums"] if reading.has_checksums else []
     with checksums.ignored():  # A wrong one has been reported, and must not stop a second look at the values.
         for name, found in _checks(checkpoint, reading.stats, quantised.names):
@@ -127,7 +129,7 @@ def _unchecked(checkpoint: Checkpoint, reading: Reading, quantised: set[str]) ->
 
 def _checks(
     checkpoint: Checkpoint, stats: Mapping[str, Stats], quantised: set[str]
-) -> Iterator[tuple[str, Iterable[Finding]]]:
+) -> Iterator[tuple[str, Iterable[HealthFinding]]]:
     """Yield the name and the findings of each check that has something to look at in this checkpoint."""
     tensors = [tensor for name, tensor in jobs.paced(checkpoint.tensors.items()) if name in stats and stats[name].count]
     if not tensors:
@@ -173,15 +175,15 @@ def _may_be_cast(tensor: Tensor) -> bool:
     return tensor.role != "optimiser" and DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
 
 
-def _non_finite(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+def _non_finite(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[HealthFinding]:
     for tensor in jobs.paced(tensors):
         own = stats[tensor.name]
         if own.nan or (own.inf and not _is_mask(tensor)):
             counts = " and ".join(f"{count:,} {what}" for what, count in (("NaN", own.nan), ("Inf", own.inf)) if count)
-            yield Finding("error", "nan" if own.nan else "inf", tensor.name, f"It holds {counts}.", own.first_bad)
+            yield HealthFinding("error", "nan" if own.nan else "inf", tensor.name, f"It holds {counts}.", own.first_bad)
 
 
-def _overflows(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+def _overflows(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[HealthFinding]:
     """Yield a warning for each weight, and one note for the masks and constants, whose size is intended."""
     intended = []
     for tensor in jobs.paced(tensors):
@@ -194,20 +196,20 @@ def _overflows(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterato
         else:
             position = chunks.first_where(tensor, lambda x: np.isfinite(x) & (np.abs(x) >= FLOAT16_OVERFLOW))
             message = f"It reaches {own.largest:.4g}, which would overflow float16."
-            yield Finding("warning", "float16-overflow", tensor.name, message, position)
+            yield HealthFinding("warning", "float16-overflow", tensor.name, message, position)
     if intended:
         first, *others = intended
         message = f"It reaches {stats[first].largest:.4g}, which suits a mask or a constant but would overflow float16."
         if others:
             message += f" So would {some(others)}."
-        yield Finding("note", "float16-overflow", first, message)
+        yield HealthFinding("note", "float16-overflow", first, message)
 
 
-def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
+def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[HealthFinding]:
     if stats.min is not None and stats.min == stats.max and not stats.first_bad:
         if "token_type" not in tensor.name:
             kind = "constant" if stats.min else "all-zero"
-            yield Finding(
+            yield HealthFinding(
                 "warning", kind, tensor.name, f"Every value is {stats.min:.5g}, as in a layer that was never trained."
             )
     elif 8 <= (width := tensor.count // tensor.shape[0]) <= stats.zeros and not (
@@ -219,25 +221,25 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[Finding]:
             alive[start // width :][: len(edges)] |= np.logical_or.reduceat(values != 0, edges)
         if dead := len(alive) - int(alive.sum()):
             message = f"It has {plural(dead, 'dead row')} of {len(alive):,}, in which every value is zero."
-            yield Finding(
+            yield HealthFinding(
                 "warning", "dead-rows", tensor.name, message, chunks.position(int(alive.argmin()) * width, tensor.shape)
             )
 
 
-def _untrained(modules: Sequence[Module], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+def _untrained(modules: Sequence[AdapterModule], stats: Mapping[str, Stats]) -> Iterator[HealthFinding]:
     """One factor of an update starts at zero, and stays there without training."""
 
-    def zero_factor(module: Module) -> str | None:
+    def zero_factor(module: AdapterModule) -> str | None:
         factors = (part for role, part in module.parts.items() if part.shape and role not in ("magnitude", "diff_bias"))
         return next((p.name for p in factors if (own := stats.get(p.name)) and own.zeros == own.count), None)
 
     idle = [name for module in modules if (name := zero_factor(module))]
     if idle and len(idle) == len(modules):
-        yield Finding(
+        yield HealthFinding(
             "error", "untrained", idle[0], "This adapter was never trained: the update of every module is zero."
         )
     elif idle:
-        yield Finding(
+        yield HealthFinding(
             "note",
             "untrained",
             idle[0],
@@ -255,7 +257,7 @@ def _siblings(weights: Sequence[Tensor], stats: Mapping[str, Stats]) -> list[lis
     return [group for group in siblings.values() if len(group) >= 3]
 
 
-def _out_of_line(siblings: list[list[tuple[float, Tensor]]]) -> Iterator[Finding]:
+def _out_of_line(siblings: list[list[tuple[float, Tensor]]]) -> Iterator[HealthFinding]:
     for group in siblings:
         if not (usual := median(norm for norm, _ in group)):
             continue
@@ -263,14 +265,14 @@ def _out_of_line(siblings: list[list[tuple[float, Tensor]]]) -> Iterator[Finding
             limit = OUT_OF_LINE if len(tensor.shape) > 1 else GAIN_OUT_OF_LINE
             if not usual / limit <= norm <= usual * limit:
                 message = f"Its norm is {norm:.3g}, where the same weight in other layers has about {usual:.3g}."
-                yield Finding("warning", "out-of-line", tensor.name, message)
+                yield HealthFinding("warning", "out-of-line", tensor.name, message)
 
 
-def _gaps(checkpoint: Checkpoint) -> Iterator[Finding]:
+def _gaps(checkpoint: Checkpoint) -> Iterator[HealthFinding]:
     for prefix, missing, after in layers.gaps(
         tensor for tensor in checkpoint.tensors.values() if tensor.role == "weight"
     ):
-        yield Finding(
+        yield HealthFinding(
             "warning",
             "layer-gap",
             after,
@@ -282,16 +284,18 @@ def _is_position_ids(tensor: Tensor) -> bool:
     return tensor.name.endswith("embeddings.position_ids") and tensor.count <= 1 << 20 and tensor.count in tensor.shape
 
 
-def _position_ids(tensors: Sequence[Tensor]) -> Iterator[Finding]:
+def _position_ids(tensors: Sequence[Tensor]) -> Iterator[HealthFinding]:
     """Merging turns these to floats, and a 40.99 is then cut down to the wrong position."""
     for tensor in tensors:
         values = computable(tensor.flat(0, tensor.count))
         if len(wrong := np.flatnonzero(np.trunc(values) != np.arange(tensor.count))):
             message = f"{plural(len(wrong), 'position')} would be misread: {values[wrong[0]]!s} is not {wrong[0]}."
-            yield Finding("warning", "position-ids", tensor.name, message, chunks.position(int(wrong[0]), tensor.shape))
+            yield HealthFinding(
+                "warning", "position-ids", tensor.name, message, chunks.position(int(wrong[0]), tensor.shape)
+            )
 
 
-def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[Finding]:
+def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[HealthFinding]:
     alike: dict[object, dict[object, Tensor]] = defaultdict(dict)
     for tensor in jobs.paced(tensors):
         own = stats[tensor.name]
@@ -303,7 +307,7 @@ def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[F
             equal[tensor.sha256()].append(tensor)
         for first, *others in (group for group in equal.values() if len(group) > 1):
             wasted = size_text(first.nbytes * len(others))
-            yield Finding(
+            yield HealthFinding(
                 "note",
                 "copies",
                 first.name,

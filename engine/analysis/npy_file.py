@@ -16,6 +16,6 @@ def npy_pieces(tensor: Tensor) -> Iterator[bytes]:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": tensor.shape})
     yield header.getvalue()
-    jobs.stage("Saving", tensor.count)
+    jobs.begin_phase("Saving", tensor.count)
     for _, values in chunks.arrays(tensor, range(tensor.count)):
         yield values.astype(dtype).tobytes()

@@ -21,20 +21,22 @@ _LIST_OPERATORS = (
 )
 
 
-class Support(Struct, frozen=True):
+class OperatorCheck(Struct, frozen=True):
     runtime: str
     missing_operators: list[str]
     version_supported: bool | None  # by the installed torch; None if it does not say
 
 
-def check_operators(checkpoint: Checkpoint, listing: str | os.PathLike[str] | None = None) -> Support:
+def check_operators(checkpoint: Checkpoint, listing: str | os.PathLike[str] | None = None) -> OperatorCheck:
     """Against the operators in the YAML or text file `listing`, or else against the installed torch."""
     bytecode = _bytecode_of(checkpoint)
     operators, version = bytecode.operators, bytecode.version
     has = _listed(Path(listing)) if listing else _installed().__contains__
     versions = _bytecode_versions()
     runtime = f"the list {Path(listing).name}" if listing else "the installed torch"
-    return Support(runtime, [name for name in operators if not has(name)], version in versions if versions else None)
+    return OperatorCheck(
+        runtime, [name for name in operators if not has(name)], version in versions if versions else None
+    )
 
 
 def _bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
@@ -76,7 +78,7 @@ def _listed(path: Path) -> Callable[[str], bool]:
 
 @cache
 def _installed() -> frozenset[str]:
-    jobs.stage("Asking torch for its operators")
+    jobs.begin_phase("Asking torch for its operators")
     process = interpreter.start("-c", _LIST_OPERATORS)
     names, _ = process.communicate()
     if process.returncode:

@@ -49,7 +49,7 @@ def pooled(plane: Plane, rows: range, columns: range, most_rows: int, most_colum
                     extreme(target, reduced, out=target)
                 jobs.advance(tile.size)
 
-    jobs.stage("Drawing the map", len(rows) * len(columns))
+    jobs.begin_phase("Drawing the map", len(rows) * len(columns))
     jobs.parallel(pool, range(0, len(rows), band))
     return Pooled(rows[::down], columns[::across], np.where(high >= -low, high, low))
 

@@ -30,7 +30,7 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
             stats = measure_checkpoint(checkpoint, known)
         except Damaged:
             stats, faults = _measure_each(checkpoint)
-    jobs.stage("Checking checksums")
+    jobs.begin_phase("Checking checksums")
     problems = integrity.wrong_checksums(audit, checkpoint.tensors.values())
     named = {name for problem in problems for name in problem.tensors}
     problems += [
@@ -42,7 +42,7 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
 def _measure_each(checkpoint: Checkpoint) -> tuple[dict[str, Stats], dict[str, Damaged]]:
     """Measure the tensors one at a time, so that a damaged one does not hide the others."""
     readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
-    jobs.stage("Measuring", sum(tensor.count for tensor in readable))
+    jobs.begin_phase("Measuring", sum(tensor.count for tensor in readable))
     stats, faults = {}, {}
     for tensor in readable:
         try:

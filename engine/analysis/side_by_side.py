@@ -10,7 +10,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights import structure
 
 
-class Row(Struct, frozen=True, gc=False):
+class ComparisonRow(Struct, frozen=True, gc=False):
     a: Tensor | None
     b: Tensor | None
     pair: Pair | None = None
@@ -30,10 +30,14 @@ class Row(Struct, frozen=True, gc=False):
         return either
 
 
-def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[Row]:
+def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[ComparisonRow]:
     pairs = {pair.a: pair for pair in comparison.pairs}
     tensors = structure.in_reading_order(a.tensors.values())
-    rows = [Row(t, b.tensors[p.b], p) if (p := pairs.get(t.name)) else Row(t, None) for t in jobs.paced(tensors)]
+    rows = [
+        ComparisonRow(t, b.tensors[p.b], p) if (p := pairs.get(t.name)) else ComparisonRow(t, None)
+        for t in jobs.paced(tensors)
+    ]
     return rows + [
-        Row(None, tensor) for tensor in structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
+        ComparisonRow(None, tensor)
+        for tensor in structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
     ]

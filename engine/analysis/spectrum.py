@@ -9,7 +9,7 @@ from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import Array, computable
-from tensorloupe.engine.probes.adapters import Module
+from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -53,7 +53,7 @@ def spectrum(tensor: Tensor) -> Spectrum:
         raise TensorloupeError(f"{tensor.name}: a spectrum needs one side of at most {LONGEST_SHORT_SIDE:,} values.")
     short, long = sorted(matrix.shape)
     gram: Array = np.zeros((short, short))
-    jobs.stage("Finding the singular values", 2 * long)
+    jobs.begin_phase("Finding the singular values", 2 * long)
     for start in range(0, long, step := max(1, BAND // short)):
         band = range(start, min(start + step, long))
         part = _wide(ops.box(matrix, (band, range(columns)) if rows >= columns else (range(rows), band)))
@@ -64,7 +64,7 @@ def spectrum(tensor: Tensor) -> Spectrum:
     return Spectrum(np.sqrt(np.maximum(np.linalg.eigvalsh(_finite(gram, tensor.name))[::-1], 0)))
 
 
-def update_spectrum(module: Module, rank_stabilised: bool = False) -> Spectrum | None:
+def update_spectrum(module: AdapterModule, rank_stabilised: bool = False) -> Spectrum | None:
     """Of what the module adds to its weight, scaled by alpha; None for the kinds that add nothing."""
     if "diff" in module.parts:
         return spectrum(module.parts["diff"]) if is_matrix(module.parts["diff"]) else None

@@ -59,7 +59,7 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
     known = {} if known is None else known
     readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
     wanted = [tensor for tensor in readable if tensor.name not in known]
-    jobs.stage("Measuring", sum(tensor.count for tensor in wanted))
+    jobs.begin_phase("Measuring", sum(tensor.count for tensor in wanted))
     known |= {stats.name: stats for stats in measure_all(wanted)}
     return {tensor.name: known[tensor.name] for tensor in readable}
 

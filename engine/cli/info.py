@@ -55,13 +55,13 @@ def run(options: Namespace) -> int:
 
 def _hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
     tensors = list(checkpoint.tensors.values())
-    jobs.stage("Hashing", sum(tensor.nbytes for tensor in tensors))
+    jobs.begin_phase("Hashing", sum(tensor.nbytes for tensor in tensors))
     digests = jobs.parallel(lambda tensor: None if tensor.missing else tensor.sha256(), tensors)
     return dict(zip(checkpoint.tensors, digests, strict=True))
 
 
 def _print(
-    checkpoint: Checkpoint, identity: Identity, counts: model_size.Census, hashes: Mapping[str, str | None]
+    checkpoint: Checkpoint, identity: Identity, counts: model_size.ModelSize, hashes: Mapping[str, str | None]
 ) -> None:
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
     evidence = [("Evidence", f"{each.tensor} is {shape_text(each.shape)}: {each.shows}") for each in identity.evidence]

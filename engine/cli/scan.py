@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from tensorloupe.engine.cli import DONE, FOUND, output
-from tensorloupe.engine.library.entries import Entry
+from tensorloupe.engine.library.entries import LibraryEntry
 from tensorloupe.engine.library.survey import scan_paths
 from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -23,7 +23,7 @@ def run(options: Namespace) -> int:
     return DONE if all(verdict.verdict == "safe" for verdict in verdicts) else FOUND
 
 
-def _print(verdict: Entry) -> None:
+def _print(verdict: LibraryEntry) -> None:
     lines = []
     for finding in verdict.findings:
         place = f" (in {finding.where})" if finding.where else ""

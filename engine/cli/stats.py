@@ -36,7 +36,7 @@ def run(options: Namespace) -> int:
 
 
 def _histograms(checkpoint: Checkpoint, health: Health, bins: int) -> dict[str, dict[str, list[float]]]:
-    jobs.stage("Counting", sum(stats.count for stats in health.tensors))
+    jobs.begin_phase("Counting", sum(stats.count for stats in health.tensors))
     found = {stats.name: histogram(checkpoint.tensors[stats.name], stats, bins) for stats in health.tensors}
     return {
         name: {"edges": each.edges.tolist(), "counts": each.counts.tolist()} for name, each in found.items() if each

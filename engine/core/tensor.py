@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # An attribute is held by a module but is not in its `state_dict()`.
 Role = Literal["weight", "buffer", "attribute", "optimiser"]
-Place = tuple[str | int, ...]
+ContainerPath = tuple[str | int, ...]
 
 _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "int64": "q", "int32": "i", "uint8": "B", "bool": "?"}
 
@@ -33,7 +33,7 @@ class Tensor(Struct, frozen=True, gc=False):
     shape: tuple[int, ...]
     source: Source
     offset: int = 0
-    path: Place = ()  # the keys of the containers around it; a number is a position in a list
+    path: ContainerPath = ()  # the keys of the containers around it; a number is a position in a list
     role: Role = "weight"
     decoded: "Tensor | None" = None  # the values, where the stored form is packed or quantised
 

@@ -54,7 +54,7 @@ def write_each(
     for number, path in enumerate(paths):
         result: Export | TensorloupeError
         try:
-            with jobs.step(f"Converting {path.name}", number, len(paths)):
+            with jobs.subtask(f"Converting {path.name}", number, len(paths)):
                 checkpoint = prepare(path)
                 is_folder = needs_folder(checkpoint) or path.is_dir() or conversion.max_shard_size
                 target = home / (model_name(checkpoint) if is_folder else model_name(checkpoint) + SUFFIX)

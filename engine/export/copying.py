@@ -48,7 +48,7 @@ def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, f
     _refuse_preferred_weights(checkpoint, files)
     size = sum(file.size for file in files.values())
     with staging.staged(target, target, size) as stage:
-        jobs.stage(f"Copying {checkpoint.path.name}", size)
+        jobs.begin_phase(f"Copying {checkpoint.path.name}", size)
         for path, file in files.items():
             writer.copy(file, stage.add(path))
         stage.commit(force)

@@ -87,7 +87,7 @@ def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str,
     """Write and commit the files, and return the notes on what the casts lost."""
     folder = layout.target if layout.is_folder else layout.target.parent
     with staging.staged(layout.target, folder, layout.size) as stage:
-        jobs.stage(f"Writing {layout.target.name}", 2 * layout.size if conversion.verify else layout.size)
+        jobs.begin_phase(f"Writing {layout.target.name}", 2 * layout.size if conversion.verify else layout.size)
         # Checksums are judged first, since a flipped bit can be the cause of an overflow.
         with checking_casts(plan) as notes, checking_checksums(plan, conversion.ignore_checksums):
             for path, content in layout.files.items():

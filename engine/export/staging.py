@@ -28,7 +28,7 @@ def refuse_existing(paths: Collection[Path]) -> None:
         )
 
 
-class Stage:
+class StagingFolder:
     """The hidden `folder` in which files are written before they move into `target_folder`."""
 
     def __init__(self, folder: Path, target_folder: Path) -> None:
@@ -127,7 +127,7 @@ def _sync(folder: Path) -> None:
 
 
 @contextmanager
-def staged(target: Path, folder: Path, size: int) -> Iterator[Stage]:
+def staged(target: Path, folder: Path, size: int) -> Iterator[StagingFolder]:
     """A stage for `size` bytes of files in `folder`, which need not exist yet. Whatever is left in it is removed."""
     home = _nearest_folder(folder)
     try:
@@ -138,7 +138,7 @@ def staged(target: Path, folder: Path, size: int) -> Iterator[Stage]:
             )
         stage = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
         with _claimed(stage):
-            yield Stage(stage, folder)
+            yield StagingFolder(stage, folder)
     except OSError as error:
         raise from_os(error, target) from error
 

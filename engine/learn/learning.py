@@ -51,7 +51,7 @@ def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
             "Give the same weights in two layouts, with no training or quantisation between them."
         )
 
-    jobs.stage("Writing the recipe")
+    jobs.begin_phase("Writing the recipe")
     source = take_root(a, root)
     made, used = _made(links), {name for link in links if not link.is_constant for name in link.sources}
     unexplained = [name for name in target.tensors if name not in made]

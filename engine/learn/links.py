@@ -76,7 +76,7 @@ def _renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
             alike[tensor.dtype, tensor.shape, sample].append(tensor)
     marked = jobs.paced(zip(targets, small_tensors.samples(targets), strict=True))
     pairs = [(old[0], new) for new, sample in marked if len(old := alike.get((new.dtype, new.shape, sample), [])) == 1]
-    jobs.stage("Finding the renames", 2 * sum(old.count for old, _ in pairs))
+    jobs.begin_phase("Finding the renames", 2 * sum(old.count for old, _ in pairs))
     checked = jobs.paced(zip(pairs, differences(pairs), strict=True))
     return [Link((old.name,), (new.name,), ()) for (old, new), difference in checked if difference.is_none]
 
@@ -86,7 +86,7 @@ def _searched(sources: list[Tensor], targets: list[Tensor], known: list[Link], n
     if not targets:
         return links
     searches = [_Search(sources, targets, dtype, links, names) for dtype in sorted({t.dtype for t in targets})]
-    jobs.stage("Matching tensors")
+    jobs.begin_phase("Matching tensors")
     with many_reads():
         # Matrices go first, so that a bias can follow its weight.
         for least_rank in (2, 0):
@@ -125,7 +125,7 @@ class _Search:
         self.cast = {t.name for t in sources if t.dtype != dtype and self.can_cast and casting.is_castable(t)}
         self.a = {t.name: casting.cast(t, dtype) for t in sources if t.dtype == dtype or t.name in self.cast}
         self.b = {t.name: t for t in targets if t.dtype == dtype}  # those still to explain
-        jobs.stage("Reading values", sum(t.count for t in chain(self.a.values(), self.b.values())))
+        jobs.begin_phase("Reading values", sum(t.count for t in chain(self.a.values(), self.b.values())))
         self.old = {name: s for name, s in zip(self.a, jobs.parallel(self._sketch, [*self.a]), strict=True) if s}
         self.new = dict(zip(self.b, jobs.parallel(sketch, [*self.b.values()]), strict=True))
         self.equal: dict[int, list[str]] = defaultdict(list)

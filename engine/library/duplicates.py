@@ -9,7 +9,7 @@ from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import AnyPath, Location
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.library.many_models import through
+from tensorloupe.engine.library.many_models import map_models
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.support import jobs
@@ -29,7 +29,7 @@ def find_duplicates(paths: Iterable[AnyPath]) -> list[list[Location]]:
     """
     listed, groups = [as_location(path) for path in paths], []
     for label, marks in (("shapes", _shapes), ("samples", _samples), ("all the data", _digests)):
-        groups = _alike(zip(listed, through(f"Comparing {label}", marks, listed), strict=True))
+        groups = _alike(zip(listed, map_models(f"Comparing {label}", marks, listed), strict=True))
         listed = [path for group in groups for path in group]
     copies = [_without_links(group) for group in groups]
     return [group for group in copies if len(group) > 1]

@@ -12,16 +12,16 @@ from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes import card, model_size
 from tensorloupe.engine.probes.identity import Identity, identify
-from tensorloupe.engine.probes.model_size import Census
+from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.scan.verdict import Verdict
 from tensorloupe.engine.support.errors import TensorloupeError
 
 
-class Entry(Verdict, frozen=True):
+class LibraryEntry(Verdict, frozen=True):
     name: str = ""  # what its owner calls it
     identity: Identity = Identity()
-    counts: Census | None = None
+    counts: ModelSize | None = None
     format: str | None = None  # None if it does not open
     problems: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
@@ -38,7 +38,7 @@ class Entry(Verdict, frozen=True):
         return _extent(self.files) != (self.size, self.modified, self.changed)
 
 
-def total_size(entries: Iterable[Entry]) -> int:
+def total_size(entries: Iterable[LibraryEntry]) -> int:
     """Return the bytes that some models' weights take on disk. A file counts once, however many links lead to it."""
     sizes: dict[str, int] = {}
     for entry in entries:
@@ -55,11 +55,11 @@ def _extent(files: Iterable[Location]) -> tuple[int, float, float]:
 
 
 class _Remembered(Struct):
-    entry: Entry
+    entry: LibraryEntry
     versions: Versions  # Those of the files that only reading the model revealed.
 
 
-def remembered(model: LocatedModel) -> Entry | None:
+def remembered(model: LocatedModel) -> LibraryEntry | None:
     """Return a model's entry from the cache, if it is there and none of the model's files has changed."""
     if not isinstance(model.path, DiskPath):
         return None
@@ -69,7 +69,7 @@ def remembered(model: LocatedModel) -> Entry | None:
     return None
 
 
-def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None = None) -> Entry:
+def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None = None) -> LibraryEntry:
     """Return a model's entry. Unless the model is `opened` already, it is read now and the entry is remembered."""
     from tensorloupe.engine.scan.scanning import try_open  # A look at a known folder needs no reader.
 
@@ -86,7 +86,7 @@ def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None =
     return entry
 
 
-def _is_worth_remembering(entry: Entry) -> bool:
+def _is_worth_remembering(entry: LibraryEntry) -> bool:
     """A failure may pass, and the cache's key covers neither other packages' formats nor places off the disk."""
     is_built_in = any(format.name == entry.format for format in registry.BUILT_IN)
     return is_built_in and isinstance(entry.path, DiskPath) and entry.verdict != "unreadable" and not entry.problems
@@ -100,13 +100,13 @@ def _side_files_of_a_file(model: LocatedModel, opened: Checkpoint | TensorloupeE
     return [*side_files, *{path.parent for path in side_files}]
 
 
-def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Entry:
+def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> LibraryEntry:
     from tensorloupe.engine.scan.scanning import scan_model
 
     verdict = scan_model(model, opened)
     files = opened.files if isinstance(opened, Checkpoint) else tuple(model.weight_files())
     size, modified, changed = _extent(files)
-    entry = Entry(
+    entry = LibraryEntry(
         **structs.asdict(verdict), name=model.name, files=files, size=size, modified=modified, changed=changed
     )
     file_sizes = {str(path.identity()): version.size for path, version in versions_of(files) if version}

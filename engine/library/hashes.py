@@ -19,7 +19,7 @@ def file_hashes(path: AnyPath) -> dict[str, str]:
     format = registry.by_start(head)
     data_offset = format.data_offset(head) if format else None
     starts = [0] if data_offset is None else [0, min(file.size, data_offset)]
-    jobs.stage(f"Hashing {file.path.name}", file.size * len(starts))
+    jobs.begin_phase(f"Hashing {file.path.name}", file.size * len(starts))
     whole, *data = jobs.parallel(lambda start: _sha256(file, start, file.size), starts)
     hashes = {"SHA-256": whole, "AutoV1": _sha256(file, 0x100000, min(file.size, 0x110000))[:8], "AutoV2": whole[:10]}
     return hashes | {"AutoV3": data[0][:12]} if data else hashes

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.library.entries import Entry
+from tensorloupe.engine.library.entries import LibraryEntry
 from tensorloupe.engine.support import spreadsheet
 
-FIELDS: dict[str, Callable[[Entry], Any]] = {
+FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "verdict": lambda entry: entry.verdict,
     "path": lambda entry: str(entry.path),
     "kind": lambda entry: entry.identity.kind,
@@ -31,7 +31,7 @@ FIELDS: dict[str, Callable[[Entry], Any]] = {
 _EXACT = ("verdict", "kind", "family", "algorithm")  # so that family:sdxl leaves out the refiner
 
 
-def fits(word: str, path: Location, entry: Entry | None) -> bool:
+def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
     """Whether a word of the filter fits: `family:sdxl` a field, and any other the name, title or trigger."""
     field, colon, wanted = word.lower().partition(":")
     if not (colon and field in FIELDS):
@@ -47,7 +47,7 @@ def fits(word: str, path: Location, entry: Entry | None) -> bool:
     )
 
 
-def saved(entries: Sequence[Entry], suffix: str) -> bytes:
+def serialise(entries: Sequence[LibraryEntry], suffix: str) -> bytes:
     """As JSON for `.json`, and otherwise as CSV."""
     if suffix == ".json":
         return msgspec.json.encode(entries, enc_hook=lambda path: os.fsencode(path).decode(errors="backslashreplace"))

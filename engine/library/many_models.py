@@ -12,10 +12,10 @@ R = TypeVar("R")
 MANY = 24
 
 
-def through(label: str, work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def map_models(label: str, work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
     with closing(_results(work, items)) as results:
         for number in range(len(items)):
-            with jobs.step(label, number, len(items)):
+            with jobs.subtask(label, number, len(items)):
                 result = next(results)
             yield result
 

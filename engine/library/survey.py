@@ -5,8 +5,8 @@ from contextlib import closing
 
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.location import AnyPath, Location
-from tensorloupe.engine.library.entries import Entry, describe, remembered
-from tensorloupe.engine.library.many_models import through
+from tensorloupe.engine.library.entries import LibraryEntry, describe, remembered
+from tensorloupe.engine.library.many_models import map_models
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import Unsearchable, find_models
 from tensorloupe.engine.places.disk import as_location
@@ -15,13 +15,13 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 
-def scan_paths(*paths: AnyPath) -> Iterator[Entry]:
+def scan_paths(*paths: AnyPath) -> Iterator[LibraryEntry]:
     """An entry for each model at or below the paths, and for each folder that cannot be searched."""
     roots = [as_location(path) for path in paths]
     for path in roots:
         if not path.normalised().is_present():
             raise TensorloupeError(f"{path}: there is no such file or folder. Check the path.")
-    jobs.stage("Searching")
+    jobs.begin_phase("Searching")
     listed = [found for root in roots for found in find_models(root)]
     models: dict[Location, LocatedModel] = {}
     for model in (found for found in listed if isinstance(found, LocatedModel)):
@@ -29,12 +29,12 @@ def scan_paths(*paths: AnyPath) -> Iterator[Entry]:
     yield from describe_all(list(models.values()))
     for folder in (found for found in listed if isinstance(found, Unsearchable)):
         name, message = folder.path.name, str(folder.error)
-        yield Entry(
+        yield LibraryEntry(
             folder.path, "unreadable", (ScanFinding("unreadable", name, message),), name=name, problems=(message,)
         )
 
 
-def describe_all(models: Sequence[LocatedModel]) -> Iterator[Entry]:
+def describe_all(models: Sequence[LocatedModel]) -> Iterator[LibraryEntry]:
     """Yield each model's entry. Those that may have external data come first, and their data is passed over."""
     suffixes = [suffix for format in registry.BUILT_IN if format.has_external_data for suffix in format.suffixes]
     graphs = [model for model in models if model.entry.suffix.lower() in suffixes]
@@ -46,13 +46,13 @@ def describe_all(models: Sequence[LocatedModel]) -> Iterator[Entry]:
     yield from _described([model for model in models if model.path not in parts])
 
 
-def _described(models: Sequence[LocatedModel]) -> Iterator[Entry]:
+def _described(models: Sequence[LocatedModel]) -> Iterator[LibraryEntry]:
     known = []
     for model in models:
         jobs.breathe()
         known.append(remembered(model))
     new = [model for model, entry in zip(models, known, strict=True) if not entry]
-    with closing(through("Scanning models", describe, new)) as fresh:
+    with closing(map_models("Scanning models", describe, new)) as fresh:
         for entry in known:
             yield entry or next(fresh)
             jobs.breathe()

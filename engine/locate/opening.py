@@ -41,7 +41,7 @@ def open_checkpoint(path: AnyPath, variant: str | None = None) -> Checkpoint:
 
 def open_model(model: LocatedModel) -> Checkpoint:
     """Describe a model that has been located, as `open_checkpoint` does."""
-    jobs.stage("Reading")
+    jobs.begin_phase("Reading")
     _log.info("Opening %r", str(model.path))
     try:
         with jobs.collector_paused():

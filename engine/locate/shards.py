@@ -30,7 +30,7 @@ def read_numbered(shards: Sequence[Location]) -> Checkpoint:
 
 def _read(entry: Location, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
     parts, files, problems = [], [], []
-    jobs.stage("Reading shards", len(promised))
+    jobs.begin_phase("Reading shards", len(promised))
     for name, tensors in promised.items():
         try:
             files.append(inside(entry.parent, name))

@@ -25,7 +25,7 @@ Parts = dict[str, Tensor]
 HINTS = (".lora", ".hada.", ".lokr.", ".oft.", ".boft.", ".ia.l.", ".on.input.", ".diff.")
 
 
-class Module(Struct, frozen=True):
+class AdapterModule(Struct, frozen=True):
     name: str
     algorithm: str
     parts: Parts
@@ -43,7 +43,7 @@ def _suffixes() -> tuple[re.Pattern[str], dict[str, str]]:
     return re.compile(rf"(.*?)[._]({options})(?:\.[^.]+(?=\.weight)|\.default)?(?:\.weight)?"), by_suffix
 
 
-def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Module]:
+def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[AdapterModule]:
     pattern, by_suffix = _suffixes()
     grouped: dict[str, Parts] = {}
     for tensor in jobs.paced(tensors):
@@ -56,11 +56,13 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Modu
         for name, parts in jobs.paced(sorted(grouped.items())):
             with suppress(IndexError, KeyError):  # parts that lack an axis or a partner are no module
                 if read := _read(parts):
-                    modules.append(Module(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint)))
+                    modules.append(
+                        AdapterModule(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint))
+                    )
     return modules
 
 
-def algorithm_of(modules: list[Module]) -> str:
+def algorithm_of(modules: list[AdapterModule]) -> str:
     """Plain differences may accompany any factorisation, which still names the file."""
     counts = Counter(module.algorithm for module in modules)
     factorised = Counter({name: counts[name] for name in ("loha", "lokr", "oft", "ia3")})

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tensorloupe import resources
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.probes.adapters import Module
+from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.readers.common.json_files import json_object
 from tensorloupe.engine.support import jobs, toml_files
@@ -27,7 +27,7 @@ class Card(Struct, frozen=True):
     possible_triggers: list[str]  # guesses: the tags that every caption has
     tags: list[tuple[str, int]]  # the most frequent
     parts: dict[str, int]  # the number of modules in each part of the base
-    modules: list[Module]
+    modules: list[AdapterModule]
     thumbnail: bytes | None
 
 

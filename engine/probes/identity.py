@@ -7,9 +7,9 @@ from msgspec import Struct, structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.probes import adapters, metadata_claims, signatures
-from tensorloupe.engine.probes.adapters import Module
-from tensorloupe.engine.probes.markers import Layout, Match, Shape
-from tensorloupe.engine.probes.signatures import Fact, Kind, Signature
+from tensorloupe.engine.probes.adapters import AdapterModule
+from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex, Shape
+from tensorloupe.engine.probes.signatures import FactRule, Kind, Signature
 from tensorloupe.engine.weights import quantisation
 
 ALGORITHM_TITLES = {"lora": "LoRA", "locon": "LoCon", "dora": "DoRA", "loha": "LoHa", "lokr": "LoKr", "ia3": "IA³"}
@@ -42,14 +42,14 @@ class Identity(Struct, frozen=True):
 
 def identify(checkpoint: Checkpoint) -> Identity:
     tensors = _model_tensors(checkpoint)
-    layout = Layout(_unpacked_shapes(checkpoint, tensors))
-    if modules := _modules(checkpoint, tensors, layout):
+    index = NameIndex(_unpacked_shapes(checkpoint, tensors))
+    if modules := _modules(checkpoint, tensors, index):
         identity = _adapter(modules)
     else:
-        identity = _described(list(_matching("models", layout)), layout)
+        identity = _described(list(_matching("models", index)), index)
     traits = list(identity.traits)
     if identity.kind == "main":
-        traits += [bundle.title for bundle in signatures.group("bundles") if bundle.evidence(layout)]
+        traits += [bundle.title for bundle in signatures.group("bundles") if bundle.evidence(index)]
         traits += (
             ["v-prediction"]
             if metadata_claims.says_v_prediction(checkpoint.metadata) and "v-prediction" not in traits
@@ -75,31 +75,31 @@ def _unpacked_shapes(checkpoint: Checkpoint, tensors: list[Tensor]) -> dict[str,
     return shapes
 
 
-def adapter_modules(checkpoint: Checkpoint) -> list[Module]:
+def adapter_modules(checkpoint: Checkpoint) -> list[AdapterModule]:
     """Empty for anything that is not an adapter."""
     tensors = _model_tensors(checkpoint)
-    return _modules(checkpoint, tensors, Layout({tensor.name: tensor.shape for tensor in tensors}))
+    return _modules(checkpoint, tensors, NameIndex({tensor.name: tensor.shape for tensor in tensors}))
 
 
 def _model_tensors(checkpoint: Checkpoint) -> list[Tensor]:
     return [tensor for tensor in checkpoint.tensors.values() if tensor.role != "optimiser"]
 
 
-def _modules(checkpoint: Checkpoint, tensors: list[Tensor], layout: Layout) -> list[Module]:
-    if not any(hint in layout.outline for hint in adapters.HINTS):
+def _modules(checkpoint: Checkpoint, tensors: list[Tensor], index: NameIndex) -> list[AdapterModule]:
+    if not any(hint in index.outline for hint in adapters.HINTS):
         return []
     modules = adapters.find_modules(tensors, checkpoint)
     # A merged model may keep stray adapter keys, and an IP-Adapter may bring LoRA pairs along.
     adapted = {part.name for module in modules for role, part in module.parts.items() if role != "weight"}
     others = sum(len(tensor.shape) > 1 and tensor.name not in adapted for tensor in tensors)
-    return modules if others < max(len(modules), 4) and ".to.k.ip." not in layout.outline else []
+    return modules if others < max(len(modules), 4) and ".to.k.ip." not in index.outline else []
 
 
-def _adapter(modules: list[Module]) -> Identity:
+def _adapter(modules: list[AdapterModule]) -> Identity:
     algorithm = adapters.algorithm_of(modules)
     title = ALGORITHM_TITLES[algorithm]
-    layout = Layout({module.name: _visible_shape(module) for module in modules})
-    base = _described(list(_matching("bases", layout)), layout)
+    index = NameIndex({module.name: _visible_shape(module) for module in modules})
+    base = _described(list(_matching("bases", index)), index)
     first_part = {
         module.name: min(module.parts.values(), key=lambda t: (len(t.shape) < 2, t.name)) for module in modules
     }
@@ -117,23 +117,23 @@ def _adapter(modules: list[Module]) -> Identity:
     )
 
 
-def _visible_shape(module: Module) -> Shape:
+def _visible_shape(module: AdapterModule) -> Shape:
     """LoHa and LoKr store a 1×1 convolution as they do a linear layer, so for SD's projections the rank is open."""
     flattened = module.algorithm in ("loha", "lokr") and len(module.target) == 2
     return (*module.target, 0) if flattened and module.name.endswith(("proj_in", "proj_out")) else module.target
 
 
-def _matching(group: str, layout: Layout, depth: int = 0) -> Iterator[tuple[Signature, list[Match]]]:
+def _matching(group: str, index: NameIndex, depth: int = 0) -> Iterator[tuple[Signature, list[MarkerMatch]]]:
     """The first signature of a group that fits, and those that it leads on to."""
     for signature in signatures.group(group):
-        if (evidence := signature.evidence(layout)) is not None:
+        if (evidence := signature.evidence(index)) is not None:
             yield signature, evidence
             if signature.then and depth < 8:
-                yield from _matching(signature.then, layout, depth + 1)
+                yield from _matching(signature.then, index, depth + 1)
             return
 
 
-def _described(chain: list[tuple[Signature, list[Match]]], layout: Layout) -> Identity:
+def _described(chain: list[tuple[Signature, list[MarkerMatch]]], index: NameIndex) -> Identity:
     if not chain:
         return Identity()
     facts: dict[str, int] = {}
@@ -142,10 +142,10 @@ def _described(chain: list[tuple[Signature, list[Match]]], layout: Layout) -> Id
     title = "{}"  # where each signature leaves room for the next one's
     for signature, matches in chain:
         for name, fact in signature.facts.items():
-            if value := fact.read(layout, facts) if isinstance(fact, Fact) else fact:
+            if value := fact.read(index, facts) if isinstance(fact, FactRule) else fact:
                 facts[name] = value
-        traits += [trait for trait, need in signature.traits.items() if signatures.met(need, layout)]
-        variants = (name for name, needs in signature.variants.items() if signatures.all_met(needs, layout) is not None)
+        traits += [trait for trait, need in signature.traits.items() if signatures.met(need, index)]
+        variants = (name for name, needs in signature.variants.items() if signatures.all_met(needs, index) is not None)
         own = next(variants, signature.title)
         for name, value in facts.items():
             own = own.replace(f"{{{name}}}", str(value))

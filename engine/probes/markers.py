@@ -19,13 +19,13 @@ _NO_DIGITS = str.maketrans("", "", "0123456789")
 _WRAPPERS = r"(?:\.(?:module|orig\.mod|model|net|backbone|state\.dict|)){0,6}"
 
 
-class Match(Struct, frozen=True, order=True):
+class MarkerMatch(Struct, frozen=True, order=True):
     name: str
     shape: Shape
     numbers: tuple[int, ...]
 
 
-class Layout:
+class NameIndex:
     """A model's names and shapes, ready to be searched."""
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
@@ -39,23 +39,23 @@ class Layout:
         self.text = "".join(pieces) + "\n"
         self.outline = "\n".join(outlines)  # without numbers, 90,000 names are a few dozen
 
-    def find(self, marker: str) -> Iterator[Match]:
+    def find(self, marker: str) -> Iterator[MarkerMatch]:
         spellings, shape = parse(marker)
         for spelling in spellings:
             if all(word in self.outline for word in spelling.words):
                 yield from (match for match in self._matches(spelling) if _fits(match.shape, shape))
 
-    def first(self, marker: str) -> Match | None:
+    def first(self, marker: str) -> MarkerMatch | None:
         """The same one whatever the order of the keys."""
         return min(self.find(marker), default=None)
 
-    def _matches(self, spelling: "Spelling") -> Iterator[Match]:
+    def _matches(self, spelling: "Spelling") -> Iterator[MarkerMatch]:
         line, reached = -1, 0
         for found in jobs.paced(re.finditer(spelling.expression, self.text)):
             line, reached = line + self.text.count("\n", reached, found.start() + 1), found.start() + 1
             numbers = tuple(map(int, found.groups()))
             if all(number >= least for number, least in zip(numbers, spelling.least, strict=True)):
-                yield Match(self.names[line], self.shapes[self.names[line]], numbers)
+                yield MarkerMatch(self.names[line], self.shapes[self.names[line]], numbers)
 
 
 class Spelling(Struct, frozen=True):

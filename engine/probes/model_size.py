@@ -12,7 +12,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.counting import Tally, tally
 
 
-class Census(Struct, frozen=True):
+class ModelSize(Struct, frozen=True):
     parameters: int
     buffers: int
     other: int  # values outside the weights: optimiser state, or a second set
@@ -21,14 +21,14 @@ class Census(Struct, frozen=True):
     quantisation: str | None = None
 
 
-def count(checkpoint: Checkpoint) -> Census:
+def count(checkpoint: Checkpoint) -> ModelSize:
     """Return the totals of a checkpoint's values and bytes."""
     counted = tally(checkpoint.tensors.values())
     weights, buffers, others = map(_values_by_dtype, (counted.weights, counted.buffers, counted.others))
     packed = [tensor for tensor in counted.weights if tensor.name in counted.groups] if counted.groups else []
     gained_by_unpacking = sum(counted.parameters(tensor) - tensor.count for tensor in packed)
     sizes = _bytes_by_dtype((weights + buffers) or others)
-    return Census(
+    return ModelSize(
         parameters=weights.total() + gained_by_unpacking,
         buffers=buffers.total(),
         other=others.total(),

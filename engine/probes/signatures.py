@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tensorloupe import resources
 from tensorloupe.engine.probes import markers
-from tensorloupe.engine.probes.markers import Layout, Match
+from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex
 from tensorloupe.engine.support import toml_files, user_folders
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -22,15 +22,15 @@ Kind = Literal[
 Need = str | list[str]  # a marker, or any one of several
 
 
-class Fact(Struct, forbid_unknown_fields=True):
+class FactRule(Struct, forbid_unknown_fields=True):
     """The length of an `axis` of a tensor or, without one, how many numbers stand at the marker's last `N`."""
 
     of: Need
     axis: int | None = None
     per: str | None = None  # an earlier fact to divide by
 
-    def read(self, layout: Layout, earlier: Mapping[str, int]) -> int | None:
-        value = self._measure(layout)
+    def read(self, index: NameIndex, earlier: Mapping[str, int]) -> int | None:
+        value = self._measure(index)
         return (
             value
             if value is None or self.per is None
@@ -39,10 +39,10 @@ class Fact(Struct, forbid_unknown_fields=True):
             else None
         )
 
-    def _measure(self, layout: Layout) -> int | None:
+    def _measure(self, index: NameIndex) -> int | None:
         if self.axis is None:
-            return len({match.numbers[-1:] for marker in _each(self.of) for match in layout.find(marker)}) or None
-        match = met(self.of, layout)
+            return len({match.numbers[-1:] for marker in _each(self.of) for match in index.find(marker)}) or None
+        match = met(self.of, index)
         return match.shape[self.axis] or None if match and -len(match.shape) <= self.axis < len(match.shape) else None
 
 
@@ -53,21 +53,21 @@ class Signature(Struct, forbid_unknown_fields=True):
     kind: Kind | None = None
     family: list[str] = []  # likeliest first
     title: str = ""
-    facts: dict[str, int | Fact] = {}
+    facts: dict[str, int | FactRule] = {}
     variants: dict[str, list[Need]] = {}  # the first that fits replaces the title
     traits: dict[str, Need] = {}
     then: str | None = None  # a group of signatures that goes on to tell the family
 
-    def evidence(self, layout: Layout) -> list[Match] | None:
-        if len(layout.names) > self.at_most.get("tensors", len(layout.names)):
+    def evidence(self, index: NameIndex) -> list[MarkerMatch] | None:
+        if len(index.names) > self.at_most.get("tensors", len(index.names)):
             return None
-        if "values" in self.at_most and sum(map(math.prod, layout.shapes.values())) > self.at_most["values"]:
+        if "values" in self.at_most and sum(map(math.prod, index.shapes.values())) > self.at_most["values"]:
             return None
-        found = all_met(self.needs, layout)
-        return None if found is None or met(self.without, layout) else found
+        found = all_met(self.needs, index)
+        return None if found is None or met(self.without, index) else found
 
     def markers(self) -> Iterator[str]:
-        facts = [fact.of for fact in self.facts.values() if isinstance(fact, Fact)]
+        facts = [fact.of for fact in self.facts.values() if isinstance(fact, FactRule)]
         variants = [need for needs in self.variants.values() for need in needs]
         for need in (*self.needs, self.without, *facts, *variants, *self.traits.values()):
             yield from _each(need)
@@ -77,14 +77,14 @@ def _each(need: Need) -> list[str]:
     return [need] if isinstance(need, str) else need
 
 
-def met(need: Need, layout: Layout) -> Match | None:
-    return next((match for marker in _each(need) if (match := layout.first(marker))), None)
+def met(need: Need, index: NameIndex) -> MarkerMatch | None:
+    return next((match for marker in _each(need) if (match := index.first(marker))), None)
 
 
-def all_met(needs: list[Need], layout: Layout) -> list[Match] | None:
+def all_met(needs: list[Need], index: NameIndex) -> list[MarkerMatch] | None:
     found = []
     for need in needs:
-        if (match := met(need, layout)) is None:
+        if (match := met(need, index)) is None:
             return None
         found.append(match)
     return found

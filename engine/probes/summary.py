@@ -1,7 +1,7 @@
 """An identity in words, for the window and the terminal alike."""
 
 from tensorloupe.engine.probes.identity import Identity
-from tensorloupe.engine.probes.model_size import Census
+from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.support.text import count_text, number_text, size_text
 
 
@@ -9,7 +9,7 @@ def full_title(identity: Identity) -> str:
     return ", ".join((identity.title, *identity.traits))
 
 
-def headline(identity: Identity, counts: Census) -> list[str]:
+def headline(identity: Identity, counts: ModelSize) -> list[str]:
     rank = [f"rank {identity.rank}"] if identity.rank else []
     parameters = f"{count_text(counts.parameters)} parameter{'s' * (counts.parameters != 1)}"
     return [
@@ -21,7 +21,7 @@ def headline(identity: Identity, counts: Census) -> list[str]:
     ]
 
 
-def identity_rows(identity: Identity, counts: Census) -> list[tuple[str, str]]:
+def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]]:
     one_of = f"one of {', '.join(identity.candidates)}" if len(identity.candidates) > 1 else identity.family
     rows = {
         "Kind": identity.kind,

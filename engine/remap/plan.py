@@ -45,7 +45,7 @@ def remap_checkpoint(checkpoint: Checkpoint, *steps: Step, **options: Any) -> Re
 
 def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
     """Apply those options of a conversion that decide the tensors and their metadata."""
-    jobs.stage("Planning")
+    jobs.begin_phase("Planning")
     loaded = load_steps(conversion.steps)
     root, select, drop, overrides = conversion.root, conversion.select, conversion.drop, conversion.overrides
     try:

@@ -33,7 +33,7 @@ def try_open(model: LocatedModel) -> Checkpoint | TensorloupeError:
 
 
 def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Verdict:
-    jobs.stage("Scanning")
+    jobs.begin_phase("Scanning")
     scan = _Scan(model, registry.named(opened.format) if isinstance(opened, Checkpoint) else None)
     if isinstance(opened, Checkpoint):
         own = dict.fromkeys(path for path in opened.files if path.is_file())

@@ -62,7 +62,7 @@ def must_give_way() -> bool:
     return bool((job := _current.get()) and job.give_way)
 
 
-def stage(label: str, total: int = 0) -> None:
+def begin_phase(label: str, total: int = 0) -> None:
     if (job := _current.get()) and not _in_step.get():
         job.label, job.done, job.total = label, 0, total
 
@@ -74,9 +74,9 @@ def advance(amount: int) -> None:
 
 
 @contextmanager
-def step(label: str, done: int, total: int) -> Iterator[None]:
+def subtask(label: str, done: int, total: int) -> Iterator[None]:
     """One of many like it, whose own stages are not shown."""
-    stage(label, total)
+    begin_phase(label, total)
     advance(done)
     token = _in_step.set(True)
     try:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core.tensor import Place, Tensor, is_matrix
+from tensorloupe.engine.core.tensor import ContainerPath, Tensor, is_matrix
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import natural, some
@@ -75,7 +75,7 @@ def choose_root(tensors: Collection[Tensor], key: str) -> Root:
     return Root(key, len(place), [tensor for tensor in inside if tensor.role != "attribute"] or inside)
 
 
-def _search(tensors: list[Tensor], place: Place) -> list[Root]:
+def _search(tensors: list[Tensor], place: ContainerPath) -> list[Root]:
     """Return the container at `place` if it is one model, or else the models inside it."""
     depth = len(place)
     loose, children = _contents(tensors, depth)
@@ -96,7 +96,7 @@ def _search(tensors: list[Tensor], place: Place) -> list[Root]:
     return [root for key in ordered for root in _search(sets[key], (*place, key))] or [here]
 
 
-def _models_among(sets: Sets, place: Place, has_own_tensors: bool) -> list[Key]:
+def _models_among(sets: Sets, place: ContainerPath, has_own_tensors: bool) -> list[Key]:
     """Return the keys of the containers that each hold a model, or none if together they are the parts of one."""
     candidates = {key: inside for key, inside in sets.items() if key in WRAPPERS or _holds_weights(inside)}
     wrappers = WRAPPERS & candidates.keys()
@@ -155,7 +155,7 @@ def _contents(tensors: list[Tensor], depth: int) -> tuple[list[Tensor], Sets]:
     return loose, children
 
 
-def _key(place: Place) -> str:
+def _key(place: ContainerPath) -> str:
     return ".".join(map(str, place)) if place else EVERYTHING
 
 

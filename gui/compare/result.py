@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from tensorloupe.engine.analysis.comparison import Comparison, compare
-from tensorloupe.engine.analysis.side_by_side import Row, rows_of
+from tensorloupe.engine.analysis.side_by_side import ComparisonRow, rows_of
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.support import jobs
@@ -15,8 +15,8 @@ from tensorloupe.gui.shell.document import Document
 @dataclass(eq=False, kw_only=True)
 class Compared(Document):
     comparison: Comparison
-    rows: list[Row]
-    current: Row = field(default_factory=lambda: Row(None, None))
+    rows: list[ComparisonRow]
+    current: ComparisonRow = field(default_factory=lambda: ComparisonRow(None, None))
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
-from tensorloupe.engine.analysis.side_by_side import Row
+from tensorloupe.engine.analysis.side_by_side import ComparisonRow
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.learn.learning import learn_recipe
 from tensorloupe.engine.locate.model import display_name
@@ -56,20 +56,20 @@ _COLOURS = {
 }
 
 
-def _name(row: Row) -> str:
+def _name(row: ComparisonRow) -> str:
     return "  →  ".join(dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor))
 
 
-def _number(title: str, field: str, digits: int) -> Column[Row]:
-    def value(row: Row) -> Any:
+def _number(title: str, field: str, digits: int) -> Column[ComparisonRow]:
+    def value(row: ComparisonRow) -> Any:
         return getattr(row.pair, field) if row.pair and row.pair.status == "changed" else None
 
     return Column(title, lambda row: "" if value(row) is None else f"{value(row):.{digits}g}", value, "8.88e-08", True)
 
 
 COLUMNS = [
-    Column[Row]("Key", _name, lambda row: natural(_name(row))),
-    Column[Row](
+    Column[ComparisonRow]("Key", _name, lambda row: natural(_name(row))),
+    Column[ComparisonRow](
         "Status", lambda row: row.word, width="not compared", colour=lambda row: _COLOURS.get(row.word, "dangerous")
     ),
     _number("Largest", "max_abs", 3),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtWidgets import QFileDialog
 
 from tensorloupe.engine.analysis import operators
-from tensorloupe.engine.analysis.operators import Support
+from tensorloupe.engine.analysis.operators import OperatorCheck
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import BytecodeSection, Instruction, Method
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -25,7 +25,7 @@ class Bytecode(View):
         super().__init__(worker)
         self.checkpoint: Checkpoint | None = None
         self.bytecode: BytecodeSection | None = None
-        self.support: Support | TensorloupeError | None = None
+        self.support: OperatorCheck | TensorloupeError | None = None
         self.methods: Sequence[Method] = ()
         self.part, self.page = choice("Part of the model"), Page("Bytecode")
         columns = [
@@ -54,7 +54,7 @@ class Bytecode(View):
             self.check()
 
     def check(self, listing: str | None = None) -> None:
-        def checked(support: Support | TensorloupeError) -> None:
+        def checked(support: OperatorCheck | TensorloupeError) -> None:
             self.support = support
             self._show()
 
@@ -65,7 +65,7 @@ class Bytecode(View):
     def _colour(self, line: Line) -> str | None:
         return (
             "dangerous"
-            if isinstance(self.support, Support) and line[1].meaning in self.support.missing_operators
+            if isinstance(self.support, OperatorCheck) and line[1].meaning in self.support.missing_operators
             else None
         )
 
@@ -90,12 +90,16 @@ class Bytecode(View):
         loads = {True: styled("yes", "safe"), False: styled("no", "dangerous"), None: styled("not known", "muted")}
         page.heading("Model")
         rows = [("Bytecode version", str(bytecode.version))]
-        rows += [("Installed torch reads it", loads[support.version_supported])] if isinstance(support, Support) else []
+        rows += (
+            [("Installed torch reads it", loads[support.version_supported])]
+            if isinstance(support, OperatorCheck)
+            else []
+        )
         extra = [("Extra file", f"{name} ({size_text(size)})") for name, size in bytecode.extra_files.items()]
         page.facts([*rows, *self.checkpoint.metadata.items(), *extra])
         page.heading(plural(len(bytecode.operators), "operator"))
-        missing = support.missing_operators if isinstance(support, Support) else []
-        if isinstance(support, Support):
+        missing = support.missing_operators if isinstance(support, OperatorCheck) else []
+        if isinstance(support, OperatorCheck):
             lacks = f"lacks {plural(len(missing), 'operator')}." if missing else "has them all."
             page.paragraph(
                 styled(

@@ -1,6 +1,6 @@
 """The findings of a health check, worst first, each leading to its tensor and position."""
 
-from tensorloupe.engine.analysis.health import Finding, Health, check_health
+from tensorloupe.engine.analysis.health import Health, HealthFinding, check_health
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.support.text import plural
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
@@ -40,7 +40,7 @@ class HealthView(PageView):
             page.heading("Not checked", "unverified")
             write_unchecked(self, health.unchecked, checkpoint.tensors)
 
-    def _write_finding(self, finding: Finding, checkpoint: Checkpoint) -> None:
+    def _write_finding(self, finding: HealthFinding, checkpoint: Checkpoint) -> None:
         self.page.heading(TITLES.get(finding.kind, finding.kind.replace("-", " ")), COLOURS[finding.severity])
         if finding.tensor in checkpoint.tensors:
             place = styled(f" at {list(finding.position)}" if finding.position else "", "muted")

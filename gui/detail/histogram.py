@@ -33,7 +33,7 @@ class HistogramView(View):
 
         def count() -> tuple[Stats, Histogram | None]:
             stats = subject.stats()
-            jobs.stage("Counting", tensor.count * (1 + robust))
+            jobs.begin_phase("Counting", tensor.count * (1 + robust))
             return stats, histogram(tensor, stats, 160, robust)
 
         self.plot.present(None)

@@ -1,6 +1,6 @@
 """An adapter's modules, with the rank and alpha of each."""
 
-from tensorloupe.engine.probes.adapters import Module
+from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, adapter_modules
 from tensorloupe.engine.support.text import natural, number_text
 from tensorloupe.gui.detail.view import Subject, View
@@ -10,12 +10,12 @@ from tensorloupe.gui.widgets.basic import column
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 COLUMNS = [
-    Column[Module]("Module", lambda module: module.name, lambda module: natural(module.name)),
-    Column[Module](
+    Column[AdapterModule]("Module", lambda module: module.name, lambda module: natural(module.name)),
+    Column[AdapterModule](
         "Kind", lambda module: ALGORITHM_TITLES[module.algorithm][:5], width="LoCon", colour=lambda _: "muted"
     ),
-    Column[Module]("Rank", lambda module: number_text(module.rank), lambda module: module.rank, "888", True),
-    Column[Module]("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, "888", True),
+    Column[AdapterModule]("Rank", lambda module: number_text(module.rank), lambda module: module.rank, "888", True),
+    Column[AdapterModule]("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, "888", True),
 ]
 
 

@@ -27,7 +27,7 @@ class TensorOverview(PageView):
 
         def measure() -> tuple[Stats, Histogram | None, list[str]]:
             stats = subject.stats()
-            jobs.stage("Counting", tensor.count)
+            jobs.begin_phase("Counting", tensor.count)
             alike = (other for other in jobs.paced(tensors) if other.offset == tensor.offset and other is not tensor)
             tied = [other.name for other in alike if other.storage == tensor.storage and tensor.count]
             return stats, histogram(tensor, stats), tied

@@ -36,7 +36,7 @@ class Subject:
         for leaf in self.tensor.source.leaves():
             leaf.read(0, 0)  # what was measured before does not stand for a file that has changed
         if self.tensor.name not in self.document.stats:
-            jobs.stage("Measuring", self.tensor.count)
+            jobs.begin_phase("Measuring", self.tensor.count)
             self.document.stats[self.tensor.name] = measure(self.tensor)
         return self.document.stats[self.tensor.name]
 

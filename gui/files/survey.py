@@ -18,7 +18,7 @@ from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets.basic import TOP
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.library.entries import Entry
+    from tensorloupe.engine.library.entries import LibraryEntry
 
 # A model and the state of its files, or a folder and why it cannot be searched.
 Found = tuple[Location, LocatedModel | TensorloupeError, Any]
@@ -67,7 +67,7 @@ class Survey(QObject):
 
     def _next_batch(self, root: Location, found: Iterator[Found], show: bool, first: bool) -> None:
         def take() -> list[Found]:
-            jobs.stage(f"Searching {root.name}")
+            jobs.begin_phase(f"Searching {root.name}")
             return list(islice(found, BATCH))
 
         def add(batch: list[Found]) -> None:
@@ -126,7 +126,7 @@ class Survey(QObject):
         self.changed.emit()
         self._go_on()
 
-    def hide_parts(self, entry: "Entry") -> None:
+    def hide_parts(self, entry: "LibraryEntry") -> None:
         for path in entry.external_data:
             if (item := self.tree.items_by_path.get(path)) and item.parent():
                 self.tree.remove(item)
@@ -153,7 +153,7 @@ class Survey(QObject):
         if models:
             self.judge.submit(describe, lambda _: self._go_on(), failed)
 
-    def _on_judged(self, entry: "Entry", item: FileItem, state: object) -> None:
+    def _on_judged(self, entry: "LibraryEntry", item: FileItem, state: object) -> None:
         if item.state is state and self._is_listed(item):
             item.entry = entry
             item.redraw()

@@ -13,7 +13,7 @@ from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.basic import TOP, Index, Role, cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.library.entries import Entry
+    from tensorloupe.engine.library.entries import LibraryEntry
 
 
 REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
@@ -25,7 +25,7 @@ class FileItem(QTreeWidgetItem):
     def __init__(self, path: Location, model: LocatedModel | None = None) -> None:
         super().__init__([cell_text(model.name if model else display_name(path))])
         self.path, self.model = path, model
-        self.entry: Entry | None = None
+        self.entry: LibraryEntry | None = None
         self.error = ""
         self.state: object = None  # of its files, when they were last seen
         self.redraw()

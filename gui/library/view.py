@@ -10,7 +10,7 @@ from tensorloupe.engine.core.findings import LEVELS
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.entries import total_size
-from tensorloupe.engine.library.listing import FIELDS, fits, saved
+from tensorloupe.engine.library.listing import FIELDS, serialise, word_matches
 from tensorloupe.engine.support.text import count_text, natural, plural, size_text
 from tensorloupe.engine.weights import filtering
 from tensorloupe.gui.files.tree import FileItem, FileTree, cause
@@ -149,7 +149,7 @@ class Library(Panel):
         self.table.present(
             items,
             lambda: filtering.narrowed(
-                rows, text, lambda word: lambda row: fits(word, items[row].path, items[row].entry)
+                rows, text, lambda word: lambda row: word_matches(word, items[row].path, items[row].entry)
             ),
         )
         levels = Counter(item.entry.verdict for item in items if item.entry)
@@ -182,5 +182,5 @@ class Library(Panel):
         entries = [entry for entry in shown if entry]
 
         saving.ask_and_save(
-            self, self.worker, "models.csv", "CSV (*.csv);;JSON (*.json)", lambda suffix: [saved(entries, suffix)]
+            self, self.worker, "models.csv", "CSV (*.csv);;JSON (*.json)", lambda suffix: [serialise(entries, suffix)]
         )

@@ -20,7 +20,7 @@ from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
 if TYPE_CHECKING:
     from tensorloupe.engine.analysis.health import Health
     from tensorloupe.engine.analysis.statistics import Stats
-    from tensorloupe.engine.library.entries import Entry
+    from tensorloupe.engine.library.entries import LibraryEntry
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Document:
     checkpoint: Checkpoint | None = None
     tensors: Sequence[Tensor] = ()  # in reading order
     tree: Branch | None = None
-    entry: "Entry | None" = None  # the verdict and the identity
+    entry: "LibraryEntry | None" = None  # the verdict and the identity
     error: TensorloupeError | None = None
     health: "Health | None" = None
     hashes: dict[Location, dict[str, str]] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Loader(QObject):
         self.changed.emit(document)
         self._then(document, partial(_describe, document), self._described)
 
-    def _described(self, document: Document, entry: "Entry") -> None:
+    def _described(self, document: Document, entry: "LibraryEntry") -> None:
         document.entry = entry
         self.changed.emit(document)
         self._then(document, partial(structure.build_tree, document.tensors), self._grown)
@@ -87,7 +87,7 @@ class Loader(QObject):
             self._then(document, partial(_describe, document), self._described)
 
 
-def _describe(document: Document) -> "Entry":
+def _describe(document: Document) -> "LibraryEntry":
     from tensorloupe.engine.library import entries
 
     return entries.describe(document.model, document.checkpoint or document.error)

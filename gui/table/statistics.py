@@ -78,7 +78,7 @@ class Statistics(QObject):
         def work() -> dict[str, list[float]]:
             from tensorloupe.engine.analysis import chunks, histogram, statistics
 
-            with jobs.step("Measuring", done, total):
+            with jobs.subtask("Measuring", done, total):
                 readable = [tensor for tensor in batch if chunks.is_readable(tensor)]
                 document.stats |= {
                     s.name: s for s in statistics.measure_all([t for t in readable if t.name not in document.stats])

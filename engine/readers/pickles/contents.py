@@ -9,7 +9,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.core.tensor import Place, Role, Tensor
+from tensorloupe.engine.core.tensor import ContainerPath, Role, Tensor
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
@@ -68,7 +68,7 @@ class Contents:
             self.visit(node, str(number), (), number)
 
     def visit(
-        self, node: Any, name: str | None = None, path: Place = (), key: Any = None, role: Role = "weight"
+        self, node: Any, name: str | None = None, path: ContainerPath = (), key: Any = None, role: Role = "weight"
     ) -> None:
         """`node` is called `name`, and is under `key` in the container at `path`. Inside a module there is no key."""
         self.visits += 1
@@ -97,7 +97,7 @@ class Contents:
         if type(node) is Call and isinstance(tensor.source, Missing) and node.name in TYPED:
             self.visit(node.arguments[-1], name, path, None, "attribute")
 
-    def enter(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:
+    def enter(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
         seen, _ = self.finished.get(id(node), (None, None))
         # A shared container of weights is listed under each name, as `state_dict()` does; anything else, once.
         if id(node) in self.open or seen is False or (seen and role == "attribute"):
@@ -112,7 +112,7 @@ class Contents:
         if self.hits > before or self.visits > limits.VALUES_SHOWN:
             self.finished[id(node)] = self.hits > before, node
 
-    def container(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:
+    def container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
         state = fields(node.state) if type(node) is Call else {}
         if "_parameters" in state and "_modules" in state:
             return self.module(state, name, path, role)
@@ -126,7 +126,7 @@ class Contents:
         for key, child in entries(node):
             self.visit(child, f"{prefix}{key}", path, None if in_module else key, role)
 
-    def module(self, state: dict[str, Any], name: str | None, path: Place, role: Role) -> None:
+    def module(self, state: dict[str, Any], name: str | None, path: ContainerPath, role: Role) -> None:
         prefix = "" if name is None else name + "."
         transient = _strings(state.get("_non_persistent_buffers_set"))
         for key, child in fields(state["_parameters"]).items():

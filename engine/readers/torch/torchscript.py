@@ -8,7 +8,7 @@ from typing import Any
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import Section, Text, TextsSection
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.core.tensor import Place, Role
+from tensorloupe.engine.core.tensor import ContainerPath, Role
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, fields
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
@@ -45,7 +45,7 @@ class ScriptContents(Contents):
             return dict.fromkeys(fields(node.state), "weight")
         return self.modules_in(node.function.module).get(node.function.attribute)
 
-    def container(self, node: Any, name: str | None, path: Place, role: Role, in_module: bool) -> None:
+    def container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
         if type(node) is Call and node.name.startswith("torch.jit._pickle.") and type(node.arguments) is tuple:
             return self.visit((*node.arguments, None)[0], name, path, None, role)  # a list or a dict, with its type
         if (roles := self.roles(node)) is None:
