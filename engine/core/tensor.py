@@ -73,7 +73,7 @@ class Tensor(Struct, frozen=True, gc=False):
         """Why the bytes cannot be read, if they cannot."""
         if isinstance(self.source, Blob):
             return None
-        return next((leaf.reason for leaf in self.source.leaves() if isinstance(leaf, Missing)), None)
+        return next((leaf.message for leaf in self.source.leaves() if isinstance(leaf, Missing)), None)
 
     @property
     def values(self) -> "Tensor":

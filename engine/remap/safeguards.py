@@ -53,7 +53,7 @@ def check_damage(
             if isinstance(leaf, Missing):
                 without_values = (name for name, tensor in chosen.tensors.items() if tensor.missing)
                 needed = _sources(chosen, without_values) & _sources(result, result.tensors)
-                raise TensorloupeError(leaf.reason, options=_dropping(needed, chosen))
+                raise TensorloupeError(leaf.cause, leaf.remedy, where=leaf.where, options=_dropping(needed, chosen))
 
 
 def _sources(remapped: Remapped, names: Iterable[str]) -> set[str]:

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.errors import Option, TensorloupeError
 
 
 class Damaged(TensorloupeError):
@@ -54,9 +54,26 @@ class Memory(Source, frozen=True, gc=False):
 
 
 class Missing(Source, frozen=True, gc=False):
-    """Bytes that cannot be had, and why."""
+    """Bytes that cannot be read. The fields are those of the `TensorloupeError` that reading them raises."""
 
-    reason: str
+    cause: str
+    remedy: str = ""
+    where: str | None = None
+    options: tuple[Option, ...] = ()
+
+    @classmethod
+    def from_error(cls, error: TensorloupeError) -> "Missing":
+        """Return the source of bytes that an error kept from being found."""
+        return cls(error.cause, error.remedy, error.where, error.options)
+
+    @property
+    def message(self) -> str:
+        """The place, the cause and the remedy as one text."""
+        return str(self.as_error())
+
+    def as_error(self) -> TensorloupeError:
+        """Return the error that reading these bytes raises."""
+        return TensorloupeError(self.cause, self.remedy, where=self.where, options=self.options)
 
     def read_into(self, out: memoryview, offset: int) -> NoReturn:
-        raise TensorloupeError(self.reason)
+        raise self.as_error()

@@ -21,7 +21,8 @@ class WrongChecksum(Damaged):
 class Spilled(Source, frozen=True, gc=False):
     base: Source
     size: int
-    label: str  # names it in a message
+    where: str  # The file that holds these bytes.
+    label: str  # What a message calls them.
 
     def produce(self) -> Iterator[bytes]:
         raise NotImplementedError
@@ -44,7 +45,7 @@ class Spilled(Source, frozen=True, gc=False):
                 raise spill.wrong_checksum
 
     def damaged(self, cause: str) -> Damaged:
-        return Damaged(f"{self.label} is damaged: {cause}.", DOWNLOAD_AGAIN)
+        return Damaged(f"{self.label} is damaged: {cause}.", DOWNLOAD_AGAIN, where=self.where)
 
 
 class _Spill:
@@ -74,7 +75,9 @@ class _Spill:
             except BaseException as error:
                 self.pieces, self.length = self.source.produce(), 0
                 if isinstance(error, OSError):
-                    raise from_os(error, f"Unpacking {self.source.label} to the temporary folder") from error
+                    raise from_os(
+                        error, f"Unpacking {self.source.label} of {self.source.where} to the temporary folder"
+                    ) from error
                 raise
 
     def _next_piece(self) -> bytes | None:

@@ -17,6 +17,11 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 
 DROP, SELECT = Option("drop"), Option("select")
 UPGRADE = "Try a newer Tensorloupe, or save the model in another form with the program that wrote it."
+GATHER = "Load the checkpoint in the code that trained it, and save a full state dict."
+
+
+class SpreadOverRanks(Missing, frozen=True, gc=False):
+    """The source of a DTensor or a ShardedTensor, of which a file holds only its own rank's piece."""
 
 
 class Unsupported(ValueError):
@@ -41,7 +46,7 @@ def parsing(file: Blob, part: str) -> Iterator[None]:
 
 
 def cut_off(file: Blob, name: str) -> Missing:
-    return Missing(f"{file.path}: the file is cut short before the end of {name}. {DOWNLOAD_AGAIN}")
+    return Missing(f"the file is cut short before the end of {name}.", DOWNLOAD_AGAIN, str(file.path))
 
 
 def cut_short(file: Blob, full_size: int, names: Collection[str], exact: bool = True) -> Problem:
@@ -74,7 +79,8 @@ def unreadable_record(file: Blob, start: int, fault: str, remedy: str = DOWNLOAD
 
 def unreadable(file: Blob, name: str, fault: Exception) -> Missing:
     """Return the source of a tensor that `fault` keeps from being read."""
-    return Missing(f"{file.path}: {name} cannot be read: {cause(fault)}.")
+    remedy = UPGRADE if isinstance(fault, Unsupported) else DOWNLOAD_AGAIN
+    return Missing(f"{name} cannot be read: {cause(fault)}.", remedy, str(file.path))
 
 
 def unreadable_tensors(file: Blob, faults: Mapping[str, Exception]) -> Iterator[Problem]:

@@ -8,14 +8,13 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
-from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
+from tensorloupe.engine.readers.common.damage import GATHER, SpreadOverRanks
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, some
 
 SHARDING_KEY = "DCP_SHARDING_INFO"  # torch.distributed.checkpoint puts this in the metadata of its safetensors files
-GATHER = "Load the checkpoint in the code that trained it, and save a full state dict."
 _ZERO_TO_FP32 = "Run DeepSpeed's zero_to_fp32.py on the checkpoint's folder, and open the result."
 
 # Modules keep these empty on purpose, such as a quantisation observer that has seen no data.
@@ -25,10 +24,6 @@ _FLAT_PARAMETER = re.compile(r"(^|[._])flat_param(_[0-9]+)?$|_FSDP_SHARD_SEPARAT
 # DeepSpeed and Megatron record here over how many ranks the model itself was split.
 _MODEL_PARALLEL_SIZES = ("mp_world_size", "args.tensor_model_parallel_size", "args.pipeline_model_parallel_size")
 _WRITTEN_BY_ONE_PROCESS = re.compile(r"model-[0-9]+-of-[0-9]+\.safetensors")
-
-
-class SpreadOverRanks(Missing, frozen=True, gc=False):
-    """The source of a DTensor or a ShardedTensor, of which a file holds only its own rank's piece."""
 
 
 class _Piece(Struct):
@@ -54,7 +49,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
             "gathering it. Their values are not in this file."
         )
         remedy = f"{_ZERO_TO_FP32} For FSDP, save a full state dict."
-        problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", kind="lost", tensors=tuple(empty)))
+        problems.append(Problem(cause, remedy, str(checkpoint.path), kind="lost", tensors=tuple(empty)))
     for names, writer, remedy in (
         (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", GATHER),
         (_flat_parameters(checkpoint), "FSDP flat parameters", GATHER),
@@ -68,7 +63,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
     ):
         if names:
             cause = f"it holds only one rank's piece of {some(names)} ({writer}), and Tensorloupe does not join ranks."
-            problems.append(Problem(f"{checkpoint.path}: {cause} {remedy}", kind="lost", tensors=tuple(names)))
+            problems.append(Problem(cause, remedy, str(checkpoint.path), kind="lost", tensors=tuple(names)))
     return problems
 
 

@@ -60,7 +60,7 @@ class Inflated(Spilled, frozen=True, gc=False):
             except zlib_ng.error as error:  # type: ignore[misc]
                 raise self.damaged("it cannot be unpacked") from error
         if self.checksum and checksum != self.checksum:
-            raise WrongChecksum(f"{self.label} is damaged: its checksum is wrong.", DOWNLOAD_AGAIN)
+            raise WrongChecksum(f"{self.label} is damaged: its checksum is wrong.", DOWNLOAD_AGAIN, where=self.where)
 
 
 @lru_cache(maxsize=64)
@@ -78,10 +78,10 @@ def member(file: Blob, name: str, stored: Stored, method: int, size: int) -> Mem
         return stored, min(size, stored.size)
     if method == 8 and size <= limits.EXPANSION * max(stored.size, 1):
         packed = structs.replace(stored, checksum=0)
-        inflated = Inflated(packed, size, f"{file.path}: {name}", stored.size, stored.checksum)
+        inflated = Inflated(packed, size, str(file.path), name, stored.size, stored.checksum)
         return Unpacked(inflated, size, stored.checksum), size
     cause = "claims an impossible size" if method == 8 else "is compressed in a way that torch and NumPy do not write"
-    return Missing(f"{file.path}: {name} {cause}. Unpack the archive and zip it again without compression."), size
+    return Missing(f"{name} {cause}.", "Unpack the archive and zip it again without compression.", str(file.path)), size
 
 
 def directory(file: Blob, base: Source, start: int, end: int) -> list[tuple[str, Member]] | None:

@@ -55,7 +55,7 @@ def read(file: Blob) -> Checkpoint:
 def _external_problems(external: list[External]) -> Iterator[Problem]:
     for each in external:
         if not isinstance(each.source, Blob):
-            yield Problem(f"{each.source.reason} It holds {some(each.users)}.", kind="lost", tensors=tuple(each.users))
+            yield Problem(f"{each.source.message} It holds {some(each.users)}.", kind="lost", tensors=tuple(each.users))
         elif each.users:
             yield damage.cut_short(each.source, each.needed, each.users)
 

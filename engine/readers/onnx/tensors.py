@@ -100,7 +100,7 @@ class Tensors:
             return damage.cut_off(self.file, name), 0
         if runs:
             return self.file, _fitting(runs[0].start, len(runs[0]), size)
-        return Typed(self.file, size, f"{self.file.path}: {name}", payload.start, payload.end), 0
+        return Typed(self.file, size, str(self.file.path), name, payload.start, payload.end), 0
 
     def _outside(self, entries: dict[str, str], name: str, size: int) -> tuple[Source, int]:
         location = entries.get("location", "")
@@ -121,10 +121,12 @@ class Tensors:
         try:
             path = inside(self.file.path.parent, location)
             if not path.is_present():
-                raise TensorloupeError(f"{path}: this external data file is missing. Download it beside the model.")
+                raise TensorloupeError(
+                    "this external data file is missing.", "Download it beside the model.", where=path
+                )
             return External(location, path, path.open_blob())
         except TensorloupeError as error:
-            return External(location, path, Missing(str(error)))
+            return External(location, path, Missing.from_error(error))
 
 
 def _fitting(value: T, length: int, size: int) -> T:

@@ -37,7 +37,7 @@ class Latin1(Spilled, frozen=True, gc=False):
             raise self.damaged("its bytes are not properly encoded") from error
 
 
-def rebuild_array(call: Call, label: str) -> Tensor | None:
+def rebuild_array(call: Call, where: str) -> Tensor | None:
     """None for an array of objects, which is a container like any other."""
     shape: tuple[int, ...]
     if call.name in SCALAR:
@@ -45,7 +45,7 @@ def rebuild_array(call: Call, label: str) -> Tensor | None:
     elif call.name in FROM_BUFFER:
         data, dtype, shape, order, *axes = call.arguments
         if axes:
-            return _permuted(call, label)
+            return _permuted(call, where)
         fortran = order == "F"
     else:
         shape, dtype, fortran, data = call.state[-4:]
@@ -54,16 +54,16 @@ def rebuild_array(call: Call, label: str) -> Tensor | None:
         return None
     shape = checked_shape(shape)
     size = numpy_types.array_bytes(name, shape)
-    source, start, end = span_of(data if size else b"", label, size)
+    source, start, end = span_of(data if size else b"", where, size)
     if end - start != size:
         raise ValueError("its data does not fit its shape")
     return numpy_types.array(name, big_endian, bool(fortran), shape, source, start)
 
 
-def _permuted(call: Call, label: str) -> Tensor | None:
+def _permuted(call: Call, where: str) -> Tensor | None:
     """Protocol 5 saves a permuted array in memory order, and names the axes."""
     data, dtype, shape, order, axes = call.arguments
-    stored = rebuild_array(Call(call.function, (data, dtype, shape, order)), label)
+    stored = rebuild_array(Call(call.function, (data, dtype, shape, order)), where)
     return stored and (stored if axes is None else ops.permute(stored, checked_shape(axes)))
 
 
@@ -77,15 +77,15 @@ def _element_type(dtype: Any) -> tuple[str, bool]:
     return numpy_types.dtype_name(code), dtype.state is not None and dtype.state[1] == ">"
 
 
-def span_of(node: Any, label: str, size: int | None = None) -> tuple[Source, int, int]:
+def span_of(node: Any, where: str, size: int | None = None) -> tuple[Source, int, int]:
     """Where the bytes that `node` stands for start and end. Knowing their `size` spares counting encoded ones."""
     for _ in range(2):
         if type(node) is Call and node.name in ("builtins.bytes", "builtins.bytearray", "_codecs.encode"):
             node = node.arguments[0] if node.arguments else b""
     if type(node) is LongValue and node.is_text:
         if size is None or not size <= node.length <= 2 * size:
-            size = sum(map(len, Latin1(node.source, 0, label, node.start, node.length).produce()))
-        return Latin1(node.source, size, label, node.start, node.length), 0, size
+            size = sum(map(len, Latin1(node.source, 0, where, "an array", node.start, node.length).produce()))
+        return Latin1(node.source, size, where, "an array", node.start, node.length), 0, size
     if type(node) is LongValue:
         return node.source, node.start, node.start + node.length
     if isinstance(node, str):

@@ -20,8 +20,8 @@ def back_to_back(source: Source, start: int, end: int) -> Iterator[Pickle]:
 
 
 class LegacyStream:
-    def __init__(self, source: Source, start: int, end: int, label: str) -> None:
-        self.source, self.end, self.label = source, end, label
+    def __init__(self, source: Source, start: int, end: int, where: str) -> None:
+        self.source, self.end, self.where = source, end, where
         self.pickles = list(islice(back_to_back(source, start, end), 5))
         self.full_size = end
 
@@ -50,7 +50,7 @@ class LegacyStream:
     def locate(self, key: str, size: int) -> tuple[Source, int]:
         start, stored, count = self.places[key]
         if start + stored > self.end:
-            return Missing(f"{self.label}: the file is cut short before the end of storage {key}. {DOWNLOAD_AGAIN}"), 0
+            return Missing(f"the file is cut short before the end of storage {key}.", DOWNLOAD_AGAIN, self.where), 0
         if size > stored or int.from_bytes(self.source.read(start - 8, 8), "little") != count:
             raise ValueError("its storage does not have the size that it declares")
         return self.source, start

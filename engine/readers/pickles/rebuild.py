@@ -13,7 +13,7 @@ from tensorloupe.engine.core.dtypes import DTYPES, byte_count, item_size
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import decoding, limits
-from tensorloupe.engine.readers.common.ungathered import GATHER, SpreadOverRanks
+from tensorloupe.engine.readers.common.damage import GATHER, SpreadOverRanks
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields
@@ -56,8 +56,8 @@ def no_storages(key: str, size: int) -> tuple[Source, int]:
 
 
 class Rebuilder:
-    def __init__(self, label: str, locate: Locate, big_endian: bool = False) -> None:
-        self.label, self.locate, self.big_endian = label, locate, big_endian
+    def __init__(self, where: str, locate: Locate, big_endian: bool = False) -> None:
+        self.where, self.locate, self.big_endian = where, locate, big_endian
         self.inlined: dict[int, tuple[Call, LegacyStream]] = {}
         self.makers: dict[str, Callable[..., Tensor]] = {
             "torch._utils._rebuild_tensor": self.dense,
@@ -83,7 +83,7 @@ class Rebuilder:
         if name in TYPED:
             return self.tensor(Call(node.arguments[0], node.arguments[2]))
         if name in arrays.RECONSTRUCT or name in arrays.FROM_BUFFER:
-            return arrays.rebuild_array(node, f"An array in {self.label}")
+            return arrays.rebuild_array(node, self.where)
         if name in _WRAPPERS:  # before 0.4, the tensor came first in the state
             in_state = type(node.state) is tuple and type(node.state[0]) is Call
             return self.tensor(node.state[0] if in_state else (*node.arguments, None)[0])
@@ -136,7 +136,7 @@ class Rebuilder:
         locate = self.locate
         if type(node) is Call and node.name == FROM_BYTES:  # plain pickling puts a whole legacy file in here
             if id(node) not in self.inlined:
-                self.inlined[id(node)] = node, LegacyStream(*arrays.span_of(node.arguments[0], self.label), self.label)
+                self.inlined[id(node)] = node, LegacyStream(*arrays.span_of(node.arguments[0], self.where), self.where)
             stream = self.inlined[id(node)][1]
             node, locate = stream.value(), stream.locate
         key, size = storage_bytes(node)
@@ -189,15 +189,15 @@ class Rebuilder:
     def meta(self, dtype: Any, shape: Any, *_: Any) -> Tensor:
         cause = "it has tensors that were saved on the meta device, which have no values."
         remedy = "Save the model again with its weights loaded, or leave those tensors out."
-        return _without_values(dtype, shape, Missing(f"{self.label}: {cause} {remedy}"))
+        return _without_values(dtype, shape, Missing(cause, remedy, self.where))
 
     def subclass(self, kind: Any, dtype: Any, shape: Any, *_: Any) -> Tensor:
         if kind.attribute in ("DTensor", "ShardedTensor"):
             cause = f"it holds only one rank's piece of each {kind.attribute}."
-            return _without_values(dtype, shape, SpreadOverRanks(f"{self.label}: {cause} {GATHER}"))
+            return _without_values(dtype, shape, SpreadOverRanks(cause, GATHER, self.where))
         cause = f"only the code of {kind.name} could compute the values of its tensors."
         remedy = "Save them as plain tensors with that library, or leave them out."
-        return _without_values(dtype, shape, Missing(f"{self.label}: {cause} {remedy}"))
+        return _without_values(dtype, shape, Missing(cause, remedy, self.where))
 
 
 def _without_values(dtype: Any, shape: Any, source: Missing) -> Tensor:

@@ -76,7 +76,7 @@ class Archive:
             if found and found[1] >= size and type(found[0]) is not Missing:
                 return found[0], 0
             cause = "is cut off" if self.cut else "is too short" if found else "is missing"
-            missing = Missing(f"{self.file.path}: the storage {folder}/{key} {cause}. {DOWNLOAD_AGAIN}")
+            missing = Missing(f"the storage {folder}/{key} {cause}.", DOWNLOAD_AGAIN, str(self.file.path))
             missing = found[0] if found and type(found[0]) is Missing else missing
             self.lost[missing] = size
             return missing, 0

@@ -19,7 +19,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, limits, numpy_types
-from tensorloupe.engine.readers.common.ungathered import GATHER
+from tensorloupe.engine.readers.common.damage import GATHER
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.readers.pickles import machine
@@ -96,7 +96,7 @@ class Table:
             self.data_files[path := inside(folder, name)] = None
             return path.open_blob()
         except TensorloupeError as error:
-            return Missing(str(error))
+            return Missing.from_error(error)
 
 
 def _piece(file: Blob | Missing, place: dict[str, Any]) -> Piece | Missing:
@@ -104,9 +104,9 @@ def _piece(file: Blob | Missing, place: dict[str, Any]) -> Piece | Missing:
         return file
     start, length = checked_shape((place["offset"], place["length"]))
     if place.get("transform_descriptors") or file.path.suffix == ".safetensors":
-        return Missing(f"{file.path}: its chunks are compressed or not saved by torch. Save it with the defaults.")
+        return Missing("its chunks are compressed or not saved by torch.", "Save it with the defaults.", str(file.path))
     if start + length > file.size:
-        return Missing(f"{file.path}: the file is cut short. {DOWNLOAD_AGAIN}")
+        return Missing("the file is cut short.", DOWNLOAD_AGAIN, str(file.path))
     return Piece(file, start, start + length)
 
 
@@ -155,8 +155,8 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
     dtype = (properties[0] if type(properties) is tuple else fields(properties)["dtype"]).attribute
     shape = checked_shape(entries[0]["size"])
     if dtype not in DTYPES or DTYPES[dtype].bits < 8:
-        reason = f"{table.files[0].path}: chunks of {dtype} are not supported. {damage.UPGRADE}"
-        return Tensor("", dtype if dtype in DTYPES else "unknown", shape, Missing(reason))
+        missing = Missing(f"chunks of {dtype} are not supported.", damage.UPGRADE, str(table.files[0].path))
+        return Tensor("", dtype if dtype in DTYPES else "unknown", shape, missing)
     if not numpy_types.array_bytes(dtype, shape):
         return Tensor("", dtype, shape, Memory(b""))
     chunks = {}
@@ -164,11 +164,11 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
         corner, extent = checked_shape(chunk["offsets"]), checked_shape(chunk["sizes"])
         if 0 not in extent:
             piece = table.pieces.get((name, corner)) or Missing(
-                f"{table.files[0].path}: a chunk is not stored. {DOWNLOAD_AGAIN}"
+                "a chunk is not stored.", DOWNLOAD_AGAIN, str(table.files[0].path)
             )
             if isinstance(piece, Piece) and table.is_safetensors(piece.file):
                 cause = "each rank's pieces are saved as safetensors, which Tensorloupe does not join."
-                piece = Missing(f"{piece.file.path.parent}: {cause} {GATHER}")
+                piece = Missing(cause, GATHER, str(piece.file.path.parent))
             chunks[corner] = Tensor(
                 "", dtype, extent, piece if isinstance(piece, Missing) else Chunk(piece, dtype, extent)
             )
@@ -178,7 +178,7 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
         whole = None
     if whole is None or whole.shape != shape:
         return Tensor(
-            "", dtype, shape, Missing(f"{table.files[0].path}: chunks do not add up to their tensor. {DOWNLOAD_AGAIN}")
+            "", dtype, shape, Missing("chunks do not add up to their tensor.", DOWNLOAD_AGAIN, str(table.files[0].path))
         )
     return whole
 
