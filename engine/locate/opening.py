@@ -14,10 +14,10 @@ from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, json_files
-from tensorloupe.engine.readers.common.ungathered import ungathered_problems
 from tensorloupe.engine.readers.format import Format, ModelFolder
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
+from tensorloupe.engine.weights.ungathered import ungathered_problems
 
 _log = logging.getLogger("tensorloupe")
 _log.addHandler(logging.NullHandler())

@@ -10,7 +10,6 @@ from msgspec import structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.core.sources.base import Memory
-from tensorloupe.engine.readers.common.ungathered import SHARDING_KEY
 from tensorloupe.engine.recipes.loading import load_recipe
 from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection, Stage
 from tensorloupe.engine.recipes.stages import stages_of
@@ -25,6 +24,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.support.timed_regex import Expression
 from tensorloupe.engine.weights import casting
+from tensorloupe.engine.weights.ungathered import SHARDING_KEY
 
 Step = Stage | str | os.PathLike[str]  # the last two name a recipe
 
