@@ -31,7 +31,7 @@ def _print(verdict: LibraryEntry) -> None:
         if finding.call and finding.level == "dangerous":
             lines.append(f"  {finding.call}")
     if verdict.not_inspected:
-        lines.append(f"Not inspected: {some((path.name for path in verdict.not_inspected), 8)}")
+        lines.append(f"Not inspected: {some(verdict.not_inspected, 8)}")
     known = f"  ({verdict.identity.title})" if verdict.identity.kind != "unknown" else ""
     title = verdict.name if hub_cache.snapshot_of(verdict.path) else verdict.path
     output.say(f"{verdict.verdict:<11} {title}{known}", *(" " * 12 + line for line in lines))

@@ -59,7 +59,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
             if not (is_twin or path.is_file()):
                 continue
             if not scan.file(path, is_own=False) and is_twin:
-                not_inspected.append(path)
+                not_inspected.append(path.name_from(model.home))
     findings = sorted(dict.fromkeys(scan.findings), key=lambda finding: -LEVELS.index(finding.level))
     verdict = worst(finding.level for finding in findings)
     opinion = _opinion(scan.alarms, is_upheld=verdict == "dangerous" or scan.disagrees)

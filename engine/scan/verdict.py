@@ -21,7 +21,7 @@ class Verdict(Struct, frozen=True):
     path: Location
     verdict: Level
     findings: tuple[ScanFinding, ...]  # worst first
-    not_inspected: tuple[Location, ...] = ()
+    not_inspected: tuple[str, ...] = ()  # Each is a path from the model's folder, with forward slashes.
     second_opinion: str | None = None  # picklescan's, where there is a pickle
 
 

@@ -32,4 +32,4 @@ class Safety(PageView):
         page.paragraph(verdict.second_opinion or "There is no pickle here for picklescan to judge.")
         if verdict.not_inspected:
             page.heading("Not inspected")
-            page.paragraph(some((path.name for path in verdict.not_inspected), 20))
+            page.paragraph(some(verdict.not_inspected, 20))

@@ -55,7 +55,7 @@ def test_of_twins_the_safetensors_is_opened():
     assert open_checkpoint("m").config == {"limit": float("inf")}
     assert open_checkpoint("m", "fp16").files == (Path("m/model.fp16.safetensors"),)
     (result,) = scan_paths("m")
-    assert "tf_model.h5" in [path.name for path in result.not_inspected]
+    assert "tf_model.h5" in result.not_inspected
 
 
 def test_a_folder_of_several_models_is_not_one():

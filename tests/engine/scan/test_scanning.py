@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import Calls, assert_same, convert, verdict, weights
+from helpers import Calls, assert_same, convert, verdict, weights, write_model
 from safetensors.torch import save_file
 
 
@@ -105,3 +105,8 @@ def test_a_folder_is_as_bad_as_its_side_files():
 def test_what_cannot_be_read_is_never_safe(content):
     Path("m.pt").write_bytes(content)
     assert verdict("m.pt").verdict == "unreadable"
+
+
+def test_what_is_not_inspected_is_named_from_the_models_folder():
+    write_model("m", {"projector/tf_model.h5": b"\x89HDF\r\n\x1a\n", "tf_model.h5": b"\x89HDF\r\n\x1a\n"})
+    assert sorted(verdict("m").not_inspected) == ["projector/tf_model.h5", "tf_model.h5"]
