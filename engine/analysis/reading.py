@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from tensorloupe.engine.analysis import chunks, integrity
+from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.statistics import Stats, measure, measure_checkpoint
+from tensorloupe.engine.core import integrity
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.sources.base import Damaged

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places.disk import as_location
@@ -14,7 +15,6 @@ from tensorloupe.engine.readers import registry
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, shape_text, some
-from tensorloupe.engine.weights import roots
 
 Shape = tuple[int, ...]
 

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from tensorloupe.engine.analysis.comparison import Comparison, compare
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.learn import checks
 from tensorloupe.engine.learn.links import Link, find_links
@@ -17,7 +18,6 @@ from tensorloupe.engine.remap.selection import take_root
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, some
-from tensorloupe.engine.weights import roots
 
 MOST_ROOTS = 4
 

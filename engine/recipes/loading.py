@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from tensorloupe import resources
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.recipes import patterns
@@ -16,7 +17,6 @@ from tensorloupe.engine.recipes.validation import validate
 from tensorloupe.engine.support import jobs, toml_files, user_folders
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
-from tensorloupe.engine.weights import roots
 
 T = TypeVar("T", bound=Struct)
 

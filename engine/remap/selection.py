@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.remap.remapped import Remapped
@@ -12,7 +13,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import plural, some
 from tensorloupe.engine.support.timed_regex import Expression
-from tensorloupe.engine.weights import quantisation, roots
+from tensorloupe.engine.weights import quantisation
 
 MOST_CHOICES = 8
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.weights import quantisation, roots
+from tensorloupe.engine.weights import quantisation
 
 # Most formats do not mark buffers or optimiser state, so these are told by their usual names.
 _BUFFER_ENDINGS = (

@@ -7,11 +7,11 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
+from tensorloupe.engine.core.roots import EVERYTHING, Root
 from tensorloupe.engine.recipes.recipe import Recipe
 from tensorloupe.engine.recipes.scope import Field, parse_value, value_text
 from tensorloupe.engine.support.text import plural
 from tensorloupe.engine.weights import casting
-from tensorloupe.engine.weights.roots import EVERYTHING, Root
 from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, Role, cell_text, choice, column, restyle, row, tooltip
 
 OTHER_FILE = "other file"

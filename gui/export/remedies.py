@@ -5,9 +5,9 @@ from functools import partial
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
+from tensorloupe.engine.core.roots import EVERYTHING
 from tensorloupe.engine.support.errors import Option
 from tensorloupe.engine.support.text import shorten
-from tensorloupe.engine.weights.roots import EVERYTHING
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.side_files import SideFilesPane

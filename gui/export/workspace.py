@@ -11,6 +11,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
+from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export.command_line import command_line
@@ -25,7 +26,6 @@ from tensorloupe.engine.remap.applying import RecipeFailed
 from tensorloupe.engine.remap.selection import NeedsRoot
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, shorten
-from tensorloupe.engine.weights import roots
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.export.destination import Destination
