@@ -10,10 +10,9 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.layer_numbers import DOTTED_INDEX, INDEX
 
 MOST_LINES = 12
-_NUMBER = re.compile(r"(?<![^._/])[0-9]{1,6}(?![^._/])")
-_POSITION = re.compile(r"(?<![^.])[0-9]{1,6}(?=\.)")
 _EXPERT = re.compile(r"(?<=experts\.)[0-9]+")
 _STACK = re.compile(r"(\b|_)(layers?|blocks?|h|blk|encoders|experts|resblocks)\.$")
 
@@ -27,7 +26,7 @@ class Line(Struct, frozen=True):
 
 def role_of(name: str) -> str:
     """The name without its layer's number, or its expert's."""
-    return _EXPERT.sub("*", _NUMBER.sub("*", name, 1))
+    return _EXPERT.sub("*", INDEX.sub("*", name, 1))
 
 
 def across_layers(values: Mapping[str, float | None], sizes: Mapping[str, int]) -> list[Line]:
@@ -35,7 +34,7 @@ def across_layers(values: Mapping[str, float | None], sizes: Mapping[str, int]) 
     points: dict[str, dict[int, list[tuple[float, str]]]] = defaultdict(lambda: defaultdict(list))
     weight = Counter[str]()
     for name, value in jobs.paced(values.items()):
-        if value is not None and abs(value) < 1e150 and (number := _NUMBER.search(name)):
+        if value is not None and abs(value) < 1e150 and (number := INDEX.search(name)):
             points[role := role_of(name)][int(number[0])].append((value, name))
             weight[role] += sizes[name]
     largest = [(role, size) for role, size in weight.most_common() if len(points[role]) > 1][:MOST_LINES]
@@ -68,9 +67,10 @@ def gaps(tensors: Iterable[Tensor]) -> Iterator[tuple[str, list[int], str]]:
     stacks: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     for tensor in jobs.paced(tensors):
         name = tensor.name
-        for number in _POSITION.finditer(name):
+        for number in DOTTED_INDEX.finditer(name):
             start, end = number.span()
-            stacks[name[:start]][int(number[0])][name[end + 1 :]] = tensor
+            if end < len(name):
+                stacks[name[:start]][int(number[0])][name[end + 1 :]] = tensor
     for prefix, members in jobs.paced(stacks.items()):
         numbers = sorted(members)
         steps = {after - before for before, after in pairwise(numbers)}

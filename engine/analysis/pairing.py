@@ -13,9 +13,9 @@ from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.name_matching import prefix_votes
 from tensorloupe.engine.weights.structure import in_reading_order
 
-PREFIX_SEGMENTS = 5
 ROUNDS = 12  # of prefixes
 
 
@@ -37,12 +37,10 @@ class Pairing:
         """Exchange the two prefixes that pair the most tensors of equal shape."""
         if not (self.only_a and self.only_b):
             return False
-        endings_a, endings_b = _endings(self.only_a), _endings(self.only_b)
         votes = Counter[tuple[str, str]]()
-        for ending, prefixes in jobs.paced(endings_a.items()):
-            for a, b in product(prefixes[:8], endings_b.get(ending, [])[:8]):
-                if "." in ending or not (a and b):  # any layer has a `weight`
-                    votes[a, b] += 1 + (self.only_a[a + ending].shape == self.only_b[b + ending].shape)
+        for old, new, ending in prefix_votes(self.only_a, self.only_b):
+            has_same_shape = self.only_a[old + ending].shape == self.only_b[new + ending].shape
+            votes[old, new] += 2 if has_same_shape else 1
 
         def merit(prefixes: tuple[str, str]) -> tuple[int, bool, int]:
             """Of two sets that fit alike, one with equal values; failing that, the live weights."""
@@ -113,19 +111,6 @@ def _look_alike(a: Tensor, b: Tensor) -> bool:
         return False
     x, y = (np.frombuffer(small_tensors.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
     return np.array_equal(x, y)
-
-
-def _endings(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
-    """The prefixes before each ending. A prefix stops short of the first number, which would be a layer's."""
-    endings = defaultdict(list)
-    for name in jobs.paced(tensors):
-        at = 0
-        for segment in name.split(".", PREFIX_SEGMENTS):
-            endings[name[at:]].append(name[:at])
-            at += len(segment) + 1
-            if segment.isdecimal():
-                break
-    return endings
 
 
 def _split(sides: list[list[Tensor]], key: Callable[[Tensor], Hashable]) -> list[list[list[Tensor]]]:

@@ -1,121 +1,144 @@
-"""Which of a checkpoint's names probably stands for which of a target's, going by names and shapes alone."""
+"""Guessing which of a checkpoint's names stands for which of a target's, from names and shapes alone.
+
+The unit is a role: a name with its layer number replaced by `LAYER`, which stands for that tensor in every layer.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from tensorloupe.engine.fitting.target import Shape
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.layer_numbers import LAYER_NUMBER
+from tensorloupe.engine.weights.name_matching import likeness, prefix_votes
 
-LAYER = "9876543210"  # stands for the layer's number in a role; in digits, so that expressions take it for one
+LAYER = "9876543210"  # It is made of digits, so that a regular expression for a layer number matches it.
 MOST_COMPARED = 60_000
-CLOSE = 0.15  # a rival whose likeness is within this is an alternative
-_LAYER_NUMBER = re.compile(
-    r"(?<![^.])[0-9]{1,6}(?=\.[^.]+\.)|(?<=layers\.)[0-9]{1,6}(?=\.)|(?<=blocks\.)[0-9]{1,6}(?=\.)"
-)
+MOST_RIVALS = 3
+CLOSE = 0.15  # A rival whose score is within this of the best is offered as an alternative.
+TRANSPOSED_FIT = 0.7  # The score of a shape that fits once transposed, where an equal shape scores 1.
+_IN_NAMED_STACK = re.compile(r"(?<=layers\.|blocks\.)[0-9]{1,9}(?=\.)")
 _SYNONYMS = {"gamma": "weight", "kernel": "weight", "w": "weight", "scale": "weight", "beta": "bias", "b": "bias"}
 
-# The same tensor in every layer: its shape by the layer's number, which is None outside the layers.
-Roles = dict[str, dict[int | None, Shape | None]]
+LayerShapes = dict[int | None, Shape | None]  # by layer number, which is None for a tensor outside the layers
+Roles = dict[str, LayerShapes]
 
 
 class Match(Struct, frozen=True):
+    """A role of the checkpoint, and the role of the target that it probably is."""
+
     old: str
     new: str
-    shift: int
-    rivals: list[str]
+    shift: int  # what to add to its layer numbers
+    rivals: list[str]  # other roles of the target that are about as likely
+
+
+class _Candidate(NamedTuple):
+    score: float
+    old: str
+    new: str
 
 
 def roles_of(shapes: Mapping[str, Shape | None]) -> Roles:
+    """Group the shapes of tensors by role."""
     roles: Roles = defaultdict(dict)
     for name, shape in jobs.paced(shapes.items()):
-        number = _LAYER_NUMBER.search(name)
-        roles[name[: number.start()] + LAYER + name[number.end() :] if number else name][
-            int(number[0]) if number else None
-        ] = shape
+        if number := _find_layer_number(name):
+            roles[name[: number.start()] + LAYER + name[number.end() :]][int(number[0])] = shape
+        else:
+            roles[name][None] = shape
     return roles
 
 
+def _find_layer_number(name: str) -> re.Match[str] | None:
+    """Find a name's layer number. The members of a list called `layers` count too, since they may need renumbering."""
+    module, dot, leaf = name.rpartition(".")
+    return LAYER_NUMBER.search(module + dot + _SYNONYMS.get(leaf, leaf)) or _IN_NAMED_STACK.search(name)
+
+
 def match_roles(ours: Roles, theirs: Roles) -> list[Match]:
-    """Those with one name are matched; then those under the commonest change of prefix; then the most alike."""
+    """Match our roles to the target's: by equal names, then by the commonest change of prefix, then by likeness."""
     matches: dict[str, Match] = {}
     taken: set[str] = set()
 
     def take(old: str, new: str, rivals: list[str]) -> None:
-        first, other = (min(layer or 0 for layer in side) for side in (ours[old], theirs[new]))
-        matches[old] = Match(old, new, other - first if len(ours[old]) == len(theirs[new]) else 0, rivals)
+        matches[old] = Match(old, new, _shift(ours[old], theirs[new]), rivals)
         taken.add(new)
+
+    def unmatched() -> tuple[Roles, Roles]:
+        return (
+            {role: shapes for role, shapes in ours.items() if role not in matches},
+            {role: shapes for role, shapes in theirs.items() if role not in taken},
+        )
 
     for role in ours.keys() & theirs.keys():
         take(role, role, [])
-    old_prefix, new_prefix = _prefixes(
-        [role for role in ours if role not in matches], [role for role in theirs if role not in taken]
-    )
-    moved = {role: new_prefix + role.removeprefix(old_prefix) if role.startswith(old_prefix) else role for role in ours}
-    for role in ours:
-        if role not in matches and moved[role] in theirs and moved[role] not in taken:
-            take(role, moved[role], [])
 
-    open_by_kind = defaultdict(list)
-    for role in (role for role in theirs if role not in taken):
-        open_by_kind[_kind(role, theirs)].append(role)
-    scored: list[tuple[float, str, str]] = []
-    for old in (role for role in ours if role not in matches):
-        for new in jobs.paced(open_by_kind[_kind(old, ours)] if len(scored) < MOST_COMPARED else ()):
-            if fit := _shape_fit(ours[old], theirs[new]):
-                scored.append((fit + _likeness(moved[old], new), old, new))
-    scored.sort(key=lambda entry: -entry[0])
+    moved = _with_commonest_prefix_change(*unmatched())
+    for old, new in moved.items():
+        if new in theirs and new not in taken:
+            take(old, new, [])
+
+    candidates = _ranked_candidates(*unmatched(), moved)
     by_old = defaultdict(list)
-    for score, old, new in scored:
-        by_old[old].append((score, new))
-    for score, old, new in jobs.paced(scored):
+    for candidate in candidates:
+        by_old[candidate.old].append(candidate)
+    for score, old, new in jobs.paced(candidates):
         if old not in matches and new not in taken:
-            take(old, new, [rival for other, rival in by_old[old] if rival != new and other > score - CLOSE][:3])
+            rivals = [rival.new for rival in by_old[old] if rival.new != new and rival.score > score - CLOSE]
+            take(old, new, rivals[:MOST_RIVALS])
     return [matches[role] for role in ours if role in matches]
 
 
-def _prefixes(ours: list[str], theirs: list[str]) -> tuple[str, str]:
-    def cuts(role: str) -> list[int]:
-        return [0, *(dot.end() for dot in re.finditer(r"\.", role.partition(LAYER)[0]))][:6]
-
-    endings = defaultdict(list)
-    for role in jobs.paced(theirs):
-        for cut in cuts(role):
-            endings[role[cut:]].append(role[:cut])
-    votes = Counter(
-        (role[:cut], prefix)
-        for role in jobs.paced(ours)
-        for cut in cuts(role)
-        for prefix in endings.get(role[cut:], [])[:8]
-        if "." in role[cut:] or not (cut and prefix)  # any layer has a `weight`
-    )
-    return max(votes, key=lambda prefixes: (votes[prefixes], -len("".join(prefixes))), default=("", ""))
+def _first_layer(shapes: LayerShapes) -> int | None:
+    return min(shapes, key=lambda layer: layer or 0)
 
 
-def _kind(role: str, roles: Roles) -> tuple[bool, int, str]:
-    last = role.rpartition(".")[2]
-    last = _SYNONYMS.get(last, last)
-    return (
-        LAYER in role,
-        len(roles[role]),
-        last if last in ("weight", "bias") or last.startswith(("running_", "num_")) else "",
-    )
+def _shift(ours: LayerShapes, theirs: LayerShapes) -> int:
+    """Return how far the target's layer numbers are from ours, or 0 if the counts of layers differ."""
+    if len(ours) != len(theirs):
+        return 0
+    return (_first_layer(theirs) or 0) - (_first_layer(ours) or 0)
 
 
-def _shape_fit(ours: Mapping[int | None, Shape | None], theirs: Mapping[int | None, Shape | None]) -> float:
-    has, wants = (side[min(side, key=lambda layer: layer or 0)] for side in (ours, theirs))
-    return 1 if wants in (None, has) else 0.7 if has and len(has) == 2 and wants == has[::-1] else 0
+def _with_commonest_prefix_change(ours: Roles, theirs: Roles) -> dict[str, str]:
+    """Return what each of our roles is called after the change of prefix that matches the most of the target's."""
+    votes = Counter((old, new) for old, new, _ in prefix_votes(ours, theirs))
+    old, new = max(votes, key=lambda prefixes: (votes[prefixes], -len("".join(prefixes))), default=("", ""))
+    return {role: new + role.removeprefix(old) if role.startswith(old) else role for role in ours}
 
 
-def _likeness(old: str, new: str) -> float:
-    """Of the segments in which they differ. `q` and `query` start alike, which counts for much."""
-    a, b = old.split("."), new.split(".")
-    rest_a, rest_b = [part for part in a if part not in b], [part for part in b if part not in a]
-    shared = (len(a) - len(rest_a)) / max(len(a), len(b))
-    same_start = bool(rest_a and rest_b) and rest_a[-1][:1].lower() == rest_b[-1][:1].lower()
-    return (
-        shared + SequenceMatcher(None, "".join(rest_a).lower(), "".join(rest_b).lower()).ratio() / 2 + 0.3 * same_start
-    )
+def _ranked_candidates(ours: Roles, theirs: Roles, moved: Mapping[str, str]) -> list[_Candidate]:
+    """Return the pairs of roles whose kinds and shapes agree, best first. `moved` has our roles' new prefixes."""
+    theirs_by_kind = defaultdict(list)
+    for role, shapes in theirs.items():
+        theirs_by_kind[_kind(role, shapes)].append(role)
+    candidates: list[_Candidate] = []
+    for old, shapes in ours.items():
+        if len(candidates) >= MOST_COMPARED:
+            break
+        for new in jobs.paced(theirs_by_kind[_kind(old, shapes)]):
+            if fit := _shape_fit(shapes, theirs[new]):
+                candidates.append(_Candidate(fit + likeness(moved[old], new), old, new))
+    return sorted(candidates, key=lambda candidate: -candidate.score)
+
+
+def _kind(role: str, shapes: LayerShapes) -> tuple[bool, int, str]:
+    """Return what two roles must share to match: being in layers, the number of layers, and being a weight or bias."""
+    leaf = role.rpartition(".")[2]
+    leaf = _SYNONYMS.get(leaf, leaf)
+    is_standard = leaf in ("weight", "bias") or leaf.startswith(("running_", "num_"))
+    return LAYER in role, len(shapes), leaf if is_standard else ""
+
+
+def _shape_fit(ours: LayerShapes, theirs: LayerShapes) -> float:
+    """Return a score for how well the shape in our first layer suits that in the target's. 0 means not at all."""
+    actual, expected = ours[_first_layer(ours)], theirs[_first_layer(theirs)]
+    if expected is None or expected == actual:
+        return 1
+    if actual and len(actual) == 2 and expected == actual[::-1]:
+        return TRANSPOSED_FIT
+    return 0

@@ -1,6 +1,5 @@
 """Tensors in reading order, and the tree that their names make."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
@@ -10,6 +9,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import natural
 from tensorloupe.engine.weights.counting import tally
+from tensorloupe.engine.weights.layer_numbers import INDEX
 
 DEPTH = 40
 _FLATTENED = ("lora_", "lycoris_", "oft_")  # these dialects join a module's path with underscores
@@ -76,7 +76,7 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
         if stop - start > 8 or not start & 63:
             jobs.breathe()
         name = tensors[start].name if stop > start else ""
-        numbered = sum(bool(_NUMBERED.match(child.label)) for child in children) if len(children) > 1 else 0
+        numbered = sum(bool(INDEX.match(child.label)) for child in children) if len(children) > 1 else 0
         return Branch(
             name[begin : max(end, 0)],
             name[:inside],
@@ -89,6 +89,3 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
         )
 
     return branch(0, len(tensors), 0, -1, 0)
-
-
-_NUMBERED = re.compile(r"[0-9]+($|[._/])")
