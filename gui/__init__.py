@@ -1,1 +1,1 @@
-"""The window."""
+"""The desktop application. It reaches the engine only through `tensorloupe.engine.api`."""

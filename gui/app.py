@@ -8,12 +8,11 @@ from pathlib import Path
 from PySide6.QtCore import QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler, qWarning
 from PySide6.QtWidgets import QApplication
 
-from tensorloupe.engine import cli
-from tensorloupe.engine.cli import output
-from tensorloupe.engine.support.errors import from_os
+from tensorloupe.engine.api.core import from_os
+from tensorloupe.engine.api.terminal import cli, output
 from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import mark_focus
+from tensorloupe.gui.widgets.styling import mark_focus
 
 FLOOD = 150_000
 USAGE = """usage: tensorloupe [PATH...]

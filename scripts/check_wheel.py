@@ -12,8 +12,8 @@ MAIN_JOB = """
 from pathlib import Path
 from PySide6.QtWidgets import QApplication
 from tensorloupe import engine
-from tensorloupe.gui import theme
-from tensorloupe.gui.window import Window
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.shell.window import Window
 
 assert Path(engine.__file__).is_relative_to(Path.cwd().resolve())
 app = QApplication()

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QColor
 
-from tensorloupe.engine.support.text import plural
-from tensorloupe.gui.shell.document import Document
+from tensorloupe.engine.api.text import plural
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.widgets import icons, theme
-from tensorloupe.gui.widgets.basic import Line, Panel, button, column, restyle, row
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.layouts import Panel, column, row
+from tensorloupe.gui.widgets.styling import restyle
 
 
 class Banner(Panel):
@@ -20,7 +23,7 @@ class Banner(Panel):
         self.verdict = button("", show_safety)
         self.verdict.setIconSize(QSize(20, 20))
         self.verdict.setToolTip("Show why")
-        self.title, self.facts = Line("headline"), Line("muted")
+        self.title, self.facts = ElidedLabel("headline"), ElidedLabel("muted")
         self.export = button("Export…", lambda: (export_weights_only if self._is_suspect() else export)())
         words = column(self.title, self.facts, spacing=2)
         self.setLayout(row(self.verdict, words, self.export, margins=(12, 10, 12, 10), spacing=14, grow=words))
@@ -59,7 +62,7 @@ def _words(document: Document) -> tuple[str, str]:
     entry = document.entry
     if not (entry and entry.counts):
         return document.name, str(document.error or "Reading…")
-    from tensorloupe.engine.probes.summary import headline  # the worker has imported it by now
+    from tensorloupe.engine.api.library import headline
 
     title, *facts = headline(entry.identity, entry.counts)
     problems = [plural(len(entry.problems), "problem")] if entry.problems else []

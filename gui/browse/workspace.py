@@ -6,22 +6,23 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
 
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.api.browsing import LocatedModel
+from tensorloupe.engine.api.core import Tensor
 from tensorloupe.gui.browse.banner import Banner
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import Document, Loader
 from tensorloupe.gui.files.survey import Survey
 from tensorloupe.gui.files.tree import FileItem, FileTree
-from tensorloupe.gui.shell.document import Document, Loader
-from tensorloupe.gui.shell.importing import importer
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.shell.workspace import Workspace
+from tensorloupe.gui.services.importing import importer
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.structure.tree import StructureTree
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import context_menus
-from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, column, row, splitter
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.library.view import Library

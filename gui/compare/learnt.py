@@ -3,11 +3,12 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
-from tensorloupe.engine.learn.learning import Learnt
-from tensorloupe.gui.shell import saving
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import STRETCH, Label, button, column, copy_text, row
+from tensorloupe.engine.api.learning import Learnt
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import saving, theme
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import Label, copy_text
+from tensorloupe.gui.widgets.layouts import STRETCH, column, row
 
 
 class LearntDialog(QDialog):

@@ -4,12 +4,10 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from tensorloupe.engine.analysis.comparison import Comparison, compare
-from tensorloupe.engine.analysis.side_by_side import ComparisonRow, rows_of
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.support import jobs
-from tensorloupe.gui.shell.document import Document
+from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
+from tensorloupe.engine.api.browsing import LocatedModel
+from tensorloupe.engine.api.core import Checkpoint, jobs
+from tensorloupe.gui.document import Document
 
 
 @dataclass(eq=False, kw_only=True)

@@ -4,17 +4,17 @@ from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.analysis.histogram import on_one_range
-from tensorloupe.engine.support.text import number_text, shape_text, shorten
+from tensorloupe.engine.api.analysis import on_one_range
+from tensorloupe.engine.api.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import Compared
 from tensorloupe.gui.detail.layers import Layers
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, joined, styled
 from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.histogram import COLOURS, HistogramPlot
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import STRETCH, Panel, column, row
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
 
 def _compared(document: Document) -> Compared:

@@ -6,42 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
 
-from tensorloupe.engine.analysis.side_by_side import ComparisonRow
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.learn.learning import learn_recipe
-from tensorloupe.engine.locate.model import display_name
-from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.places.disk import DiskPath, as_location
-from tensorloupe.engine.recipes.loading import recipe_files
-from tensorloupe.engine.remap.plan import remap_checkpoint
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import natural
-from tensorloupe.engine.weights import filtering
+from tensorloupe.engine.api.analysis import ComparisonRow
+from tensorloupe.engine.api.browsing import display_name, narrowed, open_checkpoint
+from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
+from tensorloupe.engine.api.export import recipe_files, remap_checkpoint
+from tensorloupe.engine.api.learning import learn_recipe
+from tensorloupe.engine.api.text import natural
 from tensorloupe.gui.compare.learnt import LearntDialog
 from tensorloupe.gui.compare.result import Compared, compared
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.tabs import Tab
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.shell import dialogs
-from tensorloupe.gui.shell.worker import Channel, Stopped
-from tensorloupe.gui.shell.workspace import Workspace
-from tensorloupe.gui.widgets import context_menus
-from tensorloupe.gui.widgets.basic import (
-    IconButton,
-    Label,
-    Line,
-    Panel,
-    SearchBox,
-    button,
-    cell_text,
-    choice,
-    column,
-    restyle,
-    row,
-    splitter,
-)
+from tensorloupe.gui.services.worker import Channel, Stopped
+from tensorloupe.gui.widgets import context_menus, dialogs
+from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button, combo_box
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text
+from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.widgets.tab_bar import TabBar
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.shell.window import Window
@@ -98,10 +82,13 @@ class CompareWorkspace(Workspace):
         super().__init__("workspace")
         self.host, self.channel = window, Channel(window.worker, "long", self)
         self.result: Compared | None = None
-        self.sides, self.recipe = (choice("Checkpoint A"), choice("Checkpoint B")), choice("Recipe to apply to A first")
+        self.sides, self.recipe = (
+            (combo_box("Checkpoint A"), combo_box("Checkpoint B")),
+            combo_box("Recipe to apply to A first"),
+        )
         self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
         self.sentence, self.filter = (
-            Line("headline"),
+            ElidedLabel("headline"),
             SearchBox("Filter the pairs", "Filter: attention changed", self.table),
         )
         self.only_different = QCheckBox("Only differences")
@@ -241,7 +228,7 @@ class CompareWorkspace(Workspace):
 
         def choose() -> Sequence[int]:
             numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
-            return filtering.narrowed(
+            return narrowed(
                 numbers, text, lambda word: lambda n: word.lower() in f"{_name(rows[n])} {rows[n].word}".lower()
             )
 

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 from PySide6.QtWidgets import QFileDialog
 
-from tensorloupe.engine.analysis import operators
-from tensorloupe.engine.analysis.operators import OperatorCheck
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.sections import BytecodeSection, Instruction, Method
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural, size_text
+from tensorloupe.engine.api.analysis import OperatorCheck, check_operators, operators_yaml
+from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, Instruction, Method, TensorloupeError
+from tensorloupe.engine.api.text import plural, size_text
 from tensorloupe.gui.detail.page import Page, styled
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell import dialogs, saving
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import cell_text, choice, column, row, splitter
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import dialogs, saving
+from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets.labels import cell_text
+from tensorloupe.gui.widgets.layouts import column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 Line = tuple[int, Instruction]
@@ -27,7 +26,7 @@ class Bytecode(View):
         self.bytecode: BytecodeSection | None = None
         self.support: OperatorCheck | TensorloupeError | None = None
         self.methods: Sequence[Method] = ()
-        self.part, self.page = choice("Part of the model"), Page("Bytecode")
+        self.part, self.page = combo_box("Part of the model"), Page("Bytecode")
         columns = [
             Column[Line]("#", lambda line: str(line[0]), lambda line: line[0], "888", True, lambda _: "muted"),
             Column[Line](
@@ -60,7 +59,7 @@ class Bytecode(View):
 
         checkpoint = self.checkpoint
         assert checkpoint
-        self.channel.submit(lambda: operators.check_operators(checkpoint, listing), checked, checked)
+        self.channel.submit(lambda: check_operators(checkpoint, listing), checked, checked)
 
     def _colour(self, line: Line) -> str | None:
         return (
@@ -122,6 +121,4 @@ class Bytecode(View):
         checkpoint = self.checkpoint
         assert checkpoint
         name = f"{checkpoint.path.stem}.yaml"
-        saving.ask_and_save(
-            self, self.worker, name, "YAML (*.yaml)", lambda _: [operators.operators_yaml(checkpoint).encode()]
-        )
+        saving.ask_and_save(self, self.worker, name, "YAML (*.yaml)", lambda _: [operators_yaml(checkpoint).encode()])

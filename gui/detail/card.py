@@ -3,12 +3,12 @@
 from PySide6.QtCore import QBuffer, QByteArray, Qt
 from PySide6.QtGui import QImage, QImageReader
 
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.probes.card import Card, read_card
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.api.core import Checkpoint
+from tensorloupe.engine.api.library import Card, read_card
+from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import PageView, styled
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 
 _IMAGE_KINDS = {b"\x89PNG": b"png", b"\xff\xd8\xff": b"jpeg", b"RIFF": b"webp"}  # never SVG, which can name other files
 

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from PySide6.QtWidgets import QPlainTextEdit
 
-from tensorloupe.engine.core.sections import Text, TextsSection
-from tensorloupe.engine.support.text import printable_lines, size_text
+from tensorloupe.engine.api.core import Text, TextsSection
+from tensorloupe.engine.api.text import printable_lines, size_text
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import cell_text, choice, column, row
+from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets.labels import cell_text
+from tensorloupe.gui.widgets.layouts import column, row
 
 LONGEST = 200_000
 LINE = 2000  # Qt lays out one endless line slowly
@@ -19,7 +21,7 @@ class Code(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "view")
         self.texts: Mapping[str, Text] = {}
-        self.names = choice("File")
+        self.names = combo_box("File")
         self.text = QPlainTextEdit(readOnly=True)
         self.text.setAccessibleName("Text")
         self.text.setFont(theme.monospace())

@@ -1,6 +1,6 @@
 """A format's own lists of facts, such as an ONNX model's inputs, outputs and operators."""
 
-from tensorloupe.engine.core.sections import FactsSection
+from tensorloupe.engine.api.core import FactsSection
 from tensorloupe.gui.detail.page import PageView, styled
 from tensorloupe.gui.detail.view import Subject
 

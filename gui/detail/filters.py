@@ -4,12 +4,13 @@ import numpy as np
 from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QSpinBox
 
-from tensorloupe.engine.analysis.pictures import Filters, filters
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.api.analysis import Filters, filters
+from tensorloupe.engine.api.core import Tensor
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import Line, column, row
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.layouts import column, row
 
 
 class FiltersView(View):
@@ -19,7 +20,7 @@ class FiltersView(View):
         self.plot, self.first, self.note = (
             PicturePlot("Filters", "", ""),
             QSpinBox(prefix="From filter "),
-            Line("muted"),
+            ElidedLabel("muted"),
         )
         self.first.setAccessibleName("First filter")
         self.image = self.plot.layer()

@@ -6,13 +6,11 @@ from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, Qt, Signal
 
-from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.kernels.widening import Array, computable
-from tensorloupe.engine.support.text import number_text
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.engine.api.analysis import Array, Plane, colour_range, computable
+from tensorloupe.engine.api.text import number_text
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import RIGHT, TOP, Index, Role
+from tensorloupe.gui.widgets.item_views import NO_INDEX, RIGHT, Index, Role
 
 TILE = 64
 TILES_KEPT = 48
@@ -39,10 +37,10 @@ class GridModel(QAbstractTableModel):
         self.size = min(plane.shape[0], REACH), min(plane.shape[1], REACH)
         self.endResetModel()
 
-    def rowCount(self, parent: Index = TOP) -> int:
+    def rowCount(self, parent: Index = NO_INDEX) -> int:
         return 0 if parent.isValid() else self.size[0]
 
-    def columnCount(self, parent: Index = TOP) -> int:
+    def columnCount(self, parent: Index = NO_INDEX) -> int:
         return 0 if parent.isValid() else self.size[1]
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
@@ -87,7 +85,7 @@ class GridModel(QAbstractTableModel):
 
         def read() -> tuple[Array, float]:
             values = computable(plane.part(rows, columns).numpy())
-            return values, chunks.colour_range(values)
+            return values, colour_range(values)
 
         channel = self.tiles[down, across] = Channel(self.worker, "view", self.parent())
         channel.submit(read, partial(self._arrived, down, across), self.failed.emit)

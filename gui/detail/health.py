@@ -1,8 +1,8 @@
 """The findings of a health check, worst first, each leading to its tensor and position."""
 
-from tensorloupe.engine.analysis.health import Health, HealthFinding, check_health
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.api.analysis import Health, HealthFinding, check_health
+from tensorloupe.engine.api.core import Checkpoint
+from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.detail.view import Subject

@@ -2,13 +2,13 @@
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.analysis.histogram import Histogram, histogram
-from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.api.analysis import Histogram, Stats, histogram
+from tensorloupe.engine.api.core import jobs
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.histogram import HistogramPlot
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import STRETCH, Label, column, row
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import STRETCH, column, row
 
 
 class HistogramView(View):

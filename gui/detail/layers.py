@@ -2,13 +2,13 @@
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.analysis.layers import Line, across_layers
-from tensorloupe.engine.analysis.statistics import measure_checkpoint
+from tensorloupe.engine.api.analysis import Line, across_layers, measure_checkpoint
 from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.lines import LinePlot
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import choice, column, row
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets.layouts import column, row
 
 
 class Layers(View):
@@ -28,7 +28,7 @@ class Layers(View):
         super().__init__(worker, "long")
         self.document: Document | None = None
         self.measure, self.logarithmic, self.plot = (
-            choice("Statistic"),
+            combo_box("Statistic"),
             QCheckBox("Logarithmic"),
             LinePlot("Layers", "layer", ""),
         )

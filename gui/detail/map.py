@@ -6,15 +6,15 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QTimer
 
-from tensorloupe.engine.analysis.pictures import Pooled, pooled
-from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.kernels.widening import computable
+from tensorloupe.engine.api.analysis import Plane, Pooled, computable, pooled
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import Line, button, column, row
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.layouts import column, row
 
 CELL = 2  # pixels, so that a single cell can be seen
 RINGS = 60
@@ -33,7 +33,7 @@ class Map(View):
         self.plane: Plane | None = None
         self.whole: Pooled | None = None
         self.pointer = Channel(worker, "view", self)
-        self.slicer, self.plot, self.readout = Slicer(), PicturePlot("Map", "column", "row"), Line("muted")
+        self.slicer, self.plot, self.readout = Slicer(), PicturePlot("Map", "column", "row"), ElidedLabel("muted")
         self.overview, self.closeup = self.plot.layer(), self.plot.layer()
         self.rings = pg.ScatterPlotItem(size=15, brush=None)
         self.plot.addItem(self.rings, ignoreBounds=True)

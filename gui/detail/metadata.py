@@ -2,8 +2,8 @@
 
 from tensorloupe.gui.detail.value_tree import ValueTree
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import column
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.layouts import column
 
 
 class Metadata(View):

@@ -1,12 +1,11 @@
 """What a model is, why we think so, and what is wrong with it."""
 
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.library.hashes import file_hashes
-from tensorloupe.engine.probes.summary import identity_rows
-from tensorloupe.engine.support.text import shape_text, some
+from tensorloupe.engine.api.core import Location
+from tensorloupe.engine.api.library import file_hashes, identity_rows
+from tensorloupe.engine.api.text import shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.gui.services.worker import Channel, Worker
 
 
 class ModelOverview(PageView):

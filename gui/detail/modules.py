@@ -1,12 +1,11 @@
 """An adapter's modules, with the rank and alpha of each."""
 
-from tensorloupe.engine.probes.adapters import AdapterModule
-from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, adapter_modules
-from tensorloupe.engine.support.text import natural, number_text
+from tensorloupe.engine.api.library import ALGORITHM_TITLES, AdapterModule, adapter_modules
+from tensorloupe.engine.api.text import natural, number_text
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import context_menus
-from tensorloupe.gui.widgets.basic import column
+from tensorloupe.gui.widgets.layouts import column
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 COLUMNS = [

@@ -2,14 +2,15 @@
 
 from functools import partial
 
-from tensorloupe.engine.core.checkpoint import Node
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.api.core import Node, jobs
+from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import context_menus
-from tensorloupe.gui.widgets.basic import Label, SearchBox, column, row, splitter
+from tensorloupe.gui.widgets.controls import SearchBox
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 COLUMNS = [

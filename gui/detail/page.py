@@ -8,11 +8,12 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QTextBrowser
 
-from tensorloupe.engine.support.text import printable_lines, shorten
+from tensorloupe.engine.api.text import printable_lines, shorten
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.worker import Lane, Worker
+from tensorloupe.gui.services.worker import Lane, Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import column, copy_text
+from tensorloupe.gui.widgets.labels import copy_text
+from tensorloupe.gui.widgets.layouts import column
 
 MOST = 60  # rows of one list; a long page is slow to lay out
 

@@ -9,9 +9,11 @@ from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
 from tensorloupe.gui.detail.tabs import Tab, tabs_for
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell.importing import importer
-from tensorloupe.gui.shell.worker import Channel, Worker
-from tensorloupe.gui.widgets.basic import IconButton, Label, Line, Panel, column, copy_text, row
+from tensorloupe.gui.services.importing import importer
+from tensorloupe.gui.services.worker import Channel, Worker
+from tensorloupe.gui.widgets.controls import IconButton
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label, copy_text
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
@@ -29,7 +31,7 @@ class DetailPane(Panel):
         self.tabs: list[Tab] = []
         self.views: dict[str, View] = {}
         self.preferred: dict[bool, str] = {}  # the tab last chosen for a tensor, and for a model
-        self.title = Line("title", Qt.TextElideMode.ElideMiddle)
+        self.title = ElidedLabel("title", Qt.TextElideMode.ElideMiddle)
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
         self.bar = TabBar()

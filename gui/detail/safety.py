@@ -1,7 +1,7 @@
 """The verdict in plain words, and each call that led to it."""
 
-from tensorloupe.engine.scan.verdict import MEANINGS
-from tensorloupe.engine.support.text import some
+from tensorloupe.engine.api.library import MEANINGS
+from tensorloupe.engine.api.text import some
 from tensorloupe.gui.detail.page import LINE_BREAK, MOST, PageView, styled
 from tensorloupe.gui.detail.view import Subject
 

@@ -4,14 +4,16 @@ from PySide6.QtCore import QEvent, QRectF, Qt, Signal
 from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from tensorloupe.engine.analysis.treemap import Tile, tiles
-from tensorloupe.engine.support.text import count_text, size_text
-from tensorloupe.engine.weights.structure import Branch
+from tensorloupe.engine.api.browsing import Branch
+from tensorloupe.engine.api.library import Tile, tiles
+from tensorloupe.engine.api.text import count_text, size_text
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots import saving
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import Line, button, cell_text, choice, column, row, tooltip
+from tensorloupe.gui.widgets.controls import button, combo_box
+from tensorloupe.gui.widgets.labels import ElidedLabel, cell_text, tooltip
+from tensorloupe.gui.widgets.layouts import column, row
 
 
 class Canvas(QWidget):
@@ -85,7 +87,7 @@ class Sizes(View):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "view")
         self.subject: Subject | None = None
-        self.measure, self.canvas, self.place = choice("What to measure"), Canvas(), Line("muted")
+        self.measure, self.canvas, self.place = combo_box("What to measure"), Canvas(), ElidedLabel("muted")
         self.measure.addItems(["Parameters", "Bytes"])
         self.measure.setMinimumWidth(120)
         self.everything = button(

@@ -3,9 +3,10 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QSpinBox
 
-from tensorloupe.engine.analysis.planes import Plane
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, row
+from tensorloupe.engine.api.analysis import Plane
+from tensorloupe.engine.api.core import Tensor
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, row
 
 
 class Slicer(Panel):

@@ -2,13 +2,12 @@
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.analysis import spectrum
-from tensorloupe.engine.analysis.layers import Line
-from tensorloupe.engine.analysis.spectrum import Spectrum
+from tensorloupe.engine.api.analysis import Line, Spectrum, of_part
 from tensorloupe.gui.detail.view import Subject, View
 from tensorloupe.gui.plots.lines import LinePlot
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import STRETCH, Label, column, row
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import STRETCH, column, row
 
 
 class SpectrumView(View):
@@ -26,7 +25,7 @@ class SpectrumView(View):
 
         self.plot.present(())
         self.note.setText("")
-        self.channel.submit(lambda: spectrum.of_part(checkpoint, tensor), self._show, self.fail)
+        self.channel.submit(lambda: of_part(checkpoint, tensor), self._show, self.fail)
 
     def _show(self, result: tuple[Spectrum, str]) -> None:
         found, what = result

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Section, TextsSection
-from tensorloupe.engine.core.tensor import is_matrix
+from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, FactsSection, Section, TextsSection, is_matrix
 from tensorloupe.gui.detail.view import Subject
 
 

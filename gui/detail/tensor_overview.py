@@ -1,15 +1,12 @@
 """A tensor at a glance: its histogram, its statistics and how it is stored."""
 
-from tensorloupe.engine.analysis.histogram import Histogram, histogram
-from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import number_text, plural, shape_text, size_text
+from tensorloupe.engine.api.analysis import Histogram, Stats, histogram
+from tensorloupe.engine.api.core import Blob, TensorloupeError, jobs
+from tensorloupe.engine.api.text import number_text, plural, shape_text, size_text
 from tensorloupe.gui.detail.page import PageView, joined, styled
 from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.plots.histogram import HistogramPlot
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 
 ROLES = {"buffer": "a buffer", "attribute": "outside the state dict", "optimiser": "optimiser state"}
 

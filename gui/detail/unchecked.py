@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 
-from tensorloupe.engine.analysis.coverage import Unchecked, by_reason
+from tensorloupe.engine.api.analysis import Unchecked, by_reason
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 
 REASONS_SHOWN = 20

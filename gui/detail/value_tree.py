@@ -7,11 +7,12 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.readers.common.json_files import json_inside
-from tensorloupe.engine.support.text import plural, printable_lines, shorten
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.engine.api.library import json_inside
+from tensorloupe.engine.api.text import plural, printable_lines, shorten
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import context_menus, theme
-from tensorloupe.gui.widgets.basic import Panel, cell_text, column, copy_text, splitter
+from tensorloupe.gui.widgets.labels import cell_text, copy_text
+from tensorloupe.gui.widgets.layouts import Panel, column, splitter
 
 PAGE = 200
 

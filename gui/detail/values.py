@@ -6,18 +6,19 @@ from collections.abc import Callable
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
-from tensorloupe.engine.analysis.npy_file import npy_pieces
-from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.kernels.widening import computable
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import shape_text
+from tensorloupe.engine.api.analysis import Stats, computable, npy_pieces
+from tensorloupe.engine.api.core import TensorloupeError, jobs
+from tensorloupe.engine.api.text import shape_text
 from tensorloupe.gui.detail.grid import GridModel
 from tensorloupe.gui.detail.slicer import Slicer
 from tensorloupe.gui.detail.view import Subject, View
-from tensorloupe.gui.shell import saving
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import IconButton, Line, button, column, copy_text, restyle, row, selected_spans
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import saving
+from tensorloupe.gui.widgets.controls import IconButton, button
+from tensorloupe.gui.widgets.item_views import selected_spans
+from tensorloupe.gui.widgets.labels import ElidedLabel, copy_text
+from tensorloupe.gui.widgets.layouts import column, row
+from tensorloupe.gui.widgets.styling import restyle
 
 MOST_COPIED = 1_000_000
 
@@ -45,7 +46,7 @@ class Values(View):
         self.grid = Grid(self.model, self.copy)
         self.go_to = QLineEdit(placeholderText="Go to index")
         self.go_to.setAccessibleName("Go to index")
-        self.readout = Line("muted")
+        self.readout = ElidedLabel("muted")
         self.go_to.returnPressed.connect(self._go_to_typed)
         self.slicer.changed.connect(self.model.present)
         self.model.failed.connect(self.fail)

@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.engine.core.sections import Section
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.weights.structure import Branch
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Channel, Lane, Worker
+from tensorloupe.engine.api.browsing import Branch
+from tensorloupe.engine.api.core import Section, Tensor, TensorloupeError, jobs
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.services.worker import Channel, Lane, Worker
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.analysis.statistics import Stats
+    from tensorloupe.engine.api.analysis import Stats
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Subject:
 
     def stats(self) -> "Stats":
         """For the worker."""
-        from tensorloupe.engine.analysis.statistics import measure
+        from tensorloupe.engine.api.analysis import measure
 
         assert self.tensor
         for leaf in self.tensor.source.leaves():

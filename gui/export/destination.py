@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit
 
-from tensorloupe.engine.export.exporting import Export
-from tensorloupe.engine.export.preview import Preview, carry_out
-from tensorloupe.engine.support.errors import AlreadyExists, TensorloupeError
-from tensorloupe.engine.support.text import plural, size_text
+from tensorloupe.engine.api.core import AlreadyExists, TensorloupeError
+from tensorloupe.engine.api.export import Export, Preview, carry_out
+from tensorloupe.engine.api.text import plural, size_text
 from tensorloupe.gui.export.editing import commit_edits
-from tensorloupe.gui.shell import dialogs
-from tensorloupe.gui.shell.worker import Channel, Stopped
-from tensorloupe.gui.widgets.basic import Label, Line, Panel, button, column, restyle, row
+from tensorloupe.gui.services.worker import Channel, Stopped
+from tensorloupe.gui.widgets import dialogs
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label
+from tensorloupe.gui.widgets.layouts import Panel, column, row
+from tensorloupe.gui.widgets.styling import restyle
 
 if TYPE_CHECKING:
     from tensorloupe.gui.shell.window import Window
@@ -33,7 +35,7 @@ class Destination(Panel):
         self.preview: Preview | None = None  # None while it is being worked out
         self.is_asked = False  # to save as soon as it is
         self.could_save = False  # by the latest preview that has arrived
-        self.target, self.summary = QLineEdit(), Line("muted")
+        self.target, self.summary = QLineEdit(), ElidedLabel("muted")
         self.target.setAccessibleName("Save to")
         self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
         self.target.textEdited.connect(self.changed)

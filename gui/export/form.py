@@ -7,12 +7,14 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
-from tensorloupe.engine.core.roots import EVERYTHING, Root
-from tensorloupe.engine.recipes.recipe import Recipe
-from tensorloupe.engine.recipes.scope import Field, parse_value, value_text
-from tensorloupe.engine.support.text import plural
-from tensorloupe.engine.weights import casting
-from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, Role, cell_text, choice, column, restyle, row, tooltip
+from tensorloupe.engine.api.core import EVERYTHING, Root
+from tensorloupe.engine.api.export import TARGETS, Field, Recipe, parse_value, value_text
+from tensorloupe.engine.api.text import plural
+from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets.item_views import Role
+from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
+from tensorloupe.gui.widgets.styling import restyle
 
 OTHER_FILE = "other file"
 SHARD_SIZES = {"One file": None, **{f"Shards of {size} GB": size * 10**9 for size in (1, 2, 5, 10)}}
@@ -23,10 +25,10 @@ class ExportForm(Panel):
 
     def __init__(self) -> None:
         super().__init__("content")
-        self.root, self.recipe, self.dtype, self.shards = map(choice, ("Weights", "Recipe", "Precision", "Shards"))
+        self.root, self.recipe, self.dtype, self.shards = map(combo_box, ("Weights", "Recipe", "Precision", "Shards"))
         self.recipe.addItem("None: keep the names", None)
         self.dtype.addItem("Same precision", None)
-        for dtype in casting.TARGETS:
+        for dtype in TARGETS:
             self.dtype.addItem(dtype, dtype)
         self.shards.addItems(list(SHARD_SIZES))
         self.keep_dtype = QLineEdit(placeholderText="Do not cast names that match…")

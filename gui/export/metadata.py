@@ -6,8 +6,9 @@ from typing import Any
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
 
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.gui.widgets.basic import Label, Panel, cell_text, column
+from tensorloupe.engine.api.core import TensorloupeError
+from tensorloupe.gui.widgets.labels import Label, cell_text
+from tensorloupe.gui.widgets.layouts import Panel, column
 
 MOST = 300
 

@@ -5,13 +5,12 @@ from functools import partial
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from tensorloupe.engine.core.roots import EVERYTHING
-from tensorloupe.engine.support.errors import Option
-from tensorloupe.engine.support.text import shorten
+from tensorloupe.engine.api.core import EVERYTHING, Option
+from tensorloupe.engine.api.text import shorten
 from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.side_files import SideFilesPane
-from tensorloupe.gui.widgets.basic import cell_text
+from tensorloupe.gui.widgets.labels import cell_text
 
 Remedy = Callable[[], None]
 MOST_BUTTONS = 4

@@ -6,10 +6,12 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.export.side_files import SideFile
-from tensorloupe.engine.support.text import plural, size_text
+from tensorloupe.engine.api.export import SideFile
+from tensorloupe.engine.api.text import plural, size_text
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import Label, Panel, Role, cell_text, column, tooltip
+from tensorloupe.gui.widgets.item_views import Role
+from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
+from tensorloupe.gui.widgets.layouts import Panel, column
 
 MOST_ROWS = 400
 

@@ -7,16 +7,15 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent, QTextCursor, QTextFormat
 from PySide6.QtWidgets import QInputDialog, QMenu, QPlainTextEdit, QPushButton, QTextEdit, QTreeWidgetItem
 
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.recipes import edits
-from tensorloupe.engine.recipes.edits import Edit
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.weights import casting
-from tensorloupe.engine.weights.structure import Branch, build_tree
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.engine.api.browsing import Branch, build_tree
+from tensorloupe.engine.api.core import Tensor, TensorloupeError
+from tensorloupe.engine.api.export import TARGETS, Edit, edits
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.structure.tree import BranchItem, StructureTree
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, button, column, row, splitter
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row, splitter
 
 
 class Steps(Panel):
@@ -122,7 +121,7 @@ class Steps(Panel):
 
         def cast() -> list[Edit]:
             chosen = names()
-            dtype, accepted = QInputDialog.getItem(self, "Add a Step", "Cast to:", casting.TARGETS, editable=False)
+            dtype, accepted = QInputDialog.getItem(self, "Add a Step", "Cast to:", TARGETS, editable=False)
             return edits.transform(chosen, f"cast('{dtype}')") if accepted else []
 
         return {

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from tensorloupe.engine.export.preview import STATUSES, Preview, Row
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.text import natural, shape_text
-from tensorloupe.engine.weights import filtering
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import Label, Panel, SearchBox, button, column, restyle, row
+from tensorloupe.engine.api.browsing import narrowed
+from tensorloupe.engine.api.core import jobs
+from tensorloupe.engine.api.export import STATUSES, Preview, Row
+from tensorloupe.engine.api.text import natural, shape_text
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.controls import SearchBox, button
+from tensorloupe.gui.widgets.labels import Label
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.styling import restyle
 
 _COLOURS = {"unmatched": "unverified", "dropped": "muted", "": "muted"}
 
@@ -135,6 +138,6 @@ class PreviewPane(Panel):
                 for n, row in jobs.paced(enumerate(rows))
                 if (row.status == status if status else row.status != "dropped")
             ]
-            return filtering.narrowed(shown, text, lambda word: partial(has, word.lower()))
+            return narrowed(shown, text, lambda word: partial(has, word.lower()))
 
         self.table.present(rows, choose)

@@ -6,15 +6,14 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.fitting.proposal import Proposal
-from tensorloupe.engine.fitting.target import Fit, Target, load_target, target_from_error
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.api.core import Checkpoint, TensorloupeError
+from tensorloupe.engine.api.export import Fit, Proposal, Target, load_target, target_from_error
+from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page, styled
-from tensorloupe.gui.shell import dialogs
-from tensorloupe.gui.shell.worker import Channel, Worker
-from tensorloupe.gui.widgets.basic import STRETCH, Panel, button, column, row
+from tensorloupe.gui.services.worker import Channel, Worker
+from tensorloupe.gui.widgets import dialogs
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
 
 class TargetPane(Panel):

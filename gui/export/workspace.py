@@ -11,23 +11,26 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
-from tensorloupe.engine.core import roots
-from tensorloupe.engine.core.conversion import Conversion
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.export.command_line import command_line
-from tensorloupe.engine.export.naming import suggested_folder, suggested_target
-from tensorloupe.engine.export.preview import Preview, work_out
-from tensorloupe.engine.export.request import STEPS, Choices
-from tensorloupe.engine.places.disk import DiskPath
-from tensorloupe.engine.probes.identity import identify
-from tensorloupe.engine.recipes.loading import available_recipes
-from tensorloupe.engine.recipes.recipe import Recipe
-from tensorloupe.engine.remap.applying import RecipeFailed
-from tensorloupe.engine.remap.selection import NeedsRoot
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural, shorten
+from tensorloupe.engine.api.core import DiskPath, Location, Root, TensorloupeError, find_roots
+from tensorloupe.engine.api.export import (
+    STEPS,
+    Choices,
+    Conversion,
+    NeedsRoot,
+    Preview,
+    Recipe,
+    RecipeFailed,
+    available_recipes,
+    command_line,
+    suggested_folder,
+    suggested_target,
+    work_out,
+)
+from tensorloupe.engine.api.library import identify
+from tensorloupe.engine.api.text import plural, shorten
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
@@ -37,18 +40,18 @@ from tensorloupe.gui.export.side_files import SideFilesPane
 from tensorloupe.gui.export.steps import Steps
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
-from tensorloupe.gui.shell import saving
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Channel
-from tensorloupe.gui.shell.workspace import Workspace
-from tensorloupe.gui.widgets import context_menus
-from tensorloupe.gui.widgets.basic import IconButton, Line, Panel, button, column, copy_text, row, splitter
+from tensorloupe.gui.services.worker import Channel
+from tensorloupe.gui.widgets import context_menus, saving
+from tensorloupe.gui.widgets.controls import IconButton, button
+from tensorloupe.gui.widgets.labels import ElidedLabel, copy_text
+from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.shell.window import Window
 
-Offer = tuple[list[roots.Root], list[tuple[Recipe, bool]], Path]
+Offer = tuple[list[Root], list[tuple[Recipe, bool]], Path]
 TABS = ["Options", "Files", "Steps", "Target", "Metadata"]
 
 
@@ -102,7 +105,7 @@ class ExportWorkspace(Workspace):
         self.planner.submit(self._offer, self._take_offer)
 
     def _lay_out(self, heading: str) -> None:
-        title = Line("headline")
+        title = ElidedLabel("headline")
         title.setText(heading)
         command = button("Copy the command line", self.copy_command, "link")
         head = Panel(
@@ -124,7 +127,7 @@ class ExportWorkspace(Workspace):
     def _offer(self) -> Offer:
         checkpoint = self.checkpoint
         place = suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint)
-        return roots.find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
+        return find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
 
     def _take_offer(self, offer: Offer) -> None:
         self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.parts))

@@ -7,18 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.library import file_versions
-from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.locate.searching import find_models
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.api.browsing import LocatedModel, file_versions, find_models
+from tensorloupe.engine.api.core import Location, TensorloupeError, jobs
 from tensorloupe.gui.files.tree import FileItem, FileTree
-from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
-from tensorloupe.gui.widgets.basic import TOP
+from tensorloupe.gui.services.worker import Channel, Stopped, Worker
+from tensorloupe.gui.widgets.item_views import NO_INDEX
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.library.entries import LibraryEntry
+    from tensorloupe.engine.api.library import LibraryEntry
 
 # A model and the state of its files, or a folder and why it cannot be searched.
 Found = tuple[Location, LocatedModel | TensorloupeError, Any]
@@ -75,7 +71,7 @@ class Survey(QObject):
                 batch = [(root, TensorloupeError(f"{root}: there is no model in this folder. Choose another."), None)]
             items = [self._add(each, root) for each in batch]
             if show and first:
-                self.tree.setCurrentIndex(TOP)  # so that a file dropped again is read again
+                self.tree.setCurrentIndex(NO_INDEX)  # so that a file dropped again is read again
                 self.tree.choose(self.tree.items_by_path.get(root, items[0]) if len(items) > 1 else items[0])
             if len(batch) == BATCH:
                 self._next_batch(root, found, show, False)
@@ -139,7 +135,7 @@ class Survey(QObject):
         models = [item.model for item, _ in batch.values() if item.model]
 
         def describe() -> None:
-            from tensorloupe.engine.library.survey import describe_all
+            from tensorloupe.engine.api.library import describe_all
 
             for entry in describe_all(models):
                 self._judged.emit(entry, *batch[entry.path])

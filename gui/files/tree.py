@@ -7,13 +7,14 @@ from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, Signa
 from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.locate.model import LocatedModel, display_name
+from tensorloupe.engine.api.browsing import LocatedModel, display_name
+from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.widgets import icons, theme
-from tensorloupe.gui.widgets.basic import TOP, Index, Role, cell_text, copy_text, tooltip
+from tensorloupe.gui.widgets.item_views import NO_INDEX, Index, Role
+from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.library.entries import LibraryEntry
+    from tensorloupe.engine.api.library import LibraryEntry
 
 
 REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
@@ -119,7 +120,7 @@ class FileTree(QTreeWidget):
             with QSignalBlocker(self):
                 current = self.currentItem()
                 parent.addChild(self.takeTopLevelItem(self.indexOfTopLevelItem(item)) or item)
-                self.setCurrentIndex(self.indexFromItem(current) if current else TOP)
+                self.setCurrentIndex(self.indexFromItem(current) if current else NO_INDEX)
         else:
             parent.addChild(item)
         parent.setExpanded(True)

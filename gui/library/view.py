@@ -6,17 +6,16 @@ from typing import Any
 
 from PySide6.QtCore import Qt, QTimer, Signal
 
-from tensorloupe.engine.core.findings import LEVELS
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.library.duplicates import find_duplicates
-from tensorloupe.engine.library.entries import total_size
-from tensorloupe.engine.library.listing import FIELDS, serialise, word_matches
-from tensorloupe.engine.support.text import count_text, natural, plural, size_text
-from tensorloupe.engine.weights import filtering
+from tensorloupe.engine.api.browsing import narrowed
+from tensorloupe.engine.api.core import LEVELS, Location
+from tensorloupe.engine.api.library import FIELDS, find_duplicates, serialise, total_size, word_matches
+from tensorloupe.engine.api.text import count_text, natural, plural, size_text
 from tensorloupe.gui.files.tree import FileItem, FileTree, cause
-from tensorloupe.gui.shell import saving
-from tensorloupe.gui.shell.worker import Channel, Worker
-from tensorloupe.gui.widgets.basic import Line, Panel, SearchBox, button, column, row
+from tensorloupe.gui.services.worker import Channel, Worker
+from tensorloupe.gui.widgets import saving
+from tensorloupe.gui.widgets.controls import SearchBox, button
+from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 
@@ -54,7 +53,7 @@ class Library(Panel):
         self.files, self.worker, self.finder = files, worker, Channel(worker, "long")
         self.folder: FileItem | None = None
         self.twins: dict[Location, int] | None = None  # the number of each duplicate's group, while those are shown
-        self.title, self.summary = Line("headline"), Line("muted")
+        self.title, self.summary = ElidedLabel("headline"), ElidedLabel("muted")
         self.duplicates = button("Find duplicates", self.toggle_duplicates)
         self.table = RecordTable("Models", self._columns(), worker)
         self.filter = SearchBox("Filter the models", "Filter: kind:adapter family:sdxl -verdict:safe", self.table)
@@ -148,7 +147,7 @@ class Library(Panel):
             rows = sorted((row for row in rows if items[row].path in twins), key=lambda row: twins[items[row].path])
         self.table.present(
             items,
-            lambda: filtering.narrowed(
+            lambda: narrowed(
                 rows, text, lambda word: lambda row: word_matches(word, items[row].path, items[row].entry)
             ),
         )

@@ -5,9 +5,9 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QKeyEvent, QPainter
 
 from tensorloupe.gui.plots import saving
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import IconButton
+from tensorloupe.gui.widgets.controls import IconButton
 
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyqtgraph as pg
 
-from tensorloupe.engine.analysis.histogram import Histogram
-from tensorloupe.engine.support.text import count_text
+from tensorloupe.engine.api.analysis import Histogram
+from tensorloupe.engine.api.text import count_text
 from tensorloupe.gui.plots.base import Plot
 from tensorloupe.gui.widgets import theme
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
-from tensorloupe.engine.analysis.layers import Line
-from tensorloupe.engine.support.text import printable, shorten
+from tensorloupe.engine.api.analysis import Line
+from tensorloupe.engine.api.text import printable, shorten
 from tensorloupe.gui.plots.base import Plot
 from tensorloupe.gui.widgets import theme
 

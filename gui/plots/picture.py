@@ -4,7 +4,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF
 
-from tensorloupe.engine.kernels.widening import Array
+from tensorloupe.engine.api.analysis import Array
 from tensorloupe.gui.plots.base import Plot, style_axis
 from tensorloupe.gui.widgets import theme
 

@@ -7,9 +7,9 @@ from PySide6.QtGui import QImage, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.gui.shell import saving
-from tensorloupe.gui.shell.worker import Worker
-from tensorloupe.gui.widgets.basic import IconButton
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import saving
+from tensorloupe.gui.widgets.controls import IconButton
 
 KINDS = "PNG image (*.png);;SVG drawing (*.svg)"
 

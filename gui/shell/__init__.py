@@ -1,1 +1,1 @@
-"""The main window, its commands, and the services that it gives to the workspaces."""
+"""The main window, with its menus, its status bar and its stack of workspaces."""

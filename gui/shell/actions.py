@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, get_args
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu
 
-from tensorloupe.gui.shell import settings
+from tensorloupe.gui.services import settings
 from tensorloupe.gui.table import statistics
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import cell_text
+from tensorloupe.gui.widgets.labels import cell_text
 
 if TYPE_CHECKING:
     from tensorloupe.gui.shell.window import Window

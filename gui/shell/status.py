@@ -5,8 +5,11 @@ import time
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
-from tensorloupe.gui.shell.worker import Request, Worker
-from tensorloupe.gui.widgets.basic import Label, Line, Panel, button, restyle, row
+from tensorloupe.gui.services.worker import Request, Worker
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label
+from tensorloupe.gui.widgets.layouts import Panel, row
+from tensorloupe.gui.widgets.styling import restyle
 
 PATIENCE = 0.25  # seconds of work that pass without a progress bar
 
@@ -15,7 +18,7 @@ class StatusBar(QStatusBar):
     def __init__(self, worker: Worker) -> None:
         super().__init__(sizeGripEnabled=False)
         self.worker, self.busy_since, self.count = worker, 0.0, ""
-        self.line, self.activity = Line("muted"), Label(role="muted")
+        self.line, self.activity = ElidedLabel("muted"), Label(role="muted")
         self.bar = QProgressBar(textVisible=False)
         self.bar.setFixedWidth(150)
         self.bar.setAccessibleName("Progress")

@@ -7,11 +7,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel
 
-from tensorloupe.engine.locate.model import display_name
-from tensorloupe.engine.places.disk import DiskPath
-from tensorloupe.gui.shell import settings
+from tensorloupe.engine.api.browsing import display_name
+from tensorloupe.engine.api.core import DiskPath
+from tensorloupe.gui.services import settings
 from tensorloupe.gui.widgets import icons
-from tensorloupe.gui.widgets.basic import STRETCH, Label, Panel, button, cell_text, column, row, tooltip
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
+from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
 SHORTCUTS = {"Ctrl+O": "open", "Ctrl+F": "filter", "Ctrl+E": "export", "Ctrl+W": "close"}
 

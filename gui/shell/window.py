@@ -9,29 +9,32 @@ from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWidget, QWidget
 
-from tensorloupe import engine
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.locate.opening import open_model
-from tensorloupe.engine.places.disk import DiskPath
-from tensorloupe.engine.support import working_folder
-from tensorloupe.engine.support.errors import AlreadyExists, TensorloupeError
-from tensorloupe.engine.support.text import printable
-from tensorloupe.engine.support.user_folders import cache_folder
+from tensorloupe.engine.api.browsing import open_model
+from tensorloupe.engine.api.core import (
+    AlreadyExists,
+    Checkpoint,
+    DiskPath,
+    Location,
+    TensorloupeError,
+    cache_folder,
+    working_folder,
+)
+from tensorloupe.engine.api.text import printable
 from tensorloupe.gui.browse.workspace import Browser
-from tensorloupe.gui.shell import actions, dialogs, saving, settings
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.importing import importer
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.services import settings
+from tensorloupe.gui.services.importing import importer
+from tensorloupe.gui.services.worker import Stopped, Worker
+from tensorloupe.gui.shell import actions
 from tensorloupe.gui.shell.status import StatusBar
 from tensorloupe.gui.shell.welcome import Welcome
-from tensorloupe.gui.shell.worker import Stopped, Worker
-from tensorloupe.gui.shell.workspace import Workspace
-from tensorloupe.gui.widgets import icons
-from tensorloupe.gui.widgets.basic import Label
+from tensorloupe.gui.widgets import dialogs, icons, saving
+from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.records import RecordTable
+from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.export.copying import Copied
+    from tensorloupe.engine.api.saving import Copied
 
 
 class Window(QMainWindow):
@@ -97,7 +100,7 @@ class Window(QMainWindow):
 
     def open_sample(self) -> None:
         def write() -> Path:
-            from tensorloupe.engine.export.sample import write_sample
+            from tensorloupe.engine.api.sample import write_sample
 
             return write_sample(cache_folder() / "sample-vit")
 
@@ -172,7 +175,12 @@ class Window(QMainWindow):
             elif not isinstance(error, Stopped):
                 dialogs.warn(self, str(error))
 
-        self.worker.submit("write", lambda: engine.copy_checkpoint(checkpoint, folder, force=force), copied, failed)
+        def copy() -> "Copied":
+            from tensorloupe.engine.api.saving import copy_checkpoint
+
+            return copy_checkpoint(checkpoint, folder, force=force)
+
+        self.worker.submit("write", copy, copied, failed)
 
     def escape(self) -> None:
         if not ((workspace := self.workspace()) and workspace.step_back()):

@@ -4,10 +4,11 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.support.text import count_text, plural, size_text
-from tensorloupe.engine.weights.structure import Branch
+from tensorloupe.engine.api.browsing import Branch
+from tensorloupe.engine.api.text import count_text, plural, size_text
 from tensorloupe.gui.widgets import context_menus, theme
-from tensorloupe.gui.widgets.basic import RIGHT, Index, Role, cell_text, copy_text, tooltip
+from tensorloupe.gui.widgets.item_views import RIGHT, Index, Role
+from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 
 PAGE = 300  # rows are made when their parent is opened, this many at a time
 

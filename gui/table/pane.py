@@ -7,15 +7,17 @@ from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.support.text import natural, shape_text, size_text
-from tensorloupe.engine.weights import filtering
-from tensorloupe.engine.weights.structure import Branch
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.engine.api.browsing import Branch, matching_rows
+from tensorloupe.engine.api.core import Tensor
+from tensorloupe.engine.api.text import natural, shape_text, size_text
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.table.statistics import Statistics
-from tensorloupe.gui.widgets.basic import Panel, SearchBox, column, restyle, row, tooltip
+from tensorloupe.gui.widgets.controls import SearchBox
+from tensorloupe.gui.widgets.labels import tooltip
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.styling import restyle
 
 ROOM_FOR_ALL = 900  # pixels; in fewer, statistics take the place of shape, type and size
 FILTER_HELP = """Every word has to fit:
@@ -92,7 +94,7 @@ class TablePane(Panel):
         text = self.filter.text()
         rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(tensors))
         narrowed = text or len(rows) < len(tensors)
-        self.table.present(tensors, partial(filtering.matching_rows, tensors, rows, text) if narrowed else None)
+        self.table.present(tensors, partial(matching_rows, tensors, rows, text) if narrowed else None)
 
     def reveal(self, number: int) -> None:
         """Make a tensor current, by its place in reading order."""

@@ -8,17 +8,15 @@ from PySide6.QtCore import QObject, QRectF
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.gui.shell.document import Document
-from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
+from tensorloupe.engine.api.core import Tensor, TensorloupeError, jobs
+from tensorloupe.gui.document import Document
+from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.basic import Index
+from tensorloupe.gui.widgets.item_views import Index
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.analysis.statistics import Stats
+    from tensorloupe.engine.api.analysis import Stats
 
 HISTOGRAM = "Histogram"
 FIELDS = {
@@ -76,14 +74,14 @@ class Statistics(QObject):
         self.tried |= {tensor.name for tensor in batch}
 
         def work() -> dict[str, list[float]]:
-            from tensorloupe.engine.analysis import chunks, histogram, statistics
+            from tensorloupe.engine.api.analysis import histogram, is_readable, measure_all
 
             with jobs.subtask("Measuring", done, total):
-                readable = [tensor for tensor in batch if chunks.is_readable(tensor)]
+                readable = [tensor for tensor in batch if is_readable(tensor)]
                 document.stats |= {
-                    s.name: s for s in statistics.measure_all([t for t in readable if t.name not in document.stats])
+                    s.name: s for s in measure_all([t for t in readable if t.name not in document.stats])
                 }
-                counted = {t.name: histogram.histogram(t, document.stats[t.name], 24) for t in readable if drawn}
+                counted = {t.name: histogram(t, document.stats[t.name], 24) for t in readable if drawn}
             shapes = {name: (each.counts / each.counts.max()).tolist() for name, each in counted.items() if each}
             return {tensor.name: shapes.get(tensor.name, []) for tensor in batch if drawn}
 

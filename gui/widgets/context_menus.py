@@ -7,9 +7,8 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QAbstractItemView, QMenu
 
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.gui.widgets.basic import copy_text
+from tensorloupe.engine.api.core import Location, Tensor
+from tensorloupe.gui.widgets.labels import copy_text
 
 Entries = dict[str, Callable[[], Any]]
 

@@ -1,52 +1,62 @@
-"""A table model over a plain sequence. Sorting and filtering replace its list of row numbers; there is no proxy."""
+"""A table over a plain sequence of records. Sorting and filtering replace its list of record numbers, with no proxy."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QObject, Qt
 from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QTableView
 
-from tensorloupe.engine.support import jobs, spreadsheet
-from tensorloupe.engine.support.text import plural
-from tensorloupe.gui.shell.worker import Channel, Worker
+from tensorloupe.engine.api.core import jobs
+from tensorloupe.engine.api.text import plural, to_csv
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import icons, theme
-from tensorloupe.gui.widgets.basic import (
+from tensorloupe.gui.widgets.item_views import (
+    ALIGNMENT_ROLE,
+    DECORATION_ROLE,
+    DISPLAY_ROLE,
+    FOREGROUND_ROLE,
     LEFT,
+    NO_INDEX,
     RIGHT,
-    TOP,
+    TOOLTIP_ROLE,
     Index,
-    Role,
-    Rows,
-    cell_text,
-    copy_text,
     selected_spans,
-    tooltip,
 )
+from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 
 T = TypeVar("T")
 
-_DISPLAY, _ALIGNMENT, _FOREGROUND = Role.DisplayRole.value, Role.TextAlignmentRole.value, Role.ForegroundRole.value
-_TOOLTIP, _DECORATION = Role.ToolTipRole.value, Role.DecorationRole.value
+_ANSWERED_ROLES = (DISPLAY_ROLE, ALIGNMENT_ROLE, FOREGROUND_ROLE, TOOLTIP_ROLE, DECORATION_ROLE)
 _ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
+_CELL_PADDING = 26  # In pixels.
 
 
 @dataclass(frozen=True)
 class Column(Generic[T]):
+    """How one column of a `RecordTable` shows a record."""
+
     title: str
     text: Callable[[T], str]
-    key: Callable[[T], Any] | None = None  # to sort and save by, if not the text; None sorts last
-    width: str = ""  # a text as wide as it needs to be; columns without share what is left
+    key: Callable[[T], Any] | None = None  # What to sort and save by, if not the text. A key of None sorts last.
+    width: str = ""  # A text as wide as the column has to be. Columns without one share the width that is left.
     numeric: bool = False
-    colour: Callable[[T], str | None] | None = None
-    icon: Callable[[T], str | None] | None = None
-    hint: Callable[[T], str] | None = None
-    is_name: bool = False  # what a copy of its row holds
-    needs: int = 0  # it is hidden in a table that is narrower than this, in pixels
+    colour: Callable[[T], str | None] | None = None  # Gives the name of a colour of the theme.
+    icon: Callable[[T], str | None] | None = None  # Gives the name of an icon.
+    hint: Callable[[T], str] | None = None  # Gives the tooltip, if that is not the text.
+    is_name: bool = False  # Whether copying a row copies this column.
+    needs: int = 0  # The column is hidden in a table that is narrower than this, in pixels.
+
+
+def muted(_record: object) -> str:
+    """Give every cell the muted colour, as a column's `colour`."""
+    return "muted"
 
 
 class RecordModel(QAbstractTableModel, Generic[T]):
+    """Qt's model of a `RecordTable`. `rows` holds the number of the record that each row shows."""
+
     def __init__(self, columns: Sequence[Column[T]], parent: QObject) -> None:
         super().__init__(parent)
         self.columns = columns
@@ -61,47 +71,69 @@ class RecordModel(QAbstractTableModel, Generic[T]):
     def record(self, row: int) -> T:
         return self.records[self.rows[row]]
 
-    def rowCount(self, parent: Index = TOP) -> int:
+    def rowCount(self, parent: Index = NO_INDEX) -> int:
         return 0 if parent.isValid() else len(self.rows)
 
-    def columnCount(self, parent: Index = TOP) -> int:
+    def columnCount(self, parent: Index = NO_INDEX) -> int:
         return 0 if parent.isValid() else len(self.columns)
 
-    def headerData(self, section: int, orientation: Qt.Orientation, role: int = _DISPLAY) -> Any:
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = DISPLAY_ROLE) -> Any:
         if orientation != Qt.Orientation.Horizontal or section >= len(self.columns):
             return None
         column = self.columns[section]
-        return {_DISPLAY: column.title, _ALIGNMENT: RIGHT if column.numeric else LEFT}.get(role)
+        if role == DISPLAY_ROLE:
+            return column.title
+        if role == ALIGNMENT_ROLE:
+            return RIGHT if column.numeric else LEFT
+        return None
 
-    def data(self, index: Index, role: int = _DISPLAY) -> Any:
-        if role not in (_DISPLAY, _ALIGNMENT, _FOREGROUND, _TOOLTIP, _DECORATION) or not index.isValid():
+    def data(self, index: Index, role: int = DISPLAY_ROLE) -> Any:
+        if role not in _ANSWERED_ROLES or not index.isValid():
             return None
         column, record = self.columns[index.column()], self.record(index.row())
-        if role == _DISPLAY:
+        if role == DISPLAY_ROLE:
             return cell_text(column.text(record))
-        if role == _ALIGNMENT:
+        if role == ALIGNMENT_ROLE:
             return RIGHT if column.numeric else LEFT
-        if role == _TOOLTIP:
-            return tooltip(text) if (text := (column.hint or column.text)(record)) else None
+        if role == TOOLTIP_ROLE:
+            text = column.hint(record) if column.hint else column.text(record)
+            return tooltip(text) if text else None
         colour = column.colour(record) if column.colour else None
-        if role == _FOREGROUND:
+        if role == FOREGROUND_ROLE:
             return theme.colour(colour) if colour else None
-        return icons.icon(name, colour or "muted") if column.icon and (name := column.icon(record)) else None
+        icon = column.icon(record) if column.icon else None
+        return icons.icon(icon, colour or "muted") if icon else None
 
 
-class RecordTable(Rows, Generic[T]):
-    """Filters and sorts on the worker, and keeps the current record through both."""
+class RecordTable(QTableView, Generic[T]):
+    """A table that stays quick at 100,000 records. It filters and sorts on the worker, and keeps the current record."""
 
     def __init__(self, name: str, columns: Sequence[Column[T]], worker: Worker) -> None:
-        super().__init__(name)
-        self.source = RecordModel(columns, self)
-        self.setModel(self.source)
+        super().__init__(showGrid=False, wordWrap=False)
         self.channel = Channel(worker, "view", self)
         self.records: Sequence[T] = ()
         self.choose: Callable[[], Sequence[int]] | None = None
-        self.wanted: int | None = None  # the record to make current once the rows are there
+        self.wanted: int | None = None  # The number of the record to make current once the rows have arrived.
+        # This is called when the rows have arrived, or with the message of a filter that failed.
         self.on_shown: Callable[[str | None], Any] = lambda error: None
+        self.source = RecordModel(columns, self)
+        self.setObjectName("rows")
+        self.setAccessibleName(name)
+        self.setAlternatingRowColors(True)
+        self.setTabKeyNavigation(False)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setModel(self.source)
+        self._set_up_headers()
+
+    def _set_up_headers(self) -> None:
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 11)
         header = self.horizontalHeader()
+        # If it shared the table's selection, the header would ask about every selected row on each repaint.
+        header.setSelectionModel(QItemSelectionModel(self.source, self))
+        header.setHighlightSections(False)
         header.setSectionsClickable(True)
         header.setSortIndicatorShown(True)
         header.setSortIndicatorClearable(True)
@@ -117,7 +149,7 @@ class RecordTable(Rows, Generic[T]):
         self.refresh()
 
     def present(self, records: Sequence[T], choose: Callable[[], Sequence[int]] | None = None) -> None:
-        """`choose` runs on the worker, and gives the numbers of the records to show."""
+        """Show records. `choose` is the filter: it runs on the worker, and returns the numbers of those to show."""
         if records is not self.records:
             self.records, self.wanted = records, None
             self.source.show(records, ())
@@ -125,92 +157,119 @@ class RecordTable(Rows, Generic[T]):
         self.refresh()
 
     def refresh(self) -> None:
+        """Filter and sort the records again."""
         header, records, choose = self.horizontalHeader(), self.records, self.choose
-        section, descending = header.sortIndicatorSection(), header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
-        column = self.source.columns[section] if 0 <= section < len(self.source.columns) else None
-        keep = self.current_number() if self.wanted is None else self.wanted
+        section = header.sortIndicatorSection()
+        sort_column = self.source.columns[section] if 0 <= section < len(self.source.columns) else None
+        descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
+        current = self.current_number() if self.wanted is None else self.wanted
 
         def arrange() -> tuple[Sequence[int], int | None]:
             rows = choose() if choose else range(len(records))
-            if column:
-                keys = {row: (column.key or column.text)(records[row]) for row in jobs.paced(rows)}
-                known = [row for row in rows if keys[row] is not None]
-                rows = jobs.sorted_rows(known, keys.__getitem__, descending) + [r for r in rows if keys[r] is None]
-            return rows, rows.index(keep) if keep is not None and keep in rows else None
+            if sort_column:
+                rows = _sorted(rows, records, sort_column, descending)
+            if current is not None and current in rows:
+                return rows, rows.index(current)
+            return rows, None
 
-        if choose or column:
-            self.channel.submit(arrange, self._show, lambda error: self.on_shown(str(error)))
-        else:  # every record in its place, which takes no work
+        if choose or sort_column:
+            self.channel.submit(arrange, lambda result: self._show(*result), lambda error: self.on_shown(str(error)))
+        else:  # Showing every record in its own place takes no work.
             self.channel.drop()
-            self._show(arrange())
+            self._show(*arrange())
 
-    def _show(self, arranged: tuple[Sequence[int], int | None]) -> None:
-        rows, current = arranged
+    def _show(self, rows: Sequence[int], current_row: int | None) -> None:
         if rows != self.source.rows:
             self.source.show(self.records, rows)
         self.wanted = None
-        if current is not None and current != self.currentIndex().row():
-            self.selectionModel().setCurrentIndex(self.source.index(current, 0), _ONLY_THIS_ROW)
-            self.scrollTo(self.currentIndex(), Rows.ScrollHint.PositionAtCenter)
+        if current_row is not None and current_row != self.currentIndex().row():
+            self.selectionModel().setCurrentIndex(self.source.index(current_row, 0), _ONLY_THIS_ROW)
+            self.scrollTo(self.currentIndex(), QTableView.ScrollHint.PositionAtCenter)
         self.on_shown(None)
 
     def current_number(self) -> int | None:
+        """Return the place of the current record in `records`."""
         row = self.currentIndex().row()
         return self.source.rows[row] if 0 <= row < len(self.source.rows) else None
 
     def current(self) -> T | None:
-        return None if (number := self.current_number()) is None else self.source.records[number]
+        number = self.current_number()
+        return None if number is None else self.source.records[number]
 
     def selected(self, as_picked: bool = False) -> list[T]:
+        """Return the selected records from top to bottom or, with `as_picked`, in the order of their selection."""
         spans = [range(span.top(), span.bottom() + 1) for span in selected_spans(self)]
+        if not as_picked:
+            spans.sort(key=lambda span: span.start)
         records, rows = self.source.records, self.source.rows
-        return [
-            records[rows[row]] for span in (spans if as_picked else sorted(spans, key=itemgetter(0))) for row in span
-        ]
+        return [records[rows[row]] for span in spans for row in span]
 
     def count(self, noun: str) -> str:
+        """Return how many records are shown, as in `5 tensors` or `2 of 5 tensors`."""
         shown, total = self.source.rowCount(), plural(len(self.records), noun)
         return total if shown == len(self.records) else f"{shown:,} of {total}"
 
     def copy(self) -> None:
-        """The names of the selected rows."""
+        """Copy the names of the selected records."""
         column = next((column for column in self.source.columns if column.is_name), self.source.columns[0])
-        if chosen := self.selected():
-            self.channel.worker.submit("view", lambda: "\n".join(map(column.text, jobs.paced(chosen))), copy_text)
+        if records := self.selected():
+            self.channel.worker.submit("view", lambda: "\n".join(map(column.text, jobs.paced(records))), copy_text)
 
     def sort_by(self, section: int) -> None:
-        """As a click on its header does."""
-        header, order = self.horizontalHeader(), Qt.SortOrder
-        again = (header.sortIndicatorSection(), header.sortIndicatorOrder()) == (section, order.AscendingOrder)
-        header.setSortIndicator(section, order.DescendingOrder if again else order.AscendingOrder)
+        """Sort by a column, or reverse the order if the table is sorted by it already."""
+        header = self.horizontalHeader()
+        if header.sortIndicatorSection() == section and header.sortIndicatorOrder() == Qt.SortOrder.AscendingOrder:
+            header.setSortIndicator(section, Qt.SortOrder.DescendingOrder)
+        else:
+            header.setSortIndicator(section, Qt.SortOrder.AscendingOrder)
 
     def csv(self) -> Callable[[], bytes]:
-        """What is shown now, for the worker to write. Numbers are whole, not as they are rounded for the eye."""
-        records, rows = self.source.records, self.source.rows
-        columns = self.source.columns
+        """Return a function for the worker that gives the rows now shown as CSV, with their numbers unrounded."""
+        records, rows, columns = self.source.records, self.source.rows, self.source.columns
 
         def cell(column: Column[T], record: T) -> Any:
             value = column.key(record) if column.key and column.numeric else None
             return value if isinstance(value, int | float) else column.text(record)
 
-        return lambda: spreadsheet.to_csv(
-            [c.title for c in columns], ([cell(c, records[row]) for c in columns] for row in rows)
-        )
+        def encode() -> bytes:
+            lines = ([cell(column, records[row]) for column in columns] for row in rows)
+            return to_csv([column.title for column in columns], lines)
+
+        return encode
 
     def fit_columns(self) -> None:
-        metrics, widths = self.fontMetrics(), {}
+        """Hide the columns that need a wider table, and divide the spare width among those with no fixed width."""
+        metrics = self.fontMetrics()
+        fixed: dict[int, int] = {}
+        flexible: list[int] = []
         for section, column in enumerate(self.source.columns):
-            self.setColumnHidden(section, self.width() < column.needs)
-            if self.width() >= column.needs:
-                widest = max(map(metrics.horizontalAdvance, (column.width, column.title)))
-                widths[section] = widest + 26 if column.width else 0
-        sharing = list(widths.values()).count(0)
-        share = (self.viewport().width() - sum(widths.values())) // max(1, sharing)
-        least = (26 if sharing == 1 and len(widths) > 4 else 18) * metrics.averageCharWidth()
-        for section, width in widths.items():
-            self.setColumnWidth(section, width or max(share, least))
+            is_hidden = self.width() < column.needs
+            self.setColumnHidden(section, is_hidden)
+            if is_hidden:
+                continue
+            if column.width:
+                fixed[section] = max(map(metrics.horizontalAdvance, (column.width, column.title))) + _CELL_PADDING
+            else:
+                flexible.append(section)
+        share = (self.viewport().width() - sum(fixed.values())) // max(1, len(flexible))
+        # Beside many fixed columns, a lone column of names would otherwise be squeezed until it says nothing.
+        least_characters = 26 if len(flexible) == 1 and len(fixed) > 3 else 18
+        flexible_width = max(share, least_characters * metrics.averageCharWidth())
+        for section, width in fixed.items():
+            self.setColumnWidth(section, width)
+        for section in flexible:
+            self.setColumnWidth(section, flexible_width)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():
             self.fit_columns()
+
+
+def _sorted(rows: Sequence[int], records: Sequence[T], column: Column[T], descending: bool) -> list[int]:
+    """Return record numbers sorted by a column. The records that have no value in it come last."""
+    key_of = column.key or column.text
+    keys = {row: key_of(records[row]) for row in jobs.paced(rows)}
+    with_key = [row for row in rows if keys[row] is not None]
+    without_key = [row for row in rows if keys[row] is None]
+    return jobs.sorted_rows(with_key, keys.__getitem__, descending) + without_key

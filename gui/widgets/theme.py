@@ -9,7 +9,7 @@ from PySide6.QtGui import QColor, QFont, QFontDatabase, QGuiApplication, QPalett
 from PySide6.QtWidgets import QApplication
 
 from tensorloupe import resources
-from tensorloupe.gui.shell import settings
+from tensorloupe.gui.services import settings
 
 Choice = Literal["system", "light", "dark"]
 

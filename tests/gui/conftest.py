@@ -5,10 +5,9 @@ from typing import get_args
 
 import pytest
 
-from tensorloupe.gui.shell import dialogs
+from tensorloupe.gui.services.worker import Lane
 from tensorloupe.gui.shell.window import Window
-from tensorloupe.gui.shell.worker import Lane
-from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets import dialogs, theme
 
 
 class User:

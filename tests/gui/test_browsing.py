@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 
 from tensorloupe.engine.places.disk import DiskFile
 from tensorloupe.gui.files.tree import REMARK
-from tensorloupe.gui.shell import settings
+from tensorloupe.gui.services import settings
+from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.shell.welcome import Welcome
-from tensorloupe.gui.shell.worker import Channel
 from tensorloupe.gui.widgets import theme
 
 

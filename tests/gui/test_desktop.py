@@ -59,7 +59,7 @@ def test_no_class_of_qt_is_left_for_the_worker_to_make():
     program = """
 import sys
 from PySide6.QtWidgets import QApplication
-from tensorloupe.gui.shell import importing
+from tensorloupe.gui.services import importing
 
 def made():
     return {name: set(vars(module)) for name, module in sys.modules.items() if name.startswith("PySide6.Qt")}

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from PySide6.QtCore import QTimer
 
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.api.core import jobs
 
 QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtTest", "QtOpenGL", "QtOpenGLWidgets")  # pyqtgraph's too
 SLICE = 0.006  # seconds

@@ -8,9 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from tensorloupe.engine.support import working_folder
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.jobs import Cancelled, Job
+from tensorloupe.engine.api.core import Cancelled, Job, TensorloupeError, working_folder
 
 T = TypeVar("T")
 # A thread each, so that a click is never queued behind a long job.

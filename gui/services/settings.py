@@ -5,7 +5,7 @@ from typing import Any
 
 from PySide6.QtCore import QSettings
 
-from tensorloupe.engine.support.user_folders import user_folder
+from tensorloupe.engine.api.core import user_folder
 
 RECENT = 12
 

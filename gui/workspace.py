@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.places.disk import DiskPath
-from tensorloupe.gui.widgets.basic import Panel
+from tensorloupe.engine.api.core import DiskPath
+from tensorloupe.gui.widgets.layouts import Panel
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.gui.shell import dialogs
-from tensorloupe.gui.shell.worker import Worker
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import dialogs
 
 
 def ask_and_save(
@@ -21,7 +21,7 @@ def ask_and_save(
     if path := dialogs.save_path(parent, title, name, kinds):
 
         def save() -> None:
-            from tensorloupe.engine.export import staging
+            from tensorloupe.engine.api.saving import staging
 
             staging.save(path, content(path.suffix.lower()), force=True)  # the dialog has asked
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
 
-from tensorloupe.engine.support.text import printable_lines, shorten
-from tensorloupe.gui.shell import settings
+from tensorloupe.engine.api.text import printable_lines, shorten
+from tensorloupe.gui.services import settings
 from tensorloupe.gui.widgets import icons
-from tensorloupe.gui.widgets.basic import copy_text
+from tensorloupe.gui.widgets.labels import copy_text
 
 
 def is_any_open() -> bool:

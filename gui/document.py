@@ -7,20 +7,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.locate.opening import open_model
-from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.weights import structure
-from tensorloupe.engine.weights.structure import Branch
-from tensorloupe.gui.shell.worker import Channel, Stopped, Worker
+from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model
+from tensorloupe.engine.api.core import Checkpoint, Location, Tensor, TensorloupeError
+from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.analysis.health import Health
-    from tensorloupe.engine.analysis.statistics import Stats
-    from tensorloupe.engine.library.entries import LibraryEntry
+    from tensorloupe.engine.api.analysis import Health, Stats
+    from tensorloupe.engine.api.library import LibraryEntry
 
 T = TypeVar("T")
 
@@ -56,7 +49,7 @@ class Loader(QObject):
 
         def read() -> tuple[Checkpoint, list[Tensor]]:
             checkpoint = open_model(model)
-            return checkpoint, structure.in_reading_order(checkpoint.tensors.values())
+            return checkpoint, in_reading_order(checkpoint.tensors.values())
 
         self._then(document, read, self._listed)
         return document
@@ -73,7 +66,7 @@ class Loader(QObject):
     def _described(self, document: Document, entry: "LibraryEntry") -> None:
         document.entry = entry
         self.changed.emit(document)
-        self._then(document, partial(structure.build_tree, document.tensors), self._grown)
+        self._then(document, partial(build_tree, document.tensors), self._grown)
 
     def _grown(self, document: Document, tree: Branch) -> None:
         document.tree = tree
@@ -88,6 +81,6 @@ class Loader(QObject):
 
 
 def _describe(document: Document) -> "LibraryEntry":
-    from tensorloupe.engine.library import entries
+    from tensorloupe.engine.api.library import describe
 
-    return entries.describe(document.model, document.checkpoint or document.error)
+    return describe(document.model, document.checkpoint or document.error)

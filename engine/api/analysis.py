@@ -1,0 +1,35 @@
+"""Statistics, health, pictures and comparisons of tensors' values. This module imports NumPy."""
+
+from tensorloupe.engine.analysis.chunks import colour_range as colour_range
+from tensorloupe.engine.analysis.chunks import is_readable as is_readable
+from tensorloupe.engine.analysis.comparison import Comparison as Comparison
+from tensorloupe.engine.analysis.comparison import compare as compare
+from tensorloupe.engine.analysis.coverage import Unchecked as Unchecked
+from tensorloupe.engine.analysis.coverage import by_reason as by_reason
+from tensorloupe.engine.analysis.health import Health as Health
+from tensorloupe.engine.analysis.health import HealthFinding as HealthFinding
+from tensorloupe.engine.analysis.health import check_health as check_health
+from tensorloupe.engine.analysis.histogram import Histogram as Histogram
+from tensorloupe.engine.analysis.histogram import histogram as histogram
+from tensorloupe.engine.analysis.histogram import on_one_range as on_one_range
+from tensorloupe.engine.analysis.layers import Line as Line
+from tensorloupe.engine.analysis.layers import across_layers as across_layers
+from tensorloupe.engine.analysis.npy_file import npy_pieces as npy_pieces
+from tensorloupe.engine.analysis.operators import OperatorCheck as OperatorCheck
+from tensorloupe.engine.analysis.operators import check_operators as check_operators
+from tensorloupe.engine.analysis.operators import operators_yaml as operators_yaml
+from tensorloupe.engine.analysis.pictures import Filters as Filters
+from tensorloupe.engine.analysis.pictures import Pooled as Pooled
+from tensorloupe.engine.analysis.pictures import filters as filters
+from tensorloupe.engine.analysis.pictures import pooled as pooled
+from tensorloupe.engine.analysis.planes import Plane as Plane
+from tensorloupe.engine.analysis.side_by_side import ComparisonRow as ComparisonRow
+from tensorloupe.engine.analysis.side_by_side import rows_of as rows_of
+from tensorloupe.engine.analysis.spectrum import Spectrum as Spectrum
+from tensorloupe.engine.analysis.spectrum import of_part as of_part
+from tensorloupe.engine.analysis.statistics import Stats as Stats
+from tensorloupe.engine.analysis.statistics import measure as measure
+from tensorloupe.engine.analysis.statistics import measure_all as measure_all
+from tensorloupe.engine.analysis.statistics import measure_checkpoint as measure_checkpoint
+from tensorloupe.engine.kernels.widening import Array as Array
+from tensorloupe.engine.kernels.widening import computable as computable

@@ -1,0 +1,13 @@
+"""Finding and opening models, and arranging and filtering their tensors."""
+
+from tensorloupe.engine.library import file_versions as file_versions
+from tensorloupe.engine.locate.model import LocatedModel as LocatedModel
+from tensorloupe.engine.locate.model import display_name as display_name
+from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
+from tensorloupe.engine.locate.opening import open_model as open_model
+from tensorloupe.engine.locate.searching import find_models as find_models
+from tensorloupe.engine.weights.filtering import matching_rows as matching_rows
+from tensorloupe.engine.weights.filtering import narrowed as narrowed
+from tensorloupe.engine.weights.structure import Branch as Branch
+from tensorloupe.engine.weights.structure import build_tree as build_tree
+from tensorloupe.engine.weights.structure import in_reading_order as in_reading_order

@@ -1,0 +1,31 @@
+"""The types that everything shares (checkpoints, tensors, locations, errors), jobs, and the user's folders."""
+
+from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
+from tensorloupe.engine.core.checkpoint import Node as Node
+from tensorloupe.engine.core.findings import LEVELS as LEVELS
+from tensorloupe.engine.core.location import Location as Location
+from tensorloupe.engine.core.roots import EVERYTHING as EVERYTHING
+from tensorloupe.engine.core.roots import Root as Root
+from tensorloupe.engine.core.roots import find_roots as find_roots
+from tensorloupe.engine.core.sections import BytecodeSection as BytecodeSection
+from tensorloupe.engine.core.sections import FactsSection as FactsSection
+from tensorloupe.engine.core.sections import Instruction as Instruction
+from tensorloupe.engine.core.sections import Method as Method
+from tensorloupe.engine.core.sections import Section as Section
+from tensorloupe.engine.core.sections import Text as Text
+from tensorloupe.engine.core.sections import TextsSection as TextsSection
+from tensorloupe.engine.core.sources.blob import Blob as Blob
+from tensorloupe.engine.core.tensor import Tensor as Tensor
+from tensorloupe.engine.core.tensor import is_matrix as is_matrix
+from tensorloupe.engine.places.disk import DiskPath as DiskPath
+from tensorloupe.engine.places.disk import as_location as as_location
+from tensorloupe.engine.support import jobs as jobs
+from tensorloupe.engine.support import working_folder as working_folder
+from tensorloupe.engine.support.errors import AlreadyExists as AlreadyExists
+from tensorloupe.engine.support.errors import Option as Option
+from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
+from tensorloupe.engine.support.errors import from_os as from_os
+from tensorloupe.engine.support.jobs import Cancelled as Cancelled
+from tensorloupe.engine.support.jobs import Job as Job
+from tensorloupe.engine.support.user_folders import cache_folder as cache_folder
+from tensorloupe.engine.support.user_folders import user_folder as user_folder

@@ -1,0 +1,32 @@
+"""Planning, previewing and writing an export, with its recipes and its target."""
+
+from tensorloupe.engine.core.conversion import Conversion as Conversion
+from tensorloupe.engine.export.command_line import command_line as command_line
+from tensorloupe.engine.export.exporting import Export as Export
+from tensorloupe.engine.export.naming import suggested_folder as suggested_folder
+from tensorloupe.engine.export.naming import suggested_target as suggested_target
+from tensorloupe.engine.export.preview import STATUSES as STATUSES
+from tensorloupe.engine.export.preview import Preview as Preview
+from tensorloupe.engine.export.preview import Row as Row
+from tensorloupe.engine.export.preview import carry_out as carry_out
+from tensorloupe.engine.export.preview import work_out as work_out
+from tensorloupe.engine.export.request import STEPS as STEPS
+from tensorloupe.engine.export.request import Choices as Choices
+from tensorloupe.engine.export.side_files import SideFile as SideFile
+from tensorloupe.engine.fitting.proposal import Proposal as Proposal
+from tensorloupe.engine.fitting.target import Fit as Fit
+from tensorloupe.engine.fitting.target import Target as Target
+from tensorloupe.engine.fitting.target import load_target as load_target
+from tensorloupe.engine.fitting.target import target_from_error as target_from_error
+from tensorloupe.engine.recipes import edits as edits
+from tensorloupe.engine.recipes.edits import Edit as Edit
+from tensorloupe.engine.recipes.loading import available_recipes as available_recipes
+from tensorloupe.engine.recipes.loading import recipe_files as recipe_files
+from tensorloupe.engine.recipes.recipe import Recipe as Recipe
+from tensorloupe.engine.recipes.scope import Field as Field
+from tensorloupe.engine.recipes.scope import parse_value as parse_value
+from tensorloupe.engine.recipes.scope import value_text as value_text
+from tensorloupe.engine.remap.applying import RecipeFailed as RecipeFailed
+from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
+from tensorloupe.engine.remap.selection import NeedsRoot as NeedsRoot
+from tensorloupe.engine.weights.casting import TARGETS as TARGETS

@@ -1,0 +1,1 @@
+"""What every part of the window relies on: the background worker, imports on that worker, and the settings."""
