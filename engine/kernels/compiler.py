@@ -1,0 +1,169 @@
+"""The helper process that compiles kernels. It is the only module that imports numba.
+
+numba translates a kernel to LLVM IR. That is wrapped in the C function that `Kernel` calls, optimised as a whole, and
+turned into object code that refers to nothing outside itself.
+"""
+
+import argparse
+import os
+import pkgutil
+import sys
+from functools import cache as once
+from importlib import import_module
+from typing import Any
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+from tensorloupe.engine import kernels
+from tensorloupe.engine.kernels import cache, language, processor
+from tensorloupe.engine.kernels.language import ArrayType, Kernel
+from tensorloupe.engine.kernels.loader import ENTRY
+
+# With no runtime, a kernel cannot allocate. NumPy's error model lets a division by zero give Inf, with no branch.
+_OPTIONS = {"_nrt": False, "boundscheck": True, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+# These keep LLVM from calling memset for a loop or Windows' __chkstk for a frame, and let it use the widest vectors.
+_ATTRIBUTES = '"no-builtins" "no-stack-arg-probe" "prefer-vector-width"="512" nounwind'
+_INT64 = ir.IntType(64)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Print a kernel's object code in hexadecimal, or fill the cache.")
+    parser.add_argument("name", nargs="?", help="MODULE:NAME; without it, every kernel that the cache lacks")
+    parser.add_argument("--assembly", action="store_true", help="print assembly instead")
+    options = parser.parse_args()
+    if not options.name:
+        fill_cache()
+        return
+    machine = processor.host().target_machine()
+    try:
+        module = optimised(translated(pkgutil.resolve_name(options.name)), machine)
+    except Exception as error:
+        print("\n" + " ".join(str(error).split())[:600])
+        raise
+    print("\n" + (machine.emit_assembly(module) if options.assembly else machine.emit_object(module).hex()))
+
+
+def all_kernels() -> list[Kernel[..., Any]]:
+    """Return the kernels of this package."""
+    by_name = {}
+    for module in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
+        for member in vars(import_module(module.name)).values():
+            if isinstance(member, Kernel):
+                by_name[member.name] = member
+    return list(by_name.values())
+
+
+def fill_cache() -> None:
+    machine = processor.host().target_machine()
+    for kernel in all_kernels():
+        if cache.read(kernel.name) is None:
+            cache.write(kernel.name, machine.emit_object(optimised(translated(kernel), machine)))
+
+
+def translated(kernel: Kernel[..., Any]) -> Any:
+    """Return a kernel and its entry point as an LLVM module that is not yet optimised."""
+    numba = _numba()
+    for function in language.CALLABLE_FROM_KERNELS:
+        _register(function)
+    argument_types = tuple(_numba_type(parameter) for parameter in kernel.parameters)
+    result_type = _numba_type(kernel.result_type) if kernel.result_type else numba.void
+    dispatcher = numba.njit(result_type(*argument_types), no_cpython_wrapper=True, **_OPTIONS)(kernel.function)
+    module = llvm.parse_assembly(_entry_point(dispatcher.overloads[argument_types]))
+    module.link_in(llvm.parse_assembly(dispatcher.inspect_llvm(argument_types)))
+    return module
+
+
+def optimised(module: Any, machine: Any) -> Any:
+    """Optimise a module in place for a target machine, leaving only its entry point, and return it."""
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for symbol in [*module.functions, *module.global_variables]:
+        if not symbol.is_declaration and symbol.name != ENTRY and not symbol.name.startswith("llvm."):
+            symbol.linkage = "internal"
+    # The first round removes the bounds checks that cannot fail, which would otherwise hold the vectoriser back.
+    _run_passes(module, machine, vectorise=False)
+    _run_passes(module, machine, vectorise=True)
+    symbols = [*module.functions, *module.global_variables]
+    external = [symbol.name for symbol in symbols if symbol.is_declaration and not symbol.name.startswith("llvm.")]
+    if external:
+        raise TypeError(f"A kernel cannot call a library, but this one needs {', '.join(external)}")
+    return module
+
+
+def _run_passes(module: Any, machine: Any, vectorise: bool) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = vectorise
+    tuning.loop_unrolling = vectorise
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+
+@once
+def _numba() -> Any:
+    """Import numba with settings of our own. Its optimiser is off, since ours runs once the entry point is added."""
+    for variable in [variable for variable in os.environ if variable.startswith("NUMBA_")]:
+        del os.environ[variable]
+    os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", NUMBA_DISABLE_INTEL_SVML="1")
+    # numba would read its settings from the working folder, which may have come with a model.
+    os.chdir(sys.prefix)
+    return import_module("numba")
+
+
+@once
+def _register(function: Any) -> None:
+    liberties = set(language.CALLABLE_FROM_KERNELS[function])
+    _numba().extending.register_jitable(fastmath=liberties or False, **_OPTIONS)(function)
+
+
+def _numba_type(parameter: ArrayType | type) -> Any:
+    numba = _numba()
+    if isinstance(parameter, ArrayType):
+        return numba.types.Array(numba.from_dtype(parameter.dtype), parameter.ndim, "C")
+    return {int: numba.int64, float: numba.float64, bool: numba.boolean}[parameter]
+
+
+def _entry_point(compiled: Any) -> str:
+    """Return the IR of the C function that `Kernel` calls, which passes its arguments on to numba's function."""
+    context, signature, types = compiled.target_context, compiled.signature, _numba().types
+    c_types = [ir.PointerType()]
+    for argument in signature.args:
+        if isinstance(argument, types.Array):
+            c_types += [context.get_data_type(argument.dtype).as_pointer()] + [_INT64] * argument.ndim
+        else:
+            c_types.append(ir.DoubleType() if argument == types.float64 else _INT64)
+    module = context.create_module("entry")
+    entry = ir.Function(module, ir.FunctionType(ir.IntType(32), c_types), ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    result_address, *c_arguments = entry.args
+    remaining = iter(c_arguments)
+    arguments = [_take_argument(context, builder, argument, remaining) for argument in signature.args]
+    callee = context.declare_function(module, compiled.fndesc)
+    status, result = context.call_conv.call_function(builder, callee, signature.return_type, signature.args, arguments)
+    if signature.return_type != types.void:
+        builder.store(result, result_address)
+    builder.ret(builder.zext(status.is_error, ir.IntType(32)))
+    set.add(entry.attributes, _ATTRIBUTES)  # llvmlite's own `add` refuses the attributes that it does not know.
+    return str(module)
+
+
+def _take_argument(context: Any, builder: Any, numba_type: Any, c_arguments: Any) -> Any:
+    """Build one of numba's arguments from the next of the C function's."""
+    types = _numba().types
+    first = next(c_arguments)
+    if numba_type == types.boolean:
+        return builder.icmp_unsigned("!=", first, _INT64(0))
+    if not isinstance(numba_type, types.Array):
+        return first
+    first.add_attribute("noalias")
+    shape = [next(c_arguments) for _ in range(numba_type.ndim)]
+    for length in shape:
+        builder.assume(builder.icmp_unsigned("<", length, _INT64(1 << 48)))
+    item_size = _INT64(numba_type.dtype.bitwidth // 8)
+    strides = [builder.mul(length, item_size) for length in shape[1:]] + [item_size]
+    array = context.make_array(numba_type)(context, builder)
+    context.populate_array(array, data=first, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
+    return array._getvalue()
+
+
+if __name__ == "__main__":
+    main()

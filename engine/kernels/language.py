@@ -1,0 +1,127 @@
+"""What a kernel is written with: its decorators and the types of its arguments. The package's docstring shows how."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
+
+import numpy as np
+
+from tensorloupe.engine.support import jobs
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Element = TypeVar("Element", bound=np.generic)
+
+Vector: TypeAlias = np.ndarray[tuple[int], np.dtype[Element]]
+Matrix: TypeAlias = np.ndarray[tuple[int, int], np.dtype[Element]]
+
+# These are the functions that kernels may call, each with the liberties that the compiler may take with its floats.
+CALLABLE_FROM_KERNELS: dict[Callable[..., Any], frozenset[str]] = {}
+
+_C_TYPES = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+
+
+class ArrayType(NamedTuple):
+    dtype: np.dtype[Any]
+    ndim: int
+
+
+class Kernel(Generic[P, R]):
+    """A Python function that runs as machine code. The code is loaded, or else compiled, at the first call.
+
+    The machine code is a C function. It takes a pointer for the result, then each scalar as 64 bits and each array as
+    its address and its shape. It returns 0 unless the kernel raised an exception.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.name = f"{function.__module__}:{function.__name__}"
+        self._loading = threading.Lock()
+        self._native: Callable[..., int] | None = None
+
+    @cached_property
+    def parameters(self) -> list[ArrayType | type]:
+        annotations = self.function.__annotations__
+        return [_parameter_type(annotation) for name, annotation in annotations.items() if name != "return"]
+
+    @property
+    def result_type(self) -> type | None:
+        result: type | None = self.function.__annotations__["return"]
+        return result
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        if keywords:
+            raise TypeError(f"{self.name} takes its arguments by position.")
+        flat: list[Any] = []
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            if isinstance(parameter, ArrayType):
+                flat += self._address_and_shape(argument, parameter)
+            else:
+                flat.append(argument)
+        result: Any = _C_TYPES[self.result_type or int]()
+        native = self._native or self._load()
+        if native(ctypes.byref(result), *flat):
+            raise IndexError(f"The arguments of {self.name} do not fit each other.")
+        return result.value if self.result_type else None  # type: ignore[return-value]
+
+    def _address_and_shape(self, array: Any, expected: ArrayType) -> tuple[int, ...]:
+        if array.dtype != expected.dtype or array.ndim != expected.ndim or not array.flags.c_contiguous:
+            raise TypeError(f"{self.name} needs a contiguous {expected.ndim}-dimensional array of {expected.dtype}.")
+        return (array.ctypes.data, *array.shape)
+
+    def _load(self) -> Callable[..., int]:
+        from tensorloupe.engine.kernels import loader
+
+        while not self._loading.acquire(timeout=0.02):
+            jobs.breathe()
+        try:
+            if self._native is None:
+                self._native = ctypes.CFUNCTYPE(ctypes.c_int32, *self._c_types())(loader.address_of(self.name))
+            return self._native
+        finally:
+            self._loading.release()
+
+    def _c_types(self) -> list[Any]:
+        c_types: list[Any] = [ctypes.c_void_p]
+        for parameter in self.parameters:
+            if isinstance(parameter, ArrayType):
+                c_types += [ctypes.c_void_p] + [ctypes.c_int64] * parameter.ndim
+            else:
+                c_types.append(_C_TYPES[parameter])
+        return c_types
+
+
+def _parameter_type(annotation: Any) -> ArrayType | type:
+    if annotation in (int, float, bool):
+        scalar_type: type = annotation
+        return scalar_type
+    shape, dtype = get_args(annotation)
+    return ArrayType(np.dtype(get_args(dtype)[0]), len(get_args(shape)))
+
+
+def kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """Make a function of a module run as machine code."""
+    return Kernel(function)
+
+
+def inlined(function: Function) -> Function:
+    """Let kernels call a function. It is compiled into each of them, for the types that it is given there."""
+    CALLABLE_FROM_KERNELS[function] = frozenset()
+    return function
+
+
+def summing(function: Function) -> Function:
+    """Like `inlined`, but the function's sums may be reordered and fused with products, so that they vectorise."""
+    CALLABLE_FROM_KERNELS[function] = frozenset({"reassoc", "contract", "nsz"})
+    return function
+
+
+@inlined
+def require(condition: bool | np.bool) -> None:
+    """Stop the kernel with `IndexError` unless a condition holds. The compiler can then rely on it."""
+    if not condition:
+        raise IndexError

@@ -1,0 +1,100 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorloupe.engine.kernels import loader
+from tensorloupe.engine.kernels.language import Kernel
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def examples(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    monkeypatch.setenv("PYTHONPATH", _search_path())
+    import example_kernels
+
+    return example_kernels
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORLOUPE_KERNEL_CACHE", str(tmp_path / "kernels"))
+    return tmp_path / "kernels"
+
+
+def _search_path():
+    return os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+
+
+def doubled(examples):
+    """Load the kernel afresh, as a new process would, and run it."""
+    out = np.empty(100, np.float32)
+    Kernel(examples.scale.function)(np.arange(100, dtype=np.float32), 2.0, out)
+    return out.tolist() == list(range(0, 200, 2))
+
+
+def test_arguments_and_results(examples):
+    rows = np.arange(600, dtype=np.uint16).reshape(3, 200)
+    assert examples.row_sum(rows, 1, False) == rows[1].sum()
+    assert examples.row_sum(rows, 2, True) == -int(rows[2].sum())
+    assert doubled(examples)
+
+
+def test_nothing_is_reached_out_of_bounds(examples):
+    rows, values = np.zeros((3, 200), np.uint16), np.zeros(8, np.float32)
+    with pytest.raises(IndexError):
+        examples.row_sum(rows, 3, False)
+    with pytest.raises(IndexError):
+        examples.scale(values, 1.0, np.empty(7, np.float32))
+    for wrong in (rows.astype(np.uint8), rows[0], rows.T, rows.astype(">u2")):
+        with pytest.raises(TypeError):
+            examples.row_sum(wrong, 0, False)
+
+
+def test_a_kernel_that_needs_a_runtime_is_refused(examples):
+    with pytest.raises(TensorloupeError, match="could not compile example_kernels:allocate"):
+        examples.allocate(3)
+
+
+def test_the_caller_never_imports_numba(examples):
+    script = "import sys, numpy, example_kernels as e; print(e.row_sum(numpy.ones((1, 5), 'u2'), 0, False), "
+    script += "'numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["5.0", "False"]
+
+
+def test_only_a_missing_or_damaged_file_is_compiled_again(examples, own_cache, monkeypatch):
+    compiled = []
+    compile_kernel = loader._compile_in_helper_process
+    monkeypatch.setattr(
+        loader, "_compile_in_helper_process", lambda name: compiled.append(name) or compile_kernel(name)
+    )
+    assert doubled(examples) and doubled(examples) and len(compiled) == 1
+    [file] = own_cache.iterdir()
+    intact = file.read_bytes()
+    file.write_bytes(intact[:200] + bytes([intact[200] ^ 1]) + intact[201:])
+    assert doubled(examples) and doubled(examples) and len(compiled) == 2
+
+
+def test_an_unwritable_cache_costs_only_time(examples, own_cache):
+    own_cache.write_text("A file is in the folder's place.")
+    assert doubled(examples)
+
+
+def test_compiling_can_be_cancelled(examples, own_cache):
+    breaths = []
+
+    def cancel_once_waiting():
+        breaths.append(1)
+        job.cancelled = len(breaths) > 1
+
+    job = jobs.Job(cancel_once_waiting)
+    with pytest.raises(jobs.Cancelled):
+        job.run(lambda: doubled(examples))
+    assert not own_cache.exists()
