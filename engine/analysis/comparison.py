@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,10 +13,13 @@ from tensorloupe.engine.analysis.difference import Difference, are_comparable, d
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.support import jobs, notebook
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.support.text import number_text, plural
 from tensorloupe.engine.weights import quantisation
+
+TABLE_HEADER = ("", "Tensor", "Largest", "Relative", "Cosine", "")
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -31,7 +35,21 @@ class Pair(Struct, frozen=True, gc=False):
 
     @property
     def word(self) -> str:
-        return "rounded" if self.rounding else "renamed" if self.status == "same" and self.a != self.b else self.status
+        """The status as it is shown, which also tells rounding and renaming apart."""
+        if self.rounding:
+            return "rounded"
+        if self.status == "same" and self.a != self.b:
+            return "renamed"
+        return self.status
+
+    def cells(self) -> list[str]:
+        """Return the texts of a table's row, in the order of `TABLE_HEADER`."""
+        names = self.a if self.a == self.b else f"{self.a} -> {self.b}"
+        numbers = ["", "", ""]
+        if self.status == "changed":
+            numbers = [number_text(number) for number in (self.max_abs, self.relative_norm, self.cosine)]
+        remark = f"{self.non_finite:,} NaN or Inf" if self.non_finite else self.reason
+        return [self.word, names, *numbers, remark or ""]
 
 
 class Comparison(Struct, frozen=True):
@@ -53,7 +71,25 @@ class Comparison(Struct, frozen=True):
         """False only if there are tensors, and every one was compared and is the same under the same name."""
         if self.only_a or self.only_b or self.unchecked or not self.pairs:
             return True
-        return any(pair.status != "same" or pair.a != pair.b for pair in self.pairs)
+        return any(pair.word != "same" for pair in self.pairs)
+
+    def unpaired_rows(self) -> list[list[str]]:
+        """Return the table's rows for the tensors that only one side has, and for the files that were not opened."""
+        rows = [["only in A", name, "", "", "", ""] for name in self.only_a]
+        rows += [["only in B", name, "", "", "", ""] for name in self.only_b]
+        return rows + [["not compared", entry.name, "", "", "", entry.reason] for entry in self.unchecked]
+
+    def _repr_html_(self) -> str:
+        """Return the first rows as tables, for a notebook. Pairs that are the same come last."""
+        unpaired = self.unpaired_rows()
+        differing = (pair.cells() for pair in self.pairs if pair.word != "same")
+        same = (pair.cells() for pair in self.pairs if pair.word == "same")
+        html = notebook.paragraph(self.summary)
+        html += notebook.table(TABLE_HEADER, chain(differing, unpaired, same), len(self.pairs) + len(unpaired))
+        for title, entries in (("Metadata", self.metadata), ("Config", self.config)):
+            rows = ((key, str(in_a), str(in_b)) for key, (in_a, in_b) in entries.items())
+            html += notebook.table([title, "A", "B"], rows, len(entries))
+        return html
 
 
 class _Doubts:
@@ -74,8 +110,20 @@ class _Doubts:
         return None
 
 
-def compare(a: Checkpoint, b: Checkpoint) -> Comparison:
-    """Pair the tensors of two checkpoints, and return how each pair, the metadata and the configs differ."""
+def compare(a: AnyModel, b: AnyModel) -> Comparison:
+    """Pair the tensors of two models, and measure how each pair differs.
+
+    Args:
+        a: The first model, or its path.
+        b: The second.
+
+    Returns:
+        The pairs, the tensors that only one side has, and the entries of metadata and config that differ.
+
+    Raises:
+        TensorloupeError: One of the models has lost tensors.
+    """
+    a, b = as_checkpoint(a), as_checkpoint(b)
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise TensorloupeError(problem.message)

@@ -19,9 +19,10 @@ from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import computable
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.identity import adapter_modules
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import jobs, notebook
 from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, size_text, some
 from tensorloupe.engine.weights import quantisation
@@ -87,14 +88,29 @@ class Health(Struct, frozen=True):
         gaps = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
         return f"{found}, {conjunction} {gaps} {verb} not checked."
 
+    def _repr_html_(self) -> str:
+        """Return the findings, the gaps and the first tensors' statistics as tables, for a notebook."""
+        findings = ((finding.severity, finding.tensor, finding.message) for finding in self.findings)
+        unchecked = ((entry.name, entry.reason) for entry in self.unchecked)
+        return (
+            notebook.paragraph(self.summary)
+            + notebook.table(["Severity", "Tensor", "Finding"], findings, len(self.findings))
+            + notebook.table(["Not checked", "Reason"], unchecked, len(self.unchecked))
+            + notebook.table(Stats.HEADER, (stats.cells() for stats in self.tensors), len(self.tensors))
+        )
 
-def check_health(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> Health:
+
+def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None) -> Health:
     """Measure every tensor, check the checksums, and return what looks wrong and what could not be checked.
 
     Args:
-        checkpoint: The model to check.
+        checkpoint: The model to check, or its path.
         known: Statistics that need not be measured again. It gains the others.
+
+    Returns:
+        The findings, worst first, with each tensor's statistics and the list of what was not checked.
     """
+    checkpoint = as_checkpoint(checkpoint)
     reading = read_everything(checkpoint, known)
     jobs.begin_phase("Checking health")
     quantised = quantisation.find_quantised(checkpoint.tensors, checkpoint.nodes)

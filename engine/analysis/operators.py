@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import BytecodeSection
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.support import interpreter, jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -27,9 +28,9 @@ class OperatorCheck(Struct, frozen=True):
     version_supported: bool | None  # by the installed torch; None if it does not say
 
 
-def check_operators(checkpoint: Checkpoint, listing: str | os.PathLike[str] | None = None) -> OperatorCheck:
+def check_operators(checkpoint: AnyModel, listing: str | os.PathLike[str] | None = None) -> OperatorCheck:
     """Against the operators in the YAML or text file `listing`, or else against the installed torch."""
-    bytecode = _bytecode_of(checkpoint)
+    bytecode = _bytecode_of(as_checkpoint(checkpoint))
     operators, version = bytecode.operators, bytecode.version
     has = _listed(Path(listing)) if listing else _installed().__contains__
     versions = _bytecode_versions()

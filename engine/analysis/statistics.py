@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 from msgspec import Struct
@@ -12,12 +13,15 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import vector_sums
 from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import number_text
 
 BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
 
 
 class Stats(Struct, frozen=True, gc=False):
     """`min`, `max`, `mean`, `std` and `norm` are over the finite values, and None if there are none."""
+
+    HEADER: ClassVar[tuple[str, ...]] = ("Tensor", "Min", "Max", "Mean", "Std", "Norm", "Zeros", "NaN", "Inf")
 
     name: str
     count: int
@@ -34,6 +38,11 @@ class Stats(Struct, frozen=True, gc=False):
     @property
     def largest(self) -> float:
         return max(abs(self.min or 0), abs(self.max or 0))
+
+    def cells(self) -> list[str]:
+        """Return the texts of a table's row, in the order of `HEADER`."""
+        numbers = self.min, self.max, self.mean, self.std, self.norm, self.zeros, self.nan, self.inf
+        return [self.name, *map(number_text, numbers)]
 
 
 class Part(Struct, gc=False):

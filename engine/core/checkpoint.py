@@ -1,7 +1,7 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -10,6 +10,10 @@ from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sections import Section
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support.errors import Problem
+from tensorloupe.engine.support.text import plural, shape_text, size_text
+
+if TYPE_CHECKING:
+    import torch
 
 
 class LongArray(Sequence[Any]):
@@ -31,6 +35,8 @@ class Node(Struct, frozen=True, gc=False):
 
 
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
+    """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`."""
+
     path: Location  # what was opened: a file, an index or a folder
     format: str
     tensors: Mapping[str, Tensor]
@@ -52,6 +58,39 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, {self.format}, {len(self.tensors)} tensors)"
+
+    def _repr_html_(self) -> str:
+        """Return the problems and the first tensors as tables, for a notebook."""
+        from tensorloupe.engine.support import notebook
+
+        problems = ([problem.message] for problem in self.problems)
+        rows = (
+            (name, shape_text(tensor.shape), tensor.dtype, size_text(tensor.nbytes))
+            for name, tensor in self.tensors.items()
+        )
+        return (
+            notebook.paragraph(f"{self.path} · {self.format} · {plural(len(self.tensors), 'tensor')}")
+            + notebook.table(["Problem"], problems, len(self.problems))
+            + notebook.table(["Tensor", "Shape", "Dtype", "Size"], rows, len(self.tensors))
+        )
+
+    def state_dict(self, root: str | None = None) -> dict[str, "torch.Tensor"]:
+        """Read the weights into memory, under the names that an export would give them.
+
+        Wrapper keys and training state are left out. Tied tensors share their memory.
+
+        Args:
+            root: The container, component or further set of weights to take, if there are several. `.` is everything.
+
+        Returns:
+            The torch tensors by name, for `load_state_dict`.
+
+        Raises:
+            TensorloupeError: A root has to be chosen, or one of its tensors is damaged or holds no numbers.
+        """
+        from tensorloupe.engine.core.state_dicts import read_state_dict
+
+        return read_state_dict(self, root)
 
     @property
     def parts(self) -> Mapping[str, "Checkpoint"]:
@@ -75,17 +114,17 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
 
 
 def by_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
-    """Two tensors that claim one name stay two: the later is `name#2`."""
+    """Return tensors by their names. Where two have the same name, the later one becomes `name#2`."""
     listed = list(tensors)
     named = {tensor.name: tensor for tensor in listed}
     if len(named) == len(listed):
         return named
     unique: dict[str, Tensor] = {}
-    claims: dict[str, int] = {}
+    last_number: dict[str, int] = {}
     for tensor in listed:
         name = tensor.name
         while name in unique or (name != tensor.name and name in named):
-            claims[tensor.name] = claims.get(tensor.name, 1) + 1
-            name = f"{tensor.name}#{claims[tensor.name]}"
+            last_number[tensor.name] = last_number.get(tensor.name, 1) + 1
+            name = f"{tensor.name}#{last_number[tensor.name]}"
         unique[name] = tensor.named(name)
     return unique

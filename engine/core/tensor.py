@@ -16,7 +16,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 if TYPE_CHECKING:
     import torch
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike, NDArray
 
 # An attribute is held by a module but is not in its `state_dict()`.
 Role = Literal["weight", "buffer", "attribute", "optimiser"]
@@ -26,26 +26,58 @@ _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "int64": "q", "
 
 
 class Tensor(Struct, frozen=True, gc=False):
-    """`source` holds the stored form from `offset` on: row-major, little-endian and without gaps."""
+    """A lazy tensor. Indexing it, `numpy()` and `torch()` read its values.
+
+    Attributes:
+        source: Holds the stored form from `offset` on: row-major, little-endian and without gaps.
+        path: The keys of the containers around the tensor. A number is a position in a list.
+        decoded: The tensor of its values, where the stored form is packed or quantised.
+    """
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     source: Source
     offset: int = 0
-    path: ContainerPath = ()  # the keys of the containers around it; a number is a position in a list
+    path: ContainerPath = ()
     role: Role = "weight"
-    decoded: "Tensor | None" = None  # the values, where the stored form is packed or quantised
+    decoded: "Tensor | None" = None
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.dtype}, {list(self.shape)})"
 
+    def __bool__(self) -> bool:
+        """A tensor is always true. Without this, `__len__` would make a scalar raise and an empty tensor false."""
+        return True
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name} is a scalar, which has no length.")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return `self.numpy()[key]`, but read only the part that the key needs."""
+        from tensorloupe.engine.core.indexing import read_indexed
+
+        return read_indexed(self, key)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> "NDArray[Any]":
+        if copy is False:
+            raise ValueError(f"The values of {self.name} have to be read, so they cannot be had without a copy.")
+        array = self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
     @property
     def count(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of the stored form."""
         return byte_count(self.dtype, math.prod(self.shape))
 
     @property
@@ -60,7 +92,7 @@ class Tensor(Struct, frozen=True, gc=False):
         return self._identity(source), self.offset, self.dtype, count
 
     def _identity(self, source: Source) -> Hashable:
-        """Sources that are not in a file can be equal without being the same."""
+        """Return what identifies a source. Sources that are not in a file can be equal without being the same."""
         if isinstance(source, Missing):
             return self.name
         if isinstance(source, Memory):
@@ -77,23 +109,24 @@ class Tensor(Struct, frozen=True, gc=False):
 
     @property
     def values(self) -> "Tensor":
-        """The same tensor with one plain number to an element."""
+        """The same tensor, unpacked or dequantised so that each element is one plain number."""
         if self.decoded:
             return structs.replace(self.decoded, name=self.name, path=self.path, role=self.role)
         if self.dtype not in NUMBERS:
-            raise TensorloupeError(f"{self.name}: the values of a {self.dtype} tensor cannot be read as numbers.")
+            raise TensorloupeError(f"The {self.dtype} tensor {self.name} cannot be read as numbers.")
         return self
 
     def named(self, name: str) -> "Tensor":
+        """Return this tensor under another name."""
         return structs.replace(self, name=name)
 
     def pieces(self, size: int) -> Iterator[tuple[int, int]]:
-        """The stored bytes, cut into (start, length) of about `size` each."""
+        """Cut the stored bytes into pieces of about `size` bytes, and yield the start and length of each."""
         size, total = max(size, self.source.least_read()), self.nbytes
         return ((start, min(size, total - start)) for start in range(0, total, size))
 
     def sha256(self) -> str | None:
-        """Of the stored form; None for strings and records, which have no fixed one."""
+        """Return the hash of the stored bytes, or None for strings and records, which have no fixed form."""
         import hashlib
 
         if not DTYPES[self.dtype].bits:
@@ -105,7 +138,7 @@ class Tensor(Struct, frozen=True, gc=False):
         return digest.hexdigest()
 
     def flat(self, start: int, stop: int) -> "NDArray[Any]":
-        """The values from `start` to `stop`, in row-major order."""
+        """Read the values from `start` to `stop`, counted in row-major order."""
         import numpy as np
 
         values = self.values
@@ -115,9 +148,11 @@ class Tensor(Struct, frozen=True, gc=False):
         return array
 
     def numpy(self) -> "NDArray[Any]":
+        """Read all the values into a new NumPy array."""
         return self.flat(0, self.count).reshape(self.shape)
 
     def torch(self) -> "torch.Tensor":
+        """Read all the values into a new torch tensor."""
         import torch
 
         array = self.flat(0, self.count)
@@ -127,7 +162,7 @@ class Tensor(Struct, frozen=True, gc=False):
         return torch.from_numpy(array.view("uint8")).view(dtype).reshape(self.shape)
 
     def item(self) -> float:
-        """The first value. The usual dtypes need no NumPy, which takes longer to import than a listing takes."""
+        """Read the first value. The usual dtypes do without NumPy, whose import takes longer than a listing."""
         if self.dtype == "bfloat16":
             return float(struct.unpack("<f", b"\0\0" + self.source.read(self.offset, 2))[0])
         if code := _STRUCT_CODES.get(self.dtype):
@@ -148,5 +183,5 @@ def _runs(view: Strided) -> tuple[tuple[int, int], ...]:
 
 
 def is_matrix(tensor: Tensor) -> bool:
-    """Whether it has values, and two axes or more that are longer than 1."""
+    """Return whether a tensor has values, and at least two axes that are longer than 1."""
     return 0 not in tensor.shape and len(tensor.shape) - tensor.shape.count(1) > 1

@@ -8,6 +8,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.export import side_files, staging, writer
 from tensorloupe.engine.locate import weight_sets
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.support import jobs
@@ -20,17 +21,18 @@ class Copied(list[Path]):
     notes: tuple[str, ...] = ()
 
 
-def copy_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, force: bool = False) -> Copied:
+def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, force: bool = False) -> Copied:
     """Copy a model's weights as they are, with the side files that an export would carry and its training state.
 
     Args:
-        checkpoint: The model.
+        checkpoint: The model, or its path.
         folder: The folder to copy it into, which need not exist.
         force: Whether files that are already there may be replaced.
 
     Returns:
         The files that were made.
     """
+    checkpoint = as_checkpoint(checkpoint)
     for problem in checkpoint.problems:
         if problem.kind == "lost":
             raise TensorloupeError(f"{problem.cause} Nothing was copied.", "Get the whole model.", where=problem.where)

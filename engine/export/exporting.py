@@ -15,6 +15,7 @@ from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.plan import remap_checkpoint
@@ -36,18 +37,18 @@ class Export(Struct, frozen=True):
     side_files: list[SideFile]  # The source's other files, each carried or with the reason why it is not.
 
 
-def export_checkpoint(checkpoint: Checkpoint, target: str | os.PathLike[str], **options: Any) -> Export:
+def export_checkpoint(checkpoint: AnyModel, target: str | os.PathLike[str], **options: Any) -> Export:
     """Write a checkpoint as safetensors, exactly right or not at all.
 
     Args:
-        checkpoint: An opened model, or the result of `remap_checkpoint`.
+        checkpoint: An opened model, its path, or the result of `remap_checkpoint`.
         target: A `.safetensors` file, or else a folder, which also gets the model's side files.
         options: The fields of `Conversion` from `max_shard_size` on.
 
     Returns:
         The files, their size, and notes on whatever was left out or changed.
     """
-    return write_plan(checkpoint, Path(target), conversion_from(options, WRITE_OPTIONS))
+    return write_plan(as_checkpoint(checkpoint), Path(target), conversion_from(options, WRITE_OPTIONS))
 
 
 def write_plan(

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.fitting.matching import LAYER, match_roles, roles_of
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.recipes import edits
 from tensorloupe.engine.recipes.edits import Edit
 from tensorloupe.engine.recipes.loading import parse_recipe
@@ -66,7 +67,8 @@ def propose(checkpoint: Checkpoint, target: Target) -> Proposal | None:
     return Proposal(steps, list(rivals), fit)
 
 
-def require_fit(checkpoint: Checkpoint, target: Target, target_name: object) -> None:
+def require_fit(checkpoint: AnyModel, target: Target, target_name: object) -> None:
+    checkpoint = as_checkpoint(checkpoint)
     if not (fit := check_fit(shapes_of(checkpoint), target)).is_exact:
         remedy = propose(checkpoint, target) or "No renaming would close that gap: check the target, or use a recipe."
         raise TensorloupeError(f"{checkpoint.path}: the result would not fit {target_name}: {fit}. {remedy}")

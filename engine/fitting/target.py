@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.support import jobs, toml_files
@@ -60,13 +60,13 @@ def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str,
     return max(sets, key=lambda shapes: len(shapes.keys() & named))
 
 
-def load_target(path: str | os.PathLike[str], source: Checkpoint) -> Target:
+def load_target(path: str | os.PathLike[str] | Checkpoint, source: AnyModel) -> Target:
     """From another checkpoint's header, or from a text file with PyTorch's error on loading `source`."""
-    if as_location(path).is_file():
+    if not isinstance(path, Checkpoint) and as_location(path).is_file():
         head = as_location(path).open_blob().head(1 << 16)
         if not registry.by_start(head) and _SECTIONS.search(head.decode(errors="replace")):
-            return target_from_error(toml_files.read_text(Path(path)), source)
-    target = open_checkpoint(path)
+            return target_from_error(toml_files.read_text(Path(path)), as_checkpoint(source))
+    target = as_checkpoint(path)
     if lost := next(
         (
             problem

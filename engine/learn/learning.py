@@ -12,6 +12,7 @@ from tensorloupe.engine.learn.links import Link, find_links
 from tensorloupe.engine.learn.rules import draft_rules, shortened
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.recipes.loading import parse_recipe
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.selection import take_root
@@ -36,8 +37,9 @@ class Learnt(Struct, frozen=True):
         return f"The recipe does not explain {missed}. It reproduces the rest exactly."
 
 
-def learn_recipe(a: Checkpoint, b: Checkpoint) -> Learnt:
+def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
     """The recipe that turns `a` into `b`. Names are those inside any wrapper, as a conversion sees them."""
+    a, b = as_checkpoint(a), as_checkpoint(b)
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise TensorloupeError(problem.message)

@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.probes import adapters, metadata_claims, signatures
 from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex, Shape
@@ -40,7 +41,8 @@ class Identity(Struct, frozen=True):
     conflicts: tuple[str, ...] = ()  # what the metadata claims against the shapes
 
 
-def identify(checkpoint: Checkpoint) -> Identity:
+def identify(checkpoint: AnyModel) -> Identity:
+    checkpoint = as_checkpoint(checkpoint)
     tensors = _model_tensors(checkpoint)
     index = NameIndex(_unpacked_shapes(checkpoint, tensors))
     if modules := _modules(checkpoint, tensors, index):

@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 
 from tensorloupe import resources
 from tensorloupe.engine.core import roots
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.probes.identity import Identity
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.recipes import patterns
 from tensorloupe.engine.recipes.recipe import VERSION, Check, Recipe, Rule, Step, blaming, listed
 from tensorloupe.engine.recipes.validation import validate
@@ -30,12 +30,19 @@ def recipe_files() -> dict[str, Path]:
 
 
 def available_recipes(
-    identity: Identity | None = None, checkpoint: Checkpoint | None = None
+    model: Identity | AnyModel | None = None, checkpoint: AnyModel | None = None
 ) -> list[tuple[Recipe, bool]]:
     """Each recipe, and whether it suits a model. One that has a mistake is listed, and reports it when it is used.
 
-    A family has several layouts, which only the checkpoint's names tell apart.
+    Args:
+        model: A model, its path, or just its identity.
+        checkpoint: The model that an identity belongs to. Only its names tell a family's layouts apart.
     """
+    if model is None or isinstance(model, Identity):
+        identity, checkpoint = model, as_checkpoint(checkpoint) if checkpoint else None
+    else:
+        checkpoint = as_checkpoint(model)
+        identity = identify(checkpoint)
     families = identity.candidates if identity else ()
     names = [tensor.name for tensor in roots.find_roots(checkpoint.tensors.values())[0].renamed()] if checkpoint else []
     recipes, text = [], "".join(names)

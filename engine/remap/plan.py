@@ -10,6 +10,7 @@ from msgspec import structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.recipes.loading import load_recipe
 from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection, Stage
 from tensorloupe.engine.recipes.stages import stages_of
@@ -29,18 +30,18 @@ from tensorloupe.engine.weights.ungathered import SHARDING_KEY
 Step = Stage | str | os.PathLike[str]  # the last two name a recipe
 
 
-def remap_checkpoint(checkpoint: Checkpoint, *steps: Step, **options: Any) -> Remapped:
+def remap_checkpoint(checkpoint: AnyModel, *steps: Step, **options: Any) -> Remapped:
     """Return a checkpoint as it would be exported. Nothing is read until the values of its tensors are.
 
     Args:
-        checkpoint: The model.
+        checkpoint: The model, or its path.
         steps: Recipes and `Rename`s, which apply in turn.
         options: The fields of `Conversion` from `root` to `metadata`.
 
     Returns:
         The remapped checkpoint, whose `notes` say what was left out or changed.
     """
-    return plan_conversion(checkpoint, conversion_from({"steps": steps, **options}, REMAP_OPTIONS))
+    return plan_conversion(as_checkpoint(checkpoint), conversion_from({"steps": steps, **options}, REMAP_OPTIONS))
 
 
 def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:

@@ -1,15 +1,20 @@
 """A checkpoint on its way to being exported, with an account of how it came about."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.roots import EVERYTHING
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.recipes.scope import Field
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, some
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -41,6 +46,10 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Remapped":
         return checkpoint if isinstance(checkpoint, Remapped) else cls(**structs.asdict(checkpoint))
+
+    def state_dict(self, root: str | None = None) -> dict[str, "torch.Tensor"]:
+        """Read the tensors into memory. All are taken by default, since remapping has already chosen a root."""
+        return super().state_dict(root or EVERYTHING)
 
     def origin(self, name: str) -> Origin:
         return self.origins.get(name) or Origin((name,))
