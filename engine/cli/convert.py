@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.cli import DONE, output
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import staging
@@ -16,7 +17,7 @@ from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.recipes.recipe import Rename
 from tensorloupe.engine.recipes.scope import parse_value, value_text
-from tensorloupe.engine.remap.plan import load_steps, plan_conversion
+from tensorloupe.engine.remap.plan import load_passes, plan_conversion
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
@@ -48,7 +49,7 @@ def conversion_of(options: Namespace) -> Conversion:
 
 
 def _run_each(options: Namespace, conversion: Conversion) -> int:
-    load_steps(conversion.steps)  # a mistake in a recipe is reported once
+    load_passes(conversion.steps)  # a mistake in a recipe is reported once
     plans: dict[Location, Remapped] = {}
 
     def prepare(source: Location) -> Remapped:
@@ -74,10 +75,22 @@ def _plan(source: Location, conversion: Conversion, like: str | None) -> Remappe
     checkpoint = open_checkpoint(source, conversion.variant)
     plan = plan_conversion(checkpoint, conversion)
     if like:
-        from tensorloupe.engine import load_target, require_fit
-
-        require_fit(plan, load_target(like, checkpoint), like)
+        _require_like(plan, checkpoint, like)
     return plan
+
+
+def _require_like(plan: Remapped, source: Checkpoint, like: str) -> None:
+    """Refuse a plan that would not fit the model `like`, with the flags that might make it fit."""
+    from tensorloupe.engine.export.command_line import steps_as_flags
+    from tensorloupe.engine.fitting.proposal import DoesNotFit, require_fit
+    from tensorloupe.engine.fitting.target import load_target
+
+    try:
+        require_fit(plan, load_target(like, source), like)
+    except DoesNotFit as error:
+        if error.proposal:
+            error.remedy = error.proposal.advice(steps_as_flags(error.proposal.steps))
+        raise
 
 
 def _described(plan: Remapped, export: Export) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tensorloupe.engine.core.conversion import Conversion, flag_of
 from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.recipes import step_text
+from tensorloupe.engine.recipes.recipe import Step
 from tensorloupe.engine.recipes.scope import value_text
 from tensorloupe.engine.support.shell import quote_command
 
@@ -22,6 +24,14 @@ def command_line(sources: Sequence[Location], target: Path | None, conversion: C
     if like:
         words.append(f"--like={like}")
     return quote_command(words)
+
+
+def steps_as_flags(steps: Sequence[Step]) -> str:
+    """Return how to run steps from the command line: as renames if they all are, and else as a short recipe file."""
+    replacements = [step.replace for step in steps if step.replace]
+    if len(replacements) == len(steps):
+        return " ".join(quote_command(["--rename", *replacement]) for replacement in replacements)
+    return f"--recipe with a file of two lines, {step_text.HEADER.strip()} and {step_text.as_one_line(steps)}"
 
 
 def _flags(conversion: Conversion) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What an export would give, row by row. It is worked out again after every change."""
+"""The preview of an export: what it would give, row by row. It is worked out again after every change."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export.batch import require_folder, write_each
 from tensorloupe.engine.export.exporting import Export, write_plan
-from tensorloupe.engine.export.request import Choices
+from tensorloupe.engine.export.request import ExportRequest
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.remap.plan import load_steps, plan_conversion
+from tensorloupe.engine.remap.plan import load_passes, plan_conversion
 from tensorloupe.engine.remap.remapped import Collision, Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -26,100 +26,121 @@ STATUSES = ("colliding", "unmatched", "dropped", "missing", "unexpected", "wrong
 
 
 class Row(Struct, gc=False):
+    """A tensor of the result beside those that it is made from. A dropped, missing or colliding one has no `new`."""
+
     name: str
     new: Tensor | None
     old: tuple[Tensor, ...]
-    rule: str = ""
-    status: str = ""
+    rule: str = ""  # the labels of the rules that made it
+    status: str = ""  # one of STATUSES, if it needs a look
 
 
 @dataclass
 class Preview:
+    """What a request would export, as far as that could be worked out before any `error`."""
+
     rows: list[Row] = field(default_factory=list)
     error: TensorloupeError | None = None
     plan: Remapped | None = None
     tensors: Sequence[Tensor] = ()  # the plan's, in reading order
-    export: Export | None = None
+    export: Export | None = None  # from a dry run
     fit: Fit | None = None
     proposal: Proposal | None = None
-    counts: Counter[str] = field(default_factory=Counter)
-    choices: Choices | None = None
+    counts: Counter[str] = field(default_factory=Counter)  # of the rows, by status
+    request: ExportRequest | None = None
     conversion: Conversion | None = None  # with its recipes as they were read, whatever becomes of their files
-    basis: object = None  # all that its plan rests on
+    plan_key: object = None  # all that the plan depends on
 
 
-def work_out(source: Checkpoint, choices: Choices, target: Target | None, previous: Preview) -> Preview:
-    """A change of destination keeps the `previous` plan."""
+def preview_export(source: Checkpoint, request: ExportRequest, target: Target | None, previous: Preview) -> Preview:
+    """Work out what a request would export. An error becomes part of the preview.
+
+    Args:
+        source: The model to export.
+        request: The user's choices.
+        target: The names and shapes that the result is meant to have, if known.
+        previous: The last preview. Its plan is reused if only the destination or the files have changed.
+    """
     try:
-        stages = load_steps(choices.steps())
+        passes = load_passes(request.recipes())
     except TensorloupeError as error:
         return Preview(error=error.with_traceback(None))
-    conversion = structs.replace(choices.conversion, steps=stages)
-    basis = repr(conversion.remapping()), target  # as text, since 12 equals 12.0
-    preview = previous if previous.plan and previous.basis == basis else _planned(source, conversion, target)
+    conversion = structs.replace(request.conversion, steps=passes)
+    plan_key = repr(conversion.remapping()), target  # It is text because 12 equals 12.0, and their configs differ.
+    can_reuse = previous.plan and previous.plan_key == plan_key
+    preview = previous if can_reuse else _preview_plan(source, conversion, target)
     if not (plan := preview.plan):
         return preview
-    preview = replace(preview, choices=choices, conversion=conversion, basis=basis, export=None, error=None)
+    preview = replace(preview, request=request, conversion=conversion, plan_key=plan_key, export=None, error=None)
     try:
-        if not choices.destination:
+        if not request.destination:
             raise TensorloupeError("Say where to save it.")
-        if choices.batch:
-            require_folder(choices.destination)
-        preview.export = write_plan(plan, choices.destination, structs.replace(conversion, force=True, dry_run=True))
+        if request.batch:
+            require_folder(request.destination)
+        preview.export = write_plan(plan, request.destination, structs.replace(conversion, force=True, dry_run=True))
     except TensorloupeError as error:
         preview.error = error.with_traceback(None)
     return preview
 
 
-def carry_out(preview: Preview, force: bool) -> list[Export | TensorloupeError]:
-    """Write just what was previewed, or do the same to each of a batch."""
-    plan, choices = preview.plan, preview.choices
-    assert plan and choices and choices.destination and preview.conversion
+def write_previewed(preview: Preview, force: bool) -> list[Export | TensorloupeError]:
+    """Write just what was previewed, or do the same to each model of a batch, and return each one's outcome."""
+    plan, request = preview.plan, preview.request
+    assert plan and request and request.destination and preview.conversion
     conversion = structs.replace(preview.conversion, force=force)
-    if not choices.batch:
-        return [write_plan(plan, choices.destination, conversion)]
+    if not request.batch:
+        return [write_plan(plan, request.destination, conversion)]
 
     def planned(path: Location) -> Remapped:
         return plan_conversion(open_checkpoint(path), conversion)
 
-    return [result for _, result in write_each(choices.batch, choices.destination, planned, conversion)]
+    return [result for _, result in write_each(request.batch, request.destination, planned, conversion)]
 
 
-def _planned(source: Checkpoint, conversion: Conversion, target: Target | None) -> Preview:
+def _preview_plan(source: Checkpoint, conversion: Conversion, target: Target | None) -> Preview:
+    """Return the part of a preview that does not depend on where the export goes."""
     preview = Preview()
     try:
         plan = plan_conversion(source, conversion)
         if target:
-            preview.fit, preview.proposal = check_fit(shapes_of(plan), target), propose(plan, target)
-        preview.plan, preview.tensors = plan, structure.in_reading_order(plan.tensors.values())
+            preview.fit = check_fit(shapes_of(plan), target)
+            preview.proposal = propose(plan, target)
+        preview.plan = plan
+        preview.tensors = structure.in_reading_order(plan.tensors.values())
         opened = source.parts.get(conversion.root or "", source).tensors
-        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, bool(conversion.steps))
-    except Collision as error:
-        claims = ((name, old) for name, claimants in error.claims.items() for old in claimants if old in source.tensors)
-        preview.rows = [Row(name, None, (source.tensors[old],), status="colliding") for name, old in jobs.paced(claims)]
-        preview.error = error.with_traceback(None)
+        preview.rows = _rows(opened, plan, preview.tensors, preview.fit, has_rules=bool(conversion.steps))
     except TensorloupeError as error:
         preview.error = error.with_traceback(None)
+        if isinstance(error, Collision):
+            preview.rows = _colliding_rows(source, error)
     preview.counts = Counter(row.status for row in jobs.paced(preview.rows))
     return preview
+
+
+def _colliding_rows(source: Checkpoint, collision: Collision) -> list[Row]:
+    pairs = ((name, old) for name, sources in collision.sources.items() for old in sources if old in source.tensors)
+    return [Row(name, None, (source.tensors[old],), status="colliding") for name, old in jobs.paced(pairs)]
 
 
 def _rows(
     opened: Mapping[str, Tensor], plan: Remapped, tensors: Sequence[Tensor], fit: Fit | None, has_rules: bool
 ) -> list[Row]:
-    statuses = dict.fromkeys(fit.unexpected, "unexpected") | dict.fromkeys(fit.mismatched, "wrong shape") if fit else {}
+    """Return a row for each of the plan's `tensors`, each `opened` tensor that is unused, and each that is missing."""
+    fit = fit or Fit([], [], {})
+    statuses = dict.fromkeys(fit.unexpected, "unexpected") | dict.fromkeys(fit.mismatched, "wrong shape")
+    _, further_sets = plan.split_further_sets()
+    beyond_rules = {name for names in further_sets.values() for name in names}
     rows = []
     used: set[str] = set()
-    further = {name for names in plan.split_further_sets()[1].values() for name in names}
     for tensor in jobs.paced(tensors):
         origin = plan.origin(tensor.name)
         used.update(origin.sources)
-        status = statuses.get(tensor.name) or (
-            "unmatched" if has_rules and not origin.rule and tensor.name not in further else ""
-        )
+        status = statuses.get(tensor.name, "")
+        if not status and has_rules and not origin.rule and tensor.name not in beyond_rules:
+            status = "unmatched"
         old = tuple([opened[name] for name in origin.sources if name in opened])
         rows.append(Row(tensor.name, tensor, old, origin.rule, status))
-    rows += [
-        Row("", None, (tensor,), status="dropped") for name, tensor in jobs.paced(opened.items()) if name not in used
-    ]
-    return rows + [Row(name, None, (), status="missing") for name in jobs.paced(fit.missing if fit else ())]
+    for name, tensor in jobs.paced(opened.items()):
+        if name not in used:
+            rows.append(Row("", None, (tensor,), status="dropped"))
+    return rows + [Row(name, None, (), status="missing") for name in jobs.paced(fit.missing)]

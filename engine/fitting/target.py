@@ -40,6 +40,10 @@ class Fit(Struct, frozen=True):
     def is_exact(self) -> bool:
         return not (self.missing or self.unexpected or self.mismatched)
 
+    @property
+    def fault_count(self) -> int:
+        return len(self.missing) + len(self.unexpected) + len(self.mismatched)
+
     def __str__(self) -> str:
         shapes = [
             f"{name} is {shape_text(has)}, not {shape_text(wants)}" for name, (has, wants) in self.mismatched.items()

@@ -1,4 +1,4 @@
-"""Finding and reading recipes, with those that they extend or reverse."""
+"""Finding and reading recipes, along with those that they extend or reverse."""
 
 import os
 from pathlib import Path
@@ -9,10 +9,12 @@ from msgspec import Struct, structs
 
 from tensorloupe import resources
 from tensorloupe.engine.core import roots
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.recipes import patterns
-from tensorloupe.engine.recipes.recipe import VERSION, Check, Recipe, Rule, Step, blaming, listed
+from tensorloupe.engine.recipes.mistakes import TOP, RecipeError, blaming, part_label
+from tensorloupe.engine.recipes.recipe import VERSION, Check, Recipe, Rule, Step, listed
 from tensorloupe.engine.recipes.validation import validate
 from tensorloupe.engine.support import jobs, toml_files, user_folders
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -20,114 +22,128 @@ from tensorloupe.engine.support.text import some
 
 T = TypeVar("T", bound=Struct)
 
-OWN = resources.FOLDER / "recipes"
+BUILT_IN = resources.FOLDER / "recipes"
 
 
 def recipe_files() -> dict[str, Path]:
-    """By name. A user's recipe replaces ours of the same name."""
-    own = sorted(OWN.glob("*.toml"))
-    return {path.stem: path for path in (*own, *user_folders.user_files("recipes"))}
+    """Return the file of each recipe, by name. A user's recipe replaces a built-in one of the same name."""
+    built_in = sorted(BUILT_IN.glob("*.toml"))
+    return {path.stem: path for path in (*built_in, *user_folders.user_files("recipes"))}
 
 
 def available_recipes(
     model: Identity | AnyModel | None = None, checkpoint: AnyModel | None = None
 ) -> list[tuple[Recipe, bool]]:
-    """Each recipe, and whether it suits a model. One that has a mistake is listed, and reports it when it is used.
+    """List the built-in recipes and the user's.
 
     Args:
         model: A model, its path, or just its identity.
         checkpoint: The model that an identity belongs to. Only its names tell a family's layouts apart.
+
+    Returns:
+        Each recipe, and whether it suits the model. One that has a mistake is listed with the message as its title.
     """
     if model is None or isinstance(model, Identity):
-        identity, checkpoint = model, as_checkpoint(checkpoint) if checkpoint else None
+        identity = model
+        checkpoint = as_checkpoint(checkpoint) if checkpoint else None
     else:
         checkpoint = as_checkpoint(model)
         identity = identify(checkpoint)
     families = identity.candidates if identity else ()
-    names = [tensor.name for tensor in roots.find_roots(checkpoint.tensors.values())[0].renamed()] if checkpoint else []
-    recipes, text = [], "".join(names)
+    names = _weight_names(checkpoint) if checkpoint else []
+    recipes = []
     for name in recipe_files():
         try:
             recipe = load_recipe(name)
         except TensorloupeError as error:
-            recipe = Recipe(VERSION, str(error), name=name)
+            recipe = Recipe(VERSION, title=str(error), name=name)
         suits = not set(recipe.suits).isdisjoint(families)
-        if checkpoint and recipe.signs and (suits or not recipe.suits or not families):
-            signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal in text]
-            suits = any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
+        is_for_other_families = recipe.suits and families and not suits
+        if checkpoint and recipe.signs and not is_for_other_families:
+            suits = _shows_a_sign(recipe, names)
         recipes.append((recipe, suits))
     return recipes
 
 
+def _weight_names(checkpoint: Checkpoint) -> list[str]:
+    """Return the names in a checkpoint's first set of weights, as a recipe would see them."""
+    first_root = roots.find_roots(checkpoint.tensors.values())[0]
+    return [tensor.name for tensor in first_root.renamed()]
+
+
+def _shows_a_sign(recipe: Recipe, names: list[str]) -> bool:
+    all_names = "".join(names)  # One search of this rules out most signs.
+    signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal in all_names]
+    return any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
+
+
 def load_recipe(name_or_path: str | os.PathLike[str]) -> Recipe:
+    """Read a recipe, and check it for mistakes.
+
+    Args:
+        name_or_path: The name of a built-in recipe or of one in the user's folder, or the path of a TOML file.
+
+    Returns:
+        The recipe, with whatever it extends or reverses merged into it.
+    """
     known = recipe_files()
     if path := known.get(str(name_or_path)):
         return parse_recipe(toml_files.read_text(path), path.stem)
     if not Path(name_or_path).is_file():
-        raise TensorloupeError(f"{name_or_path}: there is no such recipe or file. The recipes are {some(known, 30)}.")
+        remedy = f"The recipes are {some(known, 30)}."
+        raise TensorloupeError("there is no such recipe or file.", remedy, where=name_or_path)
     return parse_recipe(toml_files.read_text(Path(name_or_path)), str(name_or_path))
 
 
 def parse_recipe(text: str, name: str, within: tuple[Path, ...] = ()) -> Recipe:
-    """`within` holds the files that led here."""
-    table = toml_files.parse(text, name)
-    if table.get("version") != VERSION:
-        newer = type(table.get("version")) is int and table["version"] > VERSION
-        remedy = "It needs a newer Tensorloupe" if newer else f"Start it with the line: version = {VERSION}"
-        raise TensorloupeError(f"{name}: this is not a recipe of version {VERSION}. {remedy}.")
-    for key, kind in (("rule", Rule), ("check", Check), ("step", Step)):
-        for number, entry in enumerate(listed(table.get(key, [])), 1):
-            with blaming(name, f"{key} {number}"):
-                _convert(entry, kind)
-    with blaming(name, "at the top"):
-        recipe = structs.replace(_convert(table, Recipe), name=name)
-    if recipe.extends:
-        recipe = _extended(recipe, referred(recipe, recipe.extends, within)[0], set(table))
-    if recipe.reverses:
-        recipe = _with_reversed(recipe, referred(recipe, recipe.reverses, within)[0])
+    """Return the recipe in a TOML text, complete and checked for mistakes.
+
+    Args:
+        text: The TOML.
+        name: What messages call the recipe. If it is a path, the recipes that it refers to are sought beside it.
+        within: The files of the recipes that led here, which it may not refer to again.
+    """
+    table = _parse_table(text, name)
+    recipe = _as_recipe(table, name)
+    with blaming(name, TOP):
+        if recipe.extends:
+            base, _ = load_referred(recipe, recipe.extends, within)
+            recipe = _extended(recipe, base, stated=set(table))
+        if recipe.reverses:
+            forward, _ = load_referred(recipe, recipe.reverses, within)
+            recipe = _with_reversed(recipe, forward)
     validate(recipe)
     return recipe
 
 
-def referred(recipe: Recipe, reference: str, within: tuple[Path, ...]) -> tuple[Recipe, Path]:
-    """A recipe that another names: beside that one's file, or else among the user's or ours."""
-    beside = [Path(recipe.name).parent] if Path(recipe.name).is_file() else []
-    files = (
-        folder / f"{reference.removesuffix('.toml')}.toml"
-        for folder in (*beside, user_folders.user_folder("recipes"), OWN)
-    )
-    path = next((path.resolve() for path in files if path.is_file() and path.resolve() not in within), None)
-    if path is None:
-        raise TensorloupeError(f"{recipe.name}: the recipe {reference} is not there, or leads back here. Name another.")
-    return parse_recipe(toml_files.read_text(path), str(path), (*within, path)), path
+def parse_as_written(text: str, name: str) -> Recipe:
+    """Return just what a TOML text says. No other recipe is read, and its patterns and expressions are not checked."""
+    return _as_recipe(_parse_table(text, name), name)
 
 
-def _followed(own: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
-    return own | {key: value for key, value in others.items() if key not in own}
+def _parse_table(text: str, name: str) -> dict[str, Any]:
+    """Return the table in a recipe's text, which must be of the version that is understood."""
+    try:
+        table = toml_files.parse(text, name)
+    except toml_files.InvalidToml as error:
+        cause = f"the recipe {name} is not valid TOML: {error.reason}."
+        raise RecipeError(cause, error.remedy, recipe=name, line=error.line) from error
+    version = table.get("version")
+    if version == VERSION:
+        return table
+    is_newer = type(version) is int and version > VERSION
+    remedy = "It needs a newer Tensorloupe." if is_newer else f"Start it with the line: version = {VERSION}."
+    raise RecipeError(f"the recipe {name} is not of version {VERSION}.", remedy, recipe=name)
 
 
-def _extended(recipe: Recipe, base: Recipe, stated: set[str]) -> Recipe:
-    merged = {}
-    for entry in structs.fields(Recipe):
-        own, inherited = getattr(recipe, entry.name), getattr(base, entry.name)
-        if isinstance(own, dict):
-            merged[entry.name] = _followed(own, inherited)
-        elif isinstance(own, list):
-            merged[entry.name] = own + inherited
-        elif entry.encode_name not in stated and entry.name not in ("name", "reverses"):
-            merged[entry.name] = inherited
-    return structs.replace(recipe, **merged)
-
-
-def _with_reversed(recipe: Recipe, forward: Recipe) -> Recipe:
-    def backwards(own: dict[str, str], table: dict[str, str]) -> dict[str, str]:
-        entries = dict(own)
-        for old, new in filter(None, (patterns.reverse(*entry) for entry in table.items())):
-            entries.setdefault(old, new)
-        return entries
-
-    tables = {name: backwards(recipe.tables.get(name, {}), table) for name, table in forward.tables.items()}
-    return structs.replace(recipe, rename=backwards(recipe.rename, forward.rename), tables=recipe.tables | tables)
+def _as_recipe(table: dict[str, Any], name: str) -> Recipe:
+    # The tables are converted one by one first, so that a mistake is blamed on the one that has it.
+    for key, kind in (("rule", Rule), ("check", Check), ("step", Step)):
+        for number, entry in enumerate(listed(table.get(key, [])), 1):
+            with blaming(name, part_label(key, number)):
+                _convert(entry, kind)
+    with blaming(name, TOP):
+        return structs.replace(_convert(table, Recipe), name=name)
 
 
 def _convert(entry: Any, kind: type[T]) -> T:
@@ -135,4 +151,45 @@ def _convert(entry: Any, kind: type[T]) -> T:
         return msgspec.convert(entry, kind)
     except msgspec.ValidationError as error:
         known = ", ".join(field.encode_name for field in structs.fields(kind) if field.name not in ("name", "label"))
-        raise ValueError(f"{error} (the fields are {known})".replace("`$.", "`")) from error
+        reason = str(error).replace("`$.", "`")  # msgspec calls the whole table `$`.
+        raise ValueError(f"{reason} (the fields are {known})") from error
+
+
+def load_referred(recipe: Recipe, reference: str, within: tuple[Path, ...]) -> tuple[Recipe, Path]:
+    """Return a recipe that another names, and its file: beside the other's, in the user's folder, or built in."""
+    folders = [user_folders.user_folder("recipes"), BUILT_IN]
+    if Path(recipe.name).is_file():
+        folders.insert(0, Path(recipe.name).parent)
+    for folder in folders:
+        candidate = folder / f"{reference.removesuffix('.toml')}.toml"
+        if candidate.is_file() and (path := candidate.resolve()) not in within:
+            return parse_recipe(toml_files.read_text(path), str(path), (*within, path)), path
+    raise TensorloupeError(f"the recipe {reference} is not there, or leads back here.", "Name another.")
+
+
+def _extended(recipe: Recipe, base: Recipe, stated: set[str]) -> Recipe:
+    """Return a recipe with its base's lists and tables after its own, and the base's value for keys not `stated`."""
+    merged: dict[str, Any] = {}
+    for field in structs.fields(Recipe):
+        value, inherited = getattr(recipe, field.name), getattr(base, field.name)
+        if isinstance(value, dict):
+            merged[field.name] = value | {key: item for key, item in inherited.items() if key not in value}
+        elif isinstance(value, list):
+            merged[field.name] = value + inherited
+        elif field.encode_name not in stated and field.name not in ("name", "reverses"):
+            merged[field.name] = inherited
+    return structs.replace(recipe, **merged)
+
+
+def _with_reversed(recipe: Recipe, forward: Recipe) -> Recipe:
+    """Return a recipe with another's `[rename]` and tables, read backwards, after its own entries."""
+    tables = {name: _plus_reversed(recipe.tables.get(name, {}), table) for name, table in forward.tables.items()}
+    return structs.replace(recipe, rename=_plus_reversed(recipe.rename, forward.rename), tables=recipe.tables | tables)
+
+
+def _plus_reversed(table: dict[str, str], forward: dict[str, str]) -> dict[str, str]:
+    entries = dict(table)
+    for old, new in forward.items():
+        if reversed_entry := patterns.reverse(old, new):
+            entries.setdefault(*reversed_entry)
+    return entries

@@ -1,46 +1,32 @@
-"""Recipes: the TOML files that describe a conversion. docs/recipes.md is their reference."""
+"""A recipe as data. The fields are the keys of its TOML file, which docs/recipes.md explains."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.recipes.mistakes import part_label
 
 VERSION = 1
-# An expression, a constant, or several of which the first that the model has is taken.
+# A formula is an expression or a constant. Of a list of them, the first that the model has a value for is taken.
 Formula = str | int | float | bool | list[str | int | float | bool]
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[[rule]]`: it takes the tensors that its patterns match, runs operations on them and names the results."""
+
     sources: str | list[str] = field(name="from", default_factory=list)
-    targets: str | list[str] = field(name="to", default_factory=list)  # none keeps the names
+    targets: str | list[str] = field(name="to", default_factory=list)  # Without any, the names are kept.
     do: str | list[str] = []
     when: str = "true"
-    missing: str | list[str] = []  # steps that make a stand-in for an input that is not there
-    instead: str = ""  # names the tensor whose values are taken in place of the one that matched
-    copy: bool = False  # leaves its inputs for the rules below
+    missing: str | list[str] = []  # operations that make a stand-in for an input that is not there
+    instead: str = ""  # the name of the tensor whose values are taken in place of the one that matched
+    copy: bool = False  # whether it leaves its inputs for the rules below
     drop: bool = False
 
 
-class Rename(Struct, frozen=True):
-    """As `re.sub` on each name."""
-
-    pattern: str
-    replacement: str
-    origin: str = ""  # what a message calls it, if it is part of a recipe
-
-
-class Selection(Struct, frozen=True):
-    """Regular expressions, as `--select` and `--drop` take them."""
-
-    select: list[str]
-    drop: list[str]
-
-
 class Step(Rule, frozen=True, forbid_unknown_fields=True):
-    """One of the things that a recipe does in turn, each to the result of the one before."""
+    """A `[[step]]`: a rule, a selection, a replacement or another recipe, run on the result of the step before."""
 
     drop: bool | str = False  # type: ignore[assignment]
     select: str = ""
@@ -48,25 +34,34 @@ class Step(Rule, frozen=True, forbid_unknown_fields=True):
     recipe: str = ""
     fields: dict[str, Formula] = field(name="set", default_factory=dict)  # of that recipe
 
+    @property
+    def drop_expression(self) -> str:
+        """The regular expression in `drop`, which is empty if that is a rule's true or false."""
+        return self.drop if isinstance(self.drop, str) else ""
+
 
 class Check(Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[[check]]`: a condition on the whole model, and the message for when it is false."""
+
     that: str
     otherwise: str
-    refuse: bool = True  # or only say so
+    refuse: bool = True  # Otherwise the message is only a note.
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
+    """A conversion from one layout of names, values and config to another."""
+
     version: int
     title: str = ""
-    suits: list[str] = []  # families
-    signs: list[str] = []  # patterns, one of which a model that it suits has
+    suits: list[str] = []  # model families
+    signs: list[str] = []  # patterns, one of which matches in a model that it suits
     first: list[str] = []  # recipes that run before it
     extends: str = ""  # a recipe whose contents follow its own
     reverses: str = ""  # a recipe whose name tables it reads backwards
     unmatched: Literal["keep", "refuse", "drop"] = "keep"
-    keep_config: bool | None = None  # by default, unless there is a [config]
+    keep_config: bool | None = None  # By default it is kept unless there is a [config].
     config: dict[str, Formula] = {}
-    values: dict[str, Formula] = {}  # like config fields, but not written
+    values: dict[str, Formula] = {}  # fields that are used but not written
     needs: list[str] = []  # fields without which the result is of no use
     drop_metadata: list[str] = []  # patterns of the keys that it makes untrue
     file_name: str = ""  # of the weights in a folder, without the suffix
@@ -75,25 +70,46 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     rename: dict[str, str] = {}
     tables: dict[str, dict[str, str]] = field(name="table", default_factory=dict)
     steps: list[Step] = field(name="step", default_factory=list)
-    name: str = ""
+    # The last two do not come from the file.
+    name: str = ""  # Messages put it after the words "the recipe".
     label: str = ""  # of its one rule, if it stands for a step
 
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        """The formulas of all its fields, whether they are written to the config or only used."""
+        return self.config | self.values
+
     def all_rules(self) -> Iterator[tuple[str, Rule]]:
-        """In the order in which they take tensors, each with what a message calls it."""
-        yield from ((self.label or f"rule {number}", rule) for number, rule in enumerate(self.rules, 1))
-        yield from ((f'[rename] "{old}"', Rule(old, new)) for old, new in self.rename.items())
+        """Yield the label and the rule for each `[[rule]]` and `[rename]` entry, in the order in which they run."""
+        for number, rule in enumerate(self.rules, 1):
+            yield self.label or part_label("rule", number), rule
+        for old, new in self.rename.items():
+            yield f'[rename] "{old}"', Rule(old, new)
 
 
-Stage = Recipe | Rename | Selection
+class Rename(Struct, frozen=True):
+    """A change to every tensor's name, as by `re.sub`.
+
+    Attributes:
+        pattern: A regular expression.
+        replacement: The text for each match, which may refer to the pattern's groups.
+        recipe: The name of the recipe that it comes from, if any.
+        part: The label of its step in that recipe.
+    """
+
+    pattern: str
+    replacement: str
+    recipe: str = ""
+    part: str = ""
+
+
+class Selection(Struct, frozen=True):
+    """Regular expressions for the names to keep, if there are any, and for the names to leave out."""
+
+    select: list[str]
+    drop: list[str]
 
 
 def listed(value: Any) -> list[Any]:
+    """Return as a list the value of a key that takes either one item or several."""
     return value if isinstance(value, list) else [value]
-
-
-@contextmanager
-def blaming(recipe: str, part: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise TensorloupeError(f"{recipe}, {part}: {error}.") from error

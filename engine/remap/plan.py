@@ -1,7 +1,8 @@
-"""The whole of a conversion: every option of `convert`, applied in order, and checked before anything is written."""
+"""Planning a conversion: its options are applied in order, and checked, before anything is read or written."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,15 +11,17 @@ from msgspec import structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.recipes.loading import load_recipe
-from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection, Stage
-from tensorloupe.engine.recipes.stages import stages_of
-from tensorloupe.engine.remap.applying import apply_recipe
+from tensorloupe.engine.recipes.mistakes import blaming
+from tensorloupe.engine.recipes.passes import Pass, field_names, passes_of
+from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection
 from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
 from tensorloupe.engine.remap.precision import cast_all, undo_casts
+from tensorloupe.engine.remap.recipe_runner import RecipeFailed, apply_recipe
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content
+from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content_key
 from tensorloupe.engine.remap.selection import selected, take_root
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -27,10 +30,10 @@ from tensorloupe.engine.support.timed_regex import Expression
 from tensorloupe.engine.weights import casting
 from tensorloupe.engine.weights.ungathered import SHARDING_KEY
 
-Step = Stage | str | os.PathLike[str]  # the last two name a recipe
+PassOrPath = Pass | str | os.PathLike[str]  # A string or a path names a recipe.
 
 
-def remap_checkpoint(checkpoint: AnyModel, *steps: Step, **options: Any) -> Remapped:
+def remap_checkpoint(checkpoint: AnyModel, *steps: PassOrPath, **options: Any) -> Remapped:
     """Return a checkpoint as it would be exported. Nothing is read until the values of its tensors are.
 
     Args:
@@ -47,48 +50,34 @@ def remap_checkpoint(checkpoint: AnyModel, *steps: Step, **options: Any) -> Rema
 def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
     """Apply those options of a conversion that decide the tensors and their metadata."""
     jobs.begin_phase("Planning")
-    loaded = load_steps(conversion.steps)
-    root, select, drop, overrides = conversion.root, conversion.select, conversion.drop, conversion.overrides
+    passes = load_passes(conversion.steps)
+    if conversion.root and conversion.root in checkpoint.parts:
+        checkpoint = _only_part(checkpoint, conversion.root)
+        conversion = structs.replace(conversion, root=None)
     try:
         with jobs.collector_paused():
-            _check_overrides(overrides, loaded)
-            if root and root in checkpoint.parts:
-                checkpoint, root = _only_part(checkpoint, root), None
-            result = chosen = selected(on_main_weights(checkpoint, partial(take_root, key=root)), select, drop)
-            for step in loaded:
-                result = on_main_weights(result, partial(_staged, stage=step, overrides=overrides))
-            check_damage(checkpoint, chosen, result, select, drop)
-            check_groups(chosen, result)
-            if conversion.ties == "once":
-                result = _untied(result)
-            result = undo_casts(result, conversion.keep_dtype)
-            if conversion.dtype:
-                result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
+            result = _plan_tensors(checkpoint, conversion, passes)
     except TensorloupeError as error:
-        if checkpoint.config is None and getattr(error, "needed", None):  # a config that could not be read is the cause
-            error.cause = " ".join([*(p.message for p in checkpoint.problems if p.kind == "notice"), error.cause])
-        if not (error.where or error.cause.startswith(str(checkpoint.path))):
-            error.where = str(checkpoint.path)
+        if isinstance(error, RecipeFailed) and error.needed and checkpoint.config is None:
+            # The true cause may be a config that could not be read.
+            notices = [problem.message for problem in checkpoint.problems if problem.kind == "notice"]
+            error.cause = " ".join([*notices, error.cause])
+        error.where = error.where or str(checkpoint.path)
         raise
-    if conversion.strip_metadata:
-        kept, result = {}, without_metadata_of_parts(result)
-    else:
-        kept = _true_metadata(checkpoint, result)
-        if stale := [key for key in checkpoint.metadata if key in result.metadata and key not in kept]:
-            result = result.noting(f"Dropped the metadata {some(stale)}, which no longer holds.")
-    ties_kept = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
-    corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")  # The export decides.
-    return structs.replace(result, metadata={**kept, **ties_kept, **conversion.metadata}, problems=corrupt)
+    # The export decides whether a wrong checksum refuses it. Every other problem has been dealt with.
+    corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")
+    return structs.replace(_with_metadata(checkpoint, result, conversion), problems=corrupt)
 
 
-def load_steps(steps: Sequence[Step]) -> list[Stage]:
-    loaded: list[Stage] = []
+def load_passes(steps: Sequence[PassOrPath]) -> list[Pass]:
+    """Return the passes that a conversion's steps come to, with every recipe read and flattened."""
+    passes: list[Pass] = []
     for step in steps:
         if isinstance(step, Rename | Selection):
-            loaded.append(step)
+            passes.append(step)
         else:
-            loaded += stages_of(step if isinstance(step, Recipe) else load_recipe(step))
-    return loaded
+            passes += passes_of(step if isinstance(step, Recipe) else load_recipe(step))
+    return passes
 
 
 def _only_part(checkpoint: Checkpoint, name: str) -> Remapped:
@@ -96,27 +85,45 @@ def _only_part(checkpoint: Checkpoint, name: str) -> Remapped:
     return Remapped.of(checkpoint.parts[name]).noting(f"Took only {name}, and left the rest of the model behind.")
 
 
-def _staged(source: Remapped, stage: Stage, overrides: Mapping[str, Any]) -> Remapped:
-    if isinstance(stage, Selection):
-        return selected(source, stage.select, stage.drop)
-    return _renamed(source, stage) if isinstance(stage, Rename) else apply_recipe(stage, source, overrides)
+def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[Pass]) -> Remapped:
+    """Take the root and the selection, run the passes, and then deal with ties and dtypes."""
+    _check_overrides(conversion.overrides, passes)
+    rooted = on_main_weights(checkpoint, partial(take_root, key=conversion.root))
+    result = chosen = selected(rooted, conversion.select, conversion.drop)
+    for next_pass in passes:
+        result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides))
+    check_damage(checkpoint, chosen, result, conversion.select, conversion.drop)
+    check_groups(chosen, result)
+    if conversion.ties == "once":
+        result = _untied(result)
+    result = undo_casts(result, conversion.keep_dtype)
+    if conversion.dtype:
+        result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
+    return result
 
 
-def _check_overrides(overrides: Mapping[str, Any], steps: Sequence[Stage]) -> None:
-    known = [name for step in steps if isinstance(step, Recipe) for name in step.config | step.values]
+def _check_overrides(overrides: Mapping[str, Any], passes: list[Pass]) -> None:
+    known = field_names(passes)
     if unknown := [name for name in overrides if name not in known]:
         remedy = f"The fields are {some(known, 40)}." if known else "Fields belong to recipes: add one that has it."
         raise TensorloupeError(f"there is no field {some(unknown)} to set.", remedy)
 
 
+def _run_pass(next_pass: Pass, overrides: Mapping[str, Any], source: Remapped) -> Remapped:
+    if isinstance(next_pass, Selection):
+        return selected(source, next_pass.select, next_pass.drop)
+    if isinstance(next_pass, Rename):
+        return _renamed(source, next_pass)
+    return apply_recipe(next_pass, source, overrides)
+
+
 def _renamed(source: Remapped, rename: Rename) -> Remapped:
-    expression, label = Expression(rename.pattern), f"[rename] {rename.pattern}"
-    try:
+    with blaming(rename.recipe, rename.part) if rename.recipe else nullcontext():
+        expression = Expression(rename.pattern)
         names = {old: expression.substitute(rename.replacement, old) for old in jobs.paced(source.tensors)}
-    except TensorloupeError as error:
-        raise TensorloupeError(f"{rename.origin}: {error}" if rename.origin else str(error)) from error
     if all(old == new for old, new in names.items()):
         return source.noting(f"The rename of {rename.pattern} changed no name.")
+    label = f"[rename] {rename.pattern}"
     return source.replaced(
         (source.tensors[old].named(new), [old], label if old != new else "") for old, new in names.items()
     )
@@ -124,24 +131,37 @@ def _renamed(source: Remapped, rename: Rename) -> Remapped:
 
 def _untied(source: Remapped) -> Remapped:
     """Keep the first name of each set of tied tensors, and record the others as safetensors' `save_model` does."""
-    first: dict[Any, str] = {}
+    first_names: dict[Hashable, str] = {}
     aliases = {}
     for name, tensor in jobs.paced(source.tensors.items()):
-        kept = first.setdefault(content(tensor), name)
-        # Constants that are equal, such as two zero biases, are not thereby tied.
-        if kept != name and tensor.count and not all(isinstance(leaf, Memory) for leaf in tensor.source.leaves()):
+        kept = first_names.setdefault(content_key(tensor), name)
+        if kept != name and _can_be_tied(tensor):
             aliases[name] = kept
     tensors = {name: tensor for name, tensor in source.tensors.items() if name not in aliases}
     result = structs.replace(source, tensors=tensors, metadata={**source.metadata, **aliases})
     return result.noting(f"Left out {some(aliases)}, tied to {some(aliases.values())}.") if aliases else result
 
 
-def _true_metadata(checkpoint: Checkpoint, result: Remapped) -> dict[str, Any]:
-    """Without the records of ties (`dropped name: kept name`) that no longer hold."""
+def _can_be_tied(tensor: Tensor) -> bool:
+    """Return whether a tensor has values from a file. Equal constants, such as two zero biases, are not tied."""
+    return tensor.count > 0 and not all(isinstance(leaf, Memory) for leaf in tensor.source.leaves())
 
-    def is_stale(key: str, value: Any) -> bool:
-        if key == SHARDING_KEY:  # It would make the export look like one rank's file.
-            return True
-        return "." in key and isinstance(value, str) and value in checkpoint.tensors and value not in result.tensors
 
-    return {key: value for key, value in result.metadata.items() if not is_stale(key, value)}
+def _with_metadata(checkpoint: Checkpoint, result: Remapped, conversion: Conversion) -> Remapped:
+    """Return a plan with the source's metadata that still holds, the records of its own ties, and the user's."""
+    new_ties = {key: value for key, value in result.metadata.items() if key not in checkpoint.metadata}
+    if conversion.strip_metadata:
+        result = structs.replace(without_metadata_of_parts(result), metadata={})
+    else:
+        inherited = [key for key in checkpoint.metadata if key in result.metadata]
+        result = result.without_metadata([key for key in inherited if _is_stale(key, checkpoint, result)])
+    return structs.replace(result, metadata={**result.metadata, **new_ties, **conversion.metadata})
+
+
+def _is_stale(key: str, checkpoint: Checkpoint, result: Remapped) -> bool:
+    """Return whether an entry of the metadata is untrue of the result."""
+    if key == SHARDING_KEY:  # It would make the export look like one rank's file.
+        return True
+    value = result.metadata[key]
+    is_tie = "." in key and isinstance(value, str) and value in checkpoint.tensors  # as `dropped name: kept name`
+    return is_tie and value not in result.tensors

@@ -54,7 +54,8 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
         components=with_new_configs(source.components),
         further_sets=with_new_configs(source.further_sets),
     )
-    return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
+    if quantised.weights:
+        return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
     if quantised.companions:
         return result.noting(f"Left {plural(len(quantised.companions), 'quantisation parameter')} uncast.")
     return result

@@ -71,7 +71,7 @@ def _dropping(unusable: set[str], chosen: Remapped) -> list[Option]:
     return [Option(DROP.name, f"^({'|'.join(map(re.escape, names))})$")]
 
 
-def content(tensor: Tensor) -> Hashable:
+def content_key(tensor: Tensor) -> Hashable:
     """Return a key that is equal for tensors with the same values from the same place."""
     decoded_from = tensor.decoded.source if tensor.decoded else None
     return tensor.source, tensor.offset, tensor.dtype, tensor.shape, decoded_from
@@ -86,11 +86,11 @@ def check_groups(before: Remapped, result: Remapped) -> None:
         return
     used = _sources(result, result.tensors)
     regrouped = quantisation.find_groups(result.tensors)
-    whole = {content(tensor) for group in regrouped for tensor in (group.weight, *group.companions)}
+    whole = {content_key(tensor) for group in regrouped for tensor in (group.weight, *group.companions)}
     for group in groups:
         members = (group.weight, *group.companions)
         names = [name for tensor in members for name in before.origin(tensor.name).sources]
-        if not used.isdisjoint(names) and not whole.issuperset(map(content, members)):
+        if not used.isdisjoint(names) and not whole.issuperset(map(content_key, members)):
             raise TensorloupeError(
                 f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part or change them. "
                 "Rename or drop them together."

@@ -1,5 +1,6 @@
-"""The TOML files that hold what Tensorloupe knows: its own, and those in the user's config folder."""
+"""Reading TOML files, whether Tensorloupe's own or the user's, and writing values as TOML."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,14 @@ from tensorloupe.engine.support.errors import TensorloupeError, from_os
 from tensorloupe.engine.support.text import wide_encoding
 
 LARGEST = 16 << 20
+
+
+class InvalidToml(TensorloupeError):
+    """A text is not TOML. `line` is the line at fault, from 1."""
+
+    def __init__(self, reason: str, line: int, where: object) -> None:
+        super().__init__(f"this is not valid TOML: {reason}.", "Mend that line.", where=where)
+        self.reason, self.line = reason, line
 
 
 def read_text(path: Path) -> str:
@@ -27,19 +36,49 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, origin: object) -> dict[str, Any]:
+    """Return the table in a TOML text, or raise `InvalidToml` with `origin` as its place."""
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TensorloupeError(f"{origin}: this is not valid TOML: {error}. Mend that line.") from error
+        # Before Python 3.14, tomllib gives the line only in its message, and none at the end of the text.
+        position = re.search(r"\(at line ([0-9]+), column [0-9]+\)$", str(error))
+        line = int(position[1]) if position else len(text.splitlines())
+        raise InvalidToml(str(error), line, origin) from error
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Return the table in a TOML file."""
     return parse(read_text(path), path)
 
 
+def inline(value: Any) -> str:
+    """Return a string, a number, a boolean, or a list or dict of those, as TOML on one line."""
+    match value:
+        case str():
+            return quoted(value)
+        case bool():
+            return "true" if value else "false"
+        case list() | tuple():
+            return f"[{', '.join(map(inline, value))}]"
+        case dict():
+            return f"{{ {', '.join(entry(key, item) for key, item in value.items())} }}"
+    return repr(value)
+
+
+def entry(key: str, value: Any) -> str:
+    """Return `key = value` as TOML, with the key in quotes if it needs them."""
+    is_bare = re.fullmatch(r"[A-Za-z0-9_-]+", key)
+    return f"{key if is_bare else quoted(key)} = {inline(value)}"
+
+
 def quoted(text: str) -> str:
-    """A TOML string. A regular expression reads best in single quotes, where a backslash stands for itself."""
+    """Return a TOML string. A regular expression gets single quotes, where a backslash stands for itself."""
     if "\\" in text and "'" not in text and text.isprintable():
         return f"'{text}'"
-    escaped = (f"\\{char}" if char in '"\\' else char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
-    return f'"{"".join(escaped)}"'
+    return f'"{"".join(map(_escaped, text))}"'
+
+
+def _escaped(char: str) -> str:
+    if char in '"\\':
+        return f"\\{char}"
+    return char if char.isprintable() else f"\\U{ord(char):08X}"

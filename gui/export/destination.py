@@ -9,7 +9,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit
 
 from tensorloupe.engine.api.core import AlreadyExists, TensorloupeError
-from tensorloupe.engine.api.export import Export, Preview, carry_out
+from tensorloupe.engine.api.export import Export, Preview, write_previewed
 from tensorloupe.engine.api.text import plural, size_text
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.services.worker import Channel, Stopped
@@ -93,17 +93,17 @@ class Destination(Panel):
 
     def _write(self, preview: Preview, force: bool) -> None:
         """All from the preview, since the form may have changed by the time that a replacement is confirmed."""
-        choices, host, page = preview.choices, self.host, self.host.workspace()
-        assert choices and choices.destination
-        destination = choices.destination
+        request, host, page = preview.request, self.host, self.host.workspace()
+        assert request and request.destination
+        destination = request.destination
 
         def ended(results: Sequence[Export | TensorloupeError]) -> None:
             done = [each for each in results if isinstance(each, Export)]
             errors = [each for each in results if isinstance(each, TensorloupeError) and not isinstance(each, Stopped)]
-            message = _outcome(results, done, destination, bool(choices.batch))
-            notes = _notes_of(done, bool(choices.batch))
+            message = _outcome(results, done, destination, bool(request.batch))
+            notes = _notes_of(done, bool(request.batch))
             is_current = host.workspace() is page and self.preview is preview and not errors
-            if is_current and not choices.batch:
+            if is_current and not request.batch:
                 self.noted.emit(notes)
             elif unseen := [note for note in notes if not (preview.export and note in preview.export.notes)]:
                 dialogs.inform(host, message, unseen)
@@ -119,7 +119,7 @@ class Destination(Panel):
             elif done and self.preview is preview:
                 self.saved.emit()
 
-        self.writer.submit(lambda: carry_out(preview, force), ended, lambda error: ended([error]))
+        self.writer.submit(lambda: write_previewed(preview, force), ended, lambda error: ended([error]))
         self._say("Saving…")
         self._enable()
 
@@ -129,7 +129,7 @@ def _size_of(preview: Preview) -> str:
         return "Nothing can be saved yet."
     shards = sum(path.suffix == ".safetensors" for path in export.files)
     size = f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
-    batch = preview.choices.batch if preview.choices else ()
+    batch = preview.request.batch if preview.request else ()
     return f"{plural(len(batch), 'model')}. The one shown has {size}" if batch else size
 
 

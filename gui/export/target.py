@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
 from tensorloupe.engine.api.core import Checkpoint, TensorloupeError
-from tensorloupe.engine.api.export import Fit, Proposal, Target, load_target, target_from_error
+from tensorloupe.engine.api.export import Fit, Proposal, Target, describe, load_target, target_from_error
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page, styled
 from tensorloupe.gui.services.worker import Channel, Worker
@@ -64,7 +64,7 @@ class TargetPane(Panel):
             page.paragraph(styled("It fits.", "safe", bold=True) if fit.is_exact else f"{fit}.")
         if proposal:
             page.heading(f"A guess: {plural(len(proposal.steps), 'step')}", "unverified")
-            page.code("\n".join(step.description for step in proposal.steps))
+            page.code("\n".join(map(describe, proposal.steps)))
             outcome = "Then it would fit." if proposal.fit.is_exact else f"That would still leave {proposal.fit}."
             page.paragraph(outcome, styled(" This goes by names and shapes alone, so check it.", "muted"))
             if proposal.alternatives:

@@ -1,6 +1,5 @@
 """File ▸ Export: the steps on one side, and on the other what they would give."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,18 +12,16 @@ from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine.api.core import DiskPath, Location, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
-    STEPS,
-    Choices,
     Conversion,
-    NeedsRoot,
+    ExportRequest,
     Preview,
     Recipe,
     RecipeFailed,
     available_recipes,
     command_line,
+    preview_export,
     suggested_folder,
     suggested_target,
-    work_out,
 )
 from tensorloupe.engine.api.library import identify
 from tensorloupe.engine.api.text import plural, shorten
@@ -37,7 +34,7 @@ from tensorloupe.gui.export.form import ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.remedies import Remedies
 from tensorloupe.gui.export.side_files import SideFilesPane
-from tensorloupe.gui.export.steps import Steps
+from tensorloupe.gui.export.steps import StepsPane
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
 from tensorloupe.gui.services.worker import Channel
@@ -73,7 +70,7 @@ class ExportWorkspace(Workspace):
         self.remapped: Document | None = None  # the plan, for the detail pane
         self.saved_steps: tuple[str, Path] | None = None
         self.form, self.result = ExportForm(), PreviewPane(window.worker)
-        self.steps = Steps(window.worker, self.result.selected_names, self.save_recipe)
+        self.steps = StepsPane(window.worker, self.result.selected_names, self.save_recipe)
         self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
         self.side_files = SideFilesPane(weights_only, bool(batch))
         self.remedies = Remedies(self.form, self.side_files, self.metadata, self.show_tab)
@@ -93,7 +90,7 @@ class ExportWorkspace(Workspace):
         self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
         self.foot.noted.connect(lambda notes: self.result.say(_brief(notes), "muted"))
         self.foot.failed.connect(self._show_errors)
-        self.steps.refused.connect(lambda message: self.result.say(message, "error"))
+        self.steps.refused.connect(lambda error: self._show_errors([error]))
         self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
         self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
         self.table.selectionModel().currentRowChanged.connect(self._on_row)
@@ -153,13 +150,13 @@ class ExportWorkspace(Workspace):
     def tab_bar(self) -> TabBar:
         return self.detail.bar if self.detail.isVisible() and self.table.hasFocus() else self.tabs
 
-    def choices(self) -> Choices:
+    def request(self) -> ExportRequest:
         conversion = Conversion(**self.form.options(), **self.side_files.options(), **self.metadata.options())
-        return Choices(conversion, self.steps.editor.toPlainText(), self.foot.path(), self.batch)
+        return ExportRequest(conversion, self.steps.editor.toPlainText(), self.foot.path(), self.batch)
 
     def replan(self) -> None:
-        choices, target, previous = self.choices(), self.fitting.target, self.preview
-        self.host.drafts[self.checkpoint.path] = choices.steps_text * choices.has_steps
+        request, target, previous = self.request(), self.fitting.target, self.preview
+        self.host.drafts[self.checkpoint.path] = request.steps_text if request.has_steps else ""
         self.foot.expect()
         self.fitting.withdraw_proposal()
         if mistake := self.metadata.mistake():
@@ -167,7 +164,7 @@ class ExportWorkspace(Workspace):
             self._show(Preview(error=mistake))
             return
         self.planner.submit(
-            lambda: work_out(self.checkpoint, choices, target, previous),
+            lambda: preview_export(self.checkpoint, request, target, previous),
             self._show,
             lambda error: self._show(Preview(error=error)),
         )
@@ -184,7 +181,7 @@ class ExportWorkspace(Workspace):
         self.preview, plan, export, error = preview, preview.plan, preview.export, preview.error
         self.result.present(preview)
         self.fitting.present(preview.fit, preview.proposal)
-        self.steps.mark(str(error) if error and STEPS in str(error) else None)
+        self.steps.mark(error)
         if is_new_plan:
             self.remapped = Document(self.document.model, plan and structs.replace(plan, nodes=()), preview.tensors)
             self.steps.present(preview.tensors)
@@ -202,21 +199,16 @@ class ExportWorkspace(Workspace):
 
     def _show_errors(self, errors: Sequence[TensorloupeError]) -> None:
         options = [option for error in errors for option in error.options]
-        self.result.say("\n".join(map(self._reworded, errors[:8])), "error", self.remedies.offer(options))
+        self.result.say("\n".join(map(self._wording, errors[:8])), "error", self.remedies.offer(options))
 
     def show_tab(self, tab: str) -> None:
         self.tabs.setCurrentIndex(TABS.index(tab))
 
-    def _reworded(self, error: TensorloupeError | None) -> str:
-        """In the window's terms."""
-        message = str(error).removeprefix(f"{self.checkpoint.path}: " * (not self.batch))
-        message = message.replace(f"the recipe {STEPS}", STEPS)
-        if isinstance(error, NeedsRoot) and error is self.preview.error:
-            return "This checkpoint holds more than one set of weights. Choose one under Weights."
-        if isinstance(error, RecipeFailed) and error.needed:
-            message = message.partition("Give it with")[0] + "Type it in under Config."
-        message = re.sub(r" \(--[^()]*\)\.$", ".", message)  # the command line's way to do it
-        return message[:1].upper() + message[1:]
+    def _wording(self, error: TensorloupeError) -> str:
+        """Return an error's message, without its place if that is the one model in view."""
+        if error.where and (self.batch or error.where != str(self.checkpoint.path)):
+            return str(error)
+        return f"{error.cause[:1].upper()}{error.cause[1:]} {error.remedy}".rstrip()
 
     def _on_row(self) -> None:
         current, document = self.table.current(), self.remapped
@@ -236,11 +228,11 @@ class ExportWorkspace(Workspace):
     def save_recipe(self, whole: bool = True) -> Path | None:
         """`whole` puts the selection and the chosen recipe before the user's own steps."""
         commit_edits(self)
-        choices = self.choices()
+        request = self.request()
         try:
-            text = choices.as_recipe() if whole else choices.steps_text
+            text = request.as_recipe() if whole else request.steps_text
         except TensorloupeError as error:
-            self.result.say(str(error), "error")
+            self._show_errors([error])
             return None
         path = saving.ask_and_save(
             self,
@@ -252,27 +244,31 @@ class ExportWorkspace(Workspace):
         )
         if path:
             self.saved_steps = None  # this may be their file
+        if path and whole and (left_out := request.left_out_of_recipe()):
+            self.result.say(
+                f"A recipe cannot hold {', '.join(left_out)}. Copy the command line to keep every choice.", "title"
+            )
         return path
 
     def copy_command(self) -> None:
         """The user's own steps have to be in a file for that."""
         commit_edits(self)
-        choices = self.choices()
+        request = self.request()
         if mistake := self.metadata.mistake():
             return self.result.say(str(mistake), "error")
-        if odd := next((key for key in choices.conversion.metadata if "=" in key), None):
+        if odd := next((key for key in request.conversion.metadata if "=" in key), None):
             return self.result.say(
                 f"The command line cannot spell the metadata key {odd}, which has an = in it.", "error"
             )
-        if choices.has_steps and (not self.saved_steps or self.saved_steps[0] != choices.steps_text):
+        if request.has_steps and (not self.saved_steps or self.saved_steps[0] != request.steps_text):
             if not (path := self.save_recipe(whole=False)):
                 return
-            self.saved_steps = choices.steps_text, path
-        conversion = choices.conversion
-        if self.saved_steps and choices.has_steps:
+            self.saved_steps = request.steps_text, path
+        conversion = request.conversion
+        if self.saved_steps and request.has_steps:
             conversion = structs.replace(conversion, steps=[*conversion.steps, self.saved_steps[1]])
         sources = self.batch or [self.checkpoint.path]
-        copy_text(command_line(sources, choices.destination, conversion, self._fitted_target()))
+        copy_text(command_line(sources, request.destination, conversion, self._fitted_target()))
         self.host.status.tell("Copied the command line.")
 
     def _fitted_target(self) -> Path | None:

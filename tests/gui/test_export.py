@@ -230,3 +230,45 @@ def test_the_prefix_that_all_names_share_is_offered_for_stripping(user, monkeypa
     export = user.workspace(user.window.export)
     user.workspace(next(each for each in export.steps.menu.actions() if "Strip" in each.text()).trigger)
     assert offered == [suggestion]
+
+
+def listed_steps(export):
+    return [export.steps.list.item(row).text() for row in range(export.steps.list.count())]
+
+
+def test_the_list_follows_the_recipe_and_removing_a_step_keeps_the_comments(user):
+    save_file(weights(), "m")
+    user.open("m")
+    export = user.workspace(user.window.export)
+    steps = export.steps
+    typed = '# mine\nversion = 1\n\n[[step]]\ndrop = "bias"\n# about the next\n'
+    user.workspace(lambda: steps.editor.setPlainText(typed))
+    user.workspace(lambda: steps.add([edits.change_prefix("", "net.")]))
+    assert listed_steps(export) == ["1. drop names that match bias", "2. add the prefix net."]
+    both = steps.editor.toPlainText()
+    assert both.startswith(typed)
+
+    steps.list.setCurrentRow(0)
+    user.workspace(steps.remove.click)
+    assert listed_steps(export) == ["1. add the prefix net."] and "net.head.bias" in user.cells(export.table, 2)
+    assert steps.editor.toPlainText() == both.replace('\n[[step]]\ndrop = "bias"\n', "")
+    user.workspace(steps.undo.click)
+    assert steps.editor.toPlainText() == both
+
+    user.workspace(lambda: steps.editor.appendPlainText("[[step"))
+    assert not steps.list.isEnabled() and not steps.remove.isEnabled() and len(listed_steps(export)) == 2
+    assert export.result.notes.text().startswith("The recipe in the Steps tab is not valid TOML")
+
+
+def test_saving_a_recipe_says_which_choices_it_cannot_hold(user, saved_as):
+    torch.save({"model": weights(1), "ema": weights(2)}, "m.pt")
+    user.open("m.pt")
+    export = user.workspace(user.window.export)
+    export.form.root.setCurrentIndex(export.form.root.findData("ema"))
+    export.form.dtype.setCurrentText("float16")
+    user.workspace(lambda: export.form.drop.setText("bias"))
+    saved_as("r.toml")
+    user.workspace(export.save_recipe)
+    assert "cannot hold the choice of weights, the dtype." in export.result.notes.text()
+    assert "the choice of weights, the dtype." in Path("r.toml").read_text().splitlines()[0]
+    assert "head.bias" not in convert("m.pt", "r.toml", root="ema")

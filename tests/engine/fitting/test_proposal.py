@@ -6,11 +6,12 @@ from helpers import assert_same, convert, refusal, values
 from safetensors.torch import save_file
 from torch import nn
 
-from tensorloupe.engine import load_target, open_checkpoint, remap_checkpoint, require_fit
+from tensorloupe.engine import cli, load_target, open_checkpoint, remap_checkpoint, require_fit
 from tensorloupe.engine.fitting.proposal import propose
 from tensorloupe.engine.fitting.target import target_from_error
-from tensorloupe.engine.recipes import edits
+from tensorloupe.engine.recipes import edits, step_text
 from tensorloupe.engine.recipes.loading import parse_recipe
+from tensorloupe.engine.recipes.mistakes import RecipeError
 
 
 def model():
@@ -30,7 +31,7 @@ def error_on_loading(state):
 
 
 def recipe(steps):
-    return parse_recipe(edits.HEADER + "".join(step.text for step in steps), "steps")
+    return parse_recipe(step_text.HEADER + step_text.as_tables(steps), "steps")
 
 
 def shifted(name):
@@ -74,13 +75,13 @@ def test_names_that_give_no_hint_come_with_their_alternatives():
     assert len(propose(open_checkpoint("m"), load_target("target", open_checkpoint("m"))).alternatives) == 2
 
 
-def test_a_misfit_is_refused_with_the_guess():
+def test_a_misfit_is_refused_with_the_guess(capsys):
     save_file(model().state_dict(), "target")
     save_file({f"module.{name}": tensor for name, tensor in model().state_dict().items()}, "m")
     source = open_checkpoint("m")
-    assert r"guess from names and shapes alone: --rename '^module\.' ''" in refusal(
-        require_fit, source, load_target("target", source), "t"
-    )
+    assert "shapes alone: strip module." in refusal(require_fit, source, load_target("target", source), "t")
+    assert cli.run(["convert", "m", "out", "--like", "target"]) == 2
+    assert r"guess from names and shapes alone: --rename '^module\.' ''" in capsys.readouterr().err
     assert "names no keys" in refusal(target_from_error, "It does not work", source)
 
 
@@ -115,7 +116,9 @@ def test_each_kind_of_edit_applies_in_every_layer_and_names_stay_text():
 )
 def test_a_mistake_points_to_its_line(wrong, line):
     text = f"version = 1\n[[step]]\ndrop = 'x'\n{wrong}\n"
-    assert edits.line_of(refusal(parse_recipe, text, "steps"), text) == line
+    with pytest.raises(RecipeError) as caught:
+        parse_recipe(text, "steps")
+    assert step_text.line_of(caught.value, text) == line
 
 
 @pytest.mark.parametrize(
@@ -146,10 +149,11 @@ def test_an_error_is_read_against_the_set_that_it_is_about():
     assert set(target_from_error(text, open_checkpoint("m")).shapes) == {"a.weight", "c.weight"}
 
 
-def test_a_printed_proposal_can_be_run():
+def test_a_printed_proposal_can_be_run(capsys):
     save_file({"w": torch.ones(2, 3), "pos": torch.ones(1)}, "m")
     save_file({"w": torch.ones(3, 2)}, "t")
     source = open_checkpoint("m")
-    message = refusal(require_fit, source, load_target("t", source), "t")
+    assert cli.run(["convert", "m", "out", "--like", "t"]) == 2
+    message = capsys.readouterr().err.strip()
     printed = parse_recipe("version = 1\n" + message[message.index("step = [") : -1], "printed")
     assert {name: t.shape for name, t in remap_checkpoint(source, printed).tensors.items()} == {"w": (3, 2)}

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from tensorloupe.engine import Rename, available_recipes, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.recipes import patterns
-from tensorloupe.engine.remap.plan import load_steps
+from tensorloupe.engine.remap.plan import load_passes
 from tensorloupe.engine.support.user_folders import user_folder
 
 A, B = torch.arange(48.0).reshape(8, 6), -torch.arange(48.0).reshape(8, 6)
@@ -122,7 +122,7 @@ def rule(text):
     [
         ("[[rule]", "not valid TOML"),
         (rule("too = 'x'"), "rule 1: Object contains unknown field `too`"),
-        (rule("do = 'flip()'"), "the steps are concat()"),
+        (rule("do = 'flip()'"), "the operations are concat()"),
         (rule("do = 'reshape(5, 5)'"), "8×6 cannot be reshaped"),
         (rule("do = 'split(3)'"), "does not divide"),
         (rule("do = 'split(2)'"), "makes 2 tensors but has 1 name"),
@@ -161,7 +161,7 @@ def test_users_recipes_are_found_and_a_broken_one_is_listed():
     assert convert("m", "mine").keys() == {"x", "b"}
     listed = {found.name: found for found, _ in available_recipes()}
     assert "not valid TOML" in listed.pop("broken").title
-    assert all(load_steps([name]) and found.signs for name, found in listed.items())
+    assert all(load_passes([name]) and found.signs for name, found in listed.items())
 
 
 GPTQ = {"qweight": torch.ones(8, 8).int(), "qzeros": torch.ones(1, 1).int(), "scales": torch.ones(1, 8).half()}
