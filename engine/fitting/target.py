@@ -18,23 +18,28 @@ from tensorloupe.engine.support.text import plural, shape_text, some
 
 Shape = tuple[int, ...]
 
+# These read PyTorch's error from `load_state_dict`, however a terminal, a log or a notebook has quoted it.
 _SECTIONS = re.compile(r"(missing|unexpected)[ _]key(?:\(s\)|s)|size\s+mismatch\s+for", re.IGNORECASE)
-_LIST = re.compile(r"""[^"'\]]{0,40}((?:\\?(["'])[^"'\\]*\\?\2[,\s]*)+)""")
+_QUOTED_LIST = re.compile(r"""[^"'\]]{0,40}((?:\\?(["'])[^"'\\]*\\?\2[,\s]*)+)""")
 _MISMATCH = re.compile(
     r"size\s+mismatch\s+for\s+(\S+):.{0,400}?current\s+model\s+is\s+torch\.Size\(\[([0-9,\s]*)\]", re.DOTALL
 )
-_COUNTER = "num_batches_tracked"  # torch never reports it as missing from an old checkpoint
+_COUNTER = "num_batches_tracked"  # Torch never reports it as missing from an old checkpoint.
 
 
 class Target(Struct, frozen=True):
+    """The tensors that a model expects to load."""
+
     shapes: dict[str, Shape | None]  # None where only the name is known
-    from_error: bool = False
+    from_error: bool = False  # whether it was inferred from PyTorch's error
 
 
 class Fit(Struct, frozen=True):
+    """The ways in which a checkpoint differs from a target."""
+
     missing: list[str]
     unexpected: list[str]
-    mismatched: dict[str, tuple[Shape, Shape]]  # what it has, and what is expected
+    mismatched: dict[str, tuple[Shape, Shape]]  # the actual shape and the expected one
 
     @property
     def is_exact(self) -> bool:
@@ -45,18 +50,19 @@ class Fit(Struct, frozen=True):
         return len(self.missing) + len(self.unexpected) + len(self.mismatched)
 
     def __str__(self) -> str:
-        shapes = [
-            f"{name} is {shape_text(has)}, not {shape_text(wants)}" for name, (has, wants) in self.mismatched.items()
+        wrong_shapes = [
+            f"{name} is {shape_text(actual)}, not {shape_text(expected)}"
+            for name, (actual, expected) in self.mismatched.items()
         ]
-        parts = {"missing": self.missing, "unexpected": self.unexpected, "of the wrong shape": shapes}
-        return (
-            "; ".join(f"{plural(len(n), 'tensor')} {what} ({some(n, 2)})" for what, n in parts.items() if n)
-            or "It fits."
-        )
+        faults = {"missing": self.missing, "unexpected": self.unexpected, "of the wrong shape": wrong_shapes}
+        phrases = [
+            f"{plural(len(names), 'tensor')} {fault} ({some(names, 2)})" for fault, names in faults.items() if names
+        ]
+        return "; ".join(phrases) or "It fits."
 
 
 def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str, Shape | None]:
-    """Of several sets, the first with the most of these names."""
+    """Return the shapes in a checkpoint's set of weights. Of several sets, the first with most of `named` is taken."""
     sets: Iterator[dict[str, Shape | None]] = (
         {tensor.name: tensor.shape for tensor in root.renamed()}
         for root in roots.find_roots(checkpoint.tensors.values())
@@ -65,61 +71,74 @@ def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str,
 
 
 def load_target(path: str | os.PathLike[str] | Checkpoint, source: AnyModel) -> Target:
-    """From another checkpoint's header, or from a text file with PyTorch's error on loading `source`."""
+    """Read the names and shapes that a model expects.
+
+    Args:
+        path: Another checkpoint of that model, or a text file with PyTorch's error on loading `source` into it.
+        source: The checkpoint that is meant to fit, or its path.
+
+    Returns:
+        The target, for `require_fit`.
+    """
     if not isinstance(path, Checkpoint) and as_location(path).is_file():
         head = as_location(path).open_blob().head(1 << 16)
         if not registry.by_start(head) and _SECTIONS.search(head.decode(errors="replace")):
             return target_from_error(toml_files.read_text(Path(path)), as_checkpoint(source))
     target = as_checkpoint(path)
-    if lost := next(
-        (
-            problem
-            for problem in target.problems
-            if problem.kind == "lost" and not set(problem.tensors) <= target.tensors.keys()
-        ),
-        None,
-    ):
-        raise TensorloupeError(lost.message)
+    for problem in target.problems:
+        # Lost values do not matter here, so long as the names and shapes are all listed.
+        if problem.kind == "lost" and not set(problem.tensors) <= target.tensors.keys():
+            raise problem.as_error()
     return Target(_weights(target))
 
 
 def target_from_error(text: str, source: Checkpoint) -> Target:
-    """The model has the keys that it missed, and those of `source` that it did not complain of."""
-    listed: dict[str, list[str]] = {"missing": [], "unexpected": []}
-    for section in _SECTIONS.finditer(text):
-        if section[1] and (quoted := _LIST.match(text, section.end())):
-            names = re.findall(r"""["']([^"'\\]*)\\?["'][,\s]*""", quoted[1])
-            listed[section[1].lower()] += (re.sub(r"\s*\n\s*", "", name) for name in names)  # as a terminal wraps them
+    """Return the target that PyTorch's error on loading `source` implies.
+
+    The model has the keys that the error calls missing, and those of `source` that it does not complain of.
+    """
+    listed = _listed_keys(text)
     wanted = {name: tuple(map(int, re.findall("[0-9]{1,18}", sizes))) for name, sizes in _MISMATCH.findall(text)}
     if not (listed["missing"] or listed["unexpected"] or wanted):
         raise TensorloupeError(
-            'This names no keys. Paste the whole error, with its "Missing key(s)" or "size mismatch" lines.'
+            "This names no keys.", 'Paste the whole error, with its "Missing key(s)" or "size mismatch" lines.'
         )
     unexpected = set(listed["unexpected"])
     shapes = _weights(source, unexpected | wanted.keys())
-    if unexpected and unexpected.isdisjoint(shapes):  # the whole checkpoint was loaded, wrapper and all
+    if unexpected and unexpected.isdisjoint(shapes):  # The whole checkpoint was loaded, wrapper and all.
         shapes = {}
     accepted = {name: shape for name, shape in shapes.items() if name not in unexpected}
     return Target(accepted | dict.fromkeys(listed["missing"]) | wanted, from_error=True)
 
 
-def check_fit(shapes: Mapping[str, Shape], target: Target) -> Fit:
-    def is_excused(name: str) -> bool:
-        return (
-            target.from_error
-            and name.endswith(_COUNTER)
-            and name.removesuffix(_COUNTER) + "running_mean" in target.shapes
-        )
+def _listed_keys(text: str) -> dict[str, list[str]]:
+    """Return the keys that an error lists as "missing" and as "unexpected"."""
+    listed: dict[str, list[str]] = {"missing": [], "unexpected": []}
+    for section in _SECTIONS.finditer(text):
+        heading = section[1]
+        if heading and (quoted := _QUOTED_LIST.match(text, section.end())):
+            for name in re.findall(r"""["']([^"'\\]*)\\?["'][,\s]*""", quoted[1]):
+                listed[heading.lower()].append(re.sub(r"\s*\n\s*", "", name))  # A terminal may have wrapped it.
+    return listed
 
-    return Fit(
-        [name for name in jobs.paced(target.shapes) if name not in shapes],
-        [name for name in jobs.paced(shapes) if name not in target.shapes and not is_excused(name)],
-        {
-            name: (shape, wanted)
-            for name, shape in jobs.paced(shapes.items())
-            if (wanted := target.shapes.get(name)) is not None and wanted != shape
-        },
-    )
+
+def check_fit(shapes: Mapping[str, Shape], target: Target) -> Fit:
+    """Compare a checkpoint's names and shapes with a target's."""
+    missing = [name for name in jobs.paced(target.shapes) if name not in shapes]
+    unexpected, mismatched = [], {}
+    for name, shape in jobs.paced(shapes.items()):
+        if name not in target.shapes:
+            if not _is_unreported_counter(name, target):
+                unexpected.append(name)
+        elif (expected := target.shapes[name]) is not None and expected != shape:
+            mismatched[name] = shape, expected
+    return Fit(missing, unexpected, mismatched)
+
+
+def _is_unreported_counter(name: str, target: Target) -> bool:
+    """Return whether a name is the counter of one of the target's batch norms, which an error would not list."""
+    is_counter = target.from_error and name.endswith(_COUNTER)
+    return is_counter and name.removesuffix(_COUNTER) + "running_mean" in target.shapes
 
 
 def shapes_of(checkpoint: Checkpoint) -> dict[str, Shape]:

@@ -1,4 +1,4 @@
-"""The arithmetic in recipes. It is parsed and walked here, never given to `eval`."""
+"""The expressions in recipes. They are parsed and walked here, and never given to `eval`."""
 
 import ast
 import operator
@@ -28,35 +28,50 @@ _STRUCTURE = (ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, as
 _LOGIC = (ast.BinOp, ast.Compare, ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, ast.And, ast.Or, ast.Dict)
 _ALLOWED = {*_STRUCTURE, *_LOGIC, *_ARITHMETIC, *_COMPARISONS}
 _CONSTANTS = {"true": True, "false": False, "none": None}
-LONGEST = 1000
-LARGEST = 1 << 20  # the length of a value
+LONGEST_EXPRESSION = 1000
+LONGEST_VALUE = 1 << 20  # characters of a string, or items of a list
 
 
 class Unavailable(Exception):
-    """A value that this model does not have, such as a field that its config lacks."""
+    """A value that this model does not have, such as an entry that its config lacks.
+
+    Attributes:
+        what: The thing that is absent, worded to follow "there is no".
+        field: The field of the recipe that has no value because of it, if any.
+    """
 
     def __init__(self, what: str, field: str | None = None) -> None:
         self.what, self.field = what, field
 
 
 class Scope(Protocol):
+    """What gives an expression's names and functions their meaning."""
+
     def lookup(self, name: str) -> Any: ...
     def call(self, name: str, arguments: list[Any]) -> Any: ...
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body if len(text) <= LONGEST else None
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(f'"{text}" is not an expression') from error
-    for node in ast.walk(tree) if tree else [None]:
-        if type(node) not in _ALLOWED or (isinstance(node, ast.Call) and not isinstance(node.func, ast.Name)):
-            raise ValueError(f'"{text}" may use only arithmetic, comparisons, names and the functions of recipes')
-    return tree  # type: ignore[return-value]
+    """Return the tree of an expression. Raises `ValueError` unless it is short and has only the allowed syntax."""
+    if len(text) <= LONGEST_EXPRESSION:
+        try:
+            tree = ast.parse(text.strip(), mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError) as error:
+            raise ValueError(f'"{text}" is not an expression') from error
+        if all(map(_is_allowed, ast.walk(tree))):
+            return tree
+    raise ValueError(f'"{text}" may use only arithmetic, comparisons, names and the functions of recipes')
+
+
+def _is_allowed(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return isinstance(node.func, ast.Name)
+    return type(node) in _ALLOWED
 
 
 def evaluate(text: str, scope: Scope) -> Any:
+    """Return an expression's value. Raises `Unavailable` if the model lacks it, and `ValueError` for a mistake."""
     try:
         return value_of(parse(text), scope)
     except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -64,6 +79,7 @@ def evaluate(text: str, scope: Scope) -> Any:
 
 
 def value_of(node: ast.expr, scope: Scope) -> Any:
+    """Return the value of one node of a parsed expression."""
     match node:
         case ast.Constant(value):
             return value
@@ -86,32 +102,45 @@ def value_of(node: ast.expr, scope: Scope) -> Any:
             return _bounded(scope.call(name, [value_of(argument, scope) for argument in arguments]))
         case ast.IfExp(test, then, otherwise):
             return value_of(then if value_of(test, scope) else otherwise, scope)
-        case ast.UnaryOp(op, operand):
-            return -value_of(operand, scope) if isinstance(op, ast.USub) else not value_of(operand, scope)
-        case ast.BoolOp(op, operands):
-            return (all if isinstance(op, ast.And) else any)(value_of(operand, scope) for operand in operands)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -value_of(operand, scope)
+        case ast.UnaryOp(ast.Not(), operand):
+            return not value_of(operand, scope)
+        case ast.BoolOp(ast.And(), operands):
+            return all(value_of(operand, scope) for operand in operands)
+        case ast.BoolOp(ast.Or(), operands):
+            return any(value_of(operand, scope) for operand in operands)
         case ast.Compare(first, ops, others):
             sides = [value_of(side, scope) for side in (first, *others)]
             return all(_COMPARISONS[type(op)](a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False))
         case ast.BinOp(left, op, right):
-            sides = [value_of(left, scope), value_of(right, scope)]
-            if not all(isinstance(side, int | float) for side in sides) and not isinstance(op, ast.Add):
-                raise TypeError(f"{sides[0]!r} and {sides[1]!r} are not both numbers")
-            return _bounded(_ARITHMETIC[type(op)](*sides))
+            return _arithmetic(value_of(left, scope), op, value_of(right, scope))
     raise TypeError("this is not a value")
 
 
+def _arithmetic(left: Any, op: ast.operator, right: Any) -> Any:
+    """Apply an operator. Strings and lists can only be added, since repeating one could fill the memory."""
+    are_numbers = isinstance(left, int | float) and isinstance(right, int | float)
+    if not are_numbers and not isinstance(op, ast.Add):
+        raise TypeError(f"{left!r} and {right!r} are not both numbers")
+    return _bounded(_ARITHMETIC[type(op)](left, right))
+
+
 def _bounded(value: Any) -> Any:
-    """Fields that each double the one before would otherwise fill the memory."""
-    if (isinstance(value, str | list) and len(value) > LARGEST) or (type(value) is int and value.bit_length() > 128):
+    """Return a value unless it is huge. Fields that each double the one before would otherwise fill the memory."""
+    if (isinstance(value, str | list) and len(value) > LONGEST_VALUE) or (
+        type(value) is int and value.bit_length() > 128
+    ):
         raise OverflowError("the result is too large")
     return value
 
 
 def _entry(owner: Any, key: Any, node: ast.Attribute | ast.Subscript) -> Any:
+    """Return `owner.key` or `owner[key]`. Only lists and mappings have entries, so no Python attribute is reached."""
     if isinstance(owner, list | tuple):
         return owner[key]
     if not isinstance(owner, Mapping) or owner.get(key) is None:
-        computed = isinstance(node, ast.Subscript)  # then the key says more than its formula does
-        raise Unavailable(f"{ast.unparse(node.value)}[{key!r}]" if computed else ast.unparse(node))
+        if isinstance(node, ast.Subscript):  # The key says more than the expression that gave it.
+            raise Unavailable(f"{ast.unparse(node.value)}[{key!r}]")
+        raise Unavailable(ast.unparse(node))
     return owner[key]

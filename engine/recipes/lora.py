@@ -7,7 +7,8 @@ from tensorloupe.engine.probes import peft
 
 
 def lora_scale(checkpoint: Checkpoint, module: str, rank: int) -> float:
-    if stored := checkpoint.tensors.get(f"{module}.alpha"):  # kohya
+    """Return a module's `alpha / rank`, or `alpha / sqrt(rank)` for rsLoRA. Alpha is the rank unless it is stated."""
+    if stored := checkpoint.tensors.get(f"{module}.alpha"):  # kohya's files keep it in a tensor.
         if stored.count != 1:
             raise ValueError(f"{stored.name} is not one number")
         alpha, stabilised = stored.item(), False

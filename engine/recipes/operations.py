@@ -1,4 +1,4 @@
-"""The steps of a rule. Each takes the tensors so far and its arguments, and gives the next tensors."""
+"""The operations in a rule's `do`. Each takes the tensors so far and its arguments, and returns lazy tensors."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 
 Tensors = list[Tensor]
 
+MOST_PARTS = 100_000
+
 
 def _whole(*numbers: Any) -> tuple[int, ...]:
+    """Return arguments as integers. A float will do if it is whole, as the result of `width / heads` is."""
     for number in numbers:
         if type(number) not in (int, float) or number != int(number):
             raise ValueError(f"{number!r} is not a whole number")
@@ -23,17 +26,19 @@ def _whole(*numbers: Any) -> tuple[int, ...]:
 
 
 def _counts(*numbers: Any) -> tuple[int, ...]:
+    """Return arguments as positive integers."""
     if min(counts := _whole(*numbers), default=1) < 1:
         raise ValueError(f"a count must be at least 1, not {min(counts)}")
     return counts
 
 
 def concat(tensors: Tensors, axis: int = 0) -> Tensors:
+    """Join all the tensors along an axis."""
     return [ops.concat(tensors, *_whole(axis))]
 
 
 def block_diagonal(tensors: Tensors) -> Tensors:
-    """Matrices along the diagonal of one, with zeros around them."""
+    """Set the matrices along the diagonal of a single one, with zeros around them."""
     if any(len(tensor.shape) != 2 for tensor in tensors):
         raise ValueError("only matrices can be set along a diagonal")
     if len({tensor.values.dtype for tensor in tensors}) > 1:
@@ -41,27 +46,27 @@ def block_diagonal(tensors: Tensors) -> Tensors:
 
     def band(row: int) -> Tensor:
         height, dtype = tensors[row].shape[0], tensors[row].values.dtype
-        return ops.concat(
-            [t if n == row else ops.filled((height, t.shape[1]), 0, dtype) for n, t in enumerate(tensors)], 1
-        )
+        blocks = [ops.filled((height, tensor.shape[1]), 0, dtype) for tensor in tensors]
+        blocks[row] = tensors[row]
+        return ops.concat(blocks, 1)
 
     return [ops.concat([band(row) for row in range(len(tensors))], 0)]
 
 
 def pick(tensors: Tensors, positions: list[int]) -> Tensors:
-    """Select, reorder or repeat them."""
+    """Return the tensors at these positions, which selects, reorders or repeats them."""
     return [tensors[position] for position in _whole(*positions)]
 
 
 def split(tensors: Tensors, parts: int | list[int], axis: int = 0) -> Tensors:
-    """Into a number of equal parts, or into parts of the listed sizes."""
+    """Cut each tensor into a number of equal parts, or into parts of the listed sizes."""
     (axis,) = _whole(axis)
 
     def sizes(tensor: Tensor) -> tuple[int, ...]:
         if isinstance(parts, list):
             return _whole(*parts)
         (count,) = _counts(parts)
-        if count > 100_000 or tensor.shape[axis] % count:
+        if count > MOST_PARTS or tensor.shape[axis] % count:
             raise ValueError(f"axis {axis} of {shape_text(tensor.shape)} does not divide into {count} equal parts")
         return (tensor.shape[axis] // count,) * count
 
@@ -69,12 +74,13 @@ def split(tensors: Tensors, parts: int | list[int], axis: int = 0) -> Tensors:
 
 
 def reshape(tensors: Tensors, *shape: Any) -> Tensors:
-    """To the lengths given one by one, or as a list."""
+    """Give each tensor a shape, whose lengths come one by one or as a list."""
     lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], list) else shape
     return [ops.reshape(tensor, _whole(*lengths)) for tensor in tensors]
 
 
 def permute(tensors: Tensors, *axes: int) -> Tensors:
+    """Reorder the axes of each tensor."""
     return [ops.permute(tensor, _whole(*axes)) for tensor in tensors]
 
 
@@ -84,25 +90,27 @@ def transpose(tensors: Tensors) -> Tensors:
 
 
 def interleave(tensors: Tensors, parts: int, heads: int) -> Tensors:
-    """From all of q, all of k, all of v to q, k and v of each head in turn."""
+    """Reorder rows from all of q, all of k, all of v to the q, k and v of each head in turn."""
     return [ops.swap_row_groups(tensor, (*_counts(parts, heads), -1), (1, 0, 2)) for tensor in tensors]
 
 
 def deinterleave(tensors: Tensors, parts: int, heads: int) -> Tensors:
+    """Undo `interleave`."""
     return interleave(tensors, heads, parts)
 
 
 def rotary_to_pairs(tensors: Tensors, heads: int) -> Tensors:
-    """From rotating each head's two halves (Hugging Face) to rotating neighbours (Meta, GGUF)."""
+    """Reorder rows from rotating each head's two halves (Hugging Face) to rotating neighbours (Meta, GGUF)."""
     return [ops.swap_row_groups(tensor, (*_counts(heads), 2, -1), (0, 2, 1)) for tensor in tensors]
 
 
 def rotary_to_halves(tensors: Tensors, heads: int) -> Tensors:
+    """Undo `rotary_to_pairs`."""
     return [ops.swap_row_groups(tensor, (*_counts(heads), -1, 2), (0, 2, 1)) for tensor in tensors]
 
 
 def affine(tensors: Tensors, scale: float, shift: float = 0) -> Tensors:
-    """`scale * x + shift`, worked out in at least float32."""
+    """Return `scale * x + shift`, worked out in at least float32."""
     if (scale, shift) == (1, 0):
         return tensors
     if any(DTYPES[tensor.values.dtype].kind != "float" for tensor in tensors):
@@ -117,28 +125,30 @@ def affine(tensors: Tensors, scale: float, shift: float = 0) -> Tensors:
 
 def _affine(values: "NDArray[Any]", dtype: str, scale: float, shift: float) -> "NDArray[Any]":
     scaled: NDArray[Any] = values.astype(dtype) * scale
-    return scaled + shift if shift else scaled  # adding 0 would lose the sign of -0
+    return scaled + shift if shift else scaled  # Adding 0 would lose the sign of -0.
 
 
 def constant(tensors: Tensors, shape: list[int], value: float, dtype: str | None = None) -> Tensors:
-    """A new tensor in their place, by default of their dtype."""
-    dtype = casting.dtype_named(dtype) if dtype else tensors[0].values.dtype if tensors else "float32"
+    """Replace the tensors by one that is filled with a value. Its dtype is by default that of the first."""
+    default_dtype = tensors[0].values.dtype if tensors else "float32"
+    dtype = casting.dtype_named(dtype) if dtype else default_dtype
     if min(lengths := _whole(*shape), default=0) < 0:
         raise ValueError(f"{shape} is not a shape")
     return [ops.filled(lengths, value if isinstance(value, int) else float(value), dtype)]
 
 
 def append(tensors: Tensors, shape: list[int], value: float, dtype: str | None = None) -> Tensors:
-    """A constant after them."""
+    """Add a constant after the tensors."""
     return tensors + constant(tensors, shape, value, dtype)
 
 
 def cast(tensors: Tensors, dtype: str) -> Tensors:
+    """Cast the floats to a dtype, in a way that `keep_dtype` can undo."""
     return [casting.cast(tensor, casting.dtype_named(dtype), is_optional=True) for tensor in tensors]
 
 
 def widen(tensors: Tensors) -> Tensors:
-    """To at least float32, so that the arithmetic after it is not rounded away."""
+    """Cast to at least float32, so that the arithmetic that follows is not rounded away."""
     return [tensor if tensor.values.dtype == "float64" else casting.cast(tensor, "float32") for tensor in tensors]
 
 

@@ -1,11 +1,13 @@
-"""The patterns that recipes match names with.
+"""The patterns that recipes match names with, and the templates of new names.
 
-[vit.]encoder.layer.{i}.(attention|attn).{part=query|key}.*
+A pattern looks like `[vit.]encoder.layer.{i}.(attention|attn).{part=query|key}.*`, and is translated to a regular
+expression. A template looks like `blocks.{i + 1}.*`, where each slot in braces holds an expression.
 """
 
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import regex
 
@@ -13,90 +15,155 @@ from tensorloupe.engine.support.timed_regex import SECONDS, limited
 
 Captures = dict[str, int | str]
 
-REST = "rest"  # what `*` captures
-_TOKEN = regex.compile(r"\{(\w+)(?:=([^{}]*))?\}|\[([^][]*)\]|\(([^()]*)\)|(\*)|([^][{}()*]+)|(.)", regex.DOTALL)
-_PLAIN_SLOT = regex.compile(r"\s*(?:(\w+)|(\w+)\((\w+)\))\s*")  # a capture, or one looked up in a table
-_SLOT = regex.compile(r"\{([^{}]*)\}|\*")
+REST = "rest"  # the name of what `*` captures
+_TOKEN = regex.compile(
+    r"""
+    \{ (?P<capture>\w+) (?: = (?P<allowed>[^{}]*) )? \}
+    | \[ (?P<optional>[^][]*) \]
+    | \( (?P<choice>[^()]*) \)
+    | (?P<star>\*)
+    | (?P<literal>[^][{}()*]+)
+    | (?P<stray>.)
+    """,
+    regex.DOTALL | regex.VERBOSE,
+)
+_SLOT = regex.compile(r"\{(?P<expression>[^{}]*)\}|\*")
+_PLAIN_SLOT = regex.compile(r"\s*(?:(?P<capture>\w+)|\w+\((?P<capture>\w+)\))\s*")  # as in `i` or `table(i)`
+
+
+class _Token(NamedTuple):
+    """One part of a pattern: a capture, a choice, or literal text."""
+
+    text: str  # as it is written
+    capture: str = ""  # its name, if it is one
+    options: str | None = None  # between bars; None for literal text, and for a capture of any one segment
+    is_optional: bool = False
+
+    @property
+    def is_literal(self) -> bool:
+        return not self.capture and self.options is None
+
+    def expression(self) -> str:
+        """Return the regular expression that matches it."""
+        if self.is_literal:
+            return regex.escape(self.text)
+        if self.options is None:
+            inner = "[^.]+"
+        elif self.capture and self.options == "*":
+            inner = ".+"
+        else:
+            inner = "|".join("[0-9]+" if option == "#" else regex.escape(option) for option in self.options.split("|"))
+        if self.capture:
+            return f"(?P<{self.capture}>{inner})"
+        return f"(?:{inner})?" if self.is_optional else f"(?:{inner})"
+
+    def example(self) -> str:
+        """Return its first option, or itself as written if it lists none."""
+        if self.options is None or (self.capture and self.options == "*"):
+            return self.text
+        return self.options.partition("|")[0]
+
+
+def _tokens(text: str) -> list[_Token]:
+    tokens = []
+    for match in _TOKEN.finditer(text):
+        if match["stray"]:
+            raise ValueError(f'the {match["stray"]} in "{text}" has no partner')
+        if match["star"]:
+            tokens.append(_Token(match[0], REST, "*"))
+        elif match["capture"]:
+            tokens.append(_Token(match[0], match["capture"], match["allowed"]))
+        elif match["optional"] is not None:
+            tokens.append(_Token(match[0], options=match["optional"], is_optional=True))
+        else:
+            tokens.append(_Token(match[0], options=match["choice"]))
+    return tokens
 
 
 class Pattern:
+    """A compiled pattern. Get one from `pattern`, which caches them.
+
+    Attributes:
+        literal: Its longest literal text, which rules most names out quickly.
+        captures: The names that it captures, in order.
+    """
+
     def __init__(self, text: str) -> None:
         self.text = text
-        tokens = list(_TOKEN.finditer(text))
-        self.literal = max((token[6] or "" for token in tokens), key=len, default="")  # rules most names out quickly
-        self.captures = [token[1] or REST for token in tokens if token[1] or token[5]]
+        self.tokens = _tokens(text)
+        self.literal = max((token.text for token in self.tokens if token.is_literal), key=len, default="")
+        self.captures = [token.capture for token in self.tokens if token.capture]
         if len(set(self.captures)) < len(self.captures):
             raise ValueError(f'"{text}" captures one name twice; write {{name=*}} for a second *')
         try:
-            self.expression = regex.compile("".join(self._translate(token) for token in tokens), regex.DOTALL)
+            self.expression = regex.compile("".join(token.expression() for token in self.tokens), regex.DOTALL)
         except regex.error as error:
             raise ValueError(f'a capture in "{text}" has no proper name') from error
 
-    def _translate(self, token: "regex.Match[str]") -> str:
-        name, allowed, optional, choice, star, literal, stray = token.groups()
-        if stray:
-            raise ValueError(f'the {stray} in "{self.text}" has no partner')
-        if name or star:
-            inner = ".+" if star or allowed == "*" else "[^.]+" if allowed is None else _choice(allowed)
-            return f"(?P<{name or REST}>{inner})"
-        return regex.escape(literal) if literal else f"(?:{_choice(optional or choice or '')}){'?' * bool(optional)}"
-
     def match(self, name: str) -> Captures | None:
+        """Return the captures if the whole name matches, and otherwise None."""
         if self.literal not in name:
             return None
-        found = limited(self.text, lambda: self.expression.fullmatch(name, timeout=SECONDS))
-        return None if found is None else {key: _typed(text) for key, text in found.groupdict().items()}
+        match = limited(self.text, lambda: self.expression.fullmatch(name, timeout=SECONDS))
+        return None if match is None else {key: _number_or_text(text) for key, text in match.groupdict().items()}
 
     def spelled(self, captures: Mapping[str, object]) -> str:
-        """One name that this would match: optional parts included, and the first of each choice."""
-        parts = []
-        for token in _TOKEN.finditer(self.text):
-            name, allowed, optional, choice, star, literal, _ = token.groups()
-            default = token[0] if allowed in (None, "*") else allowed.partition("|")[0]
-            fixed = literal or (optional or choice or "").partition("|")[0]
-            parts.append(str(captures.get(name or REST, default)) if name or star else fixed)
-        return "".join(parts)
+        """Return one name that it would match with these captures: optional parts included, first choices taken."""
+        return "".join(str(captures.get(token.capture, token.example())) for token in self.tokens)
 
 
 pattern = lru_cache(maxsize=4096)(Pattern)
 
 
-def _choice(options: str) -> str:
-    return "|".join("[0-9]+" if option == "#" else regex.escape(option) for option in options.split("|"))
+def is_plain_number(text: str) -> bool:
+    """Return whether a capture of this text is a number. `007` is not, since it would lose its zeros."""
+    return text.isascii() and text.isdecimal() and len(text) < 10 and str(int(text)) == text
 
 
 @lru_cache(maxsize=4096)
-def _typed(text: str) -> int | str:
-    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 and str(int(text)) == text else text
+def _number_or_text(text: str) -> int | str:
+    return int(text) if is_plain_number(text) else text
 
 
 def slots(template: str) -> list[str]:
-    """The expressions in a new name."""
-    return [slot[1] if slot[1] is not None else REST for slot in _SLOT.finditer(template)]
-
-
-def reverse(old: str, new: str) -> tuple[str, str] | None:
-    """The entry of a name table that undoes this one; None if the new name is worked out and cannot be read back."""
-    tokens = {token[1] or REST: token for token in _TOKEN.finditer(old) if token[1] or token[5]}
-    plain = [_PLAIN_SLOT.fullmatch(text) for text in slots(new)]
-    used = {slot[1] or slot[3]: slot[0] for slot in plain if slot}
-    if len(used) < len(plain) or not used.keys() <= tokens.keys():
-        return None
-    captures = {text: tokens[name][0] if text.strip() == name else f"{{{name}=*}}" for name, text in used.items()}
-    # A capture that the new name leaves out comes back as the field of that name.
-    return fill(new, captures.__getitem__), pattern(old).spelled(
-        {name: f"{{{used.get(name, name)}}}" for name in tokens}
-    )
+    """Return the expressions in the template of a new name."""
+    return [_expression_in(slot) for slot in _SLOT.finditer(template)]
 
 
 def fill(template: str, value_of: Callable[[str], object]) -> str:
-    return _SLOT.sub(lambda slot: str(value_of(slot[1] if slot[1] is not None else REST)), template)
+    """Return a template with each slot replaced by the value of its expression."""
+    return _SLOT.sub(lambda slot: str(value_of(_expression_in(slot))), template)
+
+
+def _expression_in(slot: "regex.Match[str]") -> str:
+    expression = slot["expression"]
+    return REST if expression is None else expression
+
+
+def reverse(old: str, new: str) -> tuple[str, str] | None:
+    """Return the entry of a name table that undoes `old = new`, or None if the new name cannot be read back."""
+    forward = pattern(old)
+    as_written = {token.capture: token.text for token in forward.tokens if token.capture}
+    expression_of: dict[str, str] = {}  # for each capture that the new name uses
+    capture_for: dict[str, str] = {}  # what reads each of those expressions back
+    for expression in slots(new):
+        plain = _PLAIN_SLOT.fullmatch(expression)
+        if not plain or plain["capture"] in expression_of or plain["capture"] not in as_written:
+            return None
+        name = plain["capture"]
+        expression_of[name] = expression
+        is_looked_up = expression.strip() != name
+        capture_for[expression] = f"{{{name}=*}}" if is_looked_up else as_written[name]
+    # A capture that the new name leaves out comes back as the field of that name.
+    slot_for = {name: f"{{{expression_of.get(name, name)}}}" for name in as_written}
+    return fill(new, capture_for.__getitem__), forward.spelled(slot_for)
 
 
 def as_pattern(text: str) -> str:
-    """A pattern has no escapes, but a choice of one is as good."""
-    return re.sub(r"[][{}*()]", lambda found: f"[{found[0]}]" if found[0] in "()" else f"({found[0]})", text)
+    """Return the pattern that matches just this text. Patterns have no escapes, but a choice of one is as good."""
+    return re.sub(r"[][{}*()]", lambda char: f"[{char[0]}]" if char[0] in "()" else f"({char[0]})", text)
 
 
 def as_name(text: str) -> str:
-    return re.sub(r"[{}*]", lambda found: f"{{'\\x{ord(found[0]):x}'}}", text)
+    """Return the template that gives just this text. A special character becomes a string in a slot."""
+    return re.sub(r"[{}*]", lambda char: f"{{'\\x{ord(char[0]):x}'}}", text)

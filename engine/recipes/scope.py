@@ -1,7 +1,7 @@
 """What a recipe's expressions can see: the config, the tensors' names and shapes, and its own fields."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -12,26 +12,31 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common.json_files import json_text, read_json
 from tensorloupe.engine.recipes import expressions, patterns
 from tensorloupe.engine.recipes.expressions import Unavailable
-from tensorloupe.engine.recipes.functions import PLAIN
+from tensorloupe.engine.recipes.functions import PLAIN_FUNCTIONS
 from tensorloupe.engine.recipes.lora import lora_scale
 from tensorloupe.engine.recipes.patterns import Captures
 from tensorloupe.engine.recipes.recipe import Recipe, listed
 from tensorloupe.engine.support import jobs
 
-_OF_TENSORS = ("has", "count", "shape", "dtype", "value", "numbers")
-_SIZE = re.compile(r"^(n|num|max)_|(^|_)(size|dim|length|depth|width)$")
+_TENSOR_FUNCTIONS = ("has", "count", "shape", "dtype", "value", "numbers")
+_SIZE_KEY = re.compile(r"^(n|num|max)_|(^|_)(size|dim|length|depth|width)$")
 MOST_NUMBERS = 4096
 DEEPEST = 40  # lookups within lookups
 
 
 class Field(Struct, frozen=True):
+    """A field of a recipe, as it came out for one model."""
+
     name: str
-    value: Any  # None if it could not be had
-    origin: str
+    value: Any  # None if the model does not give it
+    origin: str  # where the value came from, or why there is none, in words
+
+
+Match = tuple[Captures, Tensor]
 
 
 def parse_value(text: str) -> Any:
-    """A field's value as people type it: a number, true, false, JSON, or else text."""
+    """Return the value of a field as a user typed it: a number, true, false, JSON, or else text."""
     try:
         return msgspec.json.decode(text.lower() if text in ("True", "False") else text)
     except msgspec.DecodeError:
@@ -39,117 +44,148 @@ def parse_value(text: str) -> Any:
 
 
 def value_text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json_text(value)
+    """Return the value of a field as a user would type it."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json_text(value)
 
 
 def _as_meant(key: str, value: Any) -> Any:
-    """A size that was saved as "192" or 192.0 is 192."""
-    whole = type(value) in (str, float) and _SIZE.search(key) and re.fullmatch(r" *([0-9]{1,15})(\.0*)? *", str(value))
+    """Return a config's value, with a size that was saved as "192" or 192.0 turned into 192."""
+    if type(value) not in (str, float) or not _SIZE_KEY.search(key):
+        return value
+    whole = re.fullmatch(r" *([0-9]{1,15})(\.0*)? *", str(value))
     return int(whole[1]) if whole else value
 
 
 class ModelScope:
+    """What all the rules of a recipe share while it runs on one checkpoint. Each answer is worked out once."""
+
     def __init__(self, recipe: Recipe, checkpoint: Checkpoint, overrides: Mapping[str, Any]) -> None:
         self.checkpoint = checkpoint
         self.config = {key: _as_meant(key, value) for key, value in (checkpoint.config or {}).items()}
         self.tables = recipe.tables
-        self.looked_up: dict[tuple[str, str], str | None] = {}
-        self.formulas = recipe.config | recipe.values
-        self.fields = {
+        self.formulas = recipe.formulas
+        self._fields = {
             name: Field(name, value, "set by you") for name, value in overrides.items() if name in self.formulas
         }
-        self.pending: set[str] = set()
-        self.matches: dict[str, list[tuple[Captures, Tensor]]] = {}
-        self.indexes: dict[tuple[str, ...], dict[tuple[Any, ...], list[tuple[Captures, Tensor]]]] = {}
+        self._pending: set[str] = set()  # the fields that are being worked out
+        self._lacking: dict[str, str] = {}  # what the model lacks, for each field that has no value
+        self._looked_up: dict[tuple[str, str], str | None] = {}  # by table and text
+        self._matches: dict[str, list[Match]] = {}  # by pattern
+        # The matches of a pattern, by the names of some of its captures and then by their values.
+        self._indexes: dict[tuple[str, ...], dict[tuple[Any, ...], list[Match]]] = {}
 
     def field(self, name: str) -> Field:
-        if name in self.pending:
+        """Return one of the recipe's fields, which may have no value."""
+        if name in self._pending:
             raise ValueError(f"the field {name} depends on itself")
-        if name not in self.fields:
-            self.pending.add(name)
-            self.fields[name] = self._work_out(name)
-            self.pending.remove(name)
-        return self.fields[name]
+        if name not in self._fields:
+            self._pending.add(name)
+            self._fields[name] = self._evaluate_field(name)
+            self._pending.remove(name)
+        return self._fields[name]
 
-    def _work_out(self, name: str) -> Field:
+    def field_value(self, name: str) -> Any:
+        """Return the value of a field, or raise `Unavailable`."""
+        value = self.field(name).value
+        if value is None:
+            raise Unavailable(self._lacking.get(name, "value for it"), name)
+        return value
+
+    def _evaluate_field(self, name: str) -> Field:
+        """Return a field with the value of the first of its formulas that this model has."""
         lacking = []
-        for option in listed(self.formulas[name]):
+        for formula in listed(self.formulas[name]):
             try:
-                value = expressions.evaluate(option, RuleScope(self, {})) if isinstance(option, str) else option
-                return Field(name, value, "not set" if value is None else self._origin(option))
+                value = expressions.evaluate(formula, RuleScope(self, {})) if isinstance(formula, str) else formula
+                return Field(name, value, "not set" if value is None else self._origin(formula))
             except Unavailable as error:
                 lacking.append(error.what)
-        return Field(name, None, f"there is no {' or '.join(lacking)}" if lacking else "not set")
+        if not lacking:
+            return Field(name, None, "not set")
+        self._lacking[name] = " or ".join(lacking)
+        return Field(name, None, f"there is no {self._lacking[name]}")
 
-    def _origin(self, option: Any) -> str:
-        if not isinstance(option, str) or option.startswith(("'", '"', "[", "{")):
+    def _origin(self, formula: Any) -> str:
+        """Return, for display, where a formula gets its value. This goes by the look of its text."""
+        if not isinstance(formula, str) or formula.startswith(("'", '"', "[", "{")):
             return "the recipe"
-        if " else lacking(" in option:
-            option = option.partition(" if ")[0]
-            if option.isdecimal():
+        if " else lacking(" in formula:  # A learnt recipe guards its values so, and the guard is not the origin.
+            formula = formula.partition(" if ")[0]
+            if formula.isdecimal():
                 return "the recipe"
-        if "metadata[" in option:
+        if "metadata[" in formula:
             return "the metadata"
-        if "config" in option:
+        if "config" in formula:
             file = self.checkpoint.config_file
-            return f"{file.name if file else 'the config'}: {option.replace('config.', '')}"
-        return "the shapes" if any(f"{name}(" in option for name in ("shape", "count", "has")) else option
+            return f"{file.name if file else 'the config'}: {formula.replace('config.', '')}"
+        return "the shapes" if any(f"{name}(" in formula for name in ("shape", "count", "has")) else formula
 
     def look_up(self, table: str, text: str, depth: int) -> str:
-        """By the first entry that matches, and whose own lookups succeed."""
+        """Return what a name table makes of a text. `depth` counts the lookups that this one is inside."""
         if depth > DEEPEST:
             raise ValueError(f"the table {table} looks {text} up without end")
-        if (table, text) not in self.looked_up:
+        if (table, text) not in self._looked_up:
             jobs.breathe()
-            self.looked_up[table, text] = next(self._entries(table, text, depth), None)
-        if (found := self.looked_up[table, text]) is None:
+            self._looked_up[table, text] = self._first_entry(table, text, depth)
+        if (result := self._looked_up[table, text]) is None:
             raise Unavailable(f"entry for {text} in the table {table}")
-        return found
+        return result
 
-    def _entries(self, table: str, text: str, depth: int) -> Iterator[str]:
+    def _first_entry(self, table: str, text: str, depth: int) -> str | None:
+        """Return the result of the first entry that matches and whose own lookups succeed."""
         for old, new in self.tables[table].items():
             if (captures := patterns.pattern(old).match(text)) is not None:
                 try:
-                    yield RuleScope(self, captures, depth=depth + 1).filled(new)
+                    return RuleScope(self, captures, depth=depth + 1).filled(new)
                 except Unavailable as error:
-                    if error.field:
+                    if error.field:  # The user has to give that, whatever the other entries are.
                         raise
+        return None
 
     def preprocessor(self) -> Mapping[str, Any]:
+        """Return the model's `preprocessor_config.json`, which is empty if there is none."""
         file = self.checkpoint.model_files.named("preprocessor_config.json")
         return read_json(file.path.open_blob()) if file else {}
 
-    def matching(self, text: str, bound: Captures) -> list[tuple[Captures, Tensor]]:
-        """The tensors that a pattern matches, where its captures agree with those that are bound."""
+    def matching(self, text: str, bound: Captures) -> list[Match]:
+        """Return the tensors that a pattern matches, where its captures agree with those that are `bound`."""
         pattern = patterns.pattern(text)
-        if text not in self.matches:
-            found = ((pattern.match(name), tensor) for name, tensor in jobs.paced(self.checkpoint.tensors.items()))
-            self.matches[text] = [(captures, tensor) for captures, tensor in found if captures is not None]
+        if text not in self._matches:
+            self._matches[text] = [
+                (captures, tensor)
+                for name, tensor in jobs.paced(self.checkpoint.tensors.items())
+                if (captures := pattern.match(name)) is not None
+            ]
         keys = [name for name in pattern.captures if name in bound and name != patterns.REST]
-        if (text, *keys) not in self.indexes:
-            index = self.indexes[text, *keys] = {}
-            for match in self.matches[text]:
-                index.setdefault(tuple(match[0][key] for key in keys), []).append(match)
-        return self.indexes[text, *keys].get(tuple(bound[key] for key in keys), [])
+        if not keys:
+            return self._matches[text]
+        if (text, *keys) not in self._indexes:
+            index = self._indexes[text, *keys] = {}
+            for captures, tensor in self._matches[text]:
+                index.setdefault(tuple(captures[key] for key in keys), []).append((captures, tensor))
+        return self._indexes[text, *keys].get(tuple(bound[key] for key in keys), [])
 
 
 class RuleScope(Struct):
+    """What an expression sees in one run of a rule: the model, and that run's captures and tensors."""
+
     model: ModelScope
     captures: Captures
-    tensors: list[Tensor] = []  # as they are before the step
-    depth: int = 0
+    tensors: list[Tensor] = []  # as they are before the operation at hand
+    depth: int = 0  # of lookups within lookups
 
     def filled(self, template: str) -> str:
+        """Return a template with the values of its expressions in their place."""
         return patterns.fill(template, lambda text: expressions.evaluate(text, self))
 
     def lookup(self, name: str) -> Any:
+        """Return the value of a name in an expression."""
         if name in self.captures:
             return self.captures[name]
         if name in self.model.formulas:
-            field = self.model.field(name)
-            if field.value is None:
-                raise Unavailable(field.origin.removeprefix("there is no "), name)
-            return field.value
+            return self.model.field_value(name)
         if name == "config":
             return self.model.config
         if name == "metadata":
@@ -163,27 +199,35 @@ class RuleScope(Struct):
         raise ValueError(f"{name} is not a capture or a field; for the source's config, write config.{name}")
 
     def call(self, name: str, arguments: list[Any]) -> Any:
+        """Return the result of a function or a name table in an expression."""
         if name in self.model.tables and len(arguments) == 1:
             return self.model.look_up(name, str(arguments[0]), self.depth)
-        if name in PLAIN:
-            return PLAIN[name](*arguments)
+        if name in PLAIN_FUNCTIONS:
+            return PLAIN_FUNCTIONS[name](*arguments)
         if name == "lora_scale":
             return lora_scale(self.model.checkpoint, *arguments)
-        if name not in _OF_TENSORS:
-            known = "(), ".join((*_OF_TENSORS, "given", "lora_scale", *PLAIN))
+        if name not in _TENSOR_FUNCTIONS:
+            known = "(), ".join((*_TENSOR_FUNCTIONS, "given", "lora_scale", *PLAIN_FUNCTIONS))
             raise ValueError(f"{name}() is not a table or a function; the functions are {known}()")
         if len(arguments) != 1 or not isinstance(arguments[0], str):
             raise ValueError(f"{name}() takes one pattern, in quotes")
-        found = self.model.matching(arguments[0], self.captures)
-        if name == "has":
-            return bool(found)
-        if not found:
-            raise Unavailable(f"tensor {patterns.pattern(arguments[0]).spelled(self.captures)}")
-        if name == "count":  # of the different values of the first capture
-            return len({next(iter(captures.values()), tensor.name) for captures, tensor in found})
-        first = min((tensor for _, tensor in found), key=lambda tensor: tensor.name)
-        if name in ("shape", "dtype"):
-            return list(first.shape) if name == "shape" else first.values.dtype
-        if not 0 < first.count <= (1 if name == "value" else MOST_NUMBERS):
-            raise ValueError(f"{first.name} has {first.count:,} values, which {name}() cannot take")
-        return first.item() if name == "value" else first.flat(0, first.count).astype(float).tolist()
+        return self._call_on_matches(name, arguments[0])
+
+    def _call_on_matches(self, function: str, pattern: str) -> Any:
+        """Return the result of a function of the tensors that a pattern matches."""
+        matches = self.model.matching(pattern, self.captures)
+        if function == "has":
+            return bool(matches)
+        if not matches:
+            raise Unavailable(f"tensor {patterns.pattern(pattern).spelled(self.captures)}")
+        if function == "count":  # It counts the values of the first capture, or without one the tensors.
+            return len({next(iter(captures.values()), tensor.name) for captures, tensor in matches})
+        first = min((tensor for _, tensor in matches), key=lambda tensor: tensor.name)
+        if function == "shape":
+            return list(first.shape)
+        if function == "dtype":
+            return first.values.dtype
+        most_values = 1 if function == "value" else MOST_NUMBERS
+        if not 0 < first.count <= most_values:
+            raise ValueError(f"{first.name} has {first.count:,} values, which {function}() cannot take")
+        return first.item() if function == "value" else first.flat(0, first.count).astype(float).tolist()

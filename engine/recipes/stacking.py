@@ -1,4 +1,4 @@
-"""`stack` and `unstack`: the steps of a rule that has a tensor for each expert or layer, however many there are."""
+"""`stack` and `unstack`: the operations of a rule that has a tensor for each of any number of experts or layers."""
 
 import ast
 from collections.abc import Sequence
@@ -16,26 +16,26 @@ MOST_SLICES = 100_000
 
 
 class Stacking(Struct, frozen=True):
-    """A rule's steps, divided at its `stack` or `unstack`."""
+    """A rule's operations, divided at its `stack` or `unstack`."""
 
     before: list[str]
     operation: str
-    capture: str  # which numbers the slices
+    capture: str  # the name of the capture that numbers the slices
     after: list[str]
 
 
-def find_stacking(steps: list[str]) -> Stacking | None:
-    """Return the steps divided at their `stack` or `unstack`, or None if they have neither."""
-    found = []
-    for position, text in enumerate(steps):
+def find_stacking(operations: list[str]) -> Stacking | None:
+    """Return the operations divided at their `stack` or `unstack`, or None if they have neither."""
+    stackings = []
+    for position, text in enumerate(operations):
         match expressions.parse(text):
             case ast.Call(ast.Name(name), [ast.Constant(str(capture))]) if name in (STACK, UNSTACK):
-                found.append(Stacking(steps[:position], name, capture, steps[position + 1 :]))
+                stackings.append(Stacking(operations[:position], name, capture, operations[position + 1 :]))
             case ast.Call(ast.Name(name)) if name in (STACK, UNSTACK):
                 raise ValueError(f"{name}() takes the name of a capture in quotes, as in {name}('e')")
-    if len(found) > 1:
+    if len(stackings) > 1:
         raise ValueError("a rule can stack or unstack only once; use a [[step]] for each")
-    return found[0] if found else None
+    return stackings[0] if stackings else None
 
 
 def stack(groups: Sequence[Sequence[Tensor]]) -> list[Tensor]:
@@ -52,7 +52,8 @@ def stack(groups: Sequence[Sequence[Tensor]]) -> list[Tensor]:
 def unstack(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
     """Return a group for each index of the first axis, which holds that slice of every tensor."""
     counts = {tensor.shape[0] if tensor.shape else 0 for tensor in tensors}
-    if len(counts) != 1 or not 0 < (count := counts.pop()) <= MOST_SLICES:
+    count = max(counts, default=0)
+    if len(counts) != 1 or not 0 < count <= MOST_SLICES:
         shapes = " and ".join(shape_text(tensor.shape) for tensor in tensors)
         raise ValueError(f"{shapes} cannot be unstacked, which takes one first axis of 1 to {MOST_SLICES:,}")
     columns = [

@@ -1,1 +1,1 @@
-"""From one checkpoint to another, lazily: a root, a selection, recipes, renames and a cast."""
+"""Making one checkpoint from another, lazily. `plan` applies a root, a selection, recipes, renames and a cast."""

@@ -1,4 +1,4 @@
-"""A whole model in another dtype, its config included."""
+"""Casting a whole model to another dtype, and saying so in its configs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,22 +37,12 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
         for name, tensor in jobs.paced(source.tensors.items())
     }
 
-    def updated(config: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-        names = ("dtype", "torch_dtype") if DTYPES[dtype].bits > 8 else ()  # it is the dtype to compute in
-        return config and {
-            key: dtype if key in names else updated(value) if key in _inner_configs(config) else value
-            for key, value in config.items()
-        }
-
-    def with_new_configs(parts: Mapping[str, Checkpoint]) -> dict[str, Checkpoint]:
-        return {name: structs.replace(part, config=updated(part.config)) for name, part in parts.items()}
-
     result = structs.replace(
         source,
         tensors=tensors,
-        config=updated(source.config),
-        components=with_new_configs(source.components),
-        further_sets=with_new_configs(source.further_sets),
+        config=_config_with_dtype(source.config, dtype),
+        components=_parts_with_dtype(source.components, dtype),
+        further_sets=_parts_with_dtype(source.further_sets, dtype),
     )
     if quantised.weights:
         return result.noting(f"Left {plural(len(quantised.weights), 'quantised weight')} uncast, scales included.")
@@ -72,6 +62,19 @@ def _renamed_nodes(source: Remapped) -> Sequence[Node]:
     ]
 
 
-def _inner_configs(config: Mapping[str, Any]) -> list[str]:
-    """Such as a multimodal model's `text_config`. A `quantization_config` has dtypes of another meaning."""
-    return [key for key, value in config.items() if isinstance(value, Mapping) and "model_type" in value]
+def _parts_with_dtype(parts: Mapping[str, Checkpoint], dtype: str) -> dict[str, Checkpoint]:
+    return {name: structs.replace(part, config=_config_with_dtype(part.config, dtype)) for name, part in parts.items()}
+
+
+def _config_with_dtype(config: Mapping[str, Any] | None, dtype: str) -> Mapping[str, Any] | None:
+    """Return a config that names the new dtype wherever it named the old."""
+    if not config or DTYPES[dtype].bits <= 8:  # A config names the dtype to compute in, which is never 8 bits wide.
+        return config
+    updated = dict(config)
+    for key, value in config.items():
+        if key in ("dtype", "torch_dtype"):
+            updated[key] = dtype
+        elif isinstance(value, Mapping) and "model_type" in value:
+            # This is an inner model's, such as `text_config`. A `quantization_config` has dtypes of another meaning.
+            updated[key] = _config_with_dtype(value, dtype)
+    return updated

@@ -1,14 +1,16 @@
-"""What no conversion may do: use damaged tensors, or part those of a quantised weight."""
+"""Refusing a conversion that would use damaged tensors, or separate the tensors of a quantised weight."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
+
+from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common.damage import DROP
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.remap.selection import Sieve
+from tensorloupe.engine.remap.selection import NameFilter
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -29,14 +31,18 @@ def check_damage(
         select: The patterns of the tensors that were asked for.
         drop: The patterns of those that were left out.
     """
+    _check_problems(checkpoint, chosen, result, NameFilter(select, drop))
+    _check_values_exist(chosen, result)
+
+
+def _check_problems(checkpoint: Checkpoint, chosen: Remapped, result: Remapped, selection: NameFilter) -> None:
     blocking = [problem for problem in checkpoint.problems if problem.kind in ("lost", "ambiguous")]
     used = _sources(result, result.tensors) if blocking else set()
-    selection = Sieve(select, drop)
     for problem in blocking:
         if not problem.tensors:
             # Nobody knows what else was lost, so only tensors that are asked for by name can be vouched for.
-            if problem.kind == "ambiguous" or not select:
-                raise TensorloupeError(problem.message, options=problem.options)
+            if problem.kind == "ambiguous" or not selection.select:
+                raise problem.as_error()
             continue
         needed = {
             name
@@ -47,7 +53,10 @@ def check_damage(
             options = [option for option in problem.options if option != DROP]
             if DROP in problem.options:
                 options += _dropping(needed, chosen)
-            raise TensorloupeError(problem.message, options=options)
+            raise structs.replace(problem, options=tuple(options)).as_error()
+
+
+def _check_values_exist(chosen: Remapped, result: Remapped) -> None:
     for source in {tensor.source for tensor in jobs.paced(result.tensors.values())}:
         for leaf in source.leaves():
             if isinstance(leaf, Missing):
@@ -57,6 +66,7 @@ def check_damage(
 
 
 def _sources(remapped: Remapped, names: Iterable[str]) -> set[str]:
+    """Return the names, in the opened checkpoint, of the tensors that these are made from."""
     return {source for name in names for source in remapped.origin(name).sources}
 
 
@@ -78,7 +88,7 @@ def content_key(tensor: Tensor) -> Hashable:
 
 
 def check_groups(before: Remapped, result: Remapped) -> None:
-    """The tensors of a quantised weight mean nothing apart."""
+    """Refuse a result that uses some tensors of a quantised weight without keeping them all as they were."""
     if result is before:
         return
     _check_scales_are_not_cast(before, result)
@@ -92,12 +102,13 @@ def check_groups(before: Remapped, result: Remapped) -> None:
         names = [name for tensor in members for name in before.origin(tensor.name).sources]
         if not used.isdisjoint(names) and not whole.issuperset(map(content_key, members)):
             raise TensorloupeError(
-                f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part or change them. "
-                "Rename or drop them together."
+                f"{some(group.names, 4)} are one {group.scheme} weight, and these steps would part or change them.",
+                "Rename or drop them together.",
             )
 
 
 def _check_scales_are_not_cast(before: Remapped, result: Remapped) -> None:
+    """Refuse a result in which a quantised weight's scale or zero point has another dtype than it had."""
     scales = quantisation.find_quantised(before.tensors, before.nodes).companions
     dtypes = {source: before.tensors[name].dtype for name in scales for source in before.origin(name).sources}
     if not dtypes:

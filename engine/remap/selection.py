@@ -1,4 +1,4 @@
-"""Which tensors a conversion takes: a root, and of that a selection."""
+"""Choosing the tensors that a conversion takes: one root of the checkpoint, and of that a selection by name."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,10 +18,6 @@ from tensorloupe.engine.weights import quantisation
 MOST_CHOICES = 8
 
 
-class NeedsRoot(TensorloupeError):
-    """There are several sets of weights."""
-
-
 def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
     """Return the weights under one root, named from inside it.
 
@@ -30,7 +26,7 @@ def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
         key: The root, or None to take the only set of weights.
 
     Raises:
-        NeedsRoot: There are rival sets of weights, and no key.
+        TensorloupeError: There are rival sets of weights, and no key.
     """
     tensors = checkpoint.tensors.values()
     root, *rivals = roots.find_roots(tensors) if key is None else [roots.choose_root(tensors, key)]
@@ -44,14 +40,22 @@ def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
         notes.append(f"The tensor has no name of its own, so it is called {name}.")
     elif root.depth or len(root.tensors) < len(tensors):
         result = result.replaced((new, [old.name], "") for new, old in zip(root.renamed(), root.tensors, strict=True))
+    notices = [problem.message for problem in checkpoint.problems if problem.kind == "notice"]
+    return result.noting(*notices, *notes, *_notes_on_the_rest(checkpoint, root))
+
+
+def _notes_on_the_rest(checkpoint: Checkpoint, root: roots.Root) -> list[str]:
+    """Return notes on the tensors outside a root, and on the values that are not tensors."""
+    notes = []
     taken = {tensor.name for tensor in root.tensors}
-    left = Counter(_group_left(tensor, root) for tensor in jobs.paced(tensors) if tensor.name not in taken)
+    others = (tensor for tensor in jobs.paced(checkpoint.tensors.values()) if tensor.name not in taken)
+    left = Counter(_container_outside(tensor, root) for tensor in others)
     if left:
         listed = (name if count == 1 else f"{name} ({plural(count, 'tensor')})" for name, count in left.items())
         notes.append(f"Left out {some(listed, 12)}.")
     if values := dict.fromkeys(name.partition(".")[0] for name in checkpoint.values if not _is_torch_bookkeeping(name)):
         notes.append(f"Left out what is not a tensor: {some(values, 12)}.")
-    return result.noting(*(problem.message for problem in checkpoint.problems if problem.kind == "notice"), *notes)
+    return notes
 
 
 def _choice_between(rivals: list[roots.Root], checkpoint: Checkpoint) -> TensorloupeError:
@@ -64,19 +68,19 @@ def _choice_between(rivals: list[roots.Root], checkpoint: Checkpoint) -> Tensorl
     cause = f"it holds {len(rivals)} sets of weights: {some((root.key for root in rivals), MOST_CHOICES)}."
     if not keys:
         fault = next(iter(unusable.values()))
-        return NeedsRoot(cause, f"None of them can be exported whole: {fault}")
+        return TensorloupeError(cause, f"None of them can be exported whole: {fault}")
     options = [Option("root", key) for key in keys[:MOST_CHOICES]]
     if unusable:
-        return NeedsRoot(cause, "Choose one.", options=options)
-    return NeedsRoot(cause, "Choose one, or everything.", options=[*options, Option("root", roots.EVERYTHING)])
+        return TensorloupeError(cause, "Choose one.", options=options)
+    return TensorloupeError(cause, "Choose one, or everything.", options=[*options, Option("root", roots.EVERYTHING)])
 
 
 def _is_torch_bookkeeping(name: str) -> bool:
     return not name or "_metadata" in name.split(".")
 
 
-def _group_left(tensor: Tensor, root: roots.Root) -> str:
-    """The outermost container of a tensor that holds none of the root."""
+def _container_outside(tensor: Tensor, root: roots.Root) -> str:
+    """Return the name of the outermost container of a tensor that holds nothing of the root."""
     inside = root.tensors[0].path[: root.depth] if root.tensors else ()
     for depth in range(1, len(tensor.path) + 1):
         if tensor.path[:depth] != inside[:depth]:
@@ -84,23 +88,35 @@ def _group_left(tensor: Tensor, root: roots.Root) -> str:
     return tensor.name
 
 
-class Sieve:
+class NameFilter:
+    """The regular expressions of a selection. Without any to `select`, every name is selected."""
+
     def __init__(self, select: Sequence[str], drop: Sequence[str]) -> None:
-        self.select, self.drop = [Expression(text) for text in select], [Expression(text) for text in drop]
+        self.select = [Expression(text) for text in select]
+        self.drop = [Expression(text) for text in drop]
+
+    def drops(self, name: str) -> bool:
+        return any(expression.finds(name) for expression in self.drop)
 
     def keeps(self, name: str) -> bool:
-        selected = not self.select or any(expression.finds(name) for expression in self.select)
-        return selected and not any(expression.finds(name) for expression in self.drop)
+        is_selected = not self.select or any(expression.finds(name) for expression in self.select)
+        return is_selected and not self.drops(name)
 
 
 def selected(source: Remapped, select: Sequence[str], drop: Sequence[str]) -> Remapped:
+    """Return the tensors whose names match one of `select`, if there are any, and none of `drop`.
+
+    A quantised weight stays whole: it is kept if any of its tensors is selected and none is dropped.
+    """
     if not (select or drop):
         return source
-    selection = Sieve(select, drop)
+    selection = NameFilter(select, drop)
     kept = {name for name in jobs.paced(source.tensors) if selection.keeps(name)}
     for group in quantisation.find_groups(source.tensors):
-        whole = not kept.isdisjoint(group.names) and not any(e.finds(n) for e in selection.drop for n in group.names)
-        (kept.update if whole else kept.difference_update)(group.names)
+        if kept.isdisjoint(group.names) or any(map(selection.drops, group.names)):
+            kept.difference_update(group.names)
+        else:
+            kept.update(group.names)
     if not kept:
         raise TensorloupeError(
             "the selection leaves no tensor.", f"Write its patterns for names such as {some(source.tensors, 2)}."
