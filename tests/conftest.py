@@ -14,7 +14,7 @@ def scratch(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own working folder, settings and cache."""
     monkeypatch.chdir(tmp_path)
     home = tmp_path_factory.mktemp("home")
-    for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"):
+    for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(variable, str(home / variable))
 
 

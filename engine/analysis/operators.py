@@ -13,31 +13,36 @@ from msgspec import Struct
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import BytecodeSection
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
-from tensorloupe.engine.support import interpreter, jobs, toml_files
+from tensorloupe.engine.support import jobs, processes, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
-
-# In a process of its own, because importing torch holds the interpreter. It is told nothing about the model.
-_LIST_OPERATORS = (
-    "import torch\nfor s in torch._C._jit_get_all_schemas(): print(f'{s.name}.{s.overload_name}'.rstrip('.'))"
-)
 
 
 class OperatorCheck(Struct, frozen=True):
-    runtime: str
+    """Whether a runtime has what a mobile model needs."""
+
+    runtime: str  # These words say what the model was checked against.
     missing_operators: list[str]
-    version_supported: bool | None  # by the installed torch; None if it does not say
+    version_supported: bool | None  # Whether the installed torch reads its bytecode, or None if torch does not say.
 
 
 def check_operators(checkpoint: AnyModel, listing: str | os.PathLike[str] | None = None) -> OperatorCheck:
-    """Against the operators in the YAML or text file `listing`, or else against the installed torch."""
+    """Check a mobile model's operators against those that a runtime has.
+
+    Args:
+        checkpoint: The model, or its path.
+        listing: A YAML or text file of the runtime's operators. Without it, the runtime is the installed torch.
+
+    Returns:
+        The operators that the runtime lacks, and whether the installed torch reads this version of the bytecode.
+    """
     bytecode = _bytecode_of(as_checkpoint(checkpoint))
-    operators, version = bytecode.operators, bytecode.version
-    has = _listed(Path(listing)) if listing else _installed().__contains__
+    if listing:
+        runtime, has_operator = f"the list {Path(listing).name}", _read_listing(Path(listing))
+    else:
+        runtime, has_operator = "the installed torch", _installed_operators().__contains__
+    missing = [name for name in bytecode.operators if not has_operator(name)]
     versions = _bytecode_versions()
-    runtime = f"the list {Path(listing).name}" if listing else "the installed torch"
-    return OperatorCheck(
-        runtime, [name for name in operators if not has(name)], version in versions if versions else None
-    )
+    return OperatorCheck(runtime, missing, bytecode.version in versions if versions else None)
 
 
 def _bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
@@ -50,45 +55,61 @@ def _bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
 
 
 def operators_yaml(checkpoint: Checkpoint) -> str:
-    """As a selective build's `SELECTED_OP_LIST` takes them."""
+    """Return a mobile model's operators as the YAML that a selective build's `SELECTED_OP_LIST` takes."""
     return yaml.safe_dump(list(_bytecode_of(checkpoint).operators))
 
 
-def _listed(path: Path) -> Callable[[str], bool]:
+def _read_listing(path: Path) -> Callable[[str], bool]:
+    """Read a list of operators, or a selective build's table of them, and return a test for whether it has one."""
     try:
-        table = yaml.safe_load(toml_files.read_text(path))
+        listing = yaml.safe_load(toml_files.read_text(path))
     except (yaml.YAMLError, RecursionError) as error:
-        raise TensorloupeError(f"{path}: this is not valid YAML. List one operator to a line.") from error
-    if isinstance(table, dict):
-        if table.get("include_all_operators"):
+        raise TensorloupeError("this is not valid YAML.", "List one operator to a line.", where=path) from error
+    if isinstance(listing, dict):
+        if listing.get("include_all_operators"):
             return lambda name: True
-        table = table.get("operators", table.get("root_operators", table))
-    entries = table.split() if isinstance(table, str) else table if isinstance(table, list | dict) else []
-    names = {name.strip(",") for name in entries if isinstance(name, str) and "::" in name}
-    if not names and table != []:
-        raise TensorloupeError(f"{path}: this lists no operators. Give names such as aten::add.Tensor, one to a line.")
-    settings = table.items() if isinstance(table, dict) else ()
-    exact = {
+        listing = listing.get("operators", listing.get("root_operators", listing))
+    settings = _settings_by_operator(listing)
+    if not settings and listing != []:
+        remedy = "Give names such as aten::add.Tensor, one to a line."
+        raise TensorloupeError("this lists no operators.", remedy, where=path)
+    with_overloads = {
         name
-        for name, setting in settings
-        if isinstance(setting, dict) and not setting.get("include_all_overloads", True)
+        for name, setting in settings.items()
+        if not isinstance(setting, dict) or setting.get("include_all_overloads", True)
     }
-    with_overloads = names - exact
-    return lambda name: name in names or name.partition(".")[0] in with_overloads
+    return lambda name: name in settings or name.partition(".")[0] in with_overloads
+
+
+def _settings_by_operator(listing: object) -> dict[str, object]:
+    """Return the operators in a text, a list or a table. Only a table gives them settings."""
+    if isinstance(listing, str):
+        listing = listing.split()
+    if isinstance(listing, list):
+        listing = {name: None for name in listing if isinstance(name, str)}
+    if not isinstance(listing, dict):
+        return {}
+    return {name.strip(","): setting for name, setting in listing.items() if isinstance(name, str) and "::" in name}
 
 
 @cache
-def _installed() -> frozenset[str]:
+def _installed_operators() -> frozenset[str]:
+    """Ask another process, because importing torch would stall the window. It is told nothing about the model."""
     jobs.begin_phase("Asking torch for its operators")
-    process = interpreter.start("-c", _LIST_OPERATORS)
-    names, _ = process.communicate()
-    if process.returncode:
-        raise TensorloupeError("The installed torch cannot be imported. Reinstall it, or check against a list.")
-    return frozenset(names.decode().split())
+    names = processes.call(_list_torch_operators)
+    if isinstance(names, processes.NoAnswer):
+        raise TensorloupeError("The installed torch cannot be imported.", "Reinstall it, or check against a list.")
+    return frozenset(names)
+
+
+def _list_torch_operators() -> list[str]:
+    import torch
+
+    return [f"{schema.name}.{schema.overload_name}".rstrip(".") for schema in torch._C._jit_get_all_schemas()]
 
 
 def _bytecode_versions() -> range | None:
-    """torch has no call for this, but ships the header that says it."""
+    """Return the bytecode versions that the installed torch reads. Only a C++ header that it ships says so."""
     spec = find_spec("torch")
     header = Path(spec.origin).parent / "include/caffe2/serialize/versions.h" if spec and spec.origin else None
     text = header.read_text("utf-8") if header and header.is_file() else ""

@@ -30,30 +30,46 @@ class Node(Struct, frozen=True, gc=False):
 
     name: str
     operator: str
-    inputs: tuple[str, ...]  # a weight goes by its tensor's name
+    inputs: tuple[str, ...]  # A weight goes by its tensor's name.
     outputs: tuple[str, ...]
 
 
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
-    """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`."""
+    """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`.
 
-    path: Location  # what was opened: a file, an index or a folder
+    Attributes:
+        path: What was opened: a file, an index or a folder.
+        files: The files of its weights.
+        values: What a pickle holds beside its tensors, such as the epoch.
+        model_files: Every file of the model, with its role.
+        details: Whatever is particular to the format, for programs.
+        sections: Whatever is particular to the format, for people.
+        metadata_types: The type of each entry of the metadata, in a format whose metadata is typed.
+        storage_metadata: The prefixes of the entries of the metadata that are true only of this format.
+        nodes: The operations of its graph, if it has one.
+        components: The models of a pipeline, by the prefix of their tensors.
+        further_sets: Weights beside the main ones, by prefix. Their tensors are called `prefix/name`.
+        unopened: The files of weights in the model's folder that are not among `tensors`, each with the reason.
+        problems: The damage that was found in opening it.
+    """
+
+    path: Location
     format: str
     tensors: Mapping[str, Tensor]
     files: tuple[Location, ...] = ()
     metadata: Mapping[str, Any] = {}
-    values: Mapping[str, Any] = {}  # what a pickle holds beside its tensors, such as the epoch
+    values: Mapping[str, Any] = {}
     config: Mapping[str, Any] | None = None
     config_file: Location | None = None
-    model_files: ModelFiles = ModelFiles()  # every file of the model, with its role
-    details: Mapping[str, Any] = {}  # whatever is particular to the format, for programs
-    sections: tuple[Section, ...] = ()  # the same, for people
-    metadata_types: Mapping[str, str] = {}  # the type of each entry, in a format whose metadata is typed
-    storage_metadata: tuple[str, ...] = ()  # the prefixes of the entries that are true only of this format
+    model_files: ModelFiles = ModelFiles()
+    details: Mapping[str, Any] = {}
+    sections: tuple[Section, ...] = ()
+    metadata_types: Mapping[str, str] = {}
+    storage_metadata: tuple[str, ...] = ()
     nodes: Sequence[Node] = ()
-    components: Mapping[str, "Checkpoint"] = {}  # the models of a pipeline, by the prefix of their tensors
-    further_sets: Mapping[str, "Checkpoint"] = {}  # weights beside the main ones, whose tensors are `prefix/name`
-    unopened: Mapping[str, str] = {}  # weights in the model's folder that are not among `tensors`, and why
+    components: Mapping[str, "Checkpoint"] = {}
+    further_sets: Mapping[str, "Checkpoint"] = {}
+    unopened: Mapping[str, str] = {}
     problems: tuple[Problem, ...] = ()
 
     def __repr__(self) -> str:

@@ -11,14 +11,22 @@ if TYPE_CHECKING:
 
 
 class DType(Struct, frozen=True):
+    """How the values of one dtype are stored.
+
+    Attributes:
+        bits: The size of one block, or 0 if that is not fixed.
+        code: The dtype's name in safetensors, if it has one.
+        block: The number of values in a block. It is 1 except in GGUF's quantised dtypes.
+    """
+
     name: str
     bits: int
     kind: Literal["float", "int", "bool", "complex", "quantised", "opaque"]
-    code: str | None = None  # in safetensors
-    block: int = 1  # the number of values that share `bits`
+    code: str | None = None
+    block: int = 1
 
 
-# GGUF's, by the number of values in a block, with the bytes that one takes.
+# GGUF's quantised dtypes are grouped by the number of values in a block. Each has the bytes that a block takes.
 _BLOCKS = {
     32: {"Q4_0": 18, "Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36, "IQ4_NL": 18, "MXFP4": 17},
     64: {"NVFP4": 36},
@@ -27,7 +35,11 @@ _BLOCKS = {
     | {"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98, "IQ3_S": 110, "IQ4_XS": 136},
 }
 
-# Those that safetensors has come in the order in which its writer lays them out.
+_GGUF_DTYPES = [
+    DType(name, 8 * size, "quantised", block=block) for block, sizes in _BLOCKS.items() for name, size in sizes.items()
+]
+
+# The dtypes that safetensors has come in the order in which its writer lays them out.
 DTYPES = {
     dtype.name: dtype
     for dtype in (
@@ -64,30 +76,32 @@ DTYPES = {
         DType("qint32", 32, "quantised"),
         DType("quint4x2", 4, "quantised"),
         DType("quint2x4", 2, "quantised"),
-        *(DType(name, 8 * size, "quantised", None, n) for n, sizes in _BLOCKS.items() for name, size in sizes.items()),
+        *_GGUF_DTYPES,
         DType("bits16", 16, "opaque"),
         *(DType(name, 8, "opaque") for name in ("bits8", "bits1x8", "bits2x4", "bits4x2")),
         *(DType(name, 0, "opaque") for name in ("string", "structured", "object", "unknown")),
     )
 }
-NUMBERS = {
-    d.name for d in DTYPES.values() if d.kind not in ("opaque", "quantised") and d.bits >= 8
-}  # one to an element
+# In these dtypes, each stored element is one plain number.
+NUMBERS = {name for name, dtype in DTYPES.items() if dtype.kind not in ("opaque", "quantised") and dtype.bits >= 8}
 BY_CODE = {dtype.code: dtype for dtype in DTYPES.values() if dtype.code}
 LARGEST_ROUNDING = 0.25  # A cast whose error is above this share of a tensor's norm has lost the tensor.
 
 
 def byte_count(dtype: str, count: int) -> int:
+    """Return the number of bytes that `count` values take."""
     described = DTYPES[dtype]
     return (count // described.block * described.bits + 7) // 8
 
 
 def item_size(dtype: str) -> int:
+    """Return the number of bytes in one stored element."""
     return DTYPES[dtype].bits // 8
 
 
 @cache
 def numpy_dtype(dtype: str) -> "np.dtype[Any]":
+    """Return NumPy's type for a dtype. ml_dtypes is imported only for those that NumPy lacks."""
     import numpy as np
 
     library = np if hasattr(np, dtype) else import_module("ml_dtypes")

@@ -12,7 +12,7 @@ class ScanFinding(Struct, frozen=True):
     """One reason why a model is not known to be safe to load."""
 
     level: Level
-    name: str  # The class or function, or else the file.
+    name: str  # This is the class or function concerned, or else the file.
     reason: str
-    call: str | None = None  # The call as pseudo-code.
+    call: str | None = None  # This shows the call as pseudo-code.
     where: str = ""

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from msgspec import structs
+
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.sources.base import Source
@@ -36,11 +38,7 @@ def wrong_checksums(audit: checksums.Audit, tensors: Iterable[Tensor]) -> list[P
     for file in sorted({_file_of(member) for member in wrong}, key=lambda file: str(file.path)):
         names = tuple(hit[file])
         cause = f"the checksum of {some(names) or 'a member'} is wrong, so the file is damaged."
-        problems.append(
-            Problem(
-                f"{file.path}: {cause} {DOWNLOAD_AGAIN}", kind="corrupt", tensors=names, options=(checksums.IGNORE,)
-            )
-        )
+        problems.append(Problem(cause, DOWNLOAD_AGAIN, str(file.path), "corrupt", names, (checksums.IGNORE,)))
     return problems
 
 
@@ -67,10 +65,13 @@ def checking_checksums(checkpoint: Checkpoint, ignore: bool = False) -> Iterator
 
 
 def _refuse(problems: list[Problem]) -> None:
-    if problems:
-        cause = " ".join(problem.message.removesuffix(f" {DOWNLOAD_AGAIN}") for problem in problems)
-        remedy = "Download or copy the file again, or ignore the checksums to export the data as it is."
-        raise TensorloupeError(cause, remedy, options=[checksums.IGNORE])
+    """Raise one error for all the problems, if there are any."""
+    if not problems:
+        return
+    first, *others = problems
+    cause = " ".join([first.cause, *(structs.replace(other, remedy="").message for other in others)])
+    remedy = "Download or copy the file again, or ignore the checksums to export the data as it is."
+    raise TensorloupeError(cause, remedy, where=first.where, options=[checksums.IGNORE])
 
 
 def _file_of(member: Source) -> Blob:

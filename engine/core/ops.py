@@ -24,15 +24,18 @@ Shape = tuple[int, ...]
 
 
 def row_major(shape: Shape) -> Shape:
+    """Return the strides, in elements, of a row-major tensor of this shape."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def is_row_major(shape: Shape, strides: Shape) -> bool:
-    return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, row_major(shape), strict=True))
+    """Return whether strides describe row-major order without gaps. An axis of length 1 may have any stride."""
+    axes = zip(shape, strides, row_major(shape), strict=True)
+    return 0 in shape or all(length == 1 or stride == expected for length, stride, expected in axes)
 
 
 def view(tensor: Tensor, first: int, shape: Shape, strides: Shape) -> Tensor:
-    """As torch's `as_strided`, over the stored elements."""
+    """Return a view of a tensor's stored elements from element `first` on, as torch's `as_strided` does."""
     item = item_size(tensor.dtype)
     start = tensor.offset + first * item
     if is_row_major(shape, strides):
@@ -43,6 +46,7 @@ def view(tensor: Tensor, first: int, shape: Shape, strides: Shape) -> Tensor:
 
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return the same values in another shape, in which one length may be -1."""
     known = math.prod(length for length in shape if length != -1)
     full = tuple(tensor.count // max(known, 1) if length == -1 else length for length in shape)
     if math.prod(full) != tensor.count or min(full, default=0) < 0 or list(shape).count(-1) > 1:
@@ -51,6 +55,7 @@ def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def permute(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    """Return a tensor with its axes in another order."""
     order = [_axis(tensor, axis) for axis in axes]
     if sorted(order) != list(range(len(tensor.shape))):
         raise ValueError(f"{list(axes)} is not an order of the axes of {shape_text(tensor.shape)}")
@@ -59,7 +64,7 @@ def permute(tensor: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def box(tensor: Tensor, ranges: Sequence[range]) -> Tensor:
-    """The part of a tensor within a range on each axis."""
+    """Return the part of a tensor that lies within an ascending range on each axis."""
     strides = row_major(tensor.shape)
     first = sum(indexes.start * stride for indexes, stride in zip(ranges, strides, strict=True))
     steps = tuple(indexes.step * stride for indexes, stride in zip(ranges, strides, strict=True))
@@ -67,6 +72,7 @@ def box(tensor: Tensor, ranges: Sequence[range]) -> Tensor:
 
 
 def split(tensor: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    """Cut a tensor along an axis into parts of these lengths."""
     axis = _axis(tensor, axis)
     if sum(sizes) != tensor.shape[axis] or min(sizes) < 0:
         raise ValueError(f"axis {axis} of {shape_text(tensor.shape)} cannot be cut into {list(sizes)}")
@@ -76,6 +82,7 @@ def split(tensor: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
 
 
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors of one dtype along an axis."""
     parts = [tensor.values for tensor in tensors]
     first, axis = parts[0], _axis(parts[0], axis)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
@@ -91,7 +98,8 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 def swap_row_groups(tensor: Tensor, groups: Sequence[int], order: Sequence[int]) -> Tensor:
     """Reorder the rows: see them as nested `groups` (one may be -1) and put those in another `order`."""
-    rows, known = tensor.shape[0] if tensor.shape else 0, math.prod(n for n in groups if n != -1)
+    rows = tensor.shape[0] if tensor.shape else 0
+    known = math.prod(length for length in groups if length != -1)
     if not rows or known < 1 or rows % known:
         raise ValueError(f"the {rows} rows of {shape_text(tensor.shape)} do not divide into {known} equal groups")
     grouped = reshape(tensor, (*groups, math.prod(tensor.shape[1:])))
@@ -105,6 +113,7 @@ def filled(shape: Shape, value: float, dtype: str) -> Tensor:
 
 
 def _stored(value: float, dtype: str) -> bytes:
+    """Return the bytes of one value in a dtype."""
     import numpy as np
 
     cannot = ValueError(f"{dtype} cannot hold {value}")
@@ -126,13 +135,14 @@ def _stored(value: float, dtype: str) -> bytes:
 def elementwise(
     kernel: Callable[..., "NDArray[Any]"], tensors: Sequence[Tensor], dtype: str, *arguments: Hashable
 ) -> Tensor:
-    """`kernel(*arrays, *arguments)` over tensors of one shape, giving `dtype`."""
+    """Return the `dtype` tensor that `kernel(*arrays, *arguments)` computes from tensors of one shape."""
     operands = tuple(Operand(part.source, part.offset, part.dtype) for part in (tensor.values for tensor in tensors))
     source: Source = Computed(kernel, operands, arguments, item_size(dtype))
     return structs.replace(tensors[0], dtype=dtype, source=source, offset=0, decoded=None)
 
 
 def _axis(tensor: Tensor, axis: int) -> int:
+    """Return an axis counted from the start, where a negative one counts from the end."""
     if not -len(tensor.shape) <= axis < len(tensor.shape):
         raise ValueError(f"{shape_text(tensor.shape)} has no axis {axis}")
     return axis % len(tensor.shape)

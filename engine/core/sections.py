@@ -51,8 +51,8 @@ class Instruction(Struct, gc=False):
     opcode: str
     x: int
     n: int
-    meaning: str = ""  # The operator, constant or type that `x` stands for.
-    module: str = ""  # The submodule that it came from, if the file has debug info.
+    meaning: str = ""  # This is the operator, constant or type that `x` stands for.
+    module: str = ""  # This is the submodule that it came from, if the file has debug info.
 
 
 class Method(Struct):
@@ -73,4 +73,4 @@ class BytecodeSection(Section, frozen=True, eq=False):
     version: int
     methods: Sequence[Method]
     operators: Sequence[str]
-    extra_files: Mapping[str, int]  # The size of each, by name.
+    extra_files: Mapping[str, int]  # This has the size of each, by name.

@@ -1,24 +1,30 @@
-"""What the safetensors library makes of a file."""
+"""Having the safetensors library open a file that was just written."""
 
-import json
-import sys
 from pathlib import Path
 
-from tensorloupe.engine.support import interpreter, jobs
+from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
-LONG_HEADER = 1 << 20  # bytes; the library holds the interpreter while it reads one, about 10 ms for each of these
+# The library holds the interpreter lock while it reads a header, for about 10 ms for this many bytes.
+LONG_HEADER = 1 << 20
 
 
 def check_names(path: Path, names: set[str], header_size: int) -> None:
-    found = _ask_apart(path) if header_size > LONG_HEADER and jobs.must_give_way() else _names_in(str(path))
-    if isinstance(found, str) or len(found) != len(names) or not names.issuperset(jobs.paced(found)):
-        cause = found if isinstance(found, str) else "the names differ"
-        raise TensorloupeError(f"The safetensors library refuses the export ({cause}), so it was not kept.")
+    """Raise unless the safetensors library opens a file, and finds exactly these tensors in it."""
+    would_stall_a_window = header_size > LONG_HEADER and jobs.must_give_way()
+    answer = _read_names_in_another_process(str(path)) if would_stall_a_window else _read_names(str(path))
+    if isinstance(answer, str):
+        raise _refusal(answer)
+    if len(answer) != len(names) or not names.issuperset(jobs.paced(answer)):
+        raise _refusal("the names differ")
 
 
-def _names_in(path: str) -> list[str] | str:
-    """Or why it refuses the file."""
+def _refusal(reason: str) -> TensorloupeError:
+    return TensorloupeError(f"The safetensors library refuses the export ({reason}), so it was not kept.")
+
+
+def _read_names(path: str) -> list[str] | str:
+    """Return the names of a file's tensors, or the library's reason for refusing the file."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -28,10 +34,8 @@ def _names_in(path: str) -> list[str] | str:
         return str(error)
 
 
-def _ask_apart(path: Path) -> list[str] | str:
-    answer, _ = interpreter.start("-m", __name__, str(path)).communicate()
-    return json.loads(answer) if answer else _names_in(str(path))
+def _read_names_in_another_process(path: str) -> list[str] | str:
+    from tensorloupe.engine.support import processes
 
-
-if __name__ == "__main__":
-    print(json.dumps(_names_in(sys.argv[1])))
+    answer = processes.call(_read_names, path)
+    return _read_names(path) if isinstance(answer, processes.NoAnswer) else answer

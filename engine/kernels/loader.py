@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from tensorloupe.engine.kernels import cache, processor
-from tensorloupe.engine.support import interpreter, jobs
+from tensorloupe.engine.support import jobs, processes
 from tensorloupe.engine.support.errors import TensorloupeError
 
 ENTRY = "run_kernel"
@@ -33,11 +33,11 @@ def address_of(name: str) -> int:
 
 def _compile_in_helper_process(name: str) -> bytes:
     """Return a kernel's object code. In this process, numba would hold the GIL and keep over 100 MB."""
-    process = interpreter.start("-m", _COMPILER, name)
+    process = processes.start("-m", _COMPILER, name)
     try:
         output = _wait_for_output(process)
     finally:
-        interpreter.stop(process)
+        processes.stop(process)
     # Whatever else the interpreter prints as it starts comes before the last line.
     last_line = output.decode(errors="replace").rstrip().rpartition("\n")[2]
     if process.returncode:

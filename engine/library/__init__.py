@@ -1,1 +1,1 @@
-"""Many models at once: a short entry for each."""
+"""Many models at once: a short entry for each, a cache of those entries, and the search for duplicates."""

@@ -4,7 +4,9 @@ import hashlib
 import sys
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import AnyPath, Location
 from tensorloupe.engine.core.sources.blob import many_reads
@@ -15,22 +17,37 @@ from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
-SAMPLE = 4 << 10
-THREADED = 16 << 20  # bytes; with fewer, threads would only take turns
+SAMPLE = 4 << 10  # This many bytes of each tensor are compared before all of them are.
+THREADED = 16 << 20  # With fewer bytes than this, threads would only take turns.
 
-Marks = dict[str, str]  # for each tensor, by its name; none for a model that cannot be read, and so has no like
+# A text for each tensor, by name, that is equal for equal tensors. It is empty for a model that cannot be read whole.
+Fingerprints = dict[str, str]
+
+
+class _Group(NamedTuple):
+    """Models with the same tensors. Only hashes of the first one's fingerprints are kept, to save memory."""
+
+    hashes: dict[str, int]
+    models: list[Location]
 
 
 def find_duplicates(paths: Iterable[AnyPath]) -> list[list[Location]]:
-    """Return the groups of models that hold the same tensor data in files of their own.
+    """Find the models that hold the same tensor data in files of their own.
 
     Shapes rule most models out, a sample of each tensor nearly all the rest, and only what is left is read whole.
-    A link to a model's file is no copy of it, and is left out.
+
+    Args:
+        paths: The models to compare.
+
+    Returns:
+        The groups of two or more. A link to a model's file is no copy of it, and is left out.
     """
-    listed, groups = [as_location(path) for path in paths], []
-    for label, marks in (("shapes", _shapes), ("samples", _samples), ("all the data", _digests)):
-        groups = _alike(zip(listed, map_models(f"Comparing {label}", marks, listed), strict=True))
-        listed = [path for group in groups for path in group]
+    candidates = [as_location(path) for path in paths]
+    groups = []
+    for label, fingerprint in (("shapes", _by_shapes), ("samples", _by_samples), ("all the data", _by_all_data)):
+        fingerprints = map_models(f"Comparing {label}", fingerprint, candidates)
+        groups = _matching_groups(zip(candidates, fingerprints, strict=True))
+        candidates = [path for group in groups for path in group]
     copies = [_without_links(group) for group in groups]
     return [group for group in copies if len(group) > 1]
 
@@ -59,54 +76,71 @@ def _leads_through_link(path: Location) -> bool:
     return path.resolved() != path.normalised()
 
 
-def _shapes(path: Location) -> Marks:
-    return _marks(path, lambda tensor: "")
+def _by_shapes(path: Location) -> Fingerprints:
+    return _fingerprints(path, lambda tensor: "")
 
 
-def _samples(path: Location) -> Marks:
-    return _marks(path, lambda t: str(zlib.crc32(t.source.read(t.offset, min(SAMPLE, t.nbytes)))))
+def _by_samples(path: Location) -> Fingerprints:
+    def digest(tensor: Tensor) -> str:
+        return str(zlib.crc32(tensor.source.read(tensor.offset, min(SAMPLE, tensor.nbytes))))
+
+    return _fingerprints(path, digest)
 
 
-def _digests(path: Location) -> Marks:
-    return _marks(path, lambda tensor: tensor.sha256() or "", in_threads=True)
+def _by_all_data(path: Location) -> Fingerprints:
+    return _fingerprints(path, lambda tensor: tensor.sha256() or "", in_threads=True)
 
 
-def _marks(path: Location, mark: Callable[[Tensor], str], in_threads: bool = False) -> Marks:
-    def marked(part: Sequence[Tensor]) -> Marks:
+def _fingerprints(path: Location, digest: Callable[[Tensor], str], in_threads: bool = False) -> Fingerprints:
+    """Open a model, and return its tensors' fingerprints. `digest` gives the part that stands for the data."""
+
+    def of_share(share: Sequence[Tensor]) -> Fingerprints:
         with many_reads():
-            return {t.name: f"{t.dtype} {t.shape} {mark(t)} {_scales(t, mark)}" for t in jobs.paced(part)}
+            return {tensor.name: _fingerprint(tensor, digest) for tensor in jobs.paced(share)}
 
     try:
         checkpoint = open_checkpoint(path)
-        tensors = list(checkpoint.tensors.values())
-        is_damaged = any(problem.kind in ("lost", "ambiguous") for problem in checkpoint.problems)
-        if (
-            is_damaged
-            or checkpoint.unopened
-            or any(not DTYPES[tensor.dtype].bits and tensor.count for tensor in tensors)
-        ):
+        if not _can_be_compared(checkpoint):
             return {}
-        parts = jobs.THREADS if in_threads and sum(tensor.nbytes for tensor in tensors) > THREADED else 1
-        found = jobs.parallel(marked, [tensors[start::parts] for start in range(parts)])
+        tensors = list(checkpoint.tensors.values())
+        threads = jobs.THREADS if in_threads and sum(tensor.nbytes for tensor in tensors) > THREADED else 1
+        shares = jobs.parallel(of_share, [tensors[start::threads] for start in range(threads)])
     except TensorloupeError:
         return {}
-    return {name: text for part in found for name, text in part.items()}
+    return {name: fingerprint for share in shares for name, fingerprint in share.items()}
 
 
-def _scales(tensor: Tensor, mark: Callable[[Tensor], str]) -> str:
-    """torch keeps a quantised tensor's scales outside its stored bytes."""
-    return mark(tensor.values) if tensor.decoded and tensor.dtype.startswith("q") else ""
+def _can_be_compared(checkpoint: Checkpoint) -> bool:
+    """Return whether all of a model's weights are listed, undamaged and stored in a fixed form, as strings are not."""
+    if checkpoint.unopened or any(problem.kind in ("lost", "ambiguous") for problem in checkpoint.problems):
+        return False
+    return all(DTYPES[tensor.dtype].bits or not tensor.count for tensor in checkpoint.tensors.values())
 
 
-def _alike(marked: Iterable[tuple[Location, Marks]]) -> list[list[Location]]:
-    """As sets, since one format writes tied tensors once and another under each name. Shared names must agree."""
-    by_content: dict[bytes, list[tuple[dict[str, int], list[Location]]]] = {}
-    for path, marks in (each for each in marked if each[1]):
-        groups = by_content.setdefault(hashlib.sha256("\n".join(sorted(set(marks.values()))).encode()).digest(), [])
-        own = {sys.intern(name): hash(mark) for name, mark in marks.items()}  # small, since one is kept for each model
-        agreeing = (paths for first, paths in groups if all(own.get(name, m) == m for name, m in first.items()))
-        if paths := next(agreeing, None):
-            paths.append(path)
+def _fingerprint(tensor: Tensor, digest: Callable[[Tensor], str]) -> str:
+    fingerprint = f"{tensor.dtype} {tensor.shape} {digest(tensor)}"
+    if tensor.decoded and tensor.dtype.startswith("q"):  # torch keeps the scales outside the stored bytes.
+        fingerprint += f" {digest(tensor.values)}"
+    return fingerprint
+
+
+def _matching_groups(models: Iterable[tuple[Location, Fingerprints]]) -> list[list[Location]]:
+    """Return the groups of two or more models whose fingerprints match.
+
+    Fingerprints are compared as sets, since one format writes tied tensors once and another under each name. A name
+    that two models share must have the same fingerprint in both.
+    """
+    by_content: dict[bytes, list[_Group]] = {}
+    for path, fingerprints in models:
+        if not fingerprints:
+            continue
+        content = hashlib.sha256("\n".join(sorted(set(fingerprints.values()))).encode()).digest()
+        groups = by_content.setdefault(content, [])
+        hashes = {sys.intern(name): hash(fingerprint) for name, fingerprint in fingerprints.items()}
+        for group in groups:
+            if all(hashes.get(name, expected) == expected for name, expected in group.hashes.items()):
+                group.models.append(path)
+                break
         else:
-            groups.append((own, [path]))
-    return [paths for groups in by_content.values() for _, paths in groups if len(paths) > 1]
+            groups.append(_Group(hashes, [path]))
+    return [group.models for groups in by_content.values() for group in groups if len(group.models) > 1]

@@ -1,4 +1,4 @@
-"""What is worth knowing about a model when it is one of many: its verdict, what it is, and how big."""
+"""A model's entry in the library: its verdict, its identity and its size."""
 
 from collections.abc import Iterable, Mapping
 
@@ -19,19 +19,35 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 
 class LibraryEntry(Verdict, frozen=True):
-    name: str = ""  # what its owner calls it
+    """A model's verdict, with what is worth knowing about it when it is one of many.
+
+    Attributes:
+        name: What its owner calls it.
+        format: Its format, or None if it does not open.
+        problems: The messages of its problems, or of the error that kept it from opening.
+        files: The files of its weights.
+        external_data: Those of the files that could be taken for models of their own.
+        size: The total size of the files.
+        file_sizes: Each file's size, by an identity that all links to it share.
+        modified: The latest time, in seconds, at which one of the files was modified.
+        changed: The latest ctime, which a replaced file cannot keep.
+        trigger_phrase: The phrase that its metadata declares.
+        possible_triggers: Guesses at a trigger phrase: the tags that every training caption has.
+    """
+
+    name: str = ""
     identity: Identity = Identity()
     counts: ModelSize | None = None
-    format: str | None = None  # None if it does not open
+    format: str | None = None
     problems: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
-    external_data: tuple[Location, ...] = ()  # those of its files that could be taken for models of their own
-    size: int = 0  # of its files
-    file_sizes: Mapping[str, int] = {}  # by each file's identity, which links to one file share
+    external_data: tuple[Location, ...] = ()
+    size: int = 0
+    file_sizes: Mapping[str, int] = {}
     modified: float = 0
-    changed: float = 0  # the latest ctime, which a replacement cannot keep
+    changed: float = 0
     trigger_phrase: str | None = None
-    possible_triggers: tuple[str, ...] = ()  # guesses: the tags that every caption has
+    possible_triggers: tuple[str, ...] = ()
 
     def is_outdated(self) -> bool:
         """Return whether a file of the model's weights has changed since this entry was made."""
@@ -56,7 +72,7 @@ def _extent(files: Iterable[Location]) -> tuple[int, float, float]:
 
 class _Remembered(Struct):
     entry: LibraryEntry
-    versions: Versions  # Those of the files that only reading the model revealed.
+    versions: Versions  # These are of the files that only reading the model revealed.
 
 
 def remembered(model: LocatedModel) -> LibraryEntry | None:
@@ -73,12 +89,12 @@ def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None =
     """Return a model's entry. Unless the model is `opened` already, it is read now and the entry is remembered."""
     from tensorloupe.engine.scan.scanning import try_open  # A look at a known folder needs no reader.
 
-    if opened:  # It may be older than the files.
-        return _judged(model, opened)
+    if opened:  # It may be older than the files, so its entry is not remembered.
+        return _build_entry(model, opened)
     before = of_model(model)
     key = cache.key(before)
     opened = try_open(model)
-    entry = _judged(model, opened)
+    entry = _build_entry(model, opened)
     revealed = versions_of([*entry.files, *_side_files_of_a_file(model, opened)])
     is_stable = are_current(before) and cache.is_settled([*before, *revealed])
     if is_stable and _is_worth_remembering(entry):
@@ -87,7 +103,7 @@ def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None =
 
 
 def _is_worth_remembering(entry: LibraryEntry) -> bool:
-    """A failure may pass, and the cache's key covers neither other packages' formats nor places off the disk."""
+    """Return whether to cache an entry. A failure may pass, and the key covers only our own formats, on a disk."""
     is_built_in = any(format.name == entry.format for format in registry.BUILT_IN)
     return is_built_in and isinstance(entry.path, DiskPath) and entry.verdict != "unreadable" and not entry.problems
 
@@ -100,7 +116,8 @@ def _side_files_of_a_file(model: LocatedModel, opened: Checkpoint | TensorloupeE
     return [*side_files, *{path.parent for path in side_files}]
 
 
-def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> LibraryEntry:
+def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> LibraryEntry:
+    """Scan a model, and add its identity and size if it opened."""
     from tensorloupe.engine.scan.scanning import scan_model
 
     verdict = scan_model(model, opened)
@@ -116,7 +133,7 @@ def _judged(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Libra
     problems = [problem.message for problem in opened.problems]
     try:
         identity = identify(opened)
-    except TensorloupeError as error:  # a mistake in one of the user's signatures
+    except TensorloupeError as error:  # One of the user's signatures has a mistake.
         identity = Identity()
         problems.append(str(error))
     return structs.replace(

@@ -10,19 +10,30 @@ from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.support import jobs
 
 PIECE = 1 << 20
+AUTO_V1_SAMPLE = range(0x100000, 0x110000)  # AutoV1 hashes only these bytes of a file.
 
 
 def file_hashes(path: AnyPath) -> dict[str, str]:
-    """SHA-256, AutoV1, AutoV2 and, for safetensors, AutoV3, which leaves out the header and so the metadata."""
+    """Hash a file in the ways that model sites and trainers do.
+
+    Args:
+        path: The file.
+
+    Returns:
+        `SHA-256`, `AutoV1`, `AutoV2` and, for safetensors, `AutoV3`, which leaves out the header and so the metadata.
+    """
     file = as_location(path).open_blob()
     head = file.head(HEAD)
     format = registry.by_start(head)
     data_offset = format.data_offset(head) if format else None
     starts = [0] if data_offset is None else [0, min(file.size, data_offset)]
     jobs.begin_phase(f"Hashing {file.path.name}", file.size * len(starts))
-    whole, *data = jobs.parallel(lambda start: _sha256(file, start, file.size), starts)
-    hashes = {"SHA-256": whole, "AutoV1": _sha256(file, 0x100000, min(file.size, 0x110000))[:8], "AutoV2": whole[:10]}
-    return hashes | {"AutoV3": data[0][:12]} if data else hashes
+    of_file, *of_data = jobs.parallel(lambda start: _sha256(file, start, file.size), starts)
+    of_sample = _sha256(file, AUTO_V1_SAMPLE.start, min(file.size, AUTO_V1_SAMPLE.stop))
+    hashes = {"SHA-256": of_file, "AutoV1": of_sample[:8], "AutoV2": of_file[:10]}
+    if of_data:
+        hashes["AutoV3"] = of_data[0][:12]
+    return hashes
 
 
 def _sha256(file: Blob, start: int, end: int) -> str:

@@ -22,33 +22,46 @@ FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "trigger": lambda entry: entry.trigger_phrase,
     "format": lambda entry: entry.format,
     "parameters": lambda entry: entry.counts and entry.counts.parameters,
-    "dtype": lambda entry: entry.counts and (entry.counts.quantisation or next(iter(entry.counts.dtypes), None)),
+    "dtype": lambda entry: entry.counts and entry.counts.main_dtype,
     "size": lambda entry: entry.size,
     "modified": lambda entry: datetime.fromtimestamp(min(max(entry.modified, 0), 2**32)).isoformat(" ", "minutes"),
     "problems": lambda entry: " ".join(entry.problems),
     "guessed": lambda entry: ", ".join(entry.possible_triggers),
 }
-_EXACT = ("verdict", "kind", "family", "algorithm")  # so that family:sdxl leaves out the refiner
+# These fields match only whole values, so that family:sdxl leaves out sdxl-refiner.
+_EXACT = ("verdict", "kind", "family", "algorithm")
 
 
 def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
-    """Whether a word of the filter fits: `family:sdxl` a field, and any other the name, title or trigger."""
+    """Return whether a model matches one word of the filter.
+
+    Args:
+        word: A field and a value, such as `family:sdxl`, or text to look for in the path, title and triggers.
+        path: The model's path.
+        entry: Its entry, or None if it has not been read yet.
+    """
     field, colon, wanted = word.lower().partition(":")
-    if not (colon and field in FIELDS):
-        known = (entry.identity.title, entry.trigger_phrase or "", *entry.possible_triggers) if entry else ()
-        return word.lower() in " ".join((str(path), *known)).lower()
+    if colon and field in FIELDS:
+        return _field_matches(field, wanted, entry)
+    texts = [str(path)]
+    if entry:
+        texts += [entry.identity.title, entry.trigger_phrase or "", *entry.possible_triggers]
+    return word.lower() in " ".join(texts).lower()
+
+
+def _field_matches(field: str, wanted: str, entry: LibraryEntry | None) -> bool:
+    if not wanted:
+        return True
     value = str(FIELDS[field](entry) or "").lower() if entry else ""
+    if field in _EXACT:
+        return wanted in value.split(", ")
     if field == "dtype":
-        wanted = re.sub("^(b?)fp?(?=[0-9])", r"\1float", wanted)
-    return not wanted or (
-        wanted in value.split(", ")
-        if field in _EXACT
-        else re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None
-    )
+        wanted = re.sub("^(b?)fp?(?=[0-9])", r"\1float", wanted)  # This spells out fp16, f16 and bf16.
+    return re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None
 
 
 def serialise(entries: Sequence[LibraryEntry], suffix: str) -> bytes:
-    """As JSON for `.json`, and otherwise as CSV."""
+    """Return the bytes of a file of entries: JSON for the suffix `.json`, and otherwise CSV."""
     if suffix == ".json":
         return msgspec.json.encode(entries, enc_hook=lambda path: os.fsencode(path).decode(errors="backslashreplace"))
     return spreadsheet.to_csv(list(FIELDS), ([value(entry) for value in FIELDS.values()] for entry in entries))

@@ -1,4 +1,4 @@
-"""An entry for every model in some folders."""
+"""Making an entry for every model in some folders."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -16,18 +16,32 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def scan_paths(*paths: AnyPath) -> Iterator[LibraryEntry]:
-    """An entry for each model at or below the paths, and for each folder that cannot be searched."""
+    """Scan every model at or below some paths. Nothing in them is run.
+
+    Args:
+        paths: Models, or folders to search.
+
+    Yields:
+        An entry for each model, and an `unreadable` one for each folder that cannot be searched.
+
+    Raises:
+        TensorloupeError: A path does not exist.
+    """
     roots = [as_location(path) for path in paths]
     for path in roots:
         if not path.normalised().is_present():
-            raise TensorloupeError(f"{path}: there is no such file or folder. Check the path.")
+            raise TensorloupeError("there is no such file or folder.", "Check the path.", where=path)
     jobs.begin_phase("Searching")
-    listed = [found for root in roots for found in find_models(root)]
     models: dict[Location, LocatedModel] = {}
-    for model in (found for found in listed if isinstance(found, LocatedModel)):
-        models.setdefault(model.path.normalised(), model)
+    unsearchable: list[Unsearchable] = []
+    for root in roots:
+        for result in find_models(root):
+            if isinstance(result, Unsearchable):
+                unsearchable.append(result)
+            else:
+                models.setdefault(result.path.normalised(), result)
     yield from describe_all(list(models.values()))
-    for folder in (found for found in listed if isinstance(found, Unsearchable)):
+    for folder in unsearchable:
         name, message = folder.path.name, str(folder.error)
         yield LibraryEntry(
             folder.path, "unreadable", (ScanFinding("unreadable", name, message),), name=name, problems=(message,)
@@ -38,15 +52,16 @@ def describe_all(models: Sequence[LocatedModel]) -> Iterator[LibraryEntry]:
     """Yield each model's entry. Those that may have external data come first, and their data is passed over."""
     suffixes = [suffix for format in registry.BUILT_IN if format.has_external_data for suffix in format.suffixes]
     graphs = [model for model in models if model.entry.suffix.lower() in suffixes]
-    parts: set[Location] = set()
-    for entry in _described(graphs):
-        parts.update(entry.external_data)
+    covered: set[Location] = set()
+    for entry in _cached_or_new_entries(graphs):
+        covered.update(entry.external_data)
         yield entry
-    parts.update(model.path for model in graphs)
-    yield from _described([model for model in models if model.path not in parts])
+    covered.update(model.path for model in graphs)
+    yield from _cached_or_new_entries([model for model in models if model.path not in covered])
 
 
-def _described(models: Sequence[LocatedModel]) -> Iterator[LibraryEntry]:
+def _cached_or_new_entries(models: Sequence[LocatedModel]) -> Iterator[LibraryEntry]:
+    """Yield each model's entry in order, and read only the models that the cache does not have."""
     known = []
     for model in models:
         jobs.breathe()

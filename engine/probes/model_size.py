@@ -13,12 +13,28 @@ from tensorloupe.engine.weights.counting import Tally, tally
 
 
 class ModelSize(Struct, frozen=True):
+    """The totals of a model's values and bytes.
+
+    Attributes:
+        parameters: The values of its weights, unpacked.
+        buffers: The values of its buffers, and of its quantisation scales.
+        other: The values outside the weights, such as optimiser state or a second set of weights.
+        dtypes: The weights' bytes in each dtype, largest first.
+        bytes: The size of all its tensors.
+        quantisation: The names of its quantisation schemes, if it has any.
+    """
+
     parameters: int
     buffers: int
-    other: int  # values outside the weights: optimiser state, or a second set
-    dtypes: dict[str, int]  # the weights' bytes in each, largest first
-    bytes: int  # of all the tensors
+    other: int
+    dtypes: dict[str, int]
+    bytes: int
     quantisation: str | None = None
+
+    @property
+    def main_dtype(self) -> str | None:
+        """The quantisation scheme, or else the dtype that takes the most bytes."""
+        return self.quantisation or next(iter(self.dtypes), None)
 
 
 def count(checkpoint: Checkpoint) -> ModelSize:
@@ -51,6 +67,7 @@ def _bytes_by_dtype(values: Counter[str]) -> dict[str, int]:
 
 
 def _quantisation(counted: Tally, dtypes: Iterable[str]) -> str | None:
+    """Return the names of the quantisation schemes that the groups and the dtypes show."""
     schemes = [group.scheme for group in counted.groups.values()]
     schemes += [dtype for dtype in dtypes if DTYPES[dtype].kind == "quantised" or 0 < DTYPES[dtype].bits < 8]
     if schemes:

@@ -1,7 +1,7 @@
 """Progress and cancellation for long work.
 
-Engine code calls `stage`, `advance` and `breathe` wherever it is. They reach the `Job` that the caller is running it
-under, and do nothing when there is none.
+Engine code calls `begin_phase`, `advance` and `breathe` wherever it is. They reach the `Job` that the caller is running
+it under, and do nothing when there is none.
 """
 
 import gc
@@ -21,11 +21,15 @@ THREADS = min(4, os.cpu_count() or 1)
 
 
 class Cancelled(Exception):
-    pass
+    """Raised inside the work of a job that has been cancelled."""
 
 
 class Job:
-    """One piece of work. Any thread may read its progress or cancel it."""
+    """One piece of work. Any thread may cancel it, or read its progress from `label`, `done` and `total`.
+
+    Args:
+        give_way: A function that the work calls often, and that may block while a window needs the interpreter.
+    """
 
     def __init__(self, give_way: Callable[[], None] | None = None) -> None:
         self.label, self.done, self.total = "", 0, 0
@@ -33,9 +37,11 @@ class Job:
         self.give_way = give_way
 
     def cancel(self) -> None:
+        """Make the work raise `Cancelled` the next time that it calls `breathe`."""
         self.cancelled = True
 
     def run(self, work: Callable[[], T]) -> T:
+        """Call `work` on this thread as this job, and return its result."""
         token = _current.set(self)
         try:
             breathe()
@@ -45,11 +51,11 @@ class Job:
 
 
 _current: ContextVar[Job | None] = ContextVar("job", default=None)
-_in_step = ContextVar("in_step", default=False)
+_in_subtask = ContextVar("in_subtask", default=False)
 
 
 def breathe() -> None:
-    """Stop here if cancelled, and let a waiting window have the interpreter. Call it every millisecond or so."""
+    """Raise if the job is cancelled, and let a waiting window run. Long loops call this every millisecond or so."""
     if job := _current.get():
         if job.cancelled:
             raise Cancelled
@@ -58,35 +64,37 @@ def breathe() -> None:
 
 
 def must_give_way() -> bool:
-    """Whether a window waits for the interpreter, so that a long call which holds it has to go elsewhere."""
+    """Return whether a window shares this interpreter, so that no long call may hold its lock."""
     return bool((job := _current.get()) and job.give_way)
 
 
 def begin_phase(label: str, total: int = 0) -> None:
-    if (job := _current.get()) and not _in_step.get():
+    """Start the job's progress again from 0, under a new label. A `total` of 0 means that it is not known."""
+    if (job := _current.get()) and not _in_subtask.get():
         job.label, job.done, job.total = label, 0, total
 
 
 def advance(amount: int) -> None:
-    if (job := _current.get()) and not _in_step.get():
+    """Add to the progress of the current phase, and breathe."""
+    if (job := _current.get()) and not _in_subtask.get():
         job.done += amount
     breathe()
 
 
 @contextmanager
 def subtask(label: str, done: int, total: int) -> Iterator[None]:
-    """One of many like it, whose own stages are not shown."""
+    """Show the block as one of many, with `done` of `total` finished. The block's own phases are not shown."""
     begin_phase(label, total)
     advance(done)
-    token = _in_step.set(True)
+    token = _in_subtask.set(True)
     try:
         yield
     finally:
-        _in_step.reset(token)
+        _in_subtask.reset(token)
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:
-    """Go through many cheap items, breathing now and then."""
+    """Yield many cheap items, and breathe now and then."""
     iterator = iter(items)
     while batch := list(islice(iterator, 256)):
         yield from batch
@@ -94,7 +102,7 @@ def paced(items: Iterable[T]) -> Iterator[T]:
 
 
 def sorted_rows(rows: Sequence[int], key: Callable[[int], Any], reverse: bool = False) -> list[int]:
-    """A sort in runs and a merge, since one long sort would hold the interpreter throughout."""
+    """Sort in short runs and merge them, since one long sort would hold the interpreter throughout."""
     from heapq import merge
 
     runs = []
@@ -105,7 +113,7 @@ def sorted_rows(rows: Sequence[int], key: Callable[[int], Any], reverse: bool = 
 
 
 def parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`work` on each item, on several threads. The first failure stops the rest."""
+    """Call `work` on each item on several threads, and return the results in order. A failure stops the rest."""
     results: dict[int, R] = {}
     failures: list[BaseException] = []
     numbers = iter(range(len(items)))
@@ -119,7 +127,8 @@ def parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [threading.Thread(target=copy_context().run, args=(serve,)) for _ in items[1:THREADS]]
+    other_threads = min(THREADS, len(items)) - 1
+    helpers = [threading.Thread(target=copy_context().run, args=(serve,)) for _ in range(other_threads)]
     for helper in helpers:
         helper.start()
     serve()
@@ -132,7 +141,7 @@ def parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading a header makes many objects and no garbage; collecting meanwhile would double its time."""
+    """Pause the garbage collector. Reading a header makes no garbage, and collecting would double its time."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -24,6 +24,7 @@ def quote_command(words: Sequence[str], windows: bool = os.name == "nt") -> str:
 
 
 def _for_either(word: str) -> str:
+    """Quote a word so that cmd and PowerShell both read it alike."""
     if _PLAIN.fullmatch(word):
         return word
     trailing_backslashes = len(word) - len(word.rstrip("\\"))

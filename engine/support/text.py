@@ -6,13 +6,14 @@ from functools import lru_cache
 
 
 def printable(text: str) -> str:
-    """Spell out whatever could move a cursor, reverse a line or hide."""
+    """Return text with an escape in place of each character that could move a cursor, reverse a line or hide."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def printable_lines(text: str) -> str:
+    """Return text as `printable` does, but keep its line breaks and expand its tabs."""
     return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
 
 
@@ -26,10 +27,12 @@ def wide_encoding(head: bytes) -> str | None:
 
 
 def shorten(text: str, limit: int) -> str:
+    """Cut text to at most `limit` characters, with an ellipsis where it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def _scaled(number: float, units: tuple[str, ...]) -> str:
+    """Return a number with three digits and a unit. Each unit is 1,000 times the one before."""
     for unit in units:
         if number < 999.5 or unit == units[-1]:
             break
@@ -38,10 +41,12 @@ def _scaled(number: float, units: tuple[str, ...]) -> str:
 
 
 def size_text(size: int) -> str:
+    """Return a number of bytes as text such as `2.4 MB`."""
     return _scaled(size, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
 def count_text(count: int) -> str:
+    """Return a count as text such as `86.6 M`."""
     return _scaled(count, ("", "k", "M", "B", "T"))
 
 
@@ -50,17 +55,19 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 
 def number_text(number: complex | None) -> str:
+    """Return an integer in full, any other number to five digits, and a dash for None."""
     if number is None:
         return "–"
     return str(number) if isinstance(number, int) else f"{number:.5g}"
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 file` or `1,200 files`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
-    """`a, b, c and 9 more`."""
+    """Return the first few names as text such as `a, b, c and 9 more`."""
     listed = list(names)
     shown = ", ".join(shorten(name, 200) or '""' for name in listed[:most])
     return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
@@ -70,10 +77,11 @@ _DIGITS = re.compile(r"[0-9]+")
 
 
 def natural(name: str) -> str:
-    """A sort key that puts 2 before 10, and keeps the names under one dotted prefix together."""
+    """Return a sort key that puts 2 before 10, and keeps the names under one dotted prefix together."""
     return "\0".join(map(_natural_segment, name.split(".")))
 
 
 @lru_cache(maxsize=4096)
 def _natural_segment(text: str) -> str:
+    """Put a character for its length before each number, so that longer numbers sort later."""
     return _DIGITS.sub(lambda number: f"0{chr(32 + min(len(number[0]), 90))}{number[0]}", text)

@@ -1,25 +1,27 @@
 """Where the platform keeps the user's settings, recipes, signatures and caches."""
 
-import os
-import sys
 from pathlib import Path
 
-
-def _platform_folder(variable: str, on_linux: str, on_macos: str) -> Path:
-    # By hand, because importing platformdirs would add a tenth to the time of a listing.
-    default = {"win32": "AppData/Local", "darwin": f"Library/{on_macos}"}.get(sys.platform, on_linux)
-    chosen = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else variable)
-    return Path(chosen or Path.home() / default, "tensorloupe")
+APPLICATION = "tensorloupe"
 
 
 def user_folder(kind: str) -> Path:
-    return _platform_folder("XDG_CONFIG_HOME", ".config", "Application Support") / kind
+    """Return a subfolder of the user's config folder, such as `recipes`. It need not exist."""
+    import platformdirs
+
+    return platformdirs.user_config_path(APPLICATION, appauthor=False) / kind
 
 
 def cache_folder() -> Path:
-    return _platform_folder("XDG_CACHE_HOME", ".cache", "Caches")
+    """Return the user's cache folder. It need not exist."""
+    import platformdirs
+
+    return platformdirs.user_cache_path(APPLICATION, appauthor=False, opinion=False)
 
 
 def user_files(kind: str) -> list[Path]:
+    """Return the TOML files in a subfolder of the user's config folder, in order."""
     folder = user_folder(kind)
-    return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".toml") if folder.is_dir() else []
+    if not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".toml")

@@ -1,4 +1,4 @@
-"""The source interface, and the two sources that need no file."""
+"""The interface of a source, and the two sources that need no file."""
 
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
@@ -13,9 +13,10 @@ class Damaged(TensorloupeError):
 
 
 class Source(Struct, frozen=True, gc=False):
-    """Equal sources hold the same bytes. Reads start and end between elements."""
+    """Bytes that can be read at any offset. Equal sources hold the same bytes. No read splits an element."""
 
     def read_into(self, out: memoryview, offset: int) -> None:
+        """Fill `out` with the bytes from `offset` on."""
         raise NotImplementedError
 
     def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
@@ -29,6 +30,7 @@ class Source(Struct, frozen=True, gc=False):
         return data
 
     def inputs(self) -> tuple["Source", ...]:
+        """Return the sources that this one takes its bytes from."""
         return ()
 
     def resolved_inputs(self) -> tuple["Source", ...]:
@@ -36,10 +38,11 @@ class Source(Struct, frozen=True, gc=False):
         return self.inputs()
 
     def least_read(self) -> int:
-        """Reads smaller than this waste time; 0 if any size will do."""
+        """Return the size below which reads waste time, or 0 if any size will do."""
         return max((source.least_read() for source in self.inputs()), default=0)
 
     def leaves(self) -> Iterator["Source"]:
+        """Yield the sources at the bottom of this one, which have no inputs."""
         if not (inputs := self.inputs()):
             yield self
         for source in inputs:
@@ -47,6 +50,8 @@ class Source(Struct, frozen=True, gc=False):
 
 
 class Memory(Source, frozen=True, gc=False):
+    """Bytes that are held in memory."""
+
     data: bytes
 
     def read_into(self, out: memoryview, offset: int) -> None:

@@ -38,6 +38,8 @@ class Blob(Source, frozen=True, gc=False):
 
 
 class _Stream(io.RawIOBase):
+    """A blob with a position, as `io` expects of a file."""
+
     def __init__(self, blob: Blob) -> None:
         self.blob, self.position = blob, 0
 

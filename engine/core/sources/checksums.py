@@ -49,6 +49,8 @@ class Checksummed(Source, frozen=True, gc=False):
 
 
 class _Range(Struct, frozen=True, gc=False):
+    """A range of a member's bytes, with their CRC."""
+
     start: int
     end: int
     crc: int
@@ -69,6 +71,7 @@ class Audit:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Note the CRC of every range that is read inside the block."""
         with _reading_under(self):
             yield
 
@@ -121,6 +124,8 @@ class Audit:
 
 
 class _Unchecked(Audit):
+    """An audit that notes nothing."""
+
     def note(self, member: Checksummed, offset: int, data: memoryview) -> None:
         pass
 
@@ -151,8 +156,10 @@ def is_left_to_caller() -> bool:
 
 def is_intact(member: Checksummed) -> bool:
     """Return whether a small member matches its checksum. Importing the faster library would slow a listing down."""
+    if not member.checksum:
+        return True
     crc = 0
-    for start in range(0, member.size if member.checksum else 0, BLOCK):
+    for start in range(0, member.size, BLOCK):
         crc = zlib.crc32(member.read(start, min(BLOCK, member.size - start)), crc)
         jobs.breathe()
     return crc == member.checksum
@@ -169,6 +176,7 @@ def members_of(source: Source) -> Iterator[Checksummed]:
 
 
 def _whole_crc(member: Checksummed, known: Iterable[_Range]) -> int:
+    """Return a member's CRC, reading only the bytes that the known ranges do not cover."""
     whole = _Range(0, 0, 0)
     for part in sorted(known, key=lambda part: (part.start, -part.end)):
         if part.start >= whole.end:

@@ -11,13 +11,14 @@ from msgspec import Struct
 from tensorloupe.engine.core.dtypes import item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.arithmetic import ceil_div
 
-CACHED = 1 << 20  # bytes that stay in the processor's cache between steps
-TRANSPOSED = (160 << 20) // max(2, jobs.THREADS)  # bytes of a transpose that a thread builds at once
+CACHED = 1 << 20  # This many bytes stay in the processor's cache between steps.
+TRANSPOSED = (160 << 20) // max(2, jobs.THREADS)  # A thread builds this many bytes of a transpose at once.
 
 
 class Strided(Source, frozen=True, gc=False):
-    """Element `i` of the view is at `start + item * sum(i[k] * strides[k])` in `base`."""
+    """A strided view. Its element at index `i` is at byte `start + item * sum(i[k] * strides[k])` of `base`."""
 
     base: Source
     start: int
@@ -44,7 +45,7 @@ class Strided(Source, frozen=True, gc=False):
 
 
 class Joined(Source, frozen=True, gc=False):
-    """Rows, each made of the next `widths[k]` bytes of every part in turn."""
+    """A concatenation. Each of its rows is made of the next `widths[k]` bytes of every part in turn."""
 
     parts: tuple[Source, ...]
     starts: tuple[int, ...]
@@ -68,6 +69,7 @@ class Joined(Source, frozen=True, gc=False):
             out, offset = out[length:], offset + length
 
     def _read_rows(self, out: memoryview, first: int, rows: int, edges: list[int]) -> None:
+        """Fill `out` with whole rows, with one read of each part. `edges` are where the parts start in a row."""
         import numpy as np
 
         table = np.frombuffer(out, np.uint8).reshape(rows, -1)
@@ -77,14 +79,19 @@ class Joined(Source, frozen=True, gc=False):
 
 
 class Operand(Struct, frozen=True, gc=False):
+    """One input of a computation. `count` of its elements go into each unit of the result."""
+
     source: Source
     start: int
     dtype: str
-    count: int = 1  # elements that go into one unit of the result
+    count: int = 1
 
 
 class Computed(Source, frozen=True, gc=False):
-    """`kernel(*operands, *arguments)` on flat arrays, which gives `unit` bytes for each unit of its operands."""
+    """The result of `kernel(*operands, *arguments)`, where the operands are flat arrays.
+
+    It is computed in whole units of `unit` bytes: one value for a cast, say, or one block for a dequantisation.
+    """
 
     kernel: Callable[..., Any]
     operands: tuple[Operand, ...]
@@ -100,7 +107,7 @@ class Computed(Source, frozen=True, gc=False):
         target = np.frombuffer(out, np.uint8)
         widths = [operand.count * item_size(operand.dtype) for operand in self.operands]
         widest = max(self.unit, *widths)
-        first, last = offset // self.unit, -(-(offset + len(out)) // self.unit)
+        first, last = offset // self.unit, ceil_div(offset + len(out), self.unit)
         per_step = per_read = max(1, CACHED // widest)
         if last - first > per_step:
             per_read = max(per_step, self.least_read() // widest)
@@ -115,6 +122,7 @@ class Computed(Source, frozen=True, gc=False):
                 arrays = [buffer[step:end].reshape(-1).view(type) for buffer, type in zip(buffers, types, strict=True)]
                 with np.errstate(all="ignore"):
                     result = self.kernel(*arrays, *self.arguments).reshape(-1).view(np.uint8)
+                # The first and the last unit may reach beyond the bytes that were asked for.
                 at = (begin + step) * self.unit - offset
                 wanted = result[max(0, -at) : len(target) - at]
                 target[max(0, at) : max(0, at) + len(wanted)] = wanted

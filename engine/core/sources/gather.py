@@ -14,7 +14,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support import jobs
 
 TILE = 1 << 20
-CHEAP_GAP = 8 << 10  # reading over a gap this wide costs less than a second read
+CHEAP_GAP = 8 << 10  # Reading over a gap this wide costs less than a second read.
 
 Shape = tuple[int, ...]
 
@@ -34,7 +34,7 @@ def gather(out: memoryview, first: int, base: Source, start: int, item: int, sha
 
 
 def _boxes(shape: Shape, begin: int, end: int) -> Iterator[tuple[Shape, Shape]]:
-    """The corner and extent of the boxes that make up a row-major range."""
+    """Yield the corner and the extent of each of the boxes that make up a row-major range of elements."""
     sizes = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     while begin < end:
         corner = tuple(begin // size % length for size, length in zip(sizes, shape, strict=True))
@@ -45,13 +45,15 @@ def _boxes(shape: Shape, begin: int, end: int) -> Iterator[tuple[Shape, Shape]]:
 
 
 def _fill(box: NDArray[Any], base: Source, start: int, steps: Shape) -> None:
+    """Fill a box from `base`, where its first element is at `start` and `steps` are its strides in bytes."""
     axes = sorted((axis for axis in range(box.ndim) if box.shape[axis] > 1), key=steps.__getitem__)
+    # The innermost axes are read as one run of bytes, gaps and all. Each index on the outer axes takes its own read.
     run, outer = box.itemsize, list(axes)
     while outer and steps[outer[0]] - run <= CHEAP_GAP:
         axis = outer.pop(0)
         run += (box.shape[axis] - 1) * steps[axis]
     size = run * math.prod(box.shape[axis] for axis in outer)
-    if axes and size > max(TILE, base.least_read()):
+    if axes and size > max(TILE, base.least_read()):  # The buffer would be too large, so the box is halved.
         widest, half = axes[-1], box.shape[axes[-1]] // 2
         low, high = np.split(box, [half], widest)
         _fill(low, base, start, steps)

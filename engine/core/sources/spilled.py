@@ -19,12 +19,15 @@ class WrongChecksum(Damaged):
 
 
 class Spilled(Source, frozen=True, gc=False):
+    """`size` bytes that a subclass produces from `base`. Messages call them `label`, in the file `where`."""
+
     base: Source
     size: int
-    where: str  # The file that holds these bytes.
-    label: str  # What a message calls them.
+    where: str
+    label: str
 
     def produce(self) -> Iterator[bytes]:
+        """Yield all the bytes from their start, in pieces."""
         raise NotImplementedError
 
     def inputs(self) -> tuple[Source, ...]:
@@ -34,7 +37,7 @@ class Spilled(Source, frozen=True, gc=False):
         self.read_runs(out, (offset,), len(out))
 
     def read_runs(self, out: memoryview, offsets: Iterable[int], length: int) -> None:
-        self.base.read(0, 0)  # fails if the file has changed
+        self.base.read(0, 0)  # This fails if the file has changed.
         spill = _spill(self)
         with spill.lock:
             for number, offset in enumerate(offsets):
@@ -49,6 +52,8 @@ class Spilled(Source, frozen=True, gc=False):
 
 
 class _Spill:
+    """The bytes of a source that have been produced so far."""
+
     def __init__(self, source: Spilled) -> None:
         from tempfile import SpooledTemporaryFile
 
@@ -60,8 +65,9 @@ class _Spill:
         self.wrong_checksum: WrongChecksum | None = None
 
     def extend_to(self, end: int) -> None:
+        """Produce bytes until there are at least `end`. After a failure, the next call starts from the beginning."""
         # A read of the last byte runs the producer to its end, where it checks its sum.
-        wanted = end + (end == self.source.size)
+        wanted = end + 1 if end == self.source.size else end
         while self.length < wanted:
             jobs.breathe()
             try:

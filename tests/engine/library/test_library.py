@@ -14,15 +14,15 @@ from tensorloupe.engine.library import cache, entries, many_models
 from tensorloupe.engine.library.duplicates import find_duplicates
 from tensorloupe.engine.library.hashes import file_hashes
 from tensorloupe.engine.locate.model import LocatedModel
-from tensorloupe.engine.support import interpreter, spreadsheet, user_folders
+from tensorloupe.engine.support import processes, spreadsheet, user_folders
 
 
 @pytest.fixture
 def judged(monkeypatch):
     """The models that were really read, rather than remembered."""
-    calls, real = [], entries._judged
+    calls, real = [], entries._build_entry
     monkeypatch.setattr(cache, "SETTLED_NS", -1)
-    monkeypatch.setattr(entries, "_judged", lambda *arguments: (calls.append(arguments[0]), real(*arguments))[1])
+    monkeypatch.setattr(entries, "_build_entry", lambda *arguments: (calls.append(arguments[0]), real(*arguments))[1])
     return calls
 
 
@@ -53,8 +53,8 @@ def test_other_processes_give_the_same_entries_and_log(caplog):
 
 
 def test_a_cancelled_scan_leaves_no_process(monkeypatch):
-    started, start = [], interpreter.start
-    monkeypatch.setattr(interpreter, "start", lambda *words: started.append(start(*words)) or started[-1])
+    started, start = [], processes.start
+    monkeypatch.setattr(processes, "start", lambda *words: started.append(start(*words)) or started[-1])
     for number in range(many_models.MANY):
         save_file(weights(), f"{number}.safetensors")
     job = Job()
