@@ -11,8 +11,9 @@ To write one, put a function in a module of this package:
 Call it like any function, from any thread but the window's. It runs without the GIL. The very first call on a machine
 waits a second or two for a helper process to compile it, so prefer a few general kernels to many special ones.
 
-- Arguments are `int`, `float`, `bool`, and C-contiguous `Vector`s and `Matrix`es of exactly the annotated dtype. An
-  array that is written must not overlap another argument. The result is an `int`, a `float` or None.
+- Arguments are `int`, `float`, `bool`, `NamedTuple`s of those, and C-contiguous `Vector`s and `Matrix`es of exactly the
+  annotated dtype. An array that is written must not overlap another. The result is an `int`, a `float` or None.
+- `numbers.py` turns any dtype into floats and back, in a kernel (`load`, `store`) or outside (`decoded`, `encoded`).
 - A kernel allocates nothing, so the caller passes the output and any scratch space. It can call no library, which rules
   out `exp`, `log` and `**` on floats. It uses only constants and `@inlined` functions from this package, whose source
   is part of the cache's key.

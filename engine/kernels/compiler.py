@@ -91,6 +91,8 @@ def optimised(module: Any, machine: Any) -> Any:
 
 
 def _run_passes(module: Any, machine: Any, vectorise: bool) -> None:
+    # A short loop that was unrolled whole would leave the loop around it to be vectorised, with slow scattered stores.
+    llvm.set_option("kernels", "-unroll-full-max-count=4")
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = vectorise
     tuning.loop_unrolling = vectorise
@@ -119,18 +121,16 @@ def _numba_type(parameter: ArrayType | type) -> Any:
     numba = _numba()
     if isinstance(parameter, ArrayType):
         return numba.types.Array(numba.from_dtype(parameter.dtype), parameter.ndim, "C")
+    if issubclass(parameter, tuple):
+        fields = [_numba_type(field) for field in parameter.__annotations__.values()]
+        return numba.types.BaseTuple.from_types(fields, parameter)
     return {int: numba.int64, float: numba.float64, bool: numba.boolean}[parameter]
 
 
 def _entry_point(compiled: Any) -> str:
     """Return the IR of the C function that `Kernel` calls, which passes its arguments on to numba's function."""
     context, signature, types = compiled.target_context, compiled.signature, _numba().types
-    c_types = [ir.PointerType()]
-    for argument in signature.args:
-        if isinstance(argument, types.Array):
-            c_types += [context.get_data_type(argument.dtype).as_pointer()] + [_INT64] * argument.ndim
-        else:
-            c_types.append(ir.DoubleType() if argument == types.float64 else _INT64)
+    c_types = [ir.PointerType(), *_c_types(context, signature.args)]
     module = context.create_module("entry")
     entry = ir.Function(module, ir.FunctionType(ir.IntType(32), c_types), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
@@ -146,9 +146,26 @@ def _entry_point(compiled: Any) -> str:
     return str(module)
 
 
+def _c_types(context: Any, numba_types: Any) -> list[Any]:
+    """Return the types of the C arguments that stand for some of numba's."""
+    types = _numba().types
+    c_types = []
+    for numba_type in numba_types:
+        if isinstance(numba_type, types.Array):
+            c_types += [context.get_data_type(numba_type.dtype).as_pointer()] + [_INT64] * numba_type.ndim
+        elif isinstance(numba_type, types.BaseTuple):
+            c_types += _c_types(context, numba_type)
+        else:
+            c_types.append(ir.DoubleType() if numba_type == types.float64 else _INT64)
+    return c_types
+
+
 def _take_argument(context: Any, builder: Any, numba_type: Any, c_arguments: Any) -> Any:
     """Build one of numba's arguments from the next of the C function's."""
     types = _numba().types
+    if isinstance(numba_type, types.BaseTuple):
+        fields = [_take_argument(context, builder, field, c_arguments) for field in numba_type]
+        return context.make_tuple(builder, numba_type, fields)
     first = next(c_arguments)
     if numba_type == types.boolean:
         return builder.icmp_unsigned("!=", first, _INT64(0))

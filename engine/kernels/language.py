@@ -4,7 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -32,8 +32,8 @@ class ArrayType(NamedTuple):
 class Kernel(Generic[P, R]):
     """A Python function that runs as machine code. The code is loaded, or else compiled, at the first call.
 
-    The machine code is a C function. It takes a pointer for the result, then each scalar as 64 bits and each array as
-    its address and its shape. It returns 0 unless the kernel raised an exception.
+    The machine code is a C function. It takes a pointer for the result, then each scalar as 64 bits, each named
+    tuple as its fields, and each array as its address and shape. It returns 0 unless the kernel raised an exception.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -60,8 +60,10 @@ class Kernel(Generic[P, R]):
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             if isinstance(parameter, ArrayType):
                 flat += self._address_and_shape(argument, parameter)
-            else:
+            elif parameter in _C_TYPES:
                 flat.append(argument)
+            else:
+                flat += cast(tuple[Any, ...], argument)
         result: Any = _C_TYPES[self.result_type or int]()
         native = self._native or self._load()
         if native(ctypes.byref(result), *flat):
@@ -90,15 +92,16 @@ class Kernel(Generic[P, R]):
         for parameter in self.parameters:
             if isinstance(parameter, ArrayType):
                 c_types += [ctypes.c_void_p] + [ctypes.c_int64] * parameter.ndim
-            else:
+            elif parameter in _C_TYPES:
                 c_types.append(_C_TYPES[parameter])
+            else:
+                c_types += [_C_TYPES[field] for field in parameter.__annotations__.values()]
         return c_types
 
 
 def _parameter_type(annotation: Any) -> ArrayType | type:
-    if annotation in (int, float, bool):
-        scalar_type: type = annotation
-        return scalar_type
+    if isinstance(annotation, type):
+        return annotation
     shape, dtype = get_args(annotation)
     return ArrayType(np.dtype(get_args(dtype)[0]), len(get_args(shape)))
 
@@ -125,3 +128,20 @@ def require(condition: bool | np.bool) -> None:
     """Stop the kernel with `IndexError` unless a condition holds. The compiler can then rely on it."""
     if not condition:
         raise IndexError
+
+
+def _ignoring_nan(function: Function) -> Function:
+    CALLABLE_FROM_KERNELS[function] = frozenset({"nnan", "nsz"})
+    return function
+
+
+@_ignoring_nan
+def smaller(a: float, b: float) -> float:
+    """Return `min(a, b)` in a form that vectorises. The result must not be used if either is NaN."""
+    return min(a, b)
+
+
+@_ignoring_nan
+def larger(a: float, b: float) -> float:
+    """Return `max(a, b)` in a form that vectorises. The result must not be used if either is NaN."""
+    return max(a, b)
