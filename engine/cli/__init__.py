@@ -6,17 +6,17 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from importlib import import_module
 from io import StringIO
 from typing import NoReturn
 
-DONE, FOUND, NOT_DONE = 0, 1, 2
+DONE, FOUND, NOT_DONE = 0, 1, 2  # These are the exit statuses.
 
 
 def main() -> None:
-    gc.disable()  # one short job, whose garbage has no cycles
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine brings its own threads
-    for name in ("SIGTERM", "SIGHUP"):  # stop as on Ctrl+C, which clears away a half-written export
+    """Run the command that the process was started with, and exit."""
+    gc.disable()  # A command is one short job, whose garbage has no cycles.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The engine brings its own threads.
+    for name in ("SIGTERM", "SIGHUP"):  # These stop it as Ctrl+C does, which clears away a half-written export.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     run_and_exit(lambda: run(sys.argv[1:]))
@@ -39,12 +39,14 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
         sys.excepthook(*sys.exc_info())
     with suppress(OSError):
         sys.stderr.flush()
-    os._exit(status)  # freeing every tensor one by one can take as long as reading them did
+    os._exit(status)  # Freeing every tensor one by one can take as long as reading them did.
 
 
 def run(arguments: list[str]) -> int:
+    """Run a command line, without the program's name, and return its exit status."""
     from tensorloupe.engine.cli import output
     from tensorloupe.engine.cli.arguments import parse
+    from tensorloupe.engine.cli.commands import run_command
     from tensorloupe.engine.support import working_folder
     from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -56,11 +58,10 @@ def run(arguments: list[str]) -> int:
         return NOT_DONE if stop.code else DONE
     try:
         with working_folder.explained():
-            status: int = output.with_progress(lambda: import_module(f"{__name__}.{options.command}").run(options))
+            return output.with_progress(lambda: run_command(options))
     except TensorloupeError as error:
         return output.fail(output.explain(error))
     except KeyboardInterrupt:
         return output.fail("Interrupted.")
     except MemoryError:
         return output.fail("There is not enough memory for this. Close other programs and try again.")
-    return status

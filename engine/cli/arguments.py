@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""The command line's grammar: the commands, their options and their help."""
 
 import re
 import sys
@@ -19,16 +19,20 @@ EXAMPLES = (
     "copy model.onnx elsewhere/",
 )
 
-MANY: dict[str, Any] = {"action": "append", "default": []}
-PATH = "a file, a shard, an index or a model's folder"
+REPEATABLE: dict[str, Any] = {"action": "append", "default": []}
+PATH_HELP = "a file, a shard, an index or a model's folder"
 
 
 class _Parser(ArgumentParser):
+    """A parser that reports a mistake in one line, without the usage."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
 
 
 class _Version(Action):
+    """Prints the version, which is looked up only when it is asked for."""
+
     def __call__(self, parser: ArgumentParser, *_: Any) -> None:
         from importlib.metadata import version
 
@@ -37,15 +41,18 @@ class _Version(Action):
 
 
 def _formatter(prog: str) -> RawDescriptionHelpFormatter:
-    return RawDescriptionHelpFormatter(prog, max_help_position=32, width=100)  # asking the terminal imports shutil
+    """Return a formatter of fixed width, since asking for the terminal's would import shutil."""
+    return RawDescriptionHelpFormatter(prog, max_help_position=32, width=100)
 
 
 def _epilog(command: str = "") -> str:
+    """Return the end of the help: the examples of one command or of all, and the exit statuses."""
     examples = "".join(f"  tensorloupe-cli {line}\n" for line in EXAMPLES if line.startswith(command))
     return f"examples:\n{examples}\nexit status: 0 done and nothing found, 1 done and found something, 2 not done"
 
 
 def _assignment(text: str) -> tuple[str, str]:
+    """Parse `NAME=VALUE`."""
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise ArgumentTypeError(f"{text} is not NAME=VALUE")
@@ -53,109 +60,123 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower())
-    if not match or not (size := int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))):
-        raise ArgumentTypeError(f"{text} is not a size such as 5GB")
-    return size
+    """Parse a size such as `5GB` or `512MiB` into bytes."""
+    if match := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower()):
+        number, prefix, is_binary = match.groups()
+        base = 1024 if is_binary else 1000
+        if size := int(float(number) * base ** ["", "k", "m", "g", "t"].index(prefix)):
+            return size
+    raise ArgumentTypeError(f"{text} is not a size such as 5GB")
 
 
-def _variant(parser: ArgumentParser) -> None:
+def _add_variant(parser: ArgumentParser) -> None:
     parser.add_argument("--variant", help="in a folder, open the twin of the weights with this tag, such as fp16")
 
 
-def _force(parser: ArgumentParser) -> None:
+def _add_force(parser: ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace what is there")
 
 
-def _info(parser: ArgumentParser) -> None:
-    parser.add_argument("path", help=PATH)
+def _add_info_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=PATH_HELP)
     parser.add_argument("--sha256", action="store_true", help="hash each tensor's stored bytes")
     parser.add_argument("--hashes", action="store_true", help="give each file's SHA-256, AutoV1, AutoV2 and AutoV3")
     parser.add_argument("--operators", metavar="FILE", help="check a mobile model against this list, not against torch")
     parser.add_argument("--write-operators", metavar="FILE", help="save a mobile model's root operators as YAML")
-    _force(parser)
-    _variant(parser)
+    _add_force(parser)
+    _add_variant(parser)
 
 
-def _scan(parser: ArgumentParser) -> None:
+def _add_scan_options(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="path", help="a model, or a folder to search")
 
 
-def _remapping(parser: ArgumentParser) -> None:
+def _add_remapping_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    _variant(parser)
+    _add_variant(parser)
     add("--root", metavar="KEY", help="the container whose tensors to take; . is everything")
-    add("--select", metavar="REGEX", help="take only the tensors whose names match", **MANY)
-    add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **MANY)
-    add("--recipe", dest="steps", metavar="NAME_OR_FILE", help="recipes and renames apply in the order given", **MANY)
-    add("--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **MANY)
-    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **MANY)
+    add("--select", metavar="REGEX", help="take only the tensors whose names match", **REPEATABLE)
+    add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **REPEATABLE)
+    add(
+        "--recipe",
+        dest="steps",
+        metavar="NAME_OR_FILE",
+        help="recipes and renames apply in the order given",
+        **REPEATABLE,
+    )
+    add(
+        "--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **REPEATABLE
+    )
+    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **REPEATABLE)
 
 
-def _stats(parser: ArgumentParser) -> None:
-    parser.add_argument("path", help=PATH)
+def _add_stats_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=PATH_HELP)
     parser.add_argument("--histogram", action="store_true", help="add each tensor's histogram")
-    _variant(parser)
+    _add_variant(parser)
 
 
-def _diff(parser: ArgumentParser) -> None:
-    parser.add_argument("a", help=f"{PATH}; the options that choose and rename apply to this one")
+def _add_diff_options(parser: ArgumentParser) -> None:
+    parser.add_argument("a", help=f"{PATH_HELP}; the options that choose and rename apply to this one")
     parser.add_argument("b", help="the model to compare it with")
-    _remapping(parser)
+    _add_remapping_options(parser)
     parser.add_argument("--write-recipe", metavar="FILE", help="work out the recipe that turns a into b, and save it")
-    _force(parser)
+    _add_force(parser)
 
 
-def _convert(parser: ArgumentParser) -> None:
+def _add_convert_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="source", help=PATH)
+    add("sources", nargs="+", metavar="source", help=PATH_HELP)
     add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
-    _remapping(parser)
+    _add_remapping_options(parser)
     add("--dtype", help="cast the floats: float16, bfloat16, float32, float8_e4m3fn, ...")
-    add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **MANY)
+    add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **REPEATABLE)
     add("--ties", choices=("each", "once"), default="each", help="write tied tensors under each name, or once")
-    add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **MANY)
+    add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **REPEATABLE)
     add("--strip-metadata", action="store_true", help="leave out the source's metadata")
     add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
     add("--weights-only", action="store_true", help="carry none of the model's code")
-    add("--carry", metavar="FILE", help="take this file or subfolder of the model's too", **MANY)
-    add("--leave", metavar="FILE", help="leave this file or subfolder of the model's behind", **MANY)
+    add("--carry", metavar="FILE", help="take this file or subfolder of the model's too", **REPEATABLE)
+    add("--leave", metavar="FILE", help="leave this file or subfolder of the model's behind", **REPEATABLE)
     add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
     add("--verify", action="store_true", help="read the result back and compare every value")
     add("--ignore-checksums", action="store_true", help="export data that does not match its checksum")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
-    _force(parser)
+    _add_force(parser)
 
 
-def _recipes(parser: ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help=f"list only those that suit this model: {PATH}")
-    _variant(parser)
+def _add_recipes_options(parser: ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", help=f"list only those that suit this model: {PATH_HELP}")
+    _add_variant(parser)
 
 
-def _copy(parser: ArgumentParser) -> None:
-    parser.add_argument("source", help=PATH)
+def _add_copy_options(parser: ArgumentParser) -> None:
+    parser.add_argument("source", help=PATH_HELP)
     parser.add_argument("folder")
-    _variant(parser)
-    _force(parser)
+    _add_variant(parser)
+    _add_force(parser)
 
 
+# Each command has a summary, and a function that adds its options to a parser.
 COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
-    "info": ("say what a model is, and list its tensors", _info),
-    "scan": ("say whether models are safe to load", _scan),
-    "stats": ("measure every tensor, and say what looks wrong", _stats),
-    "diff": ("compare two models", _diff),
-    "convert": ("export a model as safetensors", _convert),
-    "recipes": ("list the recipes that convert can apply", _recipes),
-    "copy": ("copy a model with every file that belongs to it", _copy),
+    "info": ("say what a model is, and list its tensors", _add_info_options),
+    "scan": ("say whether models are safe to load", _add_scan_options),
+    "stats": ("measure every tensor, and say what looks wrong", _add_stats_options),
+    "diff": ("compare two models", _add_diff_options),
+    "convert": ("export a model as safetensors", _add_convert_options),
+    "recipes": ("list the recipes that convert can apply", _add_recipes_options),
+    "copy": ("copy a model with every file that belongs to it", _add_copy_options),
 }
 
 
 def parse(arguments: list[str]) -> Namespace:
+    """Return the options of a command line. Raises `SystemExit` for a mistake, and after printing help."""
     about = "Look inside model checkpoints without running anything in them."
     parser = _Parser(prog="tensorloupe-cli", description=about, epilog=_epilog(), formatter_class=_formatter)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    named = [name for name in COMMANDS if name in arguments[:1]]  # building the others would take a millisecond each
+    # Building a command's parser takes a millisecond, so only the one that is named is built.
+    named = [name for name in COMMANDS if name in arguments[:1]]
     for name in named or COMMANDS:
         summary, add_options = COMMANDS[name]
         command = commands.add_parser(

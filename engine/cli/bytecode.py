@@ -11,19 +11,15 @@ from tensorloupe.engine.export import staging
 from tensorloupe.engine.support.errors import Problem
 
 
-def checked(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
-    support = operators.check_operators(checkpoint, options.operators)
+def with_operator_check(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
+    """Return the checkpoint with the check's result in its details and problems, and save its operators if asked."""
+    check = operators.check_operators(checkpoint, options.operators)
     if options.write_operators:
-        staging.save(
-            Path(options.write_operators),
-            [operators.operators_yaml(checkpoint).encode()],
-            options.force,
-            checkpoint.files,
-        )
+        listing = operators.operators_yaml(checkpoint).encode()
+        staging.save(Path(options.write_operators), [listing], options.force, checkpoint.files)
     problems = list(checkpoint.problems)
-    if missing := support.missing_operators:
-        message = f"{checkpoint.path}: {support.runtime} lacks {', '.join(missing)}. Build the runtime with them."
-        problems.append(Problem(message))
-    return structs.replace(
-        checkpoint, details={**checkpoint.details, **structs.asdict(support)}, problems=tuple(problems)
-    )
+    if check.missing_operators:
+        cause = f"{check.runtime} lacks {', '.join(check.missing_operators)}."
+        problems.append(Problem(cause, "Build the runtime with them.", where=str(checkpoint.path)))
+    details = {**checkpoint.details, **structs.asdict(check)}
+    return structs.replace(checkpoint, details=details, problems=tuple(problems))

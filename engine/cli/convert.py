@@ -27,13 +27,13 @@ def run(options: Namespace) -> int:
     conversion = conversion_of(options)
     target = Path(options.target)
     if not conversion.dry_run:
-        staging.recover(target)  # the source itself may be what a killed run was replacing
+        staging.recover(target)  # The source itself may be what a killed run was replacing.
     if len(options.sources) > 1:
         return _run_each(options, conversion)
     plan = _plan(as_location(options.sources[0]), conversion, options.like)
     export = write_plan(plan, target, conversion)
     if options.json:
-        output.json(_described(plan, export))
+        output.json(_as_json(plan, export))
     else:
         _print(plan, export)
     return DONE
@@ -49,7 +49,8 @@ def conversion_of(options: Namespace) -> Conversion:
 
 
 def _run_each(options: Namespace, conversion: Conversion) -> int:
-    load_passes(conversion.steps)  # a mistake in a recipe is reported once
+    """Convert several sources into one folder. One that fails does not stop the others."""
+    load_passes(conversion.steps)  # This reports a mistake in a recipe once, and not for every source.
     plans: dict[Location, Remapped] = {}
 
     def prepare(source: Location) -> Remapped:
@@ -62,7 +63,7 @@ def _run_each(options: Namespace, conversion: Conversion) -> int:
             status = output.fail(output.explain(result))
             rows.append({"source": source, "error": output.explain(result)})
         elif options.json:
-            rows.append({"source": source, "error": None} | _described(plans[source], result))
+            rows.append({"source": source, "error": None} | _as_json(plans[source], result))
         else:
             _print(plans[source], result)
         plans.clear()
@@ -72,6 +73,7 @@ def _run_each(options: Namespace, conversion: Conversion) -> int:
 
 
 def _plan(source: Location, conversion: Conversion, like: str | None) -> Remapped:
+    """Open a source and remap it. With `like`, refuse a result that would not fit that model."""
     checkpoint = open_checkpoint(source, conversion.variant)
     plan = plan_conversion(checkpoint, conversion)
     if like:
@@ -93,9 +95,12 @@ def _require_like(plan: Remapped, source: Checkpoint, like: str) -> None:
         raise
 
 
-def _described(plan: Remapped, export: Export) -> dict[str, Any]:
-    names = {} if export.written else {"names": {name: plan.origin(name).sources for name in plan.tensors}}
-    return structs.asdict(export) | {"fields": plan.fields} | names
+def _as_json(plan: Remapped, export: Export) -> dict[str, Any]:
+    """Return the fields of an export. A dry run also gives each new name with the names that it comes from."""
+    fields = structs.asdict(export) | {"fields": plan.fields}
+    if not export.written:
+        fields["names"] = {name: plan.origin(name).sources for name in plan.tensors}
+    return fields
 
 
 def _print(plan: Remapped, export: Export) -> None:
@@ -104,7 +109,9 @@ def _print(plan: Remapped, export: Export) -> None:
             (name, shape_text(tensor.shape), tensor.dtype, "from " + " + ".join(plan.origin(name).sources))
             for name, tensor in plan.tensors.items()
         )
-    output.table((f.name, shorten(value_text(f.value), 40), f"({shorten(f.origin, 70)})") for f in plan.fields)
+    output.table(
+        (field.name, shorten(value_text(field.value), 40), f"({shorten(field.origin, 70)})") for field in plan.fields
+    )
     files = f" in {plural(len(export.files), 'file')}" if len(export.files) > 1 else ""
     verb = "Wrote" if export.written else "Would write"
     output.say(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from tensorloupe.engine.analysis.comparison import Comparison, Pair, compare
+from tensorloupe.engine.analysis.comparison import TABLE_HEADER, Comparison, Pair, compare
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.support.text import number_text, shape_text, shorten
+from tensorloupe.engine.support.text import shape_text, shorten
 
 if TYPE_CHECKING:
     from tensorloupe.engine.learn.learning import Learnt
@@ -26,8 +26,10 @@ def run(options: Namespace) -> int:
     learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
     comparison = compare(a, b)
     if options.json:
-        gaps = {"unexplained": learnt.unexplained, "unused": learnt.unused} if learnt else {}
-        output.json(structs.asdict(comparison) | gaps if learnt else comparison)
+        fields = structs.asdict(comparison)
+        if learnt:
+            fields |= {"unexplained": learnt.unexplained, "unused": learnt.unused}
+        output.json(fields)
     elif learnt:
         output.say(comparison.summary, learnt.summary, f"Wrote {options.write_recipe}")
     else:
@@ -36,42 +38,33 @@ def run(options: Namespace) -> int:
 
 
 def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Learnt":
-    from tensorloupe.engine import learn_recipe
     from tensorloupe.engine.export import staging
+    from tensorloupe.engine.learn.learning import learn_recipe
 
     learnt = learn_recipe(a, b)
     staging.save(path, [learnt.text.encode()], force=force, sources=(*a.files, *b.files))
     return learnt
 
 
-def _remark(pair: Pair, a: Checkpoint, b: Checkpoint) -> str:
+def _cells(pair: Pair, a: Checkpoint, b: Checkpoint) -> list[str]:
+    """Return a pair's row, with both shapes as the remark if they differ."""
+    *cells, remark = pair.cells()
     if pair.status == "reshaped":
-        return f"{shape_text(a.tensors[pair.a].shape)} to {shape_text(b.tensors[pair.b].shape)}"
-    if pair.non_finite:
-        return f"{pair.non_finite:,} NaN or Inf"
-    return pair.reason or ""
+        remark = f"{shape_text(a.tensors[pair.a].shape)} to {shape_text(b.tensors[pair.b].shape)}"
+    return [*cells, remark]
+
+
+def _value_text(value: object) -> str:
+    return "–" if value is None else shorten(str(value), 50)
 
 
 def _print(comparison: Comparison, a: Checkpoint, b: Checkpoint) -> None:
     output.say(comparison.summary)
-    rows = []
-    for pair in (pair for pair in comparison.pairs if pair.status != "same" or pair.a != pair.b):
-        numbers = [
-            number_text(n) if pair.status == "changed" else "" for n in (pair.max_abs, pair.relative_norm, pair.cosine)
-        ]
-        rows.append((pair.word, pair.a if pair.a == pair.b else f"{pair.a} -> {pair.b}", *numbers, _remark(pair, a, b)))
-    rows += [
-        (f"only in {side}", name, "", "", "", "")
-        for side, names in (("A", comparison.only_a), ("B", comparison.only_b))
-        for name in names
-    ]
-    rows += [("not compared", entry.name, "", "", "", entry.reason) for entry in comparison.unchecked]
+    rows = [_cells(pair, a, b) for pair in comparison.pairs if pair.word != "same"] + comparison.unpaired_rows()
     if rows:
         output.say("")
-        output.table([("", "Tensor", "Largest", "Relative", "Cosine", ""), *rows], right={2, 3, 4})
+        output.table([TABLE_HEADER, *rows], right={2, 3, 4})
     for title, entries in (("Metadata", comparison.metadata), ("Config", comparison.config)):
         if entries:
             output.say("", title)
-            output.table(
-                (key, *("–" if v is None else shorten(str(v), 50) for v in values)) for key, values in entries.items()
-            )
+            output.table((key, _value_text(in_a), _value_text(in_b)) for key, (in_a, in_b) in entries.items())

@@ -6,19 +6,22 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from tensorloupe import engine
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Section, TextsSection
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes import model_size
 from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
 
 
-class Row(Struct, gc=False):
+class _TensorRow(Struct, gc=False):
+    """A tensor as the JSON output gives it."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -31,40 +34,60 @@ def run(options: Namespace) -> int:
     if has_bytecode or options.operators or options.write_operators:
         from tensorloupe.engine.cli import bytecode
 
-        checkpoint = bytecode.checked(checkpoint, options)
+        checkpoint = bytecode.with_operator_check(checkpoint, options)
     identity, counts = identify(checkpoint), model_size.count(checkpoint)
-    hashes = _hashes(checkpoint) if options.sha256 else {}
-    files = {path: engine.file_hashes(path) for path in checkpoint.files if options.hashes and path.is_file()}
+    tensor_hashes = _tensor_hashes(checkpoint) if options.sha256 else {}
+    file_hashes = _file_hashes(checkpoint) if options.hashes else {}
     if options.json:
-        rows = [Row(name, t.dtype, t.shape, hashes.get(name, UNSET)) for name, t in checkpoint.tensors.items()]
-        fields = ("path", "format", "files", "metadata", "values", "config", "details")
-        described = {field: getattr(checkpoint, field) for field in fields}
-        output.json(
-            described
-            | {"model_files": [{"name": file.name, "role": file.role} for file in checkpoint.model_files.entries]}
-            | {"problems": [problem.as_dict() for problem in checkpoint.problems]}
-            | {"identity": identity, "counts": counts, "tensors": rows}
-            | ({"hashes": [{"file": path, **each} for path, each in files.items()]} if files else {})
-        )
+        fields = _as_json(checkpoint, identity, counts, tensor_hashes)
+        if file_hashes:
+            fields["hashes"] = [{"file": path, **hashes} for path, hashes in file_hashes.items()]
+        output.json(fields)
     else:
-        _print(checkpoint, identity, counts, hashes)
-        for path, each in files.items():
-            _section(f"Hashes of {path.name}", each)
+        _print(checkpoint, identity, counts, tensor_hashes)
+        for path, hashes in file_hashes.items():
+            _print_entries(f"Hashes of {path.name}", hashes)
     return FOUND if checkpoint.problems else DONE
 
 
-def _hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
+def _as_json(
+    checkpoint: Checkpoint, identity: Identity, counts: ModelSize, hashes: Mapping[str, str | None]
+) -> dict[str, Any]:
+    return {
+        "path": checkpoint.path,
+        "format": checkpoint.format,
+        "files": checkpoint.files,
+        "metadata": checkpoint.metadata,
+        "values": checkpoint.values,
+        "config": checkpoint.config,
+        "details": checkpoint.details,
+        "model_files": [{"name": file.name, "role": file.role} for file in checkpoint.model_files.entries],
+        "problems": [problem.as_dict() for problem in checkpoint.problems],
+        "identity": identity,
+        "counts": counts,
+        "tensors": [
+            _TensorRow(name, tensor.dtype, tensor.shape, hashes.get(name, UNSET))
+            for name, tensor in checkpoint.tensors.items()
+        ],
+    }
+
+
+def _file_hashes(checkpoint: Checkpoint) -> dict[Location, dict[str, str]]:
+    from tensorloupe.engine.library.hashes import file_hashes
+
+    return {path: file_hashes(path) for path in checkpoint.files if path.is_file()}
+
+
+def _tensor_hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
     tensors = list(checkpoint.tensors.values())
     jobs.begin_phase("Hashing", sum(tensor.nbytes for tensor in tensors))
     digests = jobs.parallel(lambda tensor: None if tensor.missing else tensor.sha256(), tensors)
     return dict(zip(checkpoint.tensors, digests, strict=True))
 
 
-def _print(
-    checkpoint: Checkpoint, identity: Identity, counts: model_size.ModelSize, hashes: Mapping[str, str | None]
-) -> None:
+def _print(checkpoint: Checkpoint, identity: Identity, counts: ModelSize, hashes: Mapping[str, str | None]) -> None:
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
-    evidence = [("Evidence", f"{each.tensor} is {shape_text(each.shape)}: {each.shows}") for each in identity.evidence]
+    evidence = [("Evidence", f"{clue.tensor} is {shape_text(clue.shape)}: {clue.shows}") for clue in identity.evidence]
     conflicts = [("Conflict", conflict) for conflict in identity.conflicts]
     output.table([("Format", checkpoint.format), *identity_rows(identity, counts), *evidence, *conflicts])
     files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
@@ -76,7 +99,7 @@ def _print(
         ("Metadata", checkpoint.metadata),
         ("Values", checkpoint.values),
     ):
-        _section(title, entries)
+        _print_entries(title, entries)
     for section in checkpoint.sections:
         _print_section(section)
     output.say("", plural(len(checkpoint.tensors), "tensor"))
@@ -96,23 +119,32 @@ def _print_section(section: Section) -> None:
             output.say("", heading)
             output.table((fact.label, fact.value) for fact in facts)
     elif isinstance(section, TextsSection):
-        _section(section.title, {name: size_text(text.size) for name, text in section.texts.items()})
+        _print_entries(section.title, {name: size_text(text.size) for name, text in section.texts.items()})
     elif isinstance(section, BytecodeSection):
         output.say("", plural(len(section.operators), "operator"), *(f"  {name}" for name in section.operators))
         for method in section.methods:
             output.say("", f"{method.name}{method.schema}  [{plural(method.register_size or 0, 'register')}]")
             rows = (
-                (str(number), step.opcode, str(step.x), str(step.n), step.meaning, step.module)
-                for number, step in enumerate(method.instructions)
+                (
+                    str(number),
+                    instruction.opcode,
+                    str(instruction.x),
+                    str(instruction.n),
+                    instruction.meaning,
+                    instruction.module,
+                )
+                for number, instruction in enumerate(method.instructions)
             )
             output.table(rows, right={0, 2, 3})
 
 
-def _section(title: str, entries: Mapping[str, Any], most: int = 60) -> None:
+def _print_entries(title: str, entries: Mapping[str, Any], most: int = 60) -> None:
+    """Print the first `most` lines of some entries under a title. A dict takes a line for each of its items."""
     rows = []
     for key, value in entries.items():
-        lines = [f"{k}: {v}" for k, v in value.items()] if isinstance(value, dict) else [value]
-        rows += [("" if number else key, shorten(str(line), 100)) for number, line in enumerate(lines)]
+        lines = [f"{name}: {item}" for name, item in value.items()] if isinstance(value, dict) else [str(value)]
+        for number, line in enumerate(lines):
+            rows.append((key if number == 0 else "", shorten(line, 100)))
     if rows:
         output.say("", title)
         output.table(rows[:most])

@@ -17,8 +17,8 @@ from tensorloupe.engine.support.text import printable
 
 T = TypeVar("T")
 
-_terminal = threading.Lock()
-_bar: list[Any] = []  # the progress bar, once there is one
+_terminal = threading.Lock()  # This keeps the progress bar from being drawn into the middle of other output.
+_bar: list[Any] = []  # This holds the progress bar while there is one.
 
 
 class OutputLost(Exception):
@@ -42,6 +42,7 @@ def flush() -> None:
 
 @contextmanager
 def _writing() -> Iterator[None]:
+    """Turn a failure to write inside the block into `OutputLost`."""
     try:
         yield
     except OSError as error:
@@ -50,6 +51,7 @@ def _writing() -> Iterator[None]:
 
 
 def say(*lines: str) -> None:
+    """Print lines on standard output."""
     _write("".join(printable(line) + "\n" for line in lines))
 
 
@@ -61,13 +63,13 @@ def fail(message: str, program: str = "tensorloupe-cli") -> int:
 
 
 def explain(error: TensorloupeError) -> str:
-    """The error's message, followed by the flags that would help."""
+    """Return an error's message, followed by the flags that would help."""
     flags = " or ".join(_flag(option) for option in error.options)
     return f"{str(error).removesuffix('.')} ({flags})." if flags else str(error)
 
 
 def _flag(option: Option) -> str:
-    """An option as it is typed in this platform's shell."""
+    """Return an option as it is typed in this platform's shell."""
     from tensorloupe.engine.support.shell import quote_command
 
     words = [flag_of(option.name)]
@@ -77,27 +79,34 @@ def _flag(option: Option) -> str:
 
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = "  ") -> None:
+    """Print rows in aligned columns. `right` has the numbers of the columns that align to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(100, max(map(len, column))) for column in zip(*cells, strict=True)]
-    layout = "  ".join(f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
-    _write("".join(f"{indent}{layout.format(*row).rstrip()}\n" for row in cells))
+    fields = []
+    for column, width in enumerate(widths):
+        alignment = ">" if column in right else "<"
+        fields.append(f"{{:{alignment}{width}}}")
+    template = "  ".join(fields)
+    _write("".join(f"{indent}{template.format(*row).rstrip()}\n" for row in cells))
 
 
 def json(value: Any) -> None:
+    """Print a value as one line of JSON."""
     try:
-        text = msgspec.json.encode(value, enc_hook=_plain)
-    except UnicodeError:  # a file name that is not UTF-8
+        text = msgspec.json.encode(value, enc_hook=_as_text)
+    except UnicodeError:  # A file's name is not UTF-8, which only the standard library can escape.
         from json import dumps
 
-        text = dumps(msgspec.to_builtins(value, enc_hook=_plain)).encode()
-    _write("")
+        text = dumps(msgspec.to_builtins(value, enc_hook=_as_text)).encode()
+    _write("")  # This clears the progress bar.
     with _writing():
         sys.stdout.flush()
         sys.stdout.buffer.write(text)
         sys.stdout.buffer.write(b"\n")  # An unbuffered write that was cut short fails only at the next one.
 
 
-def _plain(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
+    """Return the text for a value that JSON has no type for."""
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
@@ -109,7 +118,7 @@ def _write(text: str) -> None:
 
 
 def with_progress(work: Callable[[], T]) -> T:
-    """On a terminal, work that takes a while gets a progress bar."""
+    """Run `work` as a job. On a terminal, it gets a progress bar if it takes a while."""
     job, finished = Job(), threading.Event()
     if not sys.stderr.isatty():
         return job.run(work)
@@ -123,15 +132,17 @@ def with_progress(work: Callable[[], T]) -> T:
 
 
 def _draw(job: Job, finished: threading.Event) -> None:
+    """Draw a job's progress on standard error until it has finished."""
     if finished.wait(0.3):
         return
     from tqdm import tqdm
 
-    tqdm.set_lock(threading.RLock())  # its default lock starts a helper process on some systems
+    tqdm.set_lock(threading.RLock())  # Its default lock starts another process on some systems.
     with tqdm(total=1, leave=False, delay=1e-6, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}") as bar:
         _bar.append(bar)
         while not finished.wait(0.1):
             with _terminal:
-                bar.desc, bar.n = printable(job.label), min(1, job.done / job.total) if job.total else 0
+                bar.desc = printable(job.label)
+                bar.n = min(1, job.done / job.total) if job.total else 0
                 bar.refresh()
         _bar.pop().clear()

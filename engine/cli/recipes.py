@@ -4,17 +4,23 @@ from argparse import Namespace
 
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.probes.identity import identify
 from tensorloupe.engine.recipes.loading import available_recipes, recipe_files
 from tensorloupe.engine.support import user_folders
 
 
 def run(options: Namespace) -> int:
-    checkpoint = open_checkpoint(options.path, options.variant) if options.path else None
-    every = available_recipes(identify(checkpoint) if checkpoint else None, checkpoint)
-    recipes, files = [recipe for recipe, suits in every if suits or not checkpoint], recipe_files()
+    if options.path:
+        checkpoint = open_checkpoint(options.path, options.variant)
+        recipes = [recipe for recipe, suits in available_recipes(checkpoint) if suits]
+    else:
+        recipes = [recipe for recipe, _ in available_recipes()]
     if options.json:
-        output.json([{"name": r.name, "title": r.title, "suits": r.suits, "file": files[r.name]} for r in recipes])
+        files = recipe_files()
+        rows = [
+            {"name": recipe.name, "title": recipe.title, "suits": recipe.suits, "file": files[recipe.name]}
+            for recipe in recipes
+        ]
+        output.json(rows)
     elif recipes:
         output.table(((recipe.name, recipe.title) for recipe in recipes), indent="")
     else:

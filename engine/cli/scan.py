@@ -11,27 +11,26 @@ from tensorloupe.engine.support.text import some
 
 
 def run(options: Namespace) -> int:
-    verdicts = []
-    for verdict in scan_paths(*options.paths):
-        verdicts.append(verdict)
+    entries = []
+    for entry in scan_paths(*options.paths):
+        entries.append(entry)
         if not options.json:
-            _print(verdict)
-    if not verdicts:
-        raise TensorloupeError(f"{some(options.paths)}: there is no model here. Check the path.")
+            _print(entry)
+    if not entries:
+        raise TensorloupeError("there is no model here.", "Check the path.", where=some(options.paths))
     if options.json:
-        output.json(verdicts)
-    return DONE if all(verdict.verdict == "safe" for verdict in verdicts) else FOUND
+        output.json(entries)
+    return DONE if all(entry.verdict == "safe" for entry in entries) else FOUND
 
 
-def _print(verdict: LibraryEntry) -> None:
+def _print(entry: LibraryEntry) -> None:
     lines = []
-    for finding in verdict.findings:
-        place = f" (in {finding.where})" if finding.where else ""
-        lines.append(f"{finding.name}{place}: {finding.reason}" if place else finding.reason)
+    for finding in entry.findings:
+        lines.append(f"{finding.name} (in {finding.where}): {finding.reason}" if finding.where else finding.reason)
         if finding.call and finding.level == "dangerous":
             lines.append(f"  {finding.call}")
-    if verdict.not_inspected:
-        lines.append(f"Not inspected: {some(verdict.not_inspected, 8)}")
-    known = f"  ({verdict.identity.title})" if verdict.identity.kind != "unknown" else ""
-    title = verdict.name if hub_cache.snapshot_of(verdict.path) else verdict.path
-    output.say(f"{verdict.verdict:<11} {title}{known}", *(" " * 12 + line for line in lines))
+    if entry.not_inspected:
+        lines.append(f"Not inspected: {some(entry.not_inspected, 8)}")
+    identity_note = f"  ({entry.identity.title})" if entry.identity.kind != "unknown" else ""
+    title = entry.name if hub_cache.snapshot_of(entry.path) else entry.path
+    output.say(f"{entry.verdict:<11} {title}{identity_note}", *(" " * 12 + line for line in lines))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,9 +20,19 @@ from tensorloupe.engine.support.text import size_text, some
 
 PREFIX = ".tensorloupe-partial-"
 JOURNAL = "journal"
+ABANDONED_SECONDS = 60  # A younger staging folder that has no files yet may be about to be locked by its maker.
+
+
+class _Move(NamedTuple):
+    """One rename in a journal. The time of modification tells the file from another that has taken its name."""
+
+    old: Path
+    new: Path
+    modified: int
 
 
 def refuse_existing(paths: Collection[Path]) -> None:
+    """Raise `AlreadyExists` if anything has one of these names."""
     if existing := [str(path) for path in paths if os.path.lexists(path)]:
         raise AlreadyExists(
             f"{some(existing)} already exists.", "Choose another name, or have it replaced.", options=[Option("force")]
@@ -36,11 +47,12 @@ class StagingFolder:
         self.files: dict[Path, Path] = {}
 
     def add(self, final: Path) -> Path:
-        """Where to write the file that is to become `final`. It does not have a model's name until then."""
+        """Return the path at which to write the file that is to become `final`."""
         self.files[final] = self.folder / f"{len(self.files)}.part"
         return self.files[final]
 
     def write(self, final: Path, pieces: Iterable[bytes | bytearray]) -> None:
+        """Add a file with these bytes."""
         _write(self.add(final), pieces)
 
     def commit(self, force: bool, find_outdated: Callable[[], list[Path]] = list) -> None:
@@ -60,9 +72,12 @@ class StagingFolder:
                 raise
 
     def _rename_all(self, force: bool, outdated: list[Path]) -> None:
+        """Move the old files into this folder, and the new ones out of it."""
         if not force:
             refuse_existing([*self.files, *outdated])
-        replaced = [path for path in reversed(self.files) if os.path.lexists(path)] if len(self.files) > 1 else []
+        replaced = []
+        if len(self.files) > 1:  # A single file replaces the old one in one step.
+            replaced = [path for path in reversed(self.files) if os.path.lexists(path)]
         if folder := next((path for path in (*outdated, *self.files) if path.is_dir()), None):
             raise TensorloupeError("a folder has this name.", "Choose another.", where=folder)
         for final, staged in self.files.items():
@@ -81,9 +96,11 @@ class StagingFolder:
         (self.folder / JOURNAL).unlink(missing_ok=True)
 
     def _record(self, moves: list[tuple[Path, Path]]) -> None:
-        """Several renames are not one step, so they are written down for whoever has to undo them."""
+        """Write the journal. Several renames are not one step, so whoever comes next may have to undo them."""
         home = self.folder.parent
-        entries = [(_within(home, old), _within(home, new), os.lstat(old).st_mtime_ns) for old, new in moves]
+        entries = [
+            (_relative_bytes(home, old), _relative_bytes(home, new), os.lstat(old).st_mtime_ns) for old, new in moves
+        ]
         _write(self.folder / "journal.part", [msgspec.msgpack.encode(entries)])
         os.replace(self.folder / "journal.part", self.folder / JOURNAL)
         _sync(self.folder)
@@ -106,19 +123,21 @@ def _inherit_permissions(new: Path, old: Path | None) -> None:
 
 
 def _write(path: Path, pieces: Iterable[bytes | bytearray]) -> None:
+    """Write a new file, and wait until it is on the disk."""
     with open(path, "xb") as file:
         file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _within(home: Path, path: Path) -> bytes:
+def _relative_bytes(home: Path, path: Path) -> bytes:
     return os.fsencode(path.absolute().relative_to(home))
 
 
 def _sync(folder: Path) -> None:
+    """Wait until a folder's renames are on the disk, where the platform can."""
     if hasattr(os, "O_DIRECTORY"):
-        with suppress(OSError):  # some file systems cannot sync a folder
+        with suppress(OSError):  # Some file systems cannot sync a folder.
             descriptor = os.open(folder, os.O_DIRECTORY)
             try:
                 os.fsync(descriptor)
@@ -128,17 +147,22 @@ def _sync(folder: Path) -> None:
 
 @contextmanager
 def staged(target: Path, folder: Path, size: int) -> Iterator[StagingFolder]:
-    """A stage for `size` bytes of files in `folder`, which need not exist yet. Whatever is left in it is removed."""
+    """Make a staging folder, and remove it afterwards with whatever was not committed.
+
+    Args:
+        target: The file or folder that errors name.
+        folder: The folder that the files are meant for. It need not exist yet.
+        size: The bytes that they need.
+    """
     home = _nearest_folder(folder)
     try:
         recover(folder)
         if (free := shutil.disk_usage(home).free) < size:
-            raise TensorloupeError(
-                f"{target}: this needs {size_text(size)} of space, and only {size_text(free)} is free. Make room."
-            )
-        stage = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
-        with _claimed(stage):
-            yield StagingFolder(stage, folder)
+            cause = f"this needs {size_text(size)} of space, and only {size_text(free)} is free."
+            raise TensorloupeError(cause, "Make room.", where=target)
+        staging = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
+        with _claimed(staging):
+            yield StagingFolder(staging, folder)
     except OSError as error:
         raise from_os(error, target) from error
 
@@ -146,67 +170,85 @@ def staged(target: Path, folder: Path, size: int) -> Iterator[StagingFolder]:
 def recover(target: Path) -> None:
     """Clear what killed runs left at a target, and put back the files that they were replacing."""
     home = _nearest_folder(target)
-    for folder in {home, home.parent}:  # a new folder is staged in its parent
-        for stage in folder.glob(f"{PREFIX}*"):
-            with suppress(OSError):
-                # One with no files yet may be about to be claimed.
-                started = any(stage.glob("*.part")) or time.time() - stage.stat().st_mtime > 60
-                if started and not stage.is_symlink():
-                    with _claimed(stage):
+    for folder in {home, home.parent}:  # A new folder is staged in its parent.
+        for staging in folder.glob(f"{PREFIX}*"):
+            with suppress(OSError):  # Claiming fails if the run is still alive.
+                started = any(staging.glob("*.part")) or time.time() - staging.stat().st_mtime > ABANDONED_SECONDS
+                if started and not staging.is_symlink():
+                    with _claimed(staging):
                         pass
 
 
 def _nearest_folder(path: Path) -> Path:
+    """Return the path itself if it is a folder, or else the nearest folder above it that exists."""
     return next(folder for folder in (path.absolute(), *path.absolute().parents) if os.path.isdir(folder))
 
 
 @contextmanager
-def _claimed(stage: Path) -> Iterator[None]:
-    """Hold a lock that the system lets go of if this process is killed. Afterwards, undo and remove what is there."""
+def _claimed(staging: Path) -> Iterator[None]:
+    """Lock a staging folder, then undo and remove it. The system releases the lock if this process is killed."""
     from filelock import FileLock
 
     undone = False
     try:
-        with FileLock(stage / "lock", timeout=0):
+        with FileLock(staging / "lock", timeout=0):
             try:
                 yield
             finally:
-                undone = _undo(stage)
+                undone = _undo(staging)
     finally:
-        if undone:  # otherwise it holds the only copy of an old file
-            shutil.rmtree(stage, ignore_errors=True)
+        if undone:  # Otherwise it holds the only copy of an old file.
+            shutil.rmtree(staging, ignore_errors=True)
 
 
-def _undo(stage: Path) -> bool:
-    """Take back the renames of a commit that did not finish. Returns whether every old file is in its place."""
-    if not (stage / JOURNAL).exists():
+def _undo(staging: Path) -> bool:
+    """Take back the renames of a commit that did not finish, and return whether the staging folder can be removed."""
+    if not (staging / JOURNAL).exists():
         return True
-    home = stage.parent.resolve()
     try:
-        entries = msgspec.msgpack.decode((stage / JOURNAL).read_bytes(), type=list[tuple[bytes, bytes, int]])
-        moves = [(home / os.fsdecode(old), home / os.fsdecode(new), modified) for old, new, modified in entries]
-        # A stage can arrive inside a download, so it may move nothing but its own folder's files, to and from itself.
-        for old, new, _ in moves:
-            places = old.parent.resolve(), new.parent.resolve()
-            if stage.resolve() not in places or not all(place.is_relative_to(home) for place in places):
-                return False
-        if moves and not os.path.lexists(moves[-1][0]):
-            return True  # the last file took its name, so the new model is whole
+        moves = _read_journal(staging)
+        if not all(_is_confined(move, staging) for move in moves):
+            return False
+        if moves and not os.path.lexists(moves[-1].old):
+            return True  # The last file took its name, so the new model is whole.
         for old, new, modified in reversed(moves):
             if not os.path.lexists(old) and os.path.lexists(new) and os.lstat(new).st_mtime_ns == modified:
                 os.replace(new, old)
-        if any(stage.glob("old-*")):
+        if any(staging.glob("old-*")):
             return False
-        (stage / JOURNAL).unlink()
+        (staging / JOURNAL).unlink()
     except (OSError, ValueError, msgspec.MsgspecError):
         return False
     return True
 
 
+def _read_journal(staging: Path) -> list[_Move]:
+    home = staging.parent.resolve()
+    entries = msgspec.msgpack.decode((staging / JOURNAL).read_bytes(), type=list[tuple[bytes, bytes, int]])
+    return [_Move(home / os.fsdecode(old), home / os.fsdecode(new), modified) for old, new, modified in entries]
+
+
+def _is_confined(move: _Move, staging: Path) -> bool:
+    """Return whether a move is into or out of the staging folder, and stays within the folder that holds it.
+
+    A staging folder can arrive inside a download, so its journal is not trusted.
+    """
+    home = staging.parent.resolve()
+    folders = move.old.parent.resolve(), move.new.parent.resolve()
+    return staging.resolve() in folders and all(folder.is_relative_to(home) for folder in folders)
+
+
 def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources: Iterable[Location] = ()) -> None:
-    """One file, whole or not at all, and never over the `sources` that it was made from."""
+    """Write one file, whole or not at all.
+
+    Args:
+        target: The file to write.
+        pieces: Its bytes.
+        force: Whether a file that is there may be replaced.
+        sources: The files that it was made from, which are never replaced.
+    """
     if target.exists() and DiskPath(target).identity() in {source.identity() for source in sources}:
-        raise TensorloupeError(f"{target}: this is one of the model's own files. Choose another name.")
-    with staged(target, target.parent, 0) as stage:
-        stage.write(target, pieces)
-        stage.commit(force)
+        raise TensorloupeError("this is one of the model's own files.", "Choose another name.", where=target)
+    with staged(target, target.parent, 0) as staging:
+        staging.write(target, pieces)
+        staging.commit(force)

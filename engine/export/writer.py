@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct
 
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
@@ -15,24 +18,41 @@ from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
-BLOCK = 8 << 20
-WRITEBACK = 128 << 20
+BLOCK = 8 << 20  # A thread reads and writes about this many bytes at a time.
+WRITEBACK = 128 << 20  # After each block, this many of the latest bytes are sent on to the disk.
 
-Piece = tuple[Source, int, int]  # a source, an offset in it, and a length
-Block = tuple[int, list[Piece]]  # a position in the file, and what goes there
+
+class _Piece(Struct, gc=False):
+    """A range of a source's bytes, which takes one read."""
+
+    source: Source
+    offset: int
+    length: int
+
+
+class _Block(Struct):
+    """The pieces that go at one position in the file, which take one write."""
+
+    position: int
+    length: int = 0
+    pieces: list[_Piece] = []
+
+    def add(self, source: Source, offset: int, length: int) -> None:
+        """Append a range of bytes. If it continues the last piece, one read serves both."""
+        self.length += length
+        last = self.pieces[-1] if self.pieces else None
+        if last and last.source is source and last.offset + last.length == offset:
+            last.length += length
+        else:
+            self.pieces.append(_Piece(source, offset, length))
 
 
 def write_shard(shard: Shard, path: Path) -> None:
-    size = shard.size
+    """Write a shard to a new file, and wait until it is on the disk."""
     with open(path, "xb") as file:
         file.write(shard.header)
         file.flush()
-        if hasattr(os, "posix_fallocate") and size > BLOCK:
-            try:
-                os.posix_fallocate(file.fileno(), 0, size)
-            except OSError as error:
-                if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # some file systems cannot reserve space
-                    raise
+        _reserve_space(file, shard.size)
 
         def write(position: int, data: memoryview) -> None:
             with FileIO(path, "r+") as stream:
@@ -41,14 +61,24 @@ def write_shard(shard: Shard, path: Path) -> None:
                 while len(data):
                     data = data[stream.write(data) :]
             if hasattr(os, "posix_fadvise"):
-                # Starts writing to disk now and recycles the pages, where one sync at the end would take as long again.
+                # This starts the disk now and frees the pages. One sync at the end would take as long again.
                 os.posix_fadvise(file.fileno(), max(0, end - WRITEBACK), min(end, WRITEBACK), os.POSIX_FADV_DONTNEED)
 
         _each_block(shard, write)
         os.fsync(file.fileno())
 
 
+def _reserve_space(file: BinaryIO, size: int) -> None:
+    if hasattr(os, "posix_fallocate") and size > BLOCK:
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # Some file systems cannot reserve space.
+                raise
+
+
 def copy(file: Blob, path: Path) -> None:
+    """Copy any file, by writing it as a shard that has one tensor of bytes and no header."""
     write_shard(Shard(b"", [Tensor("", "uint8", (file.size,), file)]), path)
 
 
@@ -58,46 +88,43 @@ def check_header(shard: Shard, path: Path) -> None:
 
 
 def check_values(shard: Shard, path: Path) -> None:
+    """Read a written shard back, and raise unless its bytes are those of its tensors."""
+
     def compare(position: int, data: memoryview) -> None:
         with open(path, "rb") as stream:
             stream.seek(position)
             if not stream.read(len(data)).startswith(data):
-                raise TensorloupeError(f"{path}: what was read back is not what was written. Check the disk.")
+                raise TensorloupeError("what was read back is not what was written.", "Check the disk.", where=path)
 
     _each_block(shard, compare)
 
 
 def _each_block(shard: Shard, use: Callable[[int, memoryview], None]) -> None:
+    """Read a shard's blocks on several threads, and call `use` with the position and the bytes of each."""
     buffers = threading.local()
 
-    def produce(block: Block) -> None:
-        position, pieces = block
-        length = sum(piece[2] for piece in pieces)
-        if len(getattr(buffers, "data", b"")) < length:
-            buffers.data = memoryview(bytearray(length))
-        at = 0
+    def produce(block: _Block) -> None:
+        if len(getattr(buffers, "data", b"")) < block.length:
+            buffers.data = memoryview(bytearray(block.length))
+        filled = 0
         with many_reads():
-            for source, offset, size in jobs.paced(pieces):
-                source.read_into(buffers.data[at : at + size], offset)
-                at += size
-        use(position, buffers.data[:length])
-        jobs.advance(length)
+            for piece in jobs.paced(block.pieces):
+                piece.source.read_into(buffers.data[filled : filled + piece.length], piece.offset)
+                filled += piece.length
+        use(block.position, buffers.data[: block.length])
+        jobs.advance(block.length)
 
     jobs.parallel(produce, list(_blocks(shard)))
 
 
-def _blocks(shard: Shard) -> Iterator[Block]:
-    position, filled = len(shard.header), 0
-    pieces: list[Piece] = []
+def _blocks(shard: Shard) -> Iterator[_Block]:
+    """Yield the blocks that follow a shard's header. Small tensors share a block, and a large one takes several."""
+    block = _Block(len(shard.header))
     for tensor in jobs.paced(shard.tensors):
         for start, length in tensor.pieces(BLOCK):
-            if pieces and filled + length > BLOCK:
-                yield position, pieces
-                position, filled, pieces = position + filled, 0, []
-            source, offset, filled = tensor.source, tensor.offset + start, filled + length
-            if pieces and pieces[-1][0] is source and pieces[-1][1] + pieces[-1][2] == offset:  # one read for both
-                pieces[-1] = source, pieces[-1][1], pieces[-1][2] + length
-            else:
-                pieces.append((source, offset, length))
-    if pieces:
-        yield position, pieces
+            if block.pieces and block.length + length > BLOCK:
+                yield block
+                block = _Block(block.position + block.length)
+            block.add(tensor.source, tensor.offset + start, length)
+    if block.pieces:
+        yield block

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -18,24 +18,37 @@ from tensorloupe.engine.probes import peft
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.errors import TensorloupeError
 
+T = TypeVar("T")
+
 Shape = tuple[int, ...]
-Parts = dict[str, Tensor]
+Parts = dict[str, Tensor]  # This has a module's tensors by their parts' names in adapter-parts.toml, such as `down`.
 
 # One of these is in every adapter's names, with dots for underscores.
 HINTS = (".lora", ".hada.", ".lokr.", ".oft.", ".boft.", ".ia.l.", ".on.input.", ".diff.")
 
 
 class AdapterModule(Struct, frozen=True):
+    """The tensors with which an adapter changes one weight of its base model."""
+
     name: str
     algorithm: str
     parts: Parts
-    target: Shape  # of the base model's weight; 0 where the parts do not show it
+    target: Shape  # This is the shape of that weight, with 0 for a length that the parts do not show.
     rank: int | None = None
     alpha: float | None = None
 
 
+class _Form(NamedTuple):
+    """What the shapes of a module's parts say about it."""
+
+    algorithm: str
+    target: Shape
+    rank: int | None = None
+
+
 @cache
 def _suffixes() -> tuple[re.Pattern[str], dict[str, str]]:
+    """Return a pattern that splits a tensor's name into module and suffix, and the part that each suffix names."""
     parts = toml_files.read(resources.FOLDER / "adapter-parts.toml")
     by_suffix = {suffix: part for part, suffixes in parts.items() for suffix in suffixes}
     options = "|".join(map(re.escape, by_suffix))
@@ -44,6 +57,7 @@ def _suffixes() -> tuple[re.Pattern[str], dict[str, str]]:
 
 
 def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[AdapterModule]:
+    """Group tensors into an adapter's modules. The checkpoint's config or metadata may supply their alphas."""
     pattern, by_suffix = _suffixes()
     grouped: dict[str, Parts] = {}
     for tensor in jobs.paced(tensors):
@@ -52,72 +66,95 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Adap
             name = f"{match[1]}.{stream[1]}" if stream else match[1]
             grouped.setdefault(name, {})[by_suffix[match[2]]] = tensor
     modules = []
-    with many_reads():  # of each module's alpha
+    with many_reads():  # Each module's alpha may be a tensor that has to be read.
         for name, parts in jobs.paced(sorted(grouped.items())):
-            with suppress(IndexError, KeyError):  # parts that lack an axis or a partner are no module
-                if read := _read(parts):
-                    modules.append(
-                        AdapterModule(name, read[0], parts, read[1], read[2], _alpha(name, parts, checkpoint))
-                    )
+            with suppress(IndexError, KeyError):  # Parts that lack an axis or a partner are no module.
+                if form := _form(parts):
+                    alpha = _alpha(name, parts, checkpoint)
+                    modules.append(AdapterModule(name, form.algorithm, parts, form.target, form.rank, alpha))
     return modules
 
 
 def algorithm_of(modules: list[AdapterModule]) -> str:
-    """Plain differences may accompany any factorisation, which still names the file."""
+    """Return the algorithm that names a whole adapter. Plain differences may accompany any of the others."""
     counts = Counter(module.algorithm for module in modules)
     factorised = Counter({name: counts[name] for name in ("loha", "lokr", "oft", "ia3")})
     factorised["lora"] = counts["lora"] + counts["locon"] + counts["dora"]
     commonest, count = factorised.most_common(1)[0]
-    if commonest == "lora" and count:
-        return "dora" if counts["dora"] else "locon" if counts["locon"] else "lora"
-    return commonest if count else "diff"
+    if not count:
+        return "diff"
+    if commonest == "lora":
+        return next(name for name in ("dora", "locon", "lora") if counts[name])
+    return commonest
 
 
-def shared(values: Iterable[Any]) -> Any:
-    """The value of every module that has one; None if they differ."""
+def shared(values: Iterable[T | None]) -> T | None:
+    """Return the one value that all the modules that have any agree on, or None if they differ."""
     distinct = set(values) - {None}
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def _read(parts: Parts) -> tuple[str, Shape, int | None] | None:
+def _form(parts: Parts) -> _Form | None:
+    """Return a module's form, or None if no algorithm has such parts."""
     shapes = {part: tensor.shape for part, tensor in parts.items()}
     if "down" in shapes:
-        down, kernel = shapes["down"], shapes.get("mid", shapes["down"])[2:]
-        algorithm = "dora" if "magnitude" in shapes else "locon" if math.prod(kernel) > 1 else "lora"
-        return algorithm, (shapes.get("up", (0,))[0], down[1], *kernel), down[0]
+        return _lora_form(shapes)
     if "hada_w1_b" in shapes:
-        rank, width = shapes["hada_w1_b"][:2]
-        if "hada_t1" in shapes:
-            return "loha", (shapes["hada_w1_a"][1], width, *shapes["hada_t1"][2:]), rank
-        return "loha", (shapes["hada_w1_a"][0], width), rank
+        return _loha_form(shapes)
     if any(part.startswith("lokr") for part in shapes):
-        return _kronecker(shapes)
+        return _lokr_form(shapes)
     if "oft" in shapes:
         blocks = shapes["oft"]
-        return "oft", (blocks[-3] * blocks[-1] if len(blocks) > 2 else 0, 0), None
-    if "ia3" in shapes:  # PEFT stores a column for outputs and a row for inputs
-        return "ia3", tuple(length if length > 1 else 0 for length in shapes["ia3"][:2]), None
+        rows = blocks[-3] * blocks[-1] if len(blocks) > 2 else 0
+        return _Form("oft", (rows, 0))
+    if "ia3" in shapes:  # PEFT stores a column for outputs and a row for inputs.
+        return _Form("ia3", tuple(length if length > 1 else 0 for length in shapes["ia3"][:2]))
     if "on_input" in shapes and "weight" in shapes:
         length = math.prod(shapes["weight"])
-        return "ia3", (0, length) if _scalar(parts["on_input"]) else (length, 0), None
+        return _Form("ia3", (0, length) if _scalar(parts["on_input"]) else (length, 0))
     if "diff" in shapes:
-        return "diff", shapes["diff"], None
+        return _Form("diff", shapes["diff"])
     return None
 
 
-def _kronecker(shapes: Mapping[str, Shape]) -> tuple[str, Shape, int | None]:
+def _lora_form(shapes: Mapping[str, Shape]) -> _Form:
+    rank, columns = shapes["down"][0], shapes["down"][1]
+    rows = shapes["up"][0] if "up" in shapes else 0
+    kernel = shapes.get("mid", shapes["down"])[2:]
+    if "magnitude" in shapes:
+        algorithm = "dora"
+    elif math.prod(kernel) > 1:
+        algorithm = "locon"
+    else:
+        algorithm = "lora"
+    return _Form(algorithm, (rows, columns, *kernel), rank)
+
+
+def _loha_form(shapes: Mapping[str, Shape]) -> _Form:
+    rank, columns = shapes["hada_w1_b"][0], shapes["hada_w1_b"][1]
+    if "hada_t1" in shapes:  # With a Tucker core, the first factor is stored transposed.
+        return _Form("loha", (shapes["hada_w1_a"][1], columns, *shapes["hada_t1"][2:]), rank)
+    return _Form("loha", (shapes["hada_w1_a"][0], columns), rank)
+
+
+def _lokr_form(shapes: Mapping[str, Shape]) -> _Form:
+    """Return the form of a Kronecker product, each of whose two factors is stored whole or as a low-rank pair."""
     rows, columns, rank = 1, 1, None
     for factor in ("lokr_w1", "lokr_w2"):
         if factor in shapes:
-            rows, columns = rows * shapes[factor][0], columns * shapes[factor][1]
+            rows *= shapes[factor][0]
+            columns *= shapes[factor][1]
         else:
-            tucker = factor == "lokr_w2" and "lokr_t2" in shapes
-            rank, width = shapes[f"{factor}_b"][:2]
-            rows, columns = rows * shapes[f"{factor}_a"][tucker], columns * width
-    return "lokr", (rows, columns, *shapes.get("lokr_t2", shapes.get("lokr_w2", ()))[2:]), rank
+            has_tucker_core = factor == "lokr_w2" and "lokr_t2" in shapes
+            rows *= shapes[f"{factor}_a"][1 if has_tucker_core else 0]
+            columns *= shapes[f"{factor}_b"][1]
+            rank = shapes[f"{factor}_b"][0]
+    kernel = shapes.get("lokr_t2", shapes.get("lokr_w2", ()))[2:]
+    return _Form("lokr", (rows, columns, *kernel), rank)
 
 
 def _scalar(tensor: Tensor) -> float | None:
+    """Read a tensor's value, if it has exactly one and that is finite."""
     with suppress(TensorloupeError):
         if tensor.count == 1 and math.isfinite(value := tensor.item()):
             return value
@@ -125,9 +162,10 @@ def _scalar(tensor: Tensor) -> float | None:
 
 
 def _alpha(name: str, parts: Parts, checkpoint: Checkpoint) -> float | None:
+    """Return a module's alpha, from its own tensor or else from PEFT's settings."""
     if "alpha" in parts:
         return _scalar(parts["alpha"])
-    with suppress(TensorloupeError):  # a pattern in the config that is no regular expression
+    with suppress(TensorloupeError):  # A pattern in the config may be no regular expression.
         alpha, _ = peft.stated_alpha(checkpoint, name) or (None, False)
         return float(alpha) if isinstance(alpha, int | float) and abs(alpha) < 1e30 else None
     return None

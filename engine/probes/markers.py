@@ -13,62 +13,87 @@ from msgspec import Struct
 
 from tensorloupe.engine.support import jobs
 
-Shape = tuple[int, ...]  # 0 where a length is not known
+Shape = tuple[int, ...]  # A length that is not known is 0.
 
+_BATCH = 4096  # This many names are indexed between two breaths.
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _WRAPPERS = r"(?:\.(?:module|orig\.mod|model|net|backbone|state\.dict|)){0,6}"
 
 
 class MarkerMatch(Struct, frozen=True, order=True):
+    """A tensor that a marker matches, with the number that stands at each `N` of the marker."""
+
     name: str
     shape: Shape
     numbers: tuple[int, ...]
 
 
 class NameIndex:
-    """A model's names and shapes, ready to be searched."""
+    """A model's names and shapes, ready to be searched for markers.
+
+    Attributes:
+        text: The names, a line each, with dots for underscores and a dot at both ends.
+        outline: The distinct lines without their digits. 90,000 names make a few dozen, so it is quick to search.
+    """
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self.shapes, self.names = shapes, list(shapes)
         pieces, outlines = [], set()
-        for start in range(0, len(self.names), 4096):
-            lines = "\0".join(self.names[start : start + 4096]).replace("\n", " ").replace("_", ".")
-            pieces.append("\n." + lines.replace("\0", ".\n.", min(4096, len(self.names) - start) - 1) + ".")
-            outlines.update(pieces[-1].translate(_NO_DIGITS).split("\n"))
+        for start in range(0, len(self.names), _BATCH):
+            batch = self.names[start : start + _BATCH]
+            # Editing the joined names is much faster than editing each. A name's own newlines must not start a line.
+            joined = "\0".join(batch).replace("\n", " ").replace("_", ".")
+            lines = "\n." + joined.replace("\0", ".\n.", len(batch) - 1) + "."
+            pieces.append(lines)
+            outlines.update(lines.translate(_NO_DIGITS).split("\n"))
             jobs.breathe()
         self.text = "".join(pieces) + "\n"
-        self.outline = "\n".join(outlines)  # without numbers, 90,000 names are a few dozen
+        self.outline = "\n".join(outlines)
 
     def find(self, marker: str) -> Iterator[MarkerMatch]:
+        """Yield every tensor that a marker matches."""
         spellings, shape = parse(marker)
         for spelling in spellings:
             if all(word in self.outline for word in spelling.words):
-                yield from (match for match in self._matches(spelling) if _fits(match.shape, shape))
+                yield from (match for match in self._matches(spelling) if _shape_matches(match.shape, shape))
 
     def first(self, marker: str) -> MarkerMatch | None:
-        """The same one whatever the order of the keys."""
+        """Return one tensor that a marker matches, and the same one whatever the order of the keys."""
         return min(self.find(marker), default=None)
 
     def _matches(self, spelling: "Spelling") -> Iterator[MarkerMatch]:
-        line, reached = -1, 0
-        for found in jobs.paced(re.finditer(spelling.expression, self.text)):
-            line, reached = line + self.text.count("\n", reached, found.start() + 1), found.start() + 1
-            numbers = tuple(map(int, found.groups()))
+        """Yield the tensors whose names match a spelling. The line that a match is on says which tensor it is."""
+        line, counted_to = -1, 0
+        for match in jobs.paced(re.finditer(spelling.expression, self.text)):
+            line += self.text.count("\n", counted_to, match.start() + 1)
+            counted_to = match.start() + 1
+            numbers = tuple(map(int, match.groups()))
             if all(number >= least for number, least in zip(numbers, spelling.least, strict=True)):
-                yield MarkerMatch(self.names[line], self.shapes[self.names[line]], numbers)
+                name = self.names[line]
+                yield MarkerMatch(name, self.shapes[name], numbers)
 
 
 class Spelling(Struct, frozen=True):
-    words: tuple[str, ...]  # what the outline must contain
+    """One alternative of a marker's name, compiled.
+
+    Attributes:
+        words: Texts that an index's outline must contain for there to be a match.
+        expression: The regular expression to search the index's text with. It has a group for each number.
+        least: The lowest value that each of those numbers may have.
+    """
+
+    words: tuple[str, ...]
     expression: str
-    least: tuple[int, ...]  # for each number
+    least: tuple[int, ...]
 
 
+# Each axis has its allowed lengths, or `*` for any. The last may be `...`, for any further axes.
 ShapePattern = tuple[frozenset[int] | str, ...]
 
 
 @cache
 def parse(marker: str) -> tuple[tuple[Spelling, ...], ShapePattern | None]:
+    """Return a marker's spellings, and its shape pattern if it has one. Raises `ValueError` if it is malformed."""
     name, bracket, shape = marker.partition("[")
     if not name.strip() or name.count("{") != name.count("}") or (bracket and not shape.rstrip().endswith("]")):
         raise ValueError(f'"{marker}" should be a name, then perhaps a shape such as [*, 768]')
@@ -78,13 +103,19 @@ def parse(marker: str) -> tuple[tuple[Spelling, ...], ShapePattern | None]:
 
 
 def _expand(name: str) -> list[str]:
+    """Return every spelling of a name with braces, so that `to_{k,v}` gives `to_k` and `to_v`."""
     before, brace, rest = name.partition("{")
+    if not brace:
+        return [name]
     options, _, after = rest.partition("}")
-    return [before + option + end for option in options.split(",") for end in _expand(after)] if brace else [name]
+    return [before + option + ending for option in options.split(",") for ending in _expand(after)]
 
 
 def _spelling(name: str) -> Spelling:
-    expression, least, words = r"\n" + _WRAPPERS if name.startswith("^") else "", [], ["."]
+    """Compile a name that has no braces."""
+    expression = r"\n" + _WRAPPERS if name.startswith("^") else ""
+    least = []
+    words = ["."]
     for segment in name.strip("^$").replace("_", ".").split("."):
         if segment == "*":
             expression += r"(?:\.[^\n]{0,200})?"
@@ -96,10 +127,11 @@ def _spelling(name: str) -> Spelling:
         else:
             expression += r"\." + re.escape(segment)
             words[-1] += segment.translate(_NO_DIGITS) + "."
-    return Spelling(tuple(words), expression + (r"(?=\.\n)" if name.endswith("$") else r"(?=\.)"), tuple(least))
+    expression += r"(?=\.\n)" if name.endswith("$") else r"(?=\.)"
+    return Spelling(tuple(words), expression, tuple(least))
 
 
-def _fits(shape: Shape, pattern: ShapePattern | None) -> bool:
+def _shape_matches(shape: Shape, pattern: ShapePattern | None) -> bool:
     if pattern is None:
         return True
     if pattern[-1:] == ("...",):

@@ -16,14 +16,20 @@ def _table() -> dict[str, Any]:
 
 
 def conflicts(metadata: Mapping[str, Any], candidates: Collection[str], rank: int | None) -> Iterator[str]:
-    for key in _table()["keys"] if metadata and candidates else ():
+    """Yield a sentence for each claim in the metadata that contradicts the candidate families or the rank."""
+    if metadata and candidates:
+        yield from _family_conflicts(metadata, candidates)
+    nominal = str(metadata.get("ss_network_dim", ""))[:9]
+    if rank and nominal.isdecimal() and int(nominal) != rank:
+        yield f"ss_network_dim says {nominal}, but the rank is {rank}."
+
+
+def _family_conflicts(metadata: Mapping[str, Any], candidates: Collection[str]) -> Iterator[str]:
+    for key in _table()["keys"]:
         value = shorten(str(metadata.get(key, "")), 100)
         claimed = next((family for text, family in _table()["families"].items() if text in value.lower()), None)
         if claimed and claimed not in candidates:
             yield f"{key} says {value}, but the shapes are those of {' or '.join(candidates)}."
-    nominal = str(metadata.get("ss_network_dim", ""))[:9]
-    if rank and nominal.isdecimal() and int(nominal) != rank:
-        yield f"ss_network_dim says {nominal}, but the rank is {rank}."
 
 
 def says_v_prediction(metadata: Mapping[str, Any]) -> bool:
@@ -31,6 +37,6 @@ def says_v_prediction(metadata: Mapping[str, Any]) -> bool:
 
 
 def stated_family(checkpoint: Checkpoint) -> str:
-    """Good for choosing among the families that the shapes allow."""
+    """Return the architecture that the metadata or config states. It only chooses among the candidates."""
     stated = checkpoint.metadata.get("general.architecture") or (checkpoint.config or {}).get("model_type")
     return shorten(stated, 40) if isinstance(stated, str) else ""

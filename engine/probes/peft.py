@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.readers.common.json_files import json_object
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.support.timed_regex import Expression
 
 PREFIX = "base_model.model."
 _parsed = lru_cache(maxsize=1)(json_object)
 
 
 def stated_alpha(checkpoint: Checkpoint, module: str) -> tuple[Any, bool] | None:
-    """A module's alpha and whether it is rank-stabilised; None if there are no settings."""
+    """Return a module's alpha and whether it is rank-stabilised, or None if the checkpoint has no settings."""
     settings, path = _settings(checkpoint, module)
     if not settings:
         return None
@@ -22,20 +25,22 @@ def stated_alpha(checkpoint: Checkpoint, module: str) -> tuple[Any, bool] | None
 
 
 @lru_cache(maxsize=4096)
-def _expression(key: str) -> Any:
-    from tensorloupe.engine.support.timed_regex import Expression  # slow to import, and few adapters have patterns
+def _expression(key: str) -> "Expression":
+    """Compile a key of `alpha_pattern` as PEFT does. The import is slow, and few adapters have such keys."""
+    from tensorloupe.engine.support.timed_regex import Expression
 
     return Expression(rf"^(.*\.)?({key})$")
 
 
 def _settings(checkpoint: Checkpoint, module: str) -> tuple[Mapping[str, Any], str]:
-    """PEFT's settings, and the path by which they know the module. diffusers keeps a set for each component."""
+    """Return PEFT's settings, and the path by which they know a module. diffusers has a set for each component."""
     text = checkpoint.metadata.get("lora_adapter_metadata")
-    if isinstance(text, str) and (every := _parsed(text)):
-        if "lora_alpha" in every:  # saved from one model, not from a pipeline
-            return every, module
+    if isinstance(text, str) and (all_settings := _parsed(text)):
+        if "lora_alpha" in all_settings:  # They were saved from one model, not from a pipeline.
+            return all_settings, module
         component, _, path = module.partition(".")
         prefix = f"{component}."
-        return {key.removeprefix(prefix): value for key, value in every.items() if key.startswith(prefix)}, path
+        return {key.removeprefix(prefix): value for key, value in all_settings.items() if key.startswith(prefix)}, path
     config = checkpoint.config or {}
-    return config if "lora_alpha" in config else {}, module.removeprefix(PREFIX)
+    settings = config if "lora_alpha" in config else {}
+    return settings, module.removeprefix(PREFIX)

@@ -19,94 +19,130 @@ Kind = Literal[
     "main", "adapter", "vae", "controlnet", "t2i-adapter", "ip-adapter", "embedding",
     "text-encoder", "language-model", "vision-model", "audio-model", "unknown",
 ]  # fmt: skip
-Need = str | list[str]  # a marker, or any one of several
+Need = str | list[str]  # This is a marker, or a list of which any one will do.
 
 
 class FactRule(Struct, forbid_unknown_fields=True):
-    """The length of an `axis` of a tensor or, without one, how many numbers stand at the marker's last `N`."""
+    """How to read a number, such as a model's width or depth, from its names and shapes.
+
+    Attributes:
+        of: The marker of the tensors to look at.
+        axis: The axis whose length to take. Without one, the distinct numbers at the marker's last `N` are counted.
+        per: An earlier fact to divide by.
+    """
 
     of: Need
     axis: int | None = None
-    per: str | None = None  # an earlier fact to divide by
+    per: str | None = None
 
     def read(self, index: NameIndex, earlier: Mapping[str, int]) -> int | None:
+        """Return the number, or None if the model does not show it."""
         value = self._measure(index)
-        return (
-            value
-            if value is None or self.per is None
-            else value // earlier[self.per]
-            if earlier.get(self.per)
-            else None
-        )
+        if value is None or self.per is None:
+            return value
+        divisor = earlier.get(self.per)
+        return value // divisor if divisor else None
 
     def _measure(self, index: NameIndex) -> int | None:
         if self.axis is None:
-            return len({match.numbers[-1:] for marker in _each(self.of) for match in index.find(marker)}) or None
+            return (
+                len({match.numbers[-1:] for marker in _alternatives(self.of) for match in index.find(marker)}) or None
+            )
         match = met(self.of, index)
-        return match.shape[self.axis] or None if match and -len(match.shape) <= self.axis < len(match.shape) else None
+        if match is None or not -len(match.shape) <= self.axis < len(match.shape):
+            return None
+        return match.shape[self.axis] or None
 
 
 class Signature(Struct, forbid_unknown_fields=True):
+    """One entry of a signature file. docs/identity.md describes the fields."""
+
     needs: list[Need]
     without: list[str] = []
     at_most: dict[Literal["tensors", "values"], int] = {}
     kind: Kind | None = None
-    family: list[str] = []  # likeliest first
+    family: list[str] = []  # The likeliest comes first.
     title: str = ""
     facts: dict[str, int | FactRule] = {}
-    variants: dict[str, list[Need]] = {}  # the first that fits replaces the title
+    variants: dict[str, list[Need]] = {}  # The first that fits replaces the title.
     traits: dict[str, Need] = {}
-    then: str | None = None  # a group of signatures that goes on to tell the family
+    then: str | None = None  # This group of signatures goes on to tell the family.
 
     def evidence(self, index: NameIndex) -> list[MarkerMatch] | None:
+        """Return a tensor for each need, or None if the signature does not fit."""
         if len(index.names) > self.at_most.get("tensors", len(index.names)):
             return None
         if "values" in self.at_most and sum(map(math.prod, index.shapes.values())) > self.at_most["values"]:
             return None
-        found = all_met(self.needs, index)
-        return None if found is None or met(self.without, index) else found
+        matches = all_met(self.needs, index)
+        return None if matches is None or met(self.without, index) else matches
+
+    def title_for(self, index: NameIndex, facts: Mapping[str, int]) -> str:
+        """Return the first variant that fits, or else the title, with the facts filled in."""
+        variants = (name for name, needs in self.variants.items() if all_met(needs, index) is not None)
+        title = next(variants, self.title)
+        for name, value in facts.items():
+            title = title.replace(f"{{{name}}}", str(value))
+        return title
 
     def markers(self) -> Iterator[str]:
+        """Yield every marker in the signature."""
         facts = [fact.of for fact in self.facts.values() if isinstance(fact, FactRule)]
         variants = [need for needs in self.variants.values() for need in needs]
         for need in (*self.needs, self.without, *facts, *variants, *self.traits.values()):
-            yield from _each(need)
+            yield from _alternatives(need)
 
 
-def _each(need: Need) -> list[str]:
+def _alternatives(need: Need) -> list[str]:
     return [need] if isinstance(need, str) else need
 
 
 def met(need: Need, index: NameIndex) -> MarkerMatch | None:
-    return next((match for marker in _each(need) if (match := index.first(marker))), None)
+    """Return a tensor that meets a need, if there is one."""
+    return next((match for marker in _alternatives(need) if (match := index.first(marker))), None)
 
 
 def all_met(needs: list[Need], index: NameIndex) -> list[MarkerMatch] | None:
-    found = []
+    """Return a tensor for each need, or None if one of them is not met."""
+    matches = []
     for need in needs:
         if (match := met(need, index)) is None:
             return None
-        found.append(match)
-    return found
+        matches.append(match)
+    return matches
 
 
 def group(name: str) -> list[Signature]:
-    """The user's signatures of a group, then our own."""
-    users = [_load(path, path.stat().st_mtime_ns).get(name, []) for path in user_folders.user_files("signatures")]
-    own = resources.FOLDER / "signatures" / f"{name}.toml"
-    return [signature for listed in (*users, _load(own)[name] if own.is_file() else []) for signature in listed]
+    """Return the signatures of a group in the order in which they are tried: the user's, then our own."""
+    signatures = []
+    for path in user_folders.user_files("signatures"):
+        signatures += _load(path, path.stat().st_mtime_ns).get(name, [])
+    built_in = resources.FOLDER / "signatures" / f"{name}.toml"
+    if built_in.is_file():
+        signatures += _load(built_in)[name]
+    return signatures
 
 
 @lru_cache(maxsize=64)
 def _load(path: Path, modified: int | None = None) -> dict[str, list[Signature]]:
+    """Return the signatures in a file, by group.
+
+    Args:
+        path: The file.
+        modified: The time at which a user's file was modified, so that an edit is noticed. It is None for our own
+            files, whose markers are checked by the tests and not here.
+    """
     groups: dict[str, list[Signature]] = {}
-    for name, entries in toml_files.read(path).items():
-        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+    for name, value in toml_files.read(path).items():
+        entries = value if isinstance(value, list) else [value]
+        for number, entry in enumerate(entries, 1):
             try:
                 signature = msgspec.convert(entry, Signature)
-                for marker in signature.markers() if modified else ():  # our own are checked by the tests
-                    markers.parse(marker)
+                if modified is not None:
+                    for marker in signature.markers():
+                        markers.parse(marker)
             except ValueError as error:
-                raise TensorloupeError(f"{path}: entry {number} of [[{name}]] is wrong: {error}. Mend it.") from error
+                cause = f"entry {number} of [[{name}]] is wrong: {error}."
+                raise TensorloupeError(cause, "Mend it.", where=path) from error
             groups.setdefault(name, []).append(signature)
     return groups

@@ -6,22 +6,20 @@ from tensorloupe.engine.support.text import count_text, number_text, size_text
 
 
 def full_title(identity: Identity) -> str:
+    """Return a model's title, followed by its traits."""
     return ", ".join((identity.title, *identity.traits))
 
 
 def headline(identity: Identity, counts: ModelSize) -> list[str]:
+    """Return the phrases of a one-line description: title, rank, parameters, dtype and size."""
     rank = [f"rank {identity.rank}"] if identity.rank else []
-    parameters = f"{count_text(counts.parameters)} parameter{'s' * (counts.parameters != 1)}"
-    return [
-        full_title(identity),
-        *rank,
-        parameters,
-        counts.quantisation or next(iter(counts.dtypes), "no tensors"),
-        size_text(counts.bytes),
-    ]
+    noun = "parameter" if counts.parameters == 1 else "parameters"
+    parameters = f"{count_text(counts.parameters)} {noun}"
+    return [full_title(identity), *rank, parameters, counts.main_dtype or "no tensors", size_text(counts.bytes)]
 
 
 def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]]:
+    """Return a label and a text for each thing that is known about a model."""
     one_of = f"one of {', '.join(identity.candidates)}" if len(identity.candidates) > 1 else identity.family
     rows = {
         "Kind": identity.kind,
@@ -30,10 +28,7 @@ def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]
         "Rank": identity.rank,
         "Alpha": None if identity.alpha is None else number_text(identity.alpha),
         "Token vector length": identity.token_vector_length,
-        **{
-            name.replace("_", " ").capitalize().replace("Mlp", "MLP"): f"{value:,}"
-            for name, value in identity.facts.items()
-        },
+        **{_label(name): f"{value:,}" for name, value in identity.facts.items()},
         "Parameters": f"{counts.parameters:,}",
         "Buffers": f"{counts.buffers:,}" if counts.buffers else None,
         "Values outside the weights": f"{counts.other:,}" if counts.other else None,
@@ -41,3 +36,7 @@ def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]
         "Stored as": ", ".join(f"{dtype} ({size_text(size)})" for dtype, size in counts.dtypes.items()),
     }
     return [(label, str(value)) for label, value in rows.items() if value]
+
+
+def _label(fact: str) -> str:
+    return fact.replace("_", " ").capitalize().replace("Mlp", "MLP")

@@ -1,1 +1,1 @@
-"""What a checkpoint's tensors mean together: roots, quantised groups, counts, the tree, the filter and casts."""
+"""What a checkpoint's tensors mean together: quantised groups, counts, layers, the tree, the filter and casts."""

@@ -52,9 +52,9 @@ class Tally(Struct, frozen=True):
     """A checkpoint's tensors, sorted by what they are. Of each set of tied tensors, only one is here."""
 
     weights: list[Tensor]
-    buffers: list[Tensor]  # with the scales and zero points of quantised weights
-    others: list[Tensor]  # optimiser state, EMA copies and rival sets of weights
-    groups: dict[str, quantisation.Group]  # by the name of the packed weight
+    buffers: list[Tensor]  # These include the scales and zero points of quantised weights.
+    others: list[Tensor]  # These are optimiser state, EMA copies and rival sets of weights.
+    groups: dict[str, quantisation.Group]  # Each is under the name of its packed weight.
 
     def parameters(self, weight: Tensor) -> int:
         """Return the number of parameters that one of `weights` stands for, once it is unpacked."""

@@ -1,4 +1,4 @@
-"""The filter box's language: words that must all fit.
+"""The filter box's language. A query is words that must all match, such as:
 
 attention -bias dtype:f16 shape:768x768 /layer\\.[0-3]\\./
 """
@@ -14,23 +14,32 @@ Test = Callable[[Tensor], bool]
 
 
 def narrowed(rows: Sequence[int], query: str, test_for: Callable[[str], Callable[[int], bool]]) -> Sequence[int]:
-    """The rows that every word fits; a word after a minus must not fit."""
+    """Return the rows of any table that match a query.
+
+    Args:
+        rows: The numbers of the rows to choose from.
+        query: Words that must all match. A word after a minus must not match.
+        test_for: Given a word, returns a function that says whether a row matches it.
+    """
     for word in query.split():
         excludes = word.startswith("-") and len(word) > 1
-        test = test_for(word[excludes:])
+        test = test_for(word.removeprefix("-") if excludes else word)
         rows = [row for row in jobs.paced(rows) if test(row) != excludes]
     return rows
 
 
 def matching_rows(tensors: Sequence[Tensor], rows: Sequence[int], query: str) -> Sequence[int]:
+    """Return those of the rows, which are positions in `tensors`, that match a query."""
+
     def test_for(word: str) -> Callable[[int], bool]:
-        test = _test(word)
+        test = _tensor_test(word)
         return lambda row: test(tensors[row])
 
     return narrowed(rows, query, test_for)
 
 
-def _test(word: str) -> Test:
+def _tensor_test(word: str) -> Test:
+    """Return the test for one word: a dtype, a shape, a regular expression in slashes, or part of a name."""
     field, colon, wanted = word.lower().partition(":")
     if colon and field in ("dtype", "type"):
         code = wanted.upper().replace("FP", "F")
@@ -39,7 +48,9 @@ def _test(word: str) -> Test:
         return lambda tensor: tensor.dtype in dtypes
     if colon and field == "shape":
         lengths = tuple(int(length) for length in re.findall("[0-9]{1,18}", wanted))
-        return lambda tensor: lengths[0] in tensor.shape if len(lengths) == 1 else lengths in ((), tensor.shape)
+        if len(lengths) == 1:
+            return lambda tensor: lengths[0] in tensor.shape
+        return lambda tensor: not lengths or lengths == tensor.shape
     if len(word) > 2 and word[0] == word[-1] == "/":
         from tensorloupe.engine.support.timed_regex import Expression
 
