@@ -1,40 +1,46 @@
 """Patterns for the tensors that the example left unused. Any other that no rule takes refuses the conversion."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from tensorloupe.engine.learn.names import INDEX, NUMBER, skeleton, woven
+from tensorloupe.engine.learn.names import NUMBER, SURROGATE, Skeleton, number_columns, skeleton, woven
 from tensorloupe.engine.recipes.patterns import as_pattern
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.layer_numbers import INDEX
 
 
 def drop_patterns(unused: Collection[str], names: Collection[str]) -> Iterator[str]:
     """Yield patterns that match the `unused` among all the `names`, in any layer if they are unused in every layer."""
-    dropped, every = defaultdict(list), defaultdict(list)
-    for name in jobs.paced(unused):
-        dropped[skeleton(name)].append(name)
-    for name in jobs.paced(names if unused else ()):
-        every[skeleton(name)].append(name)
-    for texts, members in jobs.paced(dropped.items()):
-        numbers = _numbers(members)
-        if math.prod(map(len, numbers)) > len(members):
-            patterns = [as_pattern(name) for name in members]
+    if not unused:
+        return
+    all_names = _by_skeleton(names)
+    for texts, members in jobs.paced(_by_skeleton(unused).items()):
+        for text in _patterns(members, all_names[texts]):
+            surrogate = SURROGATE.search(text)  # TOML cannot hold one, so such a name is matched by its start.
+            yield text[: surrogate.start()] + "*" if surrogate else text
+
+
+def _by_skeleton(names: Iterable[str]) -> dict[Skeleton, list[str]]:
+    groups = defaultdict(list)
+    for name in jobs.paced(names):
+        groups[skeleton(name)].append(name)
+    return groups
+
+
+def _patterns(unused: list[str], names: list[str]) -> list[str]:
+    """Return patterns for the `unused` among `names`, which all have one skeleton."""
+    unused_values = [set(column) for column in number_columns(unused)]
+    if math.prod(map(len, unused_values)) > len(unused):  # Not every combination of their numbers is unused.
+        return [as_pattern(name) for name in unused]
+    example = unused[0]
+    index_starts = {index.start() for index in INDEX.finditer(example)}
+    choices = []
+    for number, values, column in zip(NUMBER.finditer(example), unused_values, number_columns(names), strict=True):
+        if values == set(column) and (len(values) > 1 or number.start() in index_starts):
+            choices.append("(#)")
+        elif len(values) == 1:
+            choices.append(number[0])
         else:
-            indexes = {found.start() for found in INDEX.finditer(members[0])}
-            choices = []
-            for found, own, known in zip(NUMBER.finditer(members[0]), numbers, _numbers(every[texts]), strict=True):
-                if own == known and (len(own) > 1 or found.start() in indexes):
-                    choices.append("(#)")
-                else:
-                    choices.append(found[0] if len(own) == 1 else f"({'|'.join(sorted(own))})")
-            patterns = [woven([as_pattern(text) for text in texts], choices)]
-        for text in patterns:
-            # TOML cannot hold half a surrogate pair, so such a name is matched by its start.
-            yield re.sub("[\ud800-\udfff].*", "*", text, flags=re.DOTALL)
-
-
-def _numbers(names: Collection[str]) -> list[set[str]]:
-    """Return the values that each number takes in names with one skeleton."""
-    return [set(column) for column in zip(*(NUMBER.findall(name) for name in jobs.paced(names)), strict=True)]
+            choices.append(f"({'|'.join(sorted(values))})")
+    return [woven([as_pattern(text) for text in skeleton(example)], choices)]

@@ -1,4 +1,4 @@
-"""A recipe from an example: the same weights in two layouts. docs/learning.md says what it finds, and how."""
+"""Learning a recipe from start to finish. The package's docstring explains the method."""
 
 import re
 
@@ -8,8 +8,10 @@ from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.learn import checks
-from tensorloupe.engine.learn.links import Link, find_links
-from tensorloupe.engine.learn.rules import draft_rules, shortened
+from tensorloupe.engine.learn.links import Link, made_targets, used_sources
+from tensorloupe.engine.learn.rules import draft_rules
+from tensorloupe.engine.learn.search import find_links
+from tensorloupe.engine.learn.shortening import shorten_rules
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.writing import recipe_text
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
@@ -24,13 +26,23 @@ MOST_ROOTS = 4
 
 
 class Learnt(Struct, frozen=True):
-    text: str  # the recipe
-    unexplained: list[str]  # the tensors of B that it does not produce
-    unused: list[str]  # the tensors of A that it does not use
-    comparison: Comparison  # of its replay on A with B
+    """A recipe that turns a model A into a model B, and how far it does so.
+
+    Attributes:
+        text: The recipe, as TOML.
+        unexplained: The tensors of B that it does not produce.
+        unused: The tensors of A that it does not use.
+        comparison: Its result for A, compared with B.
+    """
+
+    text: str
+    unexplained: list[str]
+    unused: list[str]
+    comparison: Comparison
 
     @property
     def summary(self) -> str:
+        """A sentence or two on how much of B the recipe reproduces."""
         if not self.unexplained:
             return "The recipe reproduces every tensor of B exactly."
         missed = f"{plural(len(self.unexplained), 'tensor')} of B: {some(self.unexplained)}"
@@ -38,24 +50,36 @@ class Learnt(Struct, frozen=True):
 
 
 def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
-    """The recipe that turns `a` into `b`. Names are those inside any wrapper, as a conversion sees them."""
+    """Work out the recipe that turns one layout of some weights into another.
+
+    Args:
+        a: The model in the layout to convert from, or its path.
+        b: The same weights in the layout to convert to.
+
+    Returns:
+        The recipe, which has been checked on `a`. Its names are those inside any wrapper, as a conversion sees them.
+
+    Raises:
+        TensorloupeError: The two have no values in common, or the rules that were found do not reproduce `b`.
+    """
     a, b = as_checkpoint(a), as_checkpoint(b)
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
-            raise TensorloupeError(problem.message)
+            raise problem.as_error()
     target_root = _root_keys(b)[0]
     target = take_root(b, target_root)
-    found = {key: find_links(take_root(a, key).tensors, target.tensors) for key in _root_keys(a)}
-    root = max(found, key=lambda key: len(_made(found[key])))
-    if not (links := found[root]):
+    links_by_root = {key: find_links(take_root(a, key).tensors, target.tensors) for key in _root_keys(a)}
+    root = max(links_by_root, key=lambda key: len(made_targets(links_by_root[key])))
+    if not (links := links_by_root[root]):
         raise TensorloupeError(
-            f"{b.path}: none of its tensors holds values of {a.path}, so there is no recipe to learn. "
-            "Give the same weights in two layouts, with no training or quantisation between them."
+            f"none of its tensors holds values of {a.path}, so there is no recipe to learn.",
+            "Give the same weights in two layouts, with no training or quantisation between them.",
+            where=b.path,
         )
 
     jobs.begin_phase("Writing the recipe")
     source = take_root(a, root)
-    made, used = _made(links), {name for link in links if not link.is_constant for name in link.sources}
+    made, used = made_targets(links), used_sources(links)
     unexplained = [name for name in target.tensors if name not in made]
     unused = [name for name in source.tensors if name not in used]
     remarks = {
@@ -65,26 +89,35 @@ def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
         "Not explained, and so not produced:": unexplained,
         "Not used, and so dropped:": unused,
     }
+    text = _write(links, source, target, unexplained, remarks)
+
+    replay = remap_checkpoint(a, parse_recipe(text, "that was learnt"), root=root)
+    comparison = compare(replay, target)
+    reproduced = {pair.b for pair in comparison.pairs if pair.status == "same" and pair.a == pair.b}
+    if wrong := sorted((made | replay.tensors.keys()) - reproduced):
+        raise TensorloupeError(
+            f"the rules that were learnt from {a.path} do not reproduce {some(wrong)}, so they are not offered.",
+            "Leave those tensors out of the example, and write their rules yourself.",
+            where=b.path,
+        )
+    return Learnt(text, unexplained, unused, comparison)
+
+
+def _write(
+    links: list[Link], source: Checkpoint, target: Checkpoint, unexplained: list[str], remarks: dict[str, list[str]]
+) -> str:
+    """Return the text of the recipe for some links, with its checks and its closing remarks."""
     sizes = Sizes(source.tensors, source.config)
     drafts = draft_rules(links, sizes)
     guards = [*checks.single_heads(links, sizes), *checks.depths(drafts, sizes), *checks.assumptions(sizes)]
     if unexplained:
         missed = plural(len(unexplained), "tensor")
         guards.append(checks.notice(f"The recipe does not make {missed} that its example had; see its last lines."))
-    keep_config = not target.config or _architecture(source) == _architecture(target)
-    if source.config and not keep_config:
+    changes_architecture = source.config and target.config and _architecture(source) != _architecture(target)
+    if changes_architecture:
         guards.append(checks.notice("The config is left out, since the new layout has another. Supply that one."))
-    text = recipe_text(shortened(drafts, source.tensors), sizes, guards, remarks, keep_config or not source.config)
-
-    replay = remap_checkpoint(a, parse_recipe(text, "that was learnt"), root=root)
-    comparison = compare(replay, target)
-    same = {pair.b for pair in comparison.pairs if pair.status == "same" and pair.a == pair.b}
-    if wrong := sorted((made | replay.tensors.keys()) - same):
-        raise TensorloupeError(
-            f"{b.path}: the rules that were learnt from {a.path} do not reproduce {some(wrong)}, so they are not "
-            "offered. Leave those tensors out of the example, and write their rules yourself."
-        )
-    return Learnt(text, unexplained, unused, comparison)
+    rules = shorten_rules(drafts, source.tensors)
+    return recipe_text(rules, sizes, guards, remarks, keep_config=not changes_architecture)
 
 
 def _architecture(checkpoint: Checkpoint) -> list[object]:
@@ -93,16 +126,12 @@ def _architecture(checkpoint: Checkpoint) -> list[object]:
 
 
 def _root_keys(checkpoint: Checkpoint) -> list[str | None]:
-    """None where there is nothing to choose."""
-    found = roots.find_roots(checkpoint.tensors.values())
-    return [root.key for root in found[:MOST_ROOTS]] if len(found) > 1 else [None]
+    """Return the keys of a checkpoint's first few sets of weights, or just None if there is nothing to choose."""
+    rivals = roots.find_roots(checkpoint.tensors.values())
+    return [root.key for root in rivals[:MOST_ROOTS]] if len(rivals) > 1 else [None]
 
 
 def _paired_by_name(links: list[Link]) -> list[str]:
-    """One line for all layers."""
+    """Return a line for each pair that rests on names alone, with one for all the layers."""
     pairs = (f"{link.sources[0]} -> {link.targets[0]}" for link in links if link.by_name)
     return sorted({re.sub("(?<=[./])[0-9]+(?=[./])", "N", pair) for pair in pairs})
-
-
-def _made(links: list[Link]) -> set[str]:
-    return {name for link in links for name in link.targets}

@@ -1,12 +1,18 @@
-"""The numbers in tensor names, and what their words say about a tensor's role."""
+"""The parts of tensor names: their numbers, module and leaf, and what their words say about a tensor's role."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-NUMBER = re.compile("([0-9]+)")
-INDEX = re.compile("(?<![^./_])[0-9]+(?![^./_])")  # a layer's or an expert's number, unlike that of `fc1`
-SLICE = "\ud800"  # stands for the number of a slice of a stack; no name that is learnt from has half a surrogate pair
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights.layer_numbers import INDEX
+
+NUMBER = re.compile("([0-9]+)")  # any number, even the 1 of `fc1`
+SURROGATE = re.compile("[\ud800-\udfff]")  # half of a surrogate pair, which TOML cannot hold
+SLICE = "\ud800"  # It stands for the number of a slice of a stack. No name that is learnt from has a surrogate.
+
+Skeleton = tuple[str, ...]  # the texts around the numbers of a name
+Column = tuple[str, ...]  # one number of a name as it is spelled, in each of several names
 
 Role = Literal["mlp", "query", "key or value", "attention", "unknown"]
 _MLP = {"mlp", "ffn", "ff", "feed", "moe", "expert", "experts", "gate", "up"}
@@ -15,7 +21,19 @@ _KEY_OR_VALUE = {"k", "v", "wk", "wv", "kv", "key", "value"}
 _FUSED = re.compile(r"qkv|query_key_value|key_value|c_attn|in_proj|w_pack|(?<![a-z])kv(?![a-z])")
 
 
-def skeleton(name: str) -> tuple[str, ...]:
+def module_and_leaf(name: str) -> tuple[str, str]:
+    """Split a name after its last separator, as into `layers.0.fc.` and `weight`."""
+    cut = max(name.rfind("."), name.rfind("/")) + 1
+    return name[:cut], name[cut:]
+
+
+def module_of(name: str) -> str:
+    """Return a name up to and including its last separator."""
+    module, _ = module_and_leaf(name)
+    return module
+
+
+def skeleton(name: str) -> Skeleton:
     """Return the texts around the numbers of a name."""
     return tuple(NUMBER.split(name)[::2])
 
@@ -23,6 +41,11 @@ def skeleton(name: str) -> tuple[str, ...]:
 def woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
     """Return the name that has these numbers between the texts of a skeleton."""
     return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
+
+
+def number_columns(names: Iterable[str]) -> list[Column]:
+    """Return the first number of each of some names with one skeleton, then the second of each, and so on."""
+    return list(zip(*(NUMBER.findall(name) for name in jobs.paced(names)), strict=True))
 
 
 def with_number(name: str, position: int, text: str) -> str:
@@ -44,10 +67,12 @@ def shared_start(first: str, second: str) -> int:
 
 
 def words_of(names: Iterable[str]) -> set[str]:
+    """Return the runs of letters in some names, in lower case."""
     return set(re.findall("[a-z]+", " ".join(names).lower()))
 
 
 def is_fused_attention(name: str) -> bool:
+    """Return whether a name is one of those that libraries give to q, k and v in one tensor."""
     return bool(_FUSED.search(name.lower()))
 
 

@@ -1,8 +1,12 @@
-"""Hashes that survive any rearrangement: sums of the hashes of single values, over a tensor and over its slices."""
+"""Sketches: hashes of a tensor that survive any rearrangement of its values.
+
+Each value is hashed alone, and the hashes are summed modulo 2**64. So the total ignores order, and the total of a join
+is the sum of its parts' totals. The same sums over single slices, such as rows, show that a tensor lies inside another.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct
@@ -14,80 +18,114 @@ from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.support import jobs
 
 MODULUS = 1 << 64
-ANCHORS = 32
-LONGEST = 1 << 20  # an axis with more slices than this is not followed
+ANCHORS = 32  # slices of each axis that a sketch keeps
+MOST_SLICES = 1 << 20  # An axis with more is not followed.
 
 
 class Sketch(Struct, frozen=True):
-    total: int  # that of a join is the sum of its parts'
+    """The hashes of one tensor.
+
+    Attributes:
+        total: The sum of the hashes of all its values.
+        is_constant: Whether its values are all equal.
+        anchors: For each way to slice it, the smallest few sums of its slices. The first way is as a single slice.
+    """
+
+    total: int
     is_constant: bool
-    anchors: list[Array]  # for each axis, the hashes of a few slices, by which it is found inside a larger tensor
+    anchors: list[Array]
 
 
 def sketch(tensor: Tensor) -> Sketch:
-    total, slices = _sums(tensor)
+    """Read a tensor, and return its sketch."""
+    total, slice_sums = _sums(tensor)
     if not tensor.count or total == int(_hashed(tensor.flat(0, 1))[0]) * tensor.count % MODULUS:
-        return Sketch(total, True, [])
-    return Sketch(total, False, [np.array([total], np.uint64), *(np.unique(s)[:ANCHORS].copy() for s in slices)])
+        return Sketch(total, is_constant=True, anchors=[])
+    anchors = [np.unique(sums)[:ANCHORS].copy() for sums in slice_sums]
+    return Sketch(total, is_constant=False, anchors=[np.array([total], np.uint64), *anchors])
 
 
-class Parts:
-    """Tensors to look for inside larger ones."""
+def joint_total(parts: Iterable[Sketch]) -> int:
+    """Return the total that any join of some tensors has."""
+    return sum(part.total for part in parts) % MODULUS
+
+
+class PartIndex:
+    """An index of tensors by their anchors, for finding them inside larger tensors."""
 
     def __init__(self, sketches: Mapping[str, Sketch]) -> None:
-        self.by_first: dict[int, list[tuple[str, Array]]] = defaultdict(list)
-        for name, each in jobs.paced(sketches.items()):
-            for anchors in each.anchors:
-                self.by_first[int(anchors[0])].append((name, anchors))
+        self.by_first_anchor: dict[int, list[tuple[str, Array]]] = defaultdict(list)
+        for name, part in jobs.paced(sketches.items()):
+            for anchors in part.anchors:
+                self.by_first_anchor[int(anchors[0])].append((name, anchors))
 
     def inside(self, whole: Tensor) -> dict[str, float]:
-        """Those whose slices it seems to hold, each with about where."""
-        found: dict[str, float] = {}
-        for sums in _sums(whole)[1] if self.by_first else []:
-            places = {mark: place for place, mark in jobs.paced(enumerate(sums.tolist()))}
-            for first in jobs.paced(places.keys() & self.by_first.keys()):
-                for name, anchors in self.by_first[first]:
-                    if all(mark in places for mark in anchors.tolist()):
-                        found.setdefault(name, float(np.median([places[mark] for mark in anchors.tolist()])))
-        return found
+        """Return the names of the tensors whose slices `whole` seems to hold, each with roughly where."""
+        if not self.by_first_anchor:
+            return {}
+        parts: dict[str, float] = {}
+        _, slice_sums = _sums(whole)
+        for sums in slice_sums:
+            places = {slice_sum: place for place, slice_sum in jobs.paced(enumerate(sums.tolist()))}
+            for first in jobs.paced(places.keys() & self.by_first_anchor.keys()):
+                for name, anchors in self.by_first_anchor[first]:
+                    if all(anchor in places for anchor in anchors.tolist()):
+                        parts.setdefault(name, float(np.median([places[anchor] for anchor in anchors.tolist()])))
+        return parts
 
 
 def _hashed(values: Array) -> Array:
+    """Return a 64-bit hash of the bits of each value."""
     bits = values.view(f"u{min(values.itemsize, 8)}").astype(np.uint64)
-    bits += np.uint64(0x632BE59BD9B4E019)
+    bits += np.uint64(0x632BE59BD9B4E019)  # Otherwise a zero would hash to 0, and leave no trace in a sum.
     for _ in range(2):
         bits *= np.uint64(0x9E3779B97F4A7C15)
         bits ^= bits >> np.uint64(32)
-    return bits if len(bits) == len(values) else bits[::2] + bits[1::2]
+    if len(bits) == len(values):
+        return bits
+    halves_summed: Array = bits[::2] + bits[1::2]  # A complex128 has two words.
+    return halves_summed
 
 
 def _sums(tensor: Tensor) -> tuple[int, list[Array]]:
-    """Over everything; over each slice along each axis; and over each row, as of a stack of matrices."""
-    shape = tuple(length for length in tensor.shape if length != 1) or (1,)
+    """Return the sum of all a tensor's hashes, and for each axis the sum of each slice along it.
+
+    With more than two axes, the sums of the rows follow, by which the matrices in a stack are found.
+    """
     if not tensor.count:
         return 0, []
-    slices = {axis: np.zeros(length, np.uint64) for axis, length in enumerate(shape) if length <= LONGEST}
-    has_rows = len(shape) > 2 and tensor.count // shape[-1] <= LONGEST
-    total, rows = 0, np.zeros(shape[:-1] if has_rows else 0, np.uint64)
+    shape = tuple(length for length in tensor.shape if length != 1) or (1,)
+    by_axis = {axis: np.zeros(length, np.uint64) for axis, length in enumerate(shape) if length <= MOST_SLICES}
+    has_rows = len(shape) > 2 and tensor.count // shape[-1] <= MOST_SLICES
+    rows = np.zeros(shape[:-1], np.uint64) if has_rows else None
+    total = 0
     with many_reads():
-        for box, block in _blocks(tensor, shape):
-            total += int(block.sum())
-            for axis, sums in slices.items():
-                sums[box[axis]] += block.sum(tuple(other for other in range(len(shape)) if other != axis))
-            if has_rows:
-                rows[box[:-1]] += block.sum(-1)
-    return total % MODULUS, [*slices.values(), *[rows.reshape(-1)] * has_rows]
+        for box, hashes in _hashed_blocks(tensor, shape):
+            total += int(hashes.sum())
+            for axis, sums in by_axis.items():
+                sums[box[axis]] += hashes.sum(tuple(other for other in range(len(shape)) if other != axis))
+            if rows is not None:
+                rows[box[:-1]] += hashes.sum(-1)
+    slice_sums: list[Array] = list(by_axis.values())
+    if rows is not None:
+        slice_sums.append(rows.reshape(-1))
+    return total % MODULUS, slice_sums
 
 
-def _blocks(tensor: Tensor, shape: tuple[int, ...]) -> Iterator[tuple[tuple[slice, ...], Array]]:
-    """The hashed values, in boxes that each lie in one run."""
+def _hashed_blocks(tensor: Tensor, shape: tuple[int, ...]) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    """Yield a tensor, seen as having `shape`, in contiguous blocks: each one's slice of every axis, and its hashes."""
+    # Blocks are cut along the first axis whose slices fit in a chunk, and have one index of each axis before that.
     cut = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= CHUNK)
-    inner, start = shape[cut + 1 :], 0
-    step = max(CHUNK, min(tensor.source.least_read() // 8, 8 * CHUNK)) // math.prod(inner)
+    inner = shape[cut + 1 :]
+    slice_size = math.prod(inner)
+    slices_per_block = max(CHUNK, min(tensor.source.least_read() // 8, 8 * CHUNK)) // slice_size
+    whole_axes = [slice(None)] * len(inner)
+    block_shape = (*[1] * cut, -1, *inner)
+    start = 0
     for outer in np.ndindex(shape[:cut]):
-        for first in range(0, shape[cut], step):
-            count = min(step, shape[cut] - first) * math.prod(inner)
-            box = (*(slice(n, n + 1) for n in outer), slice(first, first + step), *[slice(None)] * len(inner))
-            yield box, _hashed(tensor.flat(start, start + count)).reshape(*[1] * cut, -1, *inner)
+        for first in range(0, shape[cut], slices_per_block):
+            count = min(slices_per_block, shape[cut] - first) * slice_size
+            box = (*(slice(index, index + 1) for index in outer), slice(first, first + slices_per_block), *whole_axes)
+            yield box, _hashed(tensor.flat(start, start + count)).reshape(block_shape)
             start += count
             jobs.advance(count)

@@ -1,32 +1,35 @@
-"""A link's steps as recipe text that suits other sizes, with a `require` for whatever the example leaves open."""
+"""Spelling a link's operations as recipe text that also suits a model of other sizes.
+
+Each number among the arguments becomes an expression of shapes and fields where the example shows what it means. Where
+it does not, as when two sizes happen to be equal, a `require` is added that refuses a model in which it would matter.
+"""
 
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tensorloupe.engine.learn.links import Link, inputs
-from tensorloupe.engine.learn.names import kind_of, role_of
-from tensorloupe.engine.learn.neighbours import module_and_leaf
+from tensorloupe.engine.learn.links import Link, tensors_or_zeros
+from tensorloupe.engine.learn.names import kind_of, module_of, role_of
+from tensorloupe.engine.learn.operations import Operation, run
 from tensorloupe.engine.learn.sizes import Sizes, is_shared_heads
-from tensorloupe.engine.learn.steps import Step, run
 from tensorloupe.engine.recipes.stacking import STACK, UNSTACK, stack, unstack
 from tensorloupe.engine.support.text import shape_text
 
-CAPTURE = "e"  # numbers the slices of a stack
+SLICE_CAPTURE = "e"  # the capture that numbers the slices of a stack
 _FIRST_EXPERT = re.compile(r"experts?[./_]0")
 _LEARN_AGAIN = "Learn the recipe from a pair with these sizes"
 _KEEPS_ROWS = ("cast", "transpose")
 
 
 def requirement(condition: str, reason: str) -> str:
-    """Return the step that refuses a model for which `condition` is false."""
+    """Return the operation that refuses a model for which `condition` is false."""
     return f"require({condition}, {f'{reason}. {_LEARN_AGAIN}'!r})"
 
 
-def spelled(link: Link, sizes: Sizes, by_source: Mapping[str, Link]) -> tuple[str, ...]:
+def spell_operations(link: Link, sizes: Sizes, by_source: Mapping[str, Link]) -> tuple[str, ...]:
     """Return the `do` of a link. `by_source` holds the links that are not constants, by their first source."""
     has_one_expert = any(map(_FIRST_EXPERT.search, link.targets)) and not any(map(_FIRST_EXPERT.search, link.sources))
-    if not (link.steps or has_one_expert):
+    if not (link.operations or has_one_expert):
         return ()
     speller = _Speller(link, sizes, by_source)
     if has_one_expert and not link.stacking and not link.is_constant:
@@ -35,37 +38,40 @@ def spelled(link: Link, sizes: Sizes, by_source: Mapping[str, Link]) -> tuple[st
 
 
 class _Speller:
-    """Follows one link's tensors through its steps. Of a stack, it follows one slice."""
+    """Follows one link's tensors through its operations, and spells each. Of a stack, it follows a slice."""
 
     def __init__(self, link: Link, sizes: Sizes, by_source: Mapping[str, Link]) -> None:
         self.link, self.sizes, self.by_source = link, sizes, by_source
         self.sources, self.targets = link.slice_names()
         self.names = (*self.sources, *self.targets)
         self.role = role_of(self.names)
-        self.parts = max(len(self.sources), len(self.targets))
-        self.is_grouped = any(step[0] == "reshape" and -1 in step for step in link.steps)  # by key and value head
-        self.tensors = inputs(link.sources[: len(self.sources)], sizes.tensors)
+        self.parts = max(len(self.sources), len(self.targets))  # that are joined or split
+        # Only the fusing of grouped-query attention, by key and value head, reshapes with a -1.
+        self.is_grouped = any(name == "reshape" and -1 in arguments for name, arguments in link.operations)
+        self.tensors = tensors_or_zeros(link.sources[: len(self.sources)], sizes.tensors)
         self.texts: list[str] = []
-        self.position = 0  # of the step at hand
-        self.start = 0, self.shape  # where the steps on a whole input or on a slice begin, and its shape there
+        self.position = 0  # of the operation at hand
+        self.start = 0, self.shape  # where in `texts` a whole input or a slice comes in, and its shape there
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the first tensor before the operation at hand, which is a recipe's `shape`."""
         return self.tensors[0].shape
 
     def spell(self) -> tuple[str, ...]:
-        if self.link.lacks:
+        """Return the text of each operation, with the requirements that it needs before it."""
+        if self.link.absent:
             self._require_equal_parts()
-        for position, step in enumerate(self.link.steps):
+        for position, current in enumerate(self.link.operations):
             self.position = position
-            self.texts.append(self._text(step))
-            if step[0] == STACK:
+            self.texts.append(self._text(current))
+            if current.name == STACK:
                 self.tensors = stack([self.tensors] * (len(self.link.sources) // len(self.sources)))
-            elif step[0] == UNSTACK:
+            elif current.name == UNSTACK:
                 self.tensors = unstack(self.tensors)[0]
                 self.start = len(self.texts), self.shape
             else:
-                self.tensors = run((step,), self.tensors)
+                self.tensors = run((current,), self.tensors)
         return tuple(self.texts)
 
     def _require(self, condition: str, reason: str) -> None:
@@ -84,46 +90,50 @@ class _Speller:
         """Refuse any other length of one axis than the example's."""
         length = self.shape[axis]
         condition = " and ".join([f"shape[{axis}] == {length}", *self._unchanged_heads()])
-        self._require(condition, f"the example shows this step only for a length of {length}")
+        self._require(condition, f"the example shows this operation only for a length of {length}")
 
     def _unchanged_heads(self) -> list[str]:
+        """Return the conditions that the head counts are the example's, if these tensors belong to attention."""
         return [] if self.role in ("mlp", "unknown") else self.sizes.unchanged_counts(self.role)
 
     def _require_equal_parts(self) -> None:
         if len({tensor.shape for tensor in self.tensors}) == 1:
             self._require("min(shapes) == max(shapes)", "they had equal shapes in the example")
 
-    def _later_steps(self) -> list[str]:
-        return [step[0] for step in self.link.steps[self.position + 1 :]]
+    def _later_operations(self) -> list[str]:
+        return [name for name, _ in self.link.operations[self.position + 1 :]]
 
-    def _text(self, step: Step) -> str:
-        name = step[0]
-        match step:
-            case ("stack" | "unstack", *_):
-                arguments = [repr(CAPTURE)]
-            case ("concat", axis):
+    def _text(self, current: Operation) -> str:
+        """Return the text of the operation at hand. Any requirement that it needs is added to `texts` first."""
+        match current:
+            case Operation("stack" | "unstack"):
+                arguments = [repr(SLICE_CAPTURE)]
+            case Operation("concat", (axis,)):
                 arguments = self._concat(axis)
-            case ("split", parts, axis):
+            case Operation("split", (parts, axis)):
                 arguments = [self._equal_parts(parts, axis) if isinstance(parts, int) else self._parts(parts, axis)]
-                arguments += [str(axis)] if axis else []
-            case ("interleave" | "deinterleave", parts, heads):
-                return self._interleave(name, parts, heads)
-            case ("rotary_to_pairs" | "rotary_to_halves", heads):
+                if axis:
+                    arguments.append(str(axis))
+            case Operation("interleave" | "deinterleave", (parts, heads)):
+                return self._interleave(current.name, parts, heads)
+            case Operation("rotary_to_pairs" | "rotary_to_halves", (heads,)):
                 arguments = [self._rotary_heads(heads)]
-            case ("reshape", *lengths):
-                arguments = self._reshape(lengths)
-            case ("constant", lengths, value, dtype):
-                arguments = [_listed([self._constant_length(n) for n in lengths]), _number(value), repr(dtype)]
-            case ("append", lengths, value):
-                arguments = [self._padding(lengths), _number(value)]
+            case Operation("reshape", lengths):
+                arguments = self._reshape(list(lengths))
+            case Operation("constant", (shape, value, dtype)):
+                arguments = [_listed([self._constant_length(length) for length in shape]), _number(value), repr(dtype)]
+            case Operation("append", (shape, value)):
+                arguments = [self._padding(shape), _number(value)]
             case _:
-                arguments = [repr(list(each) if isinstance(each, tuple) else each) for each in step[1:]]
-        return f"{name}({', '.join(arguments)})"
+                arguments = [repr(argument) for argument in current.recipe_arguments()]
+        return f"{current.name}({', '.join(arguments)})"
 
     def _head_keys(self, heads: int) -> list[str]:
+        """Return the config's head counts that could apply to these tensors and have this value."""
         return [key for key in self.sizes.head_keys(self.role, self.names) if self.sizes.config[key] == heads]
 
     def _has_unknown_heads(self) -> bool:
+        """Return whether these tensors may have heads, although the config counts none."""
         return self.role != "mlp" and not self.sizes.head_keys(self.role, self.names)
 
     def _heads(self, heads: int) -> str:
@@ -133,17 +143,23 @@ class _Speller:
         return self._assumed("kv_heads" if self.role == "key or value" or self.is_grouped else "heads", heads)
 
     def _assumed(self, name: str, value: int) -> str:
-        source = next(name for name in self.link.sources if name not in self.link.lacks)
+        """Return a field that keeps the example's value for a size that nothing states."""
+        source = next(name for name in self.link.sources if name not in self.link.absent)
         return self.sizes.assumed(name, value, source, self.role)
 
     def _concat(self, axis: int) -> list[str]:
-        later = self._later_steps()
+        """Return the arguments of a join. If its rows are reordered afterwards, equal parts have to stay equal."""
+        later = self._later_operations()
         on_this_slice = later[: later.index(STACK)] if STACK in later else later
         if any(name not in _KEEPS_ROWS for name in on_this_slice):
             self._require_equal_parts()
         return [str(axis)] if axis else []
 
     def _interleave(self, name: str, parts: int, heads: int) -> str:
+        """Return an `interleave` or a `deinterleave`. Each is the other with its arguments swapped.
+
+        So the example's values cannot tell which number counts the heads; the config and the number of parts have to.
+        """
         is_reversed = False
         if self.parts == 1:
             is_reversed = bool(self._head_keys(parts)) and not self._head_keys(heads)
@@ -161,6 +177,7 @@ class _Speller:
         return f"{name}({parts}, {self._heads(heads)})"
 
     def _rotary_heads(self, heads: int) -> str:
+        """Return the argument of a rotary permutation."""
         is_whole = heads == 1 and self.role == "mlp"  # such as gate and up rows that alternate
         text = "1" if is_whole else self._heads(heads)
         if self.shape[0] == 4 * heads:
@@ -170,7 +187,7 @@ class _Speller:
     def _equal_parts(self, parts: int, axis: int) -> str:
         """Return the argument of a split into parts that were equal, checked against what else had their length."""
         length = self.shape[axis] // parts
-        is_piece = "pick" in self._later_steps()
+        is_piece = "pick" in self._later_operations()
         if len({kind_of(name) for name in self.targets}) < len(self.targets):
             self.pin()  # The parts are numbered, so their count may change.
             return str(parts)
@@ -178,11 +195,11 @@ class _Speller:
             return str(parts)
         roles = [role_of([name]) for name in self.targets]
         is_qkv = sorted(roles) == ["key or value", "key or value", "query"]
-        is_plain = all(step[0] in _KEEPS_ROWS for step in self.link.steps[: self.position])
+        is_plain = all(name in _KEEPS_ROWS for name, _ in self.link.operations[: self.position])
         if is_qkv and is_plain and (shares := self._head_shares([length] * 3, roles.index("query"), axis)):
             return shares
-        own = [f"shape[{other}]" for other, size in enumerate(self.shape) if size == length and other != axis]
-        if like := own or self.sizes.stating(length, self.sources[0]):
+        other_axes = [f"shape[{other}]" for other, size in enumerate(self.shape) if size == length and other != axis]
+        if like := other_axes or self.sizes.stating(length, self.sources[0]):
             reason = f"in the example it had {parts} equal parts, each as long as another axis of the model"
             self._require(f"shape[{axis}] / {parts} in {_listed(like)}", reason)
         elif is_piece or is_qkv:
@@ -224,7 +241,9 @@ class _Speller:
         return _listed([texts[length] for length in lengths])
 
     def _padding(self, lengths: Sequence[int]) -> str:
-        _, padded = self.link.steps[self.position + 1]
+        """Return the shape of some padding, which is fixed only along the axis that it lengthens."""
+        concat = self.link.operations[self.position + 1]
+        (padded,) = concat.arguments
         self._pin_axis(padded)
         return _listed([str(length) if axis == padded else f"shape[{axis}]" for axis, length in enumerate(lengths)])
 
@@ -233,20 +252,22 @@ class _Speller:
         if length == 1:
             return "1"
         sibling = self.by_source.get(self.sources[0])
-        module, _ = module_and_leaf(self.targets[0])
-        if module and sibling and any(module_and_leaf(name)[0] == module for name in sibling.targets):
+        module = module_of(self.targets[0])
+        if module and sibling and any(module_of(name) == module for name in sibling.targets):
             if joined := self._joined_length(sibling, length):
                 return joined
-            if own := [f"shape[{axis}]" for axis, size in enumerate(self.shape) if size == length]:
-                if len(own) > 1:
-                    self._require(" == ".join(own), "it was square in the example, which hides the constant's length")
-                return own[0]
+            if own_axes := [f"shape[{axis}]" for axis, size in enumerate(self.shape) if size == length]:
+                if len(own_axes) > 1:
+                    self._require(
+                        " == ".join(own_axes), "it was square in the example, which hides the constant's length"
+                    )
+                return own_axes[0]
         expressions = self.sizes.stating(length, self.sources[0]) + self._head_keys(length)
         return self.sizes.agreed("length", expressions) if expressions else self._assumed("length", length)
 
     def _joined_length(self, sibling: Link, length: int) -> str | None:
         """Return `length` as the sum of the parts that `sibling` joins, if it is that."""
-        axes = [step[1] for step in sibling.steps if step[0] == "concat"]
+        axes = _joined_axes(sibling.operations)
         if not axes or sibling.stacking or len(sibling.sources) > 4:
             return None
         terms = [term for name in sibling.sources if (term := self.sizes.axis(name, axes[0]))]
@@ -256,6 +277,7 @@ class _Speller:
         return self.sizes.agreed("length", [" + ".join(terms)]) if is_sum else None
 
     def _reshape(self, lengths: list[int]) -> list[str]:
+        """Return the arguments of a reshape, each in terms of the old axes that its values come from."""
         if -1 in lengths:  # Grouped-query attention: the rows of each tensor, into groups of heads or out of them.
             rows = lengths.index(-1)
             kept = range(len(self.shape) - len(lengths[rows + 1 :]), len(self.shape))
@@ -276,15 +298,19 @@ class _Speller:
         if (counted := self._unstacked_axis()) in lengths:
             slices = lengths[counted]
             name = "experts" if self.role == "mlp" else "slices"
-            found = self.sizes.counting(slices, self.targets)
-            return {counted: self.sizes.agreed(name, found) if found else self._assumed(name, slices)}
+            counts = self.sizes.counting(slices, self.targets)
+            return {counted: self.sizes.agreed(name, counts) if counts else self._assumed(name, slices)}
         if self.is_grouped and len(lengths) == 2:
             groups = min(lengths)
             return {groups: self._heads(lengths[groups])}
         if len(set(lengths.values())) < len(lengths):
             self.pin()
             return {axis: str(length) for axis, length in lengths.items()}
-        joined = [step[1] for step in self.link.steps[: self.position] if step[0] == "concat"]
+        return self._distinct_factors(old, lengths)
+
+    def _distinct_factors(self, old: list[int], lengths: dict[int, int]) -> dict[int, str]:
+        """Return `_factors` for new axes of different lengths, each taken as the parts, the heads or another size."""
+        joined = _joined_axes(self.link.operations[: self.position])
         texts = {}
         for axis, length in lengths.items():
             if length == self.parts and (not joined or joined[0] in old):
@@ -297,19 +323,25 @@ class _Speller:
         unknown = sorted(lengths.keys() - texts.keys(), key=lengths.__getitem__)
         if len(unknown) > 1 and self.role in ("mlp", "unknown"):
             for axis in unknown:
-                if found := self.sizes.stating(lengths[axis], self.sources[0]) + self._head_keys(lengths[axis]):
-                    texts[axis] = self.sizes.agreed("length", found)
+                if stated := self.sizes.stating(lengths[axis], self.sources[0]) + self._head_keys(lengths[axis]):
+                    texts[axis] = self.sizes.agreed("length", stated)
             unknown = [axis for axis in unknown if axis not in texts]
+        # The longest of the unknown axes takes the rest.
         return texts | {axis: self._assumed("length", lengths[axis]) for axis in unknown[:-1]}
 
     def _unstacked_axis(self) -> int | None:
         """Return the axis of the reshape at hand that is about to be unstacked, if one is."""
-        match self.link.steps[self.position + 1 :]:
-            case (("unstack",), *_):
+        match self.link.operations[self.position + 1 :]:
+            case (Operation("unstack"), *_):
                 return 0
-            case (("permute", int(axis), *_), ("unstack",), *_):
+            case (Operation("permute", (int(axis), *_)), Operation("unstack"), *_):
                 return axis
         return None
+
+
+def _joined_axes(operations: Sequence[Operation]) -> list[int]:
+    """Return the axis of each `concat` among the operations."""
+    return [axis for name, arguments in operations if name == "concat" for axis in arguments]
 
 
 def _aligned(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
@@ -330,4 +362,5 @@ def _listed(texts: Sequence[str]) -> str:
 
 
 def _number(value: float) -> str:
+    """Return a number as an expression. Those have no name for infinity, but 1e999 overflows to it."""
     return repr(value).removesuffix(".0").replace("inf", "1e999")

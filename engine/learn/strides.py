@@ -1,4 +1,9 @@
-"""The reshape and permute that turn one tensor into another, found by reading a few of their values."""
+"""Finding the reshape and permute that turn one tensor into another, by reading a few of their values.
+
+After any reshape and permute, each axis of the target walks through the source's flat values at a constant stride.
+So the axes can be found one at a time, from the innermost: the first value that the known axes do not reach shows the
+stride of the next, and random probes show how long that axis is.
+"""
 
 import math
 from bisect import bisect_left
@@ -7,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,86 +21,140 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 
 PROBES = 24
-PATIENCE = 60  # partial answers; only values that are nearly all equal give many
+MOST_PARTIAL_ANSWERS = 60  # Only values that are nearly all equal give many.
 
-Axes = tuple[tuple[int, int], ...]  # of the target, innermost first: each one's length, and its stride in the source
-Shuffle = tuple[tuple[int, ...], tuple[int, ...]]  # a shape to see the source as, and the new order of its axes
+
+class Shuffle(NamedTuple):
+    """A rearrangement of values: a reshape to `lengths`, followed by a permute to `order`."""
+
+    lengths: tuple[int, ...]
+    order: tuple[int, ...]
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether no value moves. Axes that stay together are found as one, so there is then at most one."""
+        return len(self.order) < 2
+
+
+class _Axis(NamedTuple):
+    """An axis of the target, with its stride in the source."""
+
+    length: int
+    stride: int
+
+
+_Axes = tuple[_Axis, ...]  # innermost first
 
 
 @lru_cache(maxsize=256)
 def divisors(number: int) -> list[int]:
+    """Return all the divisors of a number in ascending order, from 1 to itself."""
     small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
     return sorted({*small, *(number // n for n in small)})
 
 
-def reader(tensor: Tensor) -> Callable[[int], bytes]:
+def value_reader(tensor: Tensor) -> Callable[[int], bytes]:
+    """Return a function that reads, and remembers, the bytes of the value at a flat index."""
     values = tensor.values
-    item = values.nbytes // values.count
-    return cache(lambda index: bytes(values.source.read(values.offset + index * item, item)))
+    item_size = values.nbytes // values.count
+    return cache(lambda index: bytes(values.source.read(values.offset + index * item_size, item_size)))
 
 
 def seem_equal(a: Tensor, b: Tensor) -> bool:
-    if a.shape != b.shape or not a.count:
-        return a.shape == b.shape
-    x, y, random = reader(a), reader(b), Random(0)
-    return all(x(index) == y(index) for index in (random.randrange(a.count) for _ in range(PROBES)))
+    """Return whether two tensors have one shape, and equal values at a few random places."""
+    if a.shape != b.shape:
+        return False
+    if not a.count:
+        return True
+    read_a, read_b, random = value_reader(a), value_reader(b), Random(0)
+    places = (random.randrange(a.count) for _ in range(PROBES))
+    return all(read_a(index) == read_b(index) for index in places)
 
 
 def find_shuffle(source: Tensor, target: Tensor) -> Shuffle | None:
-    """Each axis of the target walks through the source at one stride, so they can be found one at a time."""
-    count, old, new, random = source.count, reader(source), reader(target), Random(0)
-    patience, rare = iter(range(PATIENCE)), _rare_places(target)
-
-    def holds(axes: Axes) -> bool:
-        size = math.prod(length for length, _ in axes)
-        probes = [random.randrange(size) if n else size - 1 for n in range(PROBES * (4 if size == count else 1))]
-        if within := bisect_left(rare, size):
-            probes[:0] = [rare[random.randrange(within)] for _ in range(PROBES)]
-        return all(new(index) == old(_place(index, axes)) for index in probes)
-
-    def extended(axes: Axes, done: int) -> Iterator[Axes]:
-        for stride in divisors(count)[:-1]:
-            if new(done) == old(stride) and not (axes and stride == math.prod(axes[-1])):
-                for length in divisors(math.gcd(count // done, count // stride))[1:]:
-                    jobs.breathe()
-                    if _nest(longer := (*axes, (length, stride))) and holds(longer):
-                        yield longer
-
-    def completed(axes: Axes) -> Iterator[Axes]:
-        done = math.prod(length for length, _ in axes)
-        if done == count:
-            yield axes
-        elif next(patience, None) is not None:
-            # A short axis may hold by chance, so the longest go first.
-            for longer in sorted(extended(axes, done), key=lambda longer: -longer[-1][0]):
-                yield from completed(longer)
-
-    found = next(completed(()), None) if old(0) == new(0) else None
-    if found is None:
+    """Return the shuffle that seems to turn a tensor into another with as many values, or None if none is found."""
+    axes = _AxisSearch(source, target).run()
+    if axes is None:
         return None
-    as_stored = sorted(found, key=lambda axis: -axis[1])
-    return tuple(length for length, _ in as_stored), tuple(as_stored.index(axis) for axis in reversed(found))
+    as_stored = sorted(axes, key=lambda axis: -axis.stride)
+    return Shuffle(tuple(axis.length for axis in as_stored), tuple(as_stored.index(axis) for axis in reversed(axes)))
+
+
+class _AxisSearch:
+    """A depth-first search for the axes of a target."""
+
+    def __init__(self, source: Tensor, target: Tensor) -> None:
+        self.count = source.count
+        self.read_source, self.read_target = value_reader(source), value_reader(target)
+        self.rare_places = _rare_places(target)
+        self.random = Random(0)
+        self.tries_left = MOST_PARTIAL_ANSWERS
+
+    def run(self) -> _Axes | None:
+        if self.read_source(0) != self.read_target(0):  # No shuffle moves the first value.
+            return None
+        return self._complete(())
+
+    def _complete(self, axes: _Axes) -> _Axes | None:
+        """Return these axes followed by the outer ones that account for the rest of the target, if there are such."""
+        if _size(axes) == self.count:
+            return axes
+        if not self.tries_left:
+            return None
+        self.tries_left -= 1
+        # A short axis may hold by chance, so the longest go first.
+        for axis in sorted(self._next_axes(axes), key=lambda axis: -axis.length):
+            if (completed := self._complete((*axes, axis))) is not None:
+                return completed
+        return None
+
+    def _next_axes(self, axes: _Axes) -> Iterator[_Axis]:
+        """Yield each axis that could come next, outside the known ones."""
+        done = _size(axes)
+        for stride in divisors(self.count)[:-1]:
+            only_lengthens_last = bool(axes) and stride == axes[-1].length * axes[-1].stride
+            if self.read_target(done) != self.read_source(stride) or only_lengthens_last:
+                continue
+            for length in divisors(math.gcd(self.count // done, self.count // stride))[1:]:
+                jobs.breathe()
+                axis = _Axis(length, stride)
+                if _fit_one_shape((*axes, axis)) and self._agrees((*axes, axis)):
+                    yield axis
+
+    def _agrees(self, axes: _Axes) -> bool:
+        """Return whether the part of the target that these axes cover matches the source at every probe."""
+        size = _size(axes)
+        count = 4 * PROBES if size == self.count else PROBES
+        probes = [size - 1, *(self.random.randrange(size) for _ in range(count - 1))]
+        if covered := bisect_left(self.rare_places, size):
+            probes = [self.rare_places[self.random.randrange(covered)] for _ in range(PROBES)] + probes
+        return all(self.read_target(index) == self.read_source(_source_index(index, axes)) for index in probes)
+
+
+def _size(axes: _Axes) -> int:
+    return math.prod(axis.length for axis in axes)
 
 
 def _rare_places(tensor: Tensor) -> list[int]:
-    """In a tensor that is mostly one value, as a pruned one is, some places that hold another."""
-    read, random = reader(tensor), Random(0)
+    """Return indexes of unusual values if a tensor is mostly one value, as a pruned one is. Only those are evidence."""
+    read, random = value_reader(tensor), Random(0)
     ((usual, times),) = Counter(read(random.randrange(tensor.count)) for _ in range(PROBES)).most_common(1)
     if times < PROBES // 2:
         return []
-    raw = tensor.flat(0, min(tensor.count, CHUNK)).view(np.uint8).reshape(-1, len(usual))
-    return list(map(int, np.flatnonzero((raw != np.frombuffer(usual, np.uint8)).any(1))))
+    value_bytes = tensor.flat(0, min(tensor.count, CHUNK)).view(np.uint8).reshape(-1, len(usual))
+    is_unusual = (value_bytes != np.frombuffer(usual, np.uint8)).any(axis=1)
+    return list(map(int, np.flatnonzero(is_unusual)))
 
 
-def _place(index: int, axes: Axes) -> int:
-    place = 0
+def _source_index(target_index: int, axes: _Axes) -> int:
+    index = 0
     for length, stride in axes:
-        index, step = divmod(index, length)
-        place += step * stride
-    return place
+        target_index, position = divmod(target_index, length)
+        index += position * stride
+    return index
 
 
-def _nest(axes: Axes) -> bool:
-    """Whether they can all be axes of one shape."""
-    ordered = sorted(axes, key=lambda axis: axis[1])
-    return all(outer % (length * stride) == 0 for (length, stride), (_, outer) in pairwise(ordered))
+def _fit_one_shape(axes: _Axes) -> bool:
+    """Return whether these can all be axes of one row-major shape, with each stride a multiple of the span inside."""
+    ordered = sorted(axes, key=lambda axis: axis.stride)
+    return all(outer.stride % (inner.length * inner.stride) == 0 for inner, outer in pairwise(ordered))
