@@ -1,1 +1,1 @@
-"""Numbers about the values in tensors."""
+"""What the values in tensors show: statistics, health, comparison, and the data behind each plot."""

@@ -13,24 +13,27 @@ from tensorloupe.engine.support import jobs
 
 T = TypeVar("T")
 
-CHUNK = 1 << 18  # values; with its temporaries, a chunk stays in the processor's cache
-SPAN = 1 << 24  # values that one thread takes at a time
+CHUNK = 1 << 18  # A chunk of this many values stays in the processor's cache, with its temporaries.
+SPAN = 1 << 24  # One thread takes this many values at a time.
 
 
 def has_numbers(tensor: Tensor) -> bool:
+    """Return whether a tensor's dtype can be read as numbers."""
     return (tensor.decoded or tensor).dtype in NUMBERS
 
 
 def is_readable(tensor: Tensor) -> bool:
+    """Return whether a tensor has numbers, and its bytes are there."""
     return has_numbers(tensor) and not tensor.missing
 
 
 def spans(tensor: Tensor) -> list[range]:
+    """Cut a tensor's values into the ranges that threads take."""
     return [range(start, min(start + SPAN, tensor.count)) for start in range(0, tensor.count, SPAN)]
 
 
 def stored(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
-    """Each chunk's start and its values' bits, as unsigned integers or voids. Only good until the next is taken."""
+    """Yield each chunk's start, and its values' bits as unsigned integers or voids. The next chunk overwrites them."""
     values = tensor.values
     item = item_size(values.dtype)
     if not span:
@@ -47,26 +50,32 @@ def stored(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int
 
 
 def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
-    """Each chunk and where it starts. An array is only good until the next is taken."""
+    """Yield each chunk's start and its values. The next chunk overwrites them."""
     wide, dtype = np.empty(min(size, len(span)), np.uint32), tensor.values.dtype
     for start, bits in stored(tensor, span, size):
         yield start, widened(bits, dtype, wide[: len(bits)])
 
 
 def real(array: Array) -> Array:
-    """Complex values count by their magnitude."""
+    """Return an array with magnitudes in place of complex values."""
     if array.dtype.kind != "c":
         return array
     with np.errstate(all="ignore"):
         return np.where(np.isnan(array), np.nan, np.abs(array.astype(np.complex128)))
 
 
+def block_starts(offset: int, length: int, block: int) -> Array:
+    """Return where each block starts in a run of values that begins at `offset`. The first may be a partial one."""
+    return np.maximum(np.arange(-(offset % block), length, block), 0)
+
+
 def position(index: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the index on each axis of the value that comes at `index` in row-major order."""
     return tuple(map(int, np.unravel_index(index, shape)))
 
 
 def over_spans(tensors: Sequence[Tensor], look: Callable[[int, range], T]) -> Iterator[tuple[int, T]]:
-    """`look` at each span of each tensor, on several threads. Results come in order, with their tensors' numbers."""
+    """Call `look(tensor's number, span)` on several threads, and yield each number with its result, in order."""
     work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in spans(tensor)]
 
     def look_at(batch: list[tuple[int, range]]) -> list[tuple[int, T]]:
@@ -77,7 +86,7 @@ def over_spans(tensors: Sequence[Tensor], look: Callable[[int, range], T]) -> It
 
 
 def _batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
-    """Spans, each with its tensor's number, gathered so that small tensors do not each pay for opening the file."""
+    """Gather numbered spans into batches, so that small tensors do not each pay for opening the file."""
     gathered: list[list[tuple[int, range]]] = []
     filled = SPAN
     for number, span in work:
@@ -90,13 +99,14 @@ def _batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
 
 
 def colour_range(values: Array) -> float:
-    """The magnitude at which a colour scale should end, so that a few outliers do not wash out the rest."""
+    """Return the magnitude at which a colour scale should end, so that a few outliers do not wash out the rest."""
     magnitudes = np.abs(real(values).astype(np.float64))
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.quantile(magnitudes[:: len(magnitudes) // 50_000 + 1], 0.995)) if len(magnitudes) else 0.0
 
 
 def first_where(tensor: Tensor, test: Callable[[Array], Array]) -> tuple[int, ...] | None:
+    """Return the index of the first value that passes a test on arrays, or None if none does."""
     for start, values in arrays(tensor, range(tensor.count)):
         if (hits := test(values)).any():
             return position(start + int(hits.argmax()), tensor.shape)

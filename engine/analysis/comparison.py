@@ -1,4 +1,4 @@
-"""Two checkpoints compared, whatever their formats and names."""
+"""Comparing two checkpoints, whatever their formats and names."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,6 @@ from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.support import jobs, notebook
-from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import number_text, plural
 from tensorloupe.engine.weights import quantisation
 
@@ -23,15 +22,28 @@ TABLE_HEADER = ("", "Tensor", "Largest", "Relative", "Cosine", "")
 
 
 class Pair(Struct, frozen=True, gc=False):
+    """A tensor of A and its partner in B. The three measures are over the positions that are finite on both sides.
+
+    Attributes:
+        a: The tensor's name in A.
+        b: Its name in B.
+        max_abs: The largest difference between two values.
+        relative_norm: The norm of the difference, divided by the norm in A.
+        cosine: The cosine similarity of the two.
+        non_finite: The number of positions where one side has a NaN or Inf, and the other has something else.
+        rounding: Whether the rounding to another dtype explains the whole change.
+        reason: Why the pair was not compared, if it was not.
+    """
+
     a: str
     b: str
     status: Literal["same", "changed", "reshaped", "not compared"]
-    max_abs: float | None = None  # this and the next two are over the positions that are finite on both sides
+    max_abs: float | None = None
     relative_norm: float | None = None
     cosine: float | None = None
-    non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
-    rounding: bool = False  # changed only by the rounding to another dtype
-    reason: str | None = None  # This says why the pair was not compared.
+    non_finite: int = 0
+    rounding: bool = False
+    reason: str | None = None
 
     @property
     def word(self) -> str:
@@ -53,13 +65,25 @@ class Pair(Struct, frozen=True, gc=False):
 
 
 class Comparison(Struct, frozen=True):
+    """The result of `compare`.
+
+    Attributes:
+        summary: The outcome in a few words.
+        pairs: The paired tensors, in A's order.
+        only_a: The names of A's tensors that have no partner.
+        only_b: The same for B.
+        metadata: The entries that differ, with their values in A and in B. A side that lacks one has None.
+        config: The same for the configs.
+        unchecked: The files of weights that were not opened.
+    """
+
     summary: str
     pairs: list[Pair]
     only_a: list[str]
     only_b: list[str]
-    metadata: dict[str, tuple[Any, Any]]  # the entries that differ; None on the side that lacks one
+    metadata: dict[str, tuple[Any, Any]]
     config: dict[str, tuple[Any, Any]]
-    unchecked: list[Unchecked]  # These files of weights were not opened.
+    unchecked: list[Unchecked]
 
     @property
     def not_compared(self) -> list[Unchecked]:
@@ -126,20 +150,18 @@ def compare(a: AnyModel, b: AnyModel) -> Comparison:
     a, b = as_checkpoint(a), as_checkpoint(b)
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
-            raise TensorloupeError(problem.message)
+            raise problem.as_error()
     jobs.begin_phase("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
-    unmeasured = (pair for pair in jobs.paced(pairing.pairs) if pair[0].name not in pairing.measured)
-    numeric = [(x, y) for x, y in unmeasured if are_comparable(x, y)]
-    jobs.begin_phase("Comparing", 2 * sum(x.count for x, _ in numeric))
-    measured = {x.name: difference for (x, _), difference in zip(numeric, differences(numeric), strict=True)}
-    measured |= pairing.measured
+    measured = _differences_by_name(pairing)
     doubts = _Doubts(a, b)
-    by_name = {x.name: _pair(x, y, measured.get(x.name), doubts) for x, y in jobs.paced(pairing.pairs)}
+    by_name = {
+        in_a.name: _pair(in_a, in_b, measured.get(in_a.name), doubts) for in_a, in_b in jobs.paced(pairing.pairs)
+    }
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
-    cast = ((x, y) for x, y in pairing.pairs if x.dtype != y.dtype)
-    dtypes = dict.fromkeys((x.dtype, y.dtype) for x, y in cast if not by_name[x.name].reason)
+    recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.dtype != in_b.dtype)
+    dtypes = dict.fromkeys((in_a.dtype, in_b.dtype) for in_a, in_b in recast if not by_name[in_a.name].reason)
     unchecked = [
         Unchecked(name, f"In {letter}: {reason}")
         for letter, side in (("A", a), ("B", b))
@@ -156,7 +178,16 @@ def compare(a: AnyModel, b: AnyModel) -> Comparison:
     )
 
 
+def _differences_by_name(pairing: Pairing) -> dict[str, Difference]:
+    """Return the difference of each pair that has numbers, by its name in A. Pairing has measured some already."""
+    wanted = [(a, b) for a, b in jobs.paced(pairing.pairs) if a.name not in pairing.measured and are_comparable(a, b)]
+    jobs.begin_phase("Comparing", 2 * sum(a.count for a, _ in wanted))
+    measured = {a.name: difference for (a, _), difference in zip(wanted, differences(wanted), strict=True)}
+    return measured | pairing.measured
+
+
 def _pair(a: Tensor, b: Tensor, difference: Difference | None, doubts: _Doubts) -> Pair:
+    """Return the verdict on two tensors. `difference` is None if their values could not be compared."""
     if reason := doubts.about(a, b):
         return Pair(a.name, b.name, "not compared", reason=reason)
     if a.shape != b.shape:
@@ -177,6 +208,7 @@ def _by_bytes(a: Tensor, b: Tensor) -> Pair:
 
 
 def _summary(pairs: list[Pair], only_a: int, only_b: int, unopened: int, dtypes: str) -> str:
+    """Return the outcome in a few words, from the pairs, the counts of what is unpaired, and the changes of dtype."""
     compared = [pair for pair in pairs if pair.status != "not compared"]
     skipped = len(pairs) - len(compared)
     gaps = [f"{count:,} only in {side}" for side, count in (("A", only_a), ("B", only_b)) if count]
@@ -218,8 +250,10 @@ def _likeness(pairs: list[Pair], dtypes: str, is_everything: bool) -> str:
 
 
 def _unequal(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    def plain(value: Any) -> str:
-        return repr(list(value) if isinstance(value, LongArray) else value)  # as text, NaN equals itself
+    """Return both values of each entry that differs. They are also compared as text, in which NaN equals itself."""
 
-    differing = (key for key in {**a, **b} if a.get(key) != b.get(key) and plain(a.get(key)) != plain(b.get(key)))
-    return {key: (a.get(key), b.get(key)) for key in differing}
+    def as_text(value: Any) -> str:
+        return repr(list(value) if isinstance(value, LongArray) else value)
+
+    both = {key: (a.get(key), b.get(key)) for key in {**a, **b}}
+    return {key: (in_a, in_b) for key, (in_a, in_b) in both.items() if in_a != in_b and as_text(in_a) != as_text(in_b)}

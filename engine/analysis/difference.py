@@ -16,17 +16,18 @@ from tensorloupe.engine.support import jobs
 
 
 class Difference(Struct, gc=False):
-    """The norms are over the positions that are finite on both sides."""
+    """How two tensors, or two chunks, differ. The norms are over the positions that are finite on both sides."""
 
     max_abs: float = 0.0
     norm_a: float = 0.0
     norm_b: float = 0.0
-    norm: float = 0.0  # of the difference
-    alignment: float = 1.0  # the cosine, where neither norm is 0
-    non_finite: int = 0  # positions where a NaN or Inf has no like on the other side
+    norm: float = 0.0  # This is the norm of the difference.
+    alignment: float = 1.0  # This is the cosine, where neither norm is 0.
+    non_finite: int = 0  # At this many positions, one side has a NaN or Inf and the other has something else.
     within_rounding: bool = True  # Each value is within the two dtypes' rounding of the other.
 
     def add(self, other: "Difference") -> None:
+        """Take in the difference of a further chunk."""
         self.max_abs = max(self.max_abs, other.max_abs)
         a, b = math.hypot(self.norm_a, other.norm_a), math.hypot(self.norm_b, other.norm_b)
         if a and b:
@@ -47,11 +48,15 @@ class Difference(Struct, gc=False):
 
     @property
     def relative_norm(self) -> float | None:
-        return self.norm / self.norm_a if self.norm_a else None if self.norm else 0.0
+        if self.norm_a:
+            return self.norm / self.norm_a
+        return None if self.norm else 0.0
 
     @property
     def cosine(self) -> float | None:
-        return (1.0 if self.is_none else max(-1.0, min(1.0, self.alignment))) if self.norm_a and self.norm_b else None
+        if not (self.norm_a and self.norm_b):
+            return None
+        return 1.0 if self.is_none else max(-1.0, min(1.0, self.alignment))
 
 
 def are_comparable(a: Tensor, b: Tensor) -> bool:
@@ -59,6 +64,7 @@ def are_comparable(a: Tensor, b: Tensor) -> bool:
 
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
+    """Return the difference of each pair of comparable tensors, in order."""
     kinds = ((small_tensors.kind(a), small_tensors.kind(b)) for a, b in pairs)
     return small_tensors.results(pairs, (both if all(both) else None for both in kinds), _of_pack, _one_by_one)
 
@@ -71,7 +77,7 @@ def _one_by_one(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
 
 
 def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:
-    """None for a pair that holds NaN or Inf."""
+    """Compare small pairs of one kind together. A pair that holds a NaN or Inf gives None."""
     rounding = _rounding(pairs[0][0].dtype, pairs[0][1].dtype)
     with np.errstate(all="ignore"):
         x, y = (small_tensors.floats(side) for side in zip(*pairs, strict=True))
@@ -87,6 +93,7 @@ def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:
 
 
 def _over(a: Tensor, b: Tensor, span: range) -> Difference:
+    """Return the difference of two tensors over one span of their values."""
     dtypes = a.values.dtype, b.values.dtype
     total, rounding = Difference(), _rounding(*dtypes)
     for (_, x), (_, y) in zip(chunks.stored(a, span), chunks.stored(b, span), strict=True):
@@ -101,13 +108,15 @@ def _over(a: Tensor, b: Tensor, span: range) -> Difference:
 
 
 def _from_sums(*sums: float, within_rounding: bool = True) -> Difference:
+    """Return a difference from the sums of a², b², ab and (a − b)², and the largest |a − b|."""
     aa, bb, ab, dd, largest = sums
     a, b = math.sqrt(aa), math.sqrt(bb)
     return Difference(largest, a, b, math.sqrt(dd), ab / a / b if a and b else 0.0, 0, within_rounding)
 
 
 def _carefully(x: Array, y: Array) -> Difference:
-    if x.dtype.kind in "iu" and y.dtype.kind in "iu":  # float64 cannot tell large integers apart
+    """Compare two chunks of any dtypes with NumPy, where the vector loop cannot."""
+    if x.dtype.kind in "iu" and y.dtype.kind in "iu":  # float64 cannot tell large integers apart.
         exact = object if np.promote_types(x.dtype, y.dtype).kind == "f" else np.promote_types(x.dtype, y.dtype)
         high, low = np.maximum(x.astype(exact), y.astype(exact)), np.minimum(x.astype(exact), y.astype(exact))
         delta = (high - low if exact is object else (high - low).view(f"u{high.itemsize}")).astype(np.float64)
@@ -128,12 +137,13 @@ def _measured(x: Array, y: Array, delta: Array, unmatched: int) -> Difference:
 
 
 def _norm(values: Array) -> float:
+    """Return the Euclidean norm, scaled so that the squares cannot overflow."""
     largest = float(np.abs(values).max(initial=0))
     return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest
 
 
 def _rounding(*dtypes: str) -> tuple[float, float] | None:
-    """How far two roundings of one number can be apart: in proportion, and near zero."""
+    """Return the relative and absolute tolerance between two different float dtypes, or None for any others."""
     if dtypes[0] == dtypes[1] or any(DTYPES[dtype].kind != "float" for dtype in dtypes):
         return None
     import ml_dtypes
@@ -143,15 +153,17 @@ def _rounding(*dtypes: str) -> tuple[float, float] | None:
 
 
 def _close(x: Array, y: Array, relative: float, absolute: float) -> Array:
+    """Return, for each position, whether two values are equal or within the tolerances."""
     close = np.abs(x - y) <= np.maximum(np.abs(x), np.abs(y)) * relative + absolute
     return np.asarray((close & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y)))
 
 
 def subtracted(a: Tensor, b: Tensor) -> Tensor:
-    """`b - a`, lazily."""
+    """Return `b - a` as a lazy tensor."""
     kinds = {DTYPES[tensor.values.dtype].kind for tensor in (a, b)}
     is_narrow = kinds == {"float"} and "float64" not in (a.values.dtype, b.values.dtype)
-    dtype = "complex128" if "complex" in kinds else "float32" if is_narrow else "float64"
+    real_dtype = "float32" if is_narrow else "float64"
+    dtype = "complex128" if "complex" in kinds else real_dtype
     return ops.elementwise(_subtract, [a, b], dtype, dtype)
 
 

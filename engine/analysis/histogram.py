@@ -1,4 +1,4 @@
-"""Exact histograms: every finite value is counted."""
+"""Exact histograms, in which every finite value is counted."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +13,16 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 
-FINE = 4096
-TAIL = 0.001  # the share at either end that a robust range leaves out
+FINE = 4096  # The search for a robust range uses this many bins.
+TAIL = 0.001  # A robust range leaves out this share of the values at either end.
 
 
 class Histogram(Struct, frozen=True, eq=False):
+    """The counts in equal bins from `low` to `high`, both included, and of the values `below` and `above` those."""
+
     low: float
     high: float
-    counts: Array  # of equal bins; the last includes `high`
+    counts: Array
     below: int = 0
     above: int = 0
 
@@ -31,45 +33,64 @@ class Histogram(Struct, frozen=True, eq=False):
 
 
 def histogram(tensor: Tensor, stats: Stats, bins: int = 128, robust: bool = False) -> Histogram | None:
-    """None if there is no finite value. A robust range leaves out the outliers that would squeeze the rest."""
+    """Return a tensor's histogram, or None if it has no finite value.
+
+    Args:
+        tensor: The tensor.
+        stats: Its statistics, which give the range.
+        bins: The most bins to use, except that a narrow range of integers gets a bin for each.
+        robust: Whether to leave out the outliers that would squeeze the rest together.
+    """
     if stats.min is None or stats.max is None:
         return None
-    low, high = _bulk(tensor, stats.min, stats.max) if robust else (stats.min, stats.max)
-    if isinstance(stats.min, int) and high - low < 4 * bins and abs(high) < 1 << 50:  # a bin for each integer
+    low, high = _robust_range(tensor, stats.min, stats.max) if robust else (stats.min, stats.max)
+    if isinstance(stats.min, int) and high - low < 4 * bins and abs(high) < 1 << 50:
         low, high = math.floor(low), math.ceil(high)
         return counted(tensor, low - 0.5, high + 0.5, high - low + 1)
     if float(low) == float(high):
-        margin = abs(low) / 100 or 0.5
-        return counted(tensor, low - margin, high + margin, 33)
+        return counted(tensor, *_around(low), 33)
     return counted(tensor, float(low), float(high), min(bins, max(8, 2 * math.isqrt(stats.count))))
 
 
 def on_one_range(tensors: Sequence[Tensor | None], bins: int = 96) -> list[Histogram | None]:
-    """To be overlaid."""
-    stats = measure_all([tensor for tensor in tensors if tensor])
-    bounds = [float(bound) for each in stats for bound in (each.min, each.max) if bound is not None] or [0]
-    margin = 0 if min(bounds) < max(bounds) else abs(bounds[0]) / 100 or 0.5
-    low, high = min(bounds) - margin, max(bounds) + margin
+    """Return histograms with the same bins, so that they can be overlaid. An absent or empty tensor gives None."""
+    measured = measure_all([tensor for tensor in tensors if tensor])
+    bounds = [float(bound) for stats in measured for bound in (stats.min, stats.max) if bound is not None]
+    low, high = min(bounds, default=0), max(bounds, default=0)
+    if low == high:
+        low, high = _around(low)
     return [counted(tensor, low, high, bins) if tensor and tensor.count else None for tensor in tensors]
 
 
+def _around(value: float) -> tuple[float, float]:
+    """Return a small range with a value in its middle, for a tensor that has only that value."""
+    margin = abs(value) / 100 or 0.5
+    return value - margin, value + margin
+
+
 def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:
+    """Count a tensor's finite values into equal bins from `low` to `high`."""
+
     def binned(chunk: Array, times: Array | None = None) -> Array:
+        """Return the counts of a chunk, with one more at each end. Each value counts `times` times, if given."""
         with np.errstate(all="ignore"):
             values = chunks.real(chunk).astype(np.float64)
             if not np.isfinite(values.sum()):
                 finite = np.isfinite(values)
-                values, times = values[finite], None if times is None else times[finite]
-            places = (values / 2 - low / 2) / (high / 2 - low / 2 or 5e-324) * bins  # halves cannot overflow
+                values = values[finite]
+                if times is not None:
+                    times = times[finite]
+            places = (values / 2 - low / 2) / (high / 2 - low / 2 or 5e-324) * bins  # Halves cannot overflow.
         np.clip(places, -1, bins - 1, out=places)
-        places += 1 + (values > high)
+        places += 1 + (values > high)  # Values below the range go first, and those above it go last.
         return np.bincount(places.astype(np.intp), times, bins + 2).astype(np.int64)
 
     def count(span: range) -> Array:
         dtype = tensor.values.dtype
         if (item := item_size(dtype)) > 2 or len(span) < chunks.CHUNK:
             return np.asarray(sum(binned(chunk) for _, chunk in chunks.arrays(tensor, span, chunks.CHUNK // 4)))
-        patterns = np.arange(256**item).astype(f"u{item}")  # narrow values are few, so each is binned only once
+        # A narrow dtype has few bit patterns, so those are counted first, and each is then binned only once.
+        patterns = np.arange(256**item).astype(f"u{item}")
         times = sum(np.bincount(bits, minlength=len(patterns)) for _, bits in chunks.stored(tensor, span))
         return binned(widened(patterns, dtype), np.asarray(times))
 
@@ -77,9 +98,11 @@ def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:
     return Histogram(low, high, counts[1:-1], int(counts[0]), int(counts[-1]))
 
 
-def _bulk(tensor: Tensor, low: float, high: float) -> tuple[float, float]:
-    """The range between the tails, closed in on until it is well resolved."""
-    for _ in range(4 if float(low) < float(high) else 0):
+def _robust_range(tensor: Tensor, low: float, high: float) -> tuple[float, float]:
+    """Return the range between the tails. Each round counts into finer bins, until the range is well resolved."""
+    if float(low) == float(high):
+        return low, high
+    for _ in range(4):
         fine = counted(tensor, float(low), float(high), FINE)
         reached = fine.below + np.cumsum(fine.counts)
         total = reached[-1] + fine.above

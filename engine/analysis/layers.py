@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from statistics import fmean
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -18,39 +19,60 @@ _STACK = re.compile(r"(\b|_)(layers?|blocks?|h|blk|encoders|experts|resblocks)\.
 
 
 class Line(Struct, frozen=True):
+    """One role's value in each layer, with the name of a tensor that each point stands for."""
+
     role: str
     layers: list[int]
     values: list[float]
     tensors: list[str]
 
 
+class Gap(Struct, frozen=True):
+    """The numbers that are missing from the stack of layers under `prefix`, and a tensor of the next layer."""
+
+    prefix: str
+    missing: list[int]
+    next_tensor: str
+
+
+class _Point(NamedTuple):
+    value: float
+    tensor: str
+
+
 def role_of(name: str) -> str:
-    """The name without its layer's number, or its expert's."""
+    """Return a tensor's name with `*` for the number of its layer, and of its expert."""
     return _EXPERT.sub("*", INDEX.sub("*", name, 1))
 
 
 def across_layers(values: Mapping[str, float | None], sizes: Mapping[str, int]) -> list[Line]:
-    """A line for each of the largest roles that occur in several layers; a layer's experts give their mean."""
-    points: dict[str, dict[int, list[tuple[float, str]]]] = defaultdict(lambda: defaultdict(list))
-    weight = Counter[str]()
+    """Return a line for each of the largest roles that occur in several layers. A layer's experts give their mean.
+
+    Args:
+        values: The statistic to plot, by tensor.
+        sizes: The size of each tensor, by which the roles are ranked.
+    """
+    points: dict[str, dict[int, list[_Point]]] = defaultdict(lambda: defaultdict(list))
+    role_sizes = Counter[str]()
     for name, value in jobs.paced(values.items()):
         if value is not None and abs(value) < 1e150 and (number := INDEX.search(name)):
-            points[role := role_of(name)][int(number[0])].append((value, name))
-            weight[role] += sizes[name]
-    largest = [(role, size) for role, size in weight.most_common() if len(points[role]) > 1][:MOST_LINES]
-    roles = sorted(role for role, size in largest if size * 100 >= largest[0][1])  # biases would only crowd the plot
-    lines = []
-    for role, label in zip(roles, _short(roles), strict=True):
-        layers = sorted(points[role])
-        found = [points[role][layer] for layer in layers]
-        lines.append(
-            Line(label, layers, [fmean(value for value, _ in each) for each in found], [each[0][1] for each in found])
-        )
-    return lines
+            role = role_of(name)
+            points[role][int(number[0])].append(_Point(value, name))
+            role_sizes[role] += sizes[name]
+    largest = [role for role, _ in role_sizes.most_common() if len(points[role]) > 1][:MOST_LINES]
+    # Roles under a hundredth of the largest, such as biases, would only crowd the plot.
+    roles = sorted(role for role in largest if role_sizes[role] * 100 >= role_sizes[largest[0]])
+    return [_line(label, points[role]) for role, label in zip(roles, _labels(roles), strict=True)]
 
 
-def _short(roles: list[str]) -> list[str]:
-    """As little of each as tells it from the others."""
+def _line(label: str, points: Mapping[int, list[_Point]]) -> Line:
+    layers = sorted(points)
+    means = [fmean(point.value for point in points[layer]) for layer in layers]
+    return Line(label, layers, means, [points[layer][0].tensor for layer in layers])
+
+
+def _labels(roles: list[str]) -> list[str]:
+    """Return a short label for each role: what follows its layer's number, unless another role has that too."""
     tails = [role.partition("*")[2].lstrip("._/").removesuffix(".weight") for role in roles]
     repeated = {tail for tail, count in Counter(tails).items() if count > 1 or not tail}
     return [
@@ -59,11 +81,9 @@ def _short(roles: list[str]) -> list[str]:
     ]
 
 
-def gaps(tensors: Iterable[Tensor]) -> Iterator[tuple[str, list[int], str]]:
-    """A stack's prefix, the numbers missing from it, and a tensor after the gap.
-
-    An `nn.Sequential` skips the numbers of its activations, so only stacks of like layers count.
-    """
+def gaps(tensors: Iterable[Tensor]) -> Iterator[Gap]:
+    """Yield a gap for each stack of layers whose numbers are not consecutive."""
+    # This has each tensor by a prefix, the number after that, and the rest of its name.
     stacks: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     for tensor in jobs.paced(tensors):
         name = tensor.name
@@ -71,16 +91,19 @@ def gaps(tensors: Iterable[Tensor]) -> Iterator[tuple[str, list[int], str]]:
             start, end = number.span()
             if end < len(name):
                 stacks[name[:start]][int(number[0])][name[end + 1 :]] = tensor
-    for prefix, members in jobs.paced(stacks.items()):
-        numbers = sorted(members)
-        steps = {after - before for before, after in pairwise(numbers)}
-        if steps <= {1}:
-            continue
-        kinds = Counter(frozenset((name, t.shape) for name, t in member.items()) for member in members.values())
-        is_nested = all("." in name or name not in ("weight", "bias") for member in members.values() for name in member)
-        is_named = bool(_STACK.search(prefix))
-        alike = len(kinds) == 1 or (is_named and is_nested and kinds.most_common(1)[0][1] * 2 >= len(numbers))
-        if alike and (1 in steps or (is_named and is_nested and len(numbers) == 2)):
-            missing = [n for before, after in pairwise(numbers) for n in range(before + 1, min(after, before + 1000))]
-            after_gap = next(after for before, after in pairwise(numbers) if after - before > 1)
-            yield prefix, missing, min(tensor.name for tensor in members[after_gap].values())
+    for prefix, layers in jobs.paced(stacks.items()):
+        jumps = [(before, after) for before, after in pairwise(sorted(layers)) if after - before > 1]
+        if jumps and _should_be_consecutive(prefix, layers):
+            missing = [number for before, after in jumps for number in range(before + 1, min(after, before + 1000))]
+            _, after_first_gap = jumps[0]
+            yield Gap(prefix, missing, min(tensor.name for tensor in layers[after_first_gap].values()))
+
+
+def _should_be_consecutive(prefix: str, layers: Mapping[int, Mapping[str, Tensor]]) -> bool:
+    """Return whether these are a stack of like layers, and not an `nn.Sequential`, which skips its activations."""
+    forms = Counter(frozenset((name, tensor.shape) for name, tensor in layer.items()) for layer in layers.values())
+    has_submodules = all(name not in ("weight", "bias") for layer in layers.values() for name in layer)
+    is_named_as_stack = has_submodules and bool(_STACK.search(prefix))
+    are_alike = len(forms) == 1 or (is_named_as_stack and max(forms.values()) * 2 >= len(layers))
+    has_neighbours = any(number + 1 in layers for number in layers)
+    return are_alike and (has_neighbours or (is_named_as_stack and len(layers) == 2))

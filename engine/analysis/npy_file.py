@@ -11,7 +11,7 @@ from tensorloupe.engine.support import jobs
 
 
 def npy_pieces(tensor: Tensor) -> Iterator[bytes]:
-    """NumPy's files have no bfloat16 or 8-bit floats, so those are widened to float32, which changes no value."""
+    """Yield the bytes of a `.npy` file. It has no bfloat16 or 8-bit floats, so those widen to float32, exactly."""
     dtype = np.dtype(getattr(np, tensor.values.dtype, np.float32))
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": tensor.shape})

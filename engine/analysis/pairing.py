@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import islice, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,31 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.name_matching import prefix_votes
 from tensorloupe.engine.weights.structure import in_reading_order
 
-ROUNDS = 12  # of prefixes
+ROUNDS = 12  # At most this many pairs of prefixes are exchanged.
+
+
+class _Sides(NamedTuple):
+    """Some tensors of each checkpoint."""
+
+    a: list[Tensor]
+    b: list[Tensor]
 
 
 class Pairing:
+    """The tensors of two checkpoints, paired.
+
+    Attributes:
+        pairs: Each tensor of A that has a partner, with that partner.
+        only_a: The tensors of A that have none, by name.
+        only_b: The same for B.
+        measured: The differences of the pairs that were made by content, by their names in A.
+    """
+
     def __init__(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
         self.pairs = [(tensor, b[name]) for name, tensor in a.items() if name in b]
         self.only_a = {name: tensor for name, tensor in a.items() if name not in b}
         self.only_b = {name: tensor for name, tensor in b.items() if name not in a}
-        self.measured: dict[str, Difference] = {}  # of the pairs that their content made, by the name in a
+        self.measured: dict[str, Difference] = {}
         for _ in range(ROUNDS):
             if not self._by_prefix():
                 break
@@ -34,70 +51,80 @@ class Pairing:
         self.pairs.append((self.only_a.pop(a), self.only_b.pop(b)))
 
     def _by_prefix(self) -> bool:
-        """Exchange the two prefixes that pair the most tensors of equal shape."""
+        """Pair tensors under the two prefixes that pair the most of equal shape, and return whether there were any."""
         if not (self.only_a and self.only_b):
             return False
         votes = Counter[tuple[str, str]]()
         for old, new, ending in prefix_votes(self.only_a, self.only_b):
             has_same_shape = self.only_a[old + ending].shape == self.only_b[new + ending].shape
             votes[old, new] += 2 if has_same_shape else 1
-
-        def merit(prefixes: tuple[str, str]) -> tuple[int, bool, int]:
-            """Of two sets that fit alike, one with equal values; failing that, the live weights."""
-            old, new = prefixes
-            named = (
-                (t, self.only_b.get(new + name[len(old) :])) for name, t in self.only_a.items() if name.startswith(old)
-            )
-            tried = islice(((a, b) for a, b in named if b and len(a.shape) > 1 and a.shape == b.shape), 8)
-            equal = sum(_look_alike(a, b) for a, b in tried)
-            return equal, "ema" not in old + new, -len(old + new)
-
-        most = max(votes.values(), default=0)
-        best = max(islice((prefixes for prefixes in votes if votes[prefixes] == most), 16), key=merit, default=None)
-        if best is None or votes[best] < (2 if not (best[0] and best[1]) else 4):
+        if not votes:
             return False
-        for name in jobs.paced(list(self.only_a)):
-            if name.startswith(best[0]) and (other := best[1] + name[len(best[0]) :]) in self.only_b:
-                self._join(name, other)
+        most = max(votes.values())
+        tied = islice((prefixes for prefixes in votes if votes[prefixes] == most), 16)
+        old, new = max(tied, key=lambda prefixes: self._merit(*prefixes))
+        needed = 4 if old and new else 2  # Exchanging a prefix takes more evidence than adding or removing one.
+        if most < needed:
+            return False
+        for a, b in jobs.paced(list(self._under_prefixes(old, new))):
+            self._join(a, b)
         return True
 
-    def _by_content(self) -> None:
-        def dtypes(tensors: Mapping[str, Tensor]) -> set[str]:
-            return {tensor.values.dtype for tensor in tensors.values() if chunks.is_readable(tensor)}
+    def _under_prefixes(self, old: str, new: str) -> Iterator[tuple[str, str]]:
+        """Yield the unpaired names that would match if `old` in A were `new`."""
+        for name in jobs.paced(self.only_a):
+            if name.startswith(old) and (in_b := new + name.removeprefix(old)) in self.only_b:
+                yield name, in_b
 
-        # Within one dtype first; then across each two float types, as the coarser would hold the values.
-        for dtype_a, dtype_b in sorted(
-            product(dtypes(self.only_a), dtypes(self.only_b)), key=lambda two: (two[0] != two[1], two)
-        ):
-            if dtype_a == dtype_b or DTYPES[dtype_a].kind == DTYPES[dtype_b].kind == "float":
-                candidates = list(self._candidates(dtype_a, dtype_b))
-                for (a, b), difference in zip(candidates, differences(candidates), strict=True):
-                    if difference.is_rounding:
-                        self._join(a.name, b.name)
-                        self.measured[a.name] = difference
+    def _merit(self, old: str, new: str) -> tuple[int, bool, int]:
+        """Return a key that prefers prefixes with equal values, then live weights to EMA ones, then short prefixes."""
+        pairs = ((self.only_a[a], self.only_b[b]) for a, b in self._under_prefixes(old, new))
+        tried = islice(((a, b) for a, b in pairs if len(a.shape) > 1 and a.shape == b.shape), 8)
+        equal = sum(_look_alike(a, b) for a, b in tried)
+        return equal, "ema" not in old + new, -len(old + new)
+
+    def _by_content(self) -> None:
+        """Pair the tensors whose values are equal up to rounding: within one dtype first, then across float dtypes."""
+        combinations = sorted(product(_dtypes(self.only_a), _dtypes(self.only_b)))
+        same = [(a, b) for a, b in combinations if a == b]
+        mixed = [(a, b) for a, b in combinations if a != b and DTYPES[a].kind == DTYPES[b].kind == "float"]
+        for dtype_a, dtype_b in same + mixed:
+            candidates = list(self._candidates(dtype_a, dtype_b))
+            for (a, b), difference in zip(candidates, differences(candidates), strict=True):
+                if difference.is_rounding:
+                    self._join(a.name, b.name)
+                    self.measured[a.name] = difference
 
     def _candidates(self, dtype_a: str, dtype_b: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the pairs of these dtypes whose shapes and samples agree, which are worth comparing in full."""
+        in_a, in_b = _of_dtype(self.only_a, dtype_a), _of_dtype(self.only_b, dtype_b)
+        shapes = {tensor.shape for tensor in in_a} & {tensor.shape for tensor in in_b}
+        in_a = [tensor for tensor in in_a if tensor.shape in shapes]
+        in_b = [tensor for tensor in in_b if tensor.shape in shapes]
         coarser = min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype))
-
-        sides = [
-            [t for t in jobs.paced(tensors.values()) if chunks.is_readable(t) and t.values.dtype == dtype]
-            for tensors, dtype in ((self.only_a, dtype_a), (self.only_b, dtype_b))
-        ]
-        shapes = {tensor.shape for tensor in sides[0]} & {tensor.shape for tensor in sides[1]}
-        sides = [[tensor for tensor in side if tensor.shape in shapes] for side in sides]
-        marks = _marks(sides[0], dtype_a, coarser) | _marks(sides[1], dtype_b, coarser)
+        samples = _samples(in_a, dtype_a, coarser) | _samples(in_b, dtype_b, coarser)
         with many_reads():
-            for a, b in jobs.paced(_split(sides, lambda tensor: (tensor.shape, marks[id(tensor)]))):
-                if len(a) == len(b) == 1:
-                    yield a[0], b[0]
+            for group in jobs.paced(_grouped(_Sides(in_a, in_b), lambda tensor: (tensor.shape, samples[id(tensor)]))):
+                if len(group.a) == len(group.b) == 1:
+                    yield group.a[0], group.b[0]
                     continue
-                group = [in_reading_order(a), in_reading_order(b)]
-                for equal in _split(group, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [group]:
-                    yield from _by_likeness(*equal)
+                ordered = _Sides(in_reading_order(group.a), in_reading_order(group.b))
+                equals = _grouped(ordered, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [ordered]
+                for equal in equals:
+                    yield from _pair_equals(equal)
 
 
-def _marks(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
-    """A sample of each, as the coarser dtype would hold it, by the tensor's id."""
+def _dtypes(tensors: Mapping[str, Tensor]) -> set[str]:
+    return {tensor.values.dtype for tensor in tensors.values() if chunks.is_readable(tensor)}
+
+
+def _of_dtype(tensors: Mapping[str, Tensor], dtype: str) -> list[Tensor]:
+    readable = filter(chunks.is_readable, jobs.paced(tensors.values()))
+    return [tensor for tensor in readable if tensor.values.dtype == dtype]
+
+
+def _samples(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
+    """Return a sample of each tensor, as the coarser dtype would hold it, by the tensor's id."""
     samples = small_tensors.samples(tensors)
     if dtype != coarser:
         with np.errstate(all="ignore"):
@@ -107,29 +134,32 @@ def _marks(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
 
 
 def _look_alike(a: Tensor, b: Tensor) -> bool:
+    """Return whether samples of two tensors are equal."""
     if not (chunks.is_readable(a) and chunks.is_readable(b)):
         return False
     x, y = (np.frombuffer(small_tensors.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
     return np.array_equal(x, y)
 
 
-def _split(sides: list[list[Tensor]], key: Callable[[Tensor], Hashable]) -> list[list[list[Tensor]]]:
-    """The groups with one key that have tensors on both sides."""
-    groups: dict[Hashable, list[list[Tensor]]] = defaultdict(lambda: [[], []])
-    for side, tensors in enumerate(sides):
-        for tensor in jobs.paced(tensors):
-            groups[key(tensor)][side].append(tensor)
-    return [group for group in groups.values() if all(group)]
+def _grouped(sides: _Sides, key: Callable[[Tensor], Hashable]) -> list[_Sides]:
+    """Group tensors by a key, and return the groups that have tensors on both sides."""
+    groups: dict[Hashable, _Sides] = defaultdict(lambda: _Sides([], []))
+    for tensor in jobs.paced(sides.a):
+        groups[key(tensor)].a.append(tensor)
+    for tensor in jobs.paced(sides.b):
+        groups[key(tensor)].b.append(tensor)
+    return [group for group in groups.values() if group.a and group.b]
 
 
-def _by_likeness(a: list[Tensor], b: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Among equal tensors, such as zero biases, those of one layer go together, and otherwise those in one order."""
-    paired: set[int] = set()
-    for key in (
-        lambda tensor: (*re.findall("[0-9]+", tensor.name)[:1], tensor.name.rpartition(".")[2]),
-        lambda _: None,
-    ):
-        for group in _split([[tensor for tensor in side if id(tensor) not in paired] for side in (a, b)], key):
-            for pair in zip(*group, strict=False):
-                paired |= set(map(id, pair))
-                yield pair[0], pair[1]
+def _pair_equals(equal: _Sides) -> list[tuple[Tensor, Tensor]]:
+    """Pair equal tensors, such as zero biases: first those of one layer and last name, and then the rest in order."""
+    pairs = [pair for group in _grouped(equal, _layer_and_last_name) for pair in zip(group.a, group.b, strict=False)]
+    paired = {id(tensor) for pair in pairs for tensor in pair}
+    rest_a = [tensor for tensor in equal.a if id(tensor) not in paired]
+    rest_b = [tensor for tensor in equal.b if id(tensor) not in paired]
+    return pairs + list(zip(rest_a, rest_b, strict=False))
+
+
+def _layer_and_last_name(tensor: Tensor) -> tuple[str | None, str]:
+    number = re.search("[0-9]+", tensor.name)
+    return number[0] if number else None, tensor.name.rpartition(".")[2]

@@ -13,6 +13,8 @@ from tensorloupe.engine.support.errors import Problem
 
 
 class Reading(Struct, frozen=True):
+    """What one pass over a checkpoint's bytes showed."""
+
     stats: dict[str, Stats]  # This has the tensors that could be measured.
     problems: list[Problem]
     has_checksums: bool
@@ -34,9 +36,7 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
     jobs.begin_phase("Checking checksums")
     problems = integrity.wrong_checksums(audit, checkpoint.tensors.values())
     named = {name for problem in problems for name in problem.tensors}
-    problems += [
-        Problem(str(error), kind="lost", tensors=(name,)) for name, error in faults.items() if name not in named
-    ]
+    problems += [Problem.from_error(error, "lost", [name]) for name, error in faults.items() if name not in named]
     return Reading(stats, problems, audit.has_members)
 
 

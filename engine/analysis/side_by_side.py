@@ -11,17 +11,22 @@ from tensorloupe.engine.weights import structure
 
 
 class ComparisonRow(Struct, frozen=True, gc=False):
+    """A pair of tensors, or a tensor that only one side has."""
+
     a: Tensor | None
     b: Tensor | None
     pair: Pair | None = None
 
     @property
     def word(self) -> str:
-        return self.pair.word if self.pair else "only in A" if self.a else "only in B"
+        """The status as it is shown."""
+        if self.pair:
+            return self.pair.word
+        return "only in A" if self.a else "only in B"
 
     @property
     def shown(self) -> Tensor:
-        """`b - a` where there is such a thing."""
+        """The tensor to show for this row: `b - a` if they can be compared, and otherwise one of the two."""
         a, b = self.a, self.b
         if a and b and are_comparable(a, b) and self.word != "not compared":
             return subtracted(a, b)
@@ -31,13 +36,11 @@ class ComparisonRow(Struct, frozen=True, gc=False):
 
 
 def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[ComparisonRow]:
+    """Return a row for each tensor of A, and then for those that only B has."""
     pairs = {pair.a: pair for pair in comparison.pairs}
-    tensors = structure.in_reading_order(a.tensors.values())
-    rows = [
-        ComparisonRow(t, b.tensors[p.b], p) if (p := pairs.get(t.name)) else ComparisonRow(t, None)
-        for t in jobs.paced(tensors)
-    ]
-    return rows + [
-        ComparisonRow(None, tensor)
-        for tensor in structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
-    ]
+    rows = []
+    for tensor in jobs.paced(structure.in_reading_order(a.tensors.values())):
+        pair = pairs.get(tensor.name)
+        rows.append(ComparisonRow(tensor, b.tensors[pair.b] if pair else None, pair))
+    only_b = structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
+    return rows + [ComparisonRow(None, tensor) for tensor in only_b]

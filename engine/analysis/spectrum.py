@@ -14,13 +14,15 @@ from tensorloupe.engine.probes.identity import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
-LONGEST_SHORT_SIDE = 4096  # memory and time grow with its square and its cube
-BAND = 1 << 21
-LARGEST_FACTOR = 1 << 25
+LONGEST_SHORT_SIDE = 4096  # Memory grows with the square of a matrix's short side, and time with its cube.
+BAND = 1 << 21  # This many values are read at a time.
+LARGEST_FACTOR = 1 << 25  # An adapter's factors are held whole, and may have this many values.
 
 
 class Spectrum(Struct, frozen=True, eq=False):
-    values: Array  # largest first
+    """Singular values, largest first."""
+
+    values: Array
 
     @property
     def effective_rank(self) -> float:
@@ -29,9 +31,11 @@ class Spectrum(Struct, frozen=True, eq=False):
         return float(np.exp(-(shares * np.log(shares)).sum())) if len(shares) else 0.0
 
     def rank_for(self, share: float) -> int:
-        """How many singular values hold a share of the squared norm."""
-        energy = np.cumsum((self.values / (self.values[0] or 1)) ** 2)
-        return int(np.searchsorted(energy, share * energy[-1])) + bool(energy[-1])
+        """Return how many singular values it takes to hold a share of the squared norm."""
+        if not self.values[0]:
+            return 0
+        energy = np.cumsum((self.values / self.values[0]) ** 2)
+        return int(np.searchsorted(energy, share * energy[-1])) + 1
 
 
 def of_part(checkpoint: Checkpoint, tensor: Tensor) -> tuple[Spectrum, str]:
@@ -46,82 +50,98 @@ def of_part(checkpoint: Checkpoint, tensor: Tensor) -> tuple[Spectrum, str]:
 
 
 def spectrum(tensor: Tensor) -> Spectrum:
-    """From the Gram matrix of the short side, summed in float64 a band at a time: the long side has no limit."""
+    """Return the singular values of a weight's first axis against the rest.
+
+    They come from the Gram matrix of the short side, which is summed in float64 a band at a time, so the long side has
+    no limit.
+    """
     matrix = ops.reshape(tensor, (next(length for length in tensor.shape if length > 1), -1))
     rows, columns = matrix.shape
-    if min(rows, columns) > LONGEST_SHORT_SIDE:
-        raise TensorloupeError(f"{tensor.name}: a spectrum needs one side of at most {LONGEST_SHORT_SIDE:,} values.")
     short, long = sorted(matrix.shape)
+    if short > LONGEST_SHORT_SIDE:
+        limit = f"one side of at most {LONGEST_SHORT_SIDE:,} values"
+        raise TensorloupeError(f"{tensor.name} is too large: a spectrum needs {limit}.")
     gram: Array = np.zeros((short, short))
     jobs.begin_phase("Finding the singular values", 2 * long)
-    for start in range(0, long, step := max(1, BAND // short)):
-        band = range(start, min(start + step, long))
-        part = _wide(ops.box(matrix, (band, range(columns)) if rows >= columns else (range(rows), band)))
-        part = part if rows >= columns else part.T
+    band_length = max(1, BAND // short)
+    for start in range(0, long, band_length):
+        band = range(start, min(start + band_length, long))
+        if rows >= columns:
+            part = _in_double_precision(ops.box(matrix, (band, range(columns))))
+        else:
+            part = _in_double_precision(ops.box(matrix, (range(rows), band))).T
         with np.errstate(all="ignore"):
             gram = np.add(gram, part.T.conj() @ part, out=None if np.iscomplexobj(part) else gram)
         jobs.advance(len(band))
-    return Spectrum(np.sqrt(np.maximum(np.linalg.eigvalsh(_finite(gram, tensor.name))[::-1], 0)))
+    eigenvalues = np.linalg.eigvalsh(_finite(gram, tensor.name))[::-1]
+    return Spectrum(np.sqrt(np.maximum(eigenvalues, 0)))
 
 
 def update_spectrum(module: AdapterModule, rank_stabilised: bool = False) -> Spectrum | None:
-    """Of what the module adds to its weight, scaled by alpha; None for the kinds that add nothing."""
+    """Return the spectrum of what a module adds to its weight, or None for an algorithm that adds no matrix.
+
+    The update is scaled by alpha over the rank or, if it is `rank_stabilised`, over the rank's square root.
+    """
     if "diff" in module.parts:
         return spectrum(module.parts["diff"]) if is_matrix(module.parts["diff"]) else None
     if module.algorithm in ("ia3", "oft"):
         return None
-    if (
-        max(math.prod(module.target) * (module.algorithm == "loha"), *(t.count for t in module.parts.values()))
-        > LARGEST_FACTOR
-    ):
-        raise TensorloupeError(f"{module.name}: this module is too large for its update to be worked out.")
-    parts = {role: _finite(_wide(tensor), tensor.name) for role, tensor in module.parts.items()}
+    sizes = [tensor.count for tensor in module.parts.values()]
+    if module.algorithm == "loha":  # Only its update has to be built in full.
+        sizes.append(math.prod(module.target))
+    if max(sizes) > LARGEST_FACTOR:
+        raise TensorloupeError(f"The module {module.name} is too large for its update to be worked out.")
+    parts = {part: _finite(_in_double_precision(tensor), tensor.name) for part, tensor in module.parts.items()}
     try:
         values = _singular_values(parts)
     except (ValueError, KeyError) as error:
-        raise TensorloupeError(f"{module.name}: the factors of this module do not fit each other.") from error
-    scale = (
-        module.alpha / module.rank ** (0.5 if rank_stabilised else 1) if module.alpha is not None and module.rank else 1
-    )
-    return Spectrum(np.sort(values * abs(scale))[::-1])
+        raise TensorloupeError(f"The factors of the module {module.name} do not fit each other.") from error
+    if module.alpha is not None and module.rank:
+        divisor = math.sqrt(module.rank) if rank_stabilised else module.rank
+        values = values * abs(module.alpha / divisor)
+    return Spectrum(np.sort(values)[::-1])
 
 
 def _singular_values(parts: dict[str, Array]) -> Array:
-    def svd(matrix: Array) -> Array:
-        return np.linalg.svd(_flat(matrix), compute_uv=False)
-
-    def factor(stem: str, core: str) -> Array:
-        if stem in parts:
-            return parts[stem]
-        a, b = parts[f"{stem}_a"], parts[f"{stem}_b"]
-        return (
-            np.einsum("ijk,ip,jq->pqk", parts[core].reshape(len(a), len(b), -1), a, b, optimize=True)
-            if core in parts
-            else a @ _flat(b)
-        )
-
-    if "down" in parts:  # the product has the singular values of its triangular factor's product, which is thin
-        down = (
-            np.einsum("ijk,jq->iqk", parts["mid"].reshape(*parts["mid"].shape[:2], -1), _flat(parts["down"]))
-            if "mid" in parts
-            else parts["down"]
-        )
-        return svd(np.linalg.qr(_flat(parts["up"]), mode="r") @ _flat(down))
+    """Return the singular values of the unscaled update of a LoRA, LoHa or LoKr module, in any order."""
+    if "down" in parts:
+        down = _as_matrix(parts["down"])
+        if "mid" in parts:
+            mid = parts["mid"]
+            down = _as_matrix(np.einsum("ijk,jq->iqk", mid.reshape(*mid.shape[:2], -1), down))
+        # The triangular factor of `up` gives the same singular values as `up` does, and a much thinner product.
+        return _svd(np.linalg.qr(_as_matrix(parts["up"]), mode="r") @ down)
     if "hada_w1_a" in parts:
-        return svd(factor("hada_w1", "hada_t1") * factor("hada_w2", "hada_t2"))
-    return np.outer(svd(factor("lokr_w1", "")), svd(factor("lokr_w2", "lokr_t2"))).reshape(-1)
+        return _svd(_factor(parts, "hada_w1", "hada_t1") * _factor(parts, "hada_w2", "hada_t2"))
+    # A Kronecker product's singular values are the products of those of its factors.
+    return np.outer(_svd(_factor(parts, "lokr_w1")), _svd(_factor(parts, "lokr_w2", "lokr_t2"))).reshape(-1)
 
 
-def _flat(array: Array) -> Array:
+def _factor(parts: dict[str, Array], name: str, core: str = "") -> Array:
+    """Return a factor that is stored whole, as a low-rank pair, or as such a pair around a Tucker core."""
+    if name in parts:
+        return parts[name]
+    a, b = parts[f"{name}_a"], parts[f"{name}_b"]
+    if core in parts:
+        return np.asarray(np.einsum("ijk,ip,jq->pqk", parts[core].reshape(len(a), len(b), -1), a, b, optimize=True))
+    return np.asarray(a @ _as_matrix(b))
+
+
+def _svd(array: Array) -> Array:
+    return np.linalg.svd(_as_matrix(array), compute_uv=False)
+
+
+def _as_matrix(array: Array) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _wide(tensor: Tensor) -> Array:
+def _in_double_precision(tensor: Tensor) -> Array:
     values = computable(tensor.numpy())
     return values.astype(np.complex128 if np.iscomplexobj(values) else np.float64)
 
 
 def _finite(array: Array, name: str) -> Array:
+    """Return an array as it is, or raise if it holds a NaN or Inf."""
     if not np.isfinite(array).all():
         raise TensorloupeError(f"{name} holds NaN, Inf or values near them, so it has no singular values.")
     return array

@@ -15,11 +15,11 @@ from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import number_text
 
-BULK = 1 << 24  # from this many values the vector loop repays the time that it takes to load
+BULK = 1 << 24  # From this many values on, the vector loop repays the time that it takes to load.
 
 
 class Stats(Struct, frozen=True, gc=False):
-    """`min`, `max`, `mean`, `std` and `norm` are over the finite values, and None if there are none."""
+    """A tensor's statistics. `min`, `max`, `mean`, `std` and `norm` are of its finite values, or None with none."""
 
     HEADER: ClassVar[tuple[str, ...]] = ("Tensor", "Min", "Max", "Mean", "Std", "Norm", "Zeros", "NaN", "Inf")
 
@@ -37,6 +37,7 @@ class Stats(Struct, frozen=True, gc=False):
 
     @property
     def largest(self) -> float:
+        """The largest finite magnitude."""
         return max(abs(self.min or 0), abs(self.max or 0))
 
     def cells(self) -> list[str]:
@@ -60,11 +61,19 @@ class Part(Struct, gc=False):
 
 
 def measure(tensor: Tensor) -> Stats:
+    """Read every value of a tensor, and return its statistics.
+
+    Args:
+        tensor: The tensor. Complex values count by their magnitude.
+
+    Returns:
+        The statistics, in which `first_bad` is the index of the first NaN or Inf.
+    """
     return measure_all([tensor])[0]
 
 
 def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = None) -> dict[str, Stats]:
-    """Of every tensor that has numbers. `known` holds those that need not be measured again, and gains the others."""
+    """Return the statistics of each readable tensor. Those in `known` are not measured again; it gains the rest."""
     known = {} if known is None else known
     readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
     wanted = [tensor for tensor in readable if tensor.name not in known]
@@ -74,11 +83,12 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
+    """Return the statistics of each tensor, in order."""
     return small_tensors.results(tensors, map(small_tensors.kind, tensors), _of_pack, _one_by_one)
 
 
 def _of_pack(tensors: Sequence[Tensor]) -> list[Stats | None]:
-    """None for a tensor that holds NaN or Inf."""
+    """Measure small tensors of one kind together. One that holds a NaN or Inf gives None."""
     with np.errstate(all="ignore"):
         rows = small_tensors.floats(tensors)
         low, high, count = rows.min(1), rows.max(1), rows.shape[1]
@@ -94,6 +104,7 @@ def _of_pack(tensors: Sequence[Tensor]) -> list[Stats | None]:
 
 
 def _one_by_one(tensors: Sequence[Tensor]) -> list[Stats]:
+    """Measure tensors of any size and dtype, a chunk at a time."""
     counts = [tensor.count for tensor in jobs.paced(tensors) if tensor.count]
     in_bulk = len(counts) > 10_000 or sum(counts) >= BULK
     parts: list[list[Part]] = [[] for _ in tensors]
@@ -103,11 +114,12 @@ def _one_by_one(tensors: Sequence[Tensor]) -> list[Stats]:
 
 
 def _parts(tensor: Tensor, span: range, in_bulk: bool) -> Iterator[Part]:
+    """Yield the statistics of each chunk of a span. `in_bulk` allows the vector loop."""
     dtype = tensor.values.dtype
     for start, bits in chunks.stored(tensor, span):
         if in_bulk and (sums := vector_sums.moments(bits, dtype)):
             square, mean, low, high, zeros = sums[0] / len(bits), sums[1] / len(bits), *sums[2:]
-            if low == high or square - mean * mean > square * 1e-4:  # otherwise the difference cancels too many digits
+            if low == high or square - mean * mean > square * 1e-4:  # Otherwise too many digits cancel out.
                 mean, std = (low, 0.0) if low == high else (mean, math.sqrt(square - mean * mean))
                 yield Part(len(bits), low, high, mean, std, int(zeros))
                 continue
@@ -115,9 +127,10 @@ def _parts(tensor: Tensor, span: range, in_bulk: bool) -> Iterator[Part]:
 
 
 def _part(start: int, values: Array) -> Part:
+    """Measure one chunk with NumPy. It begins at value number `start` of its tensor."""
     values = chunks.real(values)
     low, high = values.min().item(), values.max().item()
-    if math.isfinite(low) and math.isfinite(high):  # a NaN or Inf would show in one of them
+    if math.isfinite(low) and math.isfinite(high):  # A NaN or Inf would show in one of them.
         zeros = int(np.count_nonzero(values == 0)) if low <= 0 <= high else 0
         return Part(len(values), low, high, *_moments(values, low, high), zeros)
     good = np.isfinite(values)
@@ -128,6 +141,7 @@ def _part(start: int, values: Array) -> Part:
 
 
 def _moments(values: Array, low: float, high: float) -> tuple[float, float]:
+    """Return the mean and the standard deviation of finite values whose extremes are known."""
     if low == high:
         return float(low), 0.0
     largest = max(-low, high)
@@ -135,15 +149,17 @@ def _moments(values: Array, low: float, high: float) -> tuple[float, float]:
     origin, exponent = (low, 0) if values.dtype.kind in "iu" else (0, math.frexp(largest)[1])
     shifted = (values - origin).view(f"u{values.itemsize}") if origin else values
     wide = shifted.astype(np.float64)
-    exponent *= abs(exponent) > 400
-    if exponent:
+    if abs(exponent) > 400:
         np.ldexp(wide, -exponent, out=wide)
+    else:
+        exponent = 0
     mean = float(wide.sum()) / len(wide)
     wide -= mean
     return origin + math.ldexp(mean, exponent), math.ldexp(math.sqrt(float(wide @ wide) / len(wide)), exponent)
 
 
 def _merged(tensor: Tensor, parts: list[Part]) -> Stats:
+    """Combine the statistics of a tensor's chunks."""
     finite = nan = inf = zeros = 0
     for part in parts:
         finite, nan, inf, zeros = finite + part.finite, nan + part.nan, inf + part.inf, zeros + part.zeros

@@ -1,64 +1,85 @@
 """Where a model's parameters or bytes are, as nested rectangles that are as square as they can be."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.structure import Branch
 
-Box = tuple[float, float, float, float]  # left, top, width, height
+SMALLEST = 6.0  # A tile with less area than a square of this side is not drawn.
+ROOMY = 58.0  # A tile whose sides are at least this long has a heading, and shows its children.
+BORDER = 3.0
 
-SMALLEST = 6.0  # the side of a square that is still drawn
-ROOMY = 58.0  # from this side on, a tile has a heading and shows its children
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    width: float
+    height: float
 
 
 class Tile(Struct, frozen=True):
+    """The rectangle of one branch. It is open if its children's tiles lie inside it."""
+
     branch: Branch
-    box: Box
+    box: tuple[float, float, float, float]  # This is its left, top, width and height.
     depth: int
     is_open: bool
 
 
-def tiles(root: Branch, measure: str, box: Box, heading: float, depth: int = 0) -> Iterator[Tile]:
-    """Outer tiles before inner ones. `measure` is `parameters` or `bytes`; a branch's own tensors leave room empty."""
-    total, (_, _, width, height) = getattr(root, measure), box
-    if not total or min(width, height) <= 0:
+def tiles(
+    root: Branch, measure: str, box: tuple[float, float, float, float], heading: float, depth: int = 0
+) -> Iterator[Tile]:
+    """Yield the tiles of a branch's descendants, each before those inside it.
+
+    Args:
+        root: The branch. Its own tensors leave their share of the room empty.
+        measure: What the areas stand for: `parameters` or `bytes`.
+        box: The left, top, width and height of the room.
+        heading: The height of an open tile's heading.
+        depth: The depth of the outermost tiles.
+    """
+    room, total = Box(*box), getattr(root, measure)
+    if not total or min(room.width, room.height) <= 0:
         return
-    areas = ((getattr(child, measure) / total * width * height, child) for child in jobs.paced(root.children))
-    shown = sorted((entry for entry in areas if entry[0] >= SMALLEST**2), key=lambda entry: -entry[0])
-    for (_, child), (x, y, w, h) in zip(shown, _squarified([area for area, _ in shown], box), strict=False):
-        is_open = bool(child.children) and min(w, h) >= ROOMY
-        inner = (
-            list(tiles(child, measure, (x + 3, y + heading, w - 6, h - heading - 3), heading, depth + 1))
-            if is_open
-            else []
-        )
-        yield Tile(child, (x, y, w, h), depth, bool(inner))
-        yield from inner
+    areas = {child: getattr(child, measure) / total * room.width * room.height for child in jobs.paced(root.children)}
+    shown = sorted((child for child, area in areas.items() if area >= SMALLEST**2), key=lambda child: -areas[child])
+    for child, outer in zip(shown, _squarified([areas[child] for child in shown], room), strict=False):
+        inner_tiles = []
+        if child.children and min(outer.width, outer.height) >= ROOMY:
+            left, top, width, height = outer
+            inner = Box(left + BORDER, top + heading, width - 2 * BORDER, height - heading - BORDER)
+            inner_tiles = list(tiles(child, measure, inner, heading, depth + 1))
+        yield Tile(child, outer, depth, bool(inner_tiles))
+        yield from inner_tiles
 
 
-def _squarified(areas: Sequence[float], box: Box) -> Iterator[Box]:
-    """Lay rows along the short side, each for as long as another tile makes its worst one squarer."""
-    x, y, width, height = box
+def _squarified(areas: Sequence[float], room: Box) -> Iterator[Box]:
+    """Yield a box for each area, largest first. They are laid in strips along the short side of what room is left."""
+    left, top, width, height = room
     start = 0
     while start < len(areas) and (side := min(width, height)) > 0:
-
-        def worst(end: int, start: int = start, side: float = side) -> float:
-            thickness = sum(areas[start:end]) / side
-            return max(areas[start] / thickness**2, thickness**2 / areas[end - 1])
-
+        # A strip grows for as long as one more box makes its least square one squarer.
         end = start + 1
-        while end < len(areas) and worst(end + 1) <= worst(end):
+        while end < len(areas) and _worst_ratio(areas[start : end + 1], side) <= _worst_ratio(areas[start:end], side):
             end += 1
-        thickness, along = sum(areas[start:end]) / side, 0.0
+        thickness = sum(areas[start:end]) / side
+        is_upright = width >= height
+        along = 0.0
         for area in areas[start:end]:
             length = area / thickness
-            yield (x, y + along, thickness, length) if width >= height else (x + along, y, length, thickness)
+            yield Box(left, top + along, thickness, length) if is_upright else Box(left + along, top, length, thickness)
             along += length
-        x, y, width, height = (
-            (x + thickness, y, width - thickness, height)
-            if width >= height
-            else (x, y + thickness, width, height - thickness)
-        )
+        if is_upright:
+            left, width = left + thickness, width - thickness
+        else:
+            top, height = top + thickness, height - thickness
         start = end
+
+
+def _worst_ratio(areas: Sequence[float], side: float) -> float:
+    """Return the aspect ratio of the least square box in a strip of this length. The areas are largest first."""
+    thickness = sum(areas) / side
+    return max(areas[0] / thickness**2, thickness**2 / areas[-1])

@@ -7,8 +7,8 @@ from tensorloupe.engine.analysis.comparison import compare as compare
 from tensorloupe.engine.analysis.coverage import Unchecked as Unchecked
 from tensorloupe.engine.analysis.coverage import by_reason as by_reason
 from tensorloupe.engine.analysis.health import Health as Health
-from tensorloupe.engine.analysis.health import HealthFinding as HealthFinding
 from tensorloupe.engine.analysis.health import check_health as check_health
+from tensorloupe.engine.analysis.health_checks import HealthFinding as HealthFinding
 from tensorloupe.engine.analysis.histogram import Histogram as Histogram
 from tensorloupe.engine.analysis.histogram import histogram as histogram
 from tensorloupe.engine.analysis.histogram import on_one_range as on_one_range

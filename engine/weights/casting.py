@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 TARGETS = ("float32", "bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2")
-BULK = 1 << 26  # from this many values on, compiling a loop takes less time than it saves
+BULK = 1 << 26  # From this many values on, compiling a loop takes less time than it saves.
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64", "bf16": "bfloat16"}
 _ALIASES |= {f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)}
 
 
 def dtype_named(name: str) -> str:
+    """Return the dtype that a user means by a name such as `fp16`, or raise if tensors cannot be cast to it."""
     plain = str(name).lower().removeprefix("torch.")
     if (dtype := _ALIASES.get(plain, plain)) not in (*TARGETS, "float8_e4m3fnuz", "float8_e5m2fnuz"):
-        raise TensorloupeError(f"{name} is not a dtype to cast to. Choose one of {', '.join(TARGETS)}.")
+        raise TensorloupeError(f"{name} is not a dtype to cast to.", f"Choose one of {', '.join(TARGETS)}.")
     return dtype
 
 
@@ -58,6 +59,7 @@ def uncast(tensor: Tensor) -> Tensor:
 
 
 def _cast(values: "NDArray[Any]", cast: cast_losses.Cast, bulk: bool) -> "NDArray[Any]":
+    """Cast some of a tensor's values. What is lost goes to the current tally; without one, an overflow raises."""
     result, overflow = None, None
     if bulk:
         from tensorloupe.engine.kernels import vector_cast
@@ -80,10 +82,10 @@ def _converted(values: "NDArray[Any]", dtype: str) -> tuple["NDArray[Any]", floa
 
     if dtype == "float64":
         return values.astype(dtype), None
-    single = values.astype(np.float32, copy=False)  # torch goes through float32 too
+    single = values.astype(np.float32, copy=False)  # torch goes through float32 too.
     result: NDArray[Any] = single.astype(numpy_dtype(dtype), copy=False)
     largest = float(ml_dtypes.finfo(result.dtype).max)  # type: ignore[no-untyped-call]
-    if not -largest <= single.min() <= single.max() <= largest:  # a NaN also leads here
+    if not -largest <= single.min() <= single.max() <= largest:  # A NaN also leads here.
         exact = values.astype(np.float64)
         changed = ~np.isfinite(result.astype(np.float32)) & ~np.isnan(exact) & (result.astype(np.float64) != exact)
         if changed.any():
@@ -99,6 +101,7 @@ def _is_plainly_harmless(cast: cast_losses.Cast, result: "NDArray[Any]") -> bool
 def _loss(
     cast: cast_losses.Cast, values: "NDArray[Any]", result: "NDArray[Any]", overflow: float | None
 ) -> cast_losses.Loss:
+    """Return what a cast did to these values."""
     # The first value nearly always settles it, so an ordinary cast pays for no second pass.
     survives = bool(result[0]) or _has_nonzero(result)
     loss = cast_losses.Loss(survives=survives, flushes=not survives and _has_nonzero(values), overflow=overflow)

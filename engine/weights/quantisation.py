@@ -55,14 +55,16 @@ class _QuantState(Struct):
 
 
 class Group(Struct, frozen=True):
+    """A packed weight with its scales and other companions. `parameters` is its number of values once unpacked."""
+
     scheme: str
     weight: Tensor
     companions: tuple[Tensor, ...]
-    parameters: int  # unpacked
+    parameters: int
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the weight that it stands for; 0 where the tensors do not show a length."""
+        """The shape of the weight that it stands for, with 0 for a length that the tensors do not show."""
         if self.parameters == self.weight.count:
             return self.weight.shape
         if self.weight.name.endswith(".qweight"):
@@ -71,7 +73,8 @@ class Group(Struct, frozen=True):
         if state := next((t for t in self.companions if ".quant_state." in t.name and t.nbytes < 4096), None):
             with suppress(TensorloupeError, msgspec.DecodeError):
                 return msgspec.json.decode(state.source.read(state.offset, state.nbytes), type=_QuantState).shape
-        rows = 0 if self.scheme.startswith("bitsandbytes") else (*self.weight.shape, 0)[0]
+        shows_rows = self.weight.shape and not self.scheme.startswith("bitsandbytes")
+        rows = self.weight.shape[0] if shows_rows else 0
         return rows, self.parameters // rows if rows else 0
 
     @property
@@ -80,18 +83,22 @@ class Group(Struct, frozen=True):
 
 
 def find_groups(tensors: Mapping[str, Tensor]) -> list[Group]:
+    """Return the quantised weights of the known schemes, which are told by their tensors' names."""
     candidates = [name for name in tensors if name.endswith(_ENDINGS)]
     stems = {name.removesuffix(end) for name in jobs.paced(candidates) for end in _ENDINGS if name.endswith(end)}
     groups = []
     for stem in jobs.paced(sorted(stems)):
         for ending, others in _COMPANIONS.items():
             parts = {other: tensors[stem + other] for other in others if stem + other in tensors}
-            if parts and (weight := tensors.get(stem + ending)) and (read := _scheme(ending, weight, parts)):
-                groups.append(Group(read[0], weight, tuple(parts.values()), read[1]))
+            weight = tensors.get(stem + ending)
+            if parts and weight and (recognised := _scheme(ending, weight, parts)):
+                scheme, parameters = recognised
+                groups.append(Group(scheme, weight, tuple(parts.values()), parameters))
     return groups
 
 
 def _scheme(ending: str, weight: Tensor, parts: Mapping[str, Tensor]) -> tuple[str, int] | None:
+    """Return the name of a group's scheme and its number of parameters, or None if it is no known scheme."""
     if ending == ".qweight":
         scales, zeros = parts.get(".scales"), parts.get(".qzeros")
         if not (scales and zeros and len(weight.shape) == len(scales.shape) == len(zeros.shape) == 2 and scales.count):

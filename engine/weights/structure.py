@@ -11,8 +11,8 @@ from tensorloupe.engine.support.text import natural
 from tensorloupe.engine.weights.counting import tally
 from tensorloupe.engine.weights.layer_numbers import INDEX
 
-DEPTH = 40
-_FLATTENED = ("lora_", "lycoris_", "oft_")  # these dialects join a module's path with underscores
+DEPTH = 40  # Segments of a name beyond this many make no branches.
+_FLATTENED = ("lora_", "lycoris_", "oft_")  # These dialects join a module's path with underscores.
 
 
 class Branch(Struct, eq=False, gc=False):
@@ -22,10 +22,10 @@ class Branch(Struct, eq=False, gc=False):
     prefix: str
     start: int
     stop: int
-    parameters: int  # without buffers, optimiser state and EMA copies
+    parameters: int  # Buffers, optimiser state and EMA copies do not count.
     bytes: int
     children: Sequence["Branch"]
-    repeats: int = 0  # of its numbered layers
+    repeats: int = 0  # This is the number of its children if they are all numbered layers.
 
     @property
     def title(self) -> str:
@@ -33,6 +33,7 @@ class Branch(Struct, eq=False, gc=False):
 
 
 def _dotted(name: str) -> str:
+    """Return a name with a dot between all its segments. Its length stays the same."""
     if not name.startswith(_FLATTENED):
         return name.replace("/", ".")
     module, dot, rest = name.partition(".")
@@ -40,6 +41,7 @@ def _dotted(name: str) -> str:
 
 
 def in_reading_order(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Return tensors sorted by name, with layers in numerical order and each branch's tensors together."""
     listed = list(tensors)
     keys = [natural(_dotted(tensor.name)) for tensor in jobs.paced(listed)]
     return [listed[row] for row in jobs.sorted_rows(range(len(listed)), keys.__getitem__)]
@@ -60,32 +62,36 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
     names = [_dotted(tensor.name) for tensor in jobs.paced(tensors)]
     parameters, sizes = _running_totals(tensors)
 
-    def branch(start: int, stop: int, begin: int, end: int, depth: int) -> Branch:
-        """Its label is the characters of its names from `begin` to `end`."""
-        children, row, inside = [], start, end + 1
+    def branch(start: int, stop: int, label_start: int, label_end: int, depth: int) -> Branch:
+        """Return the branch of the rows from `start` to `stop`, whose label is at those places in their names."""
+        prefix_length = label_end + 1
+        children = []
+        row = start
         while row < stop and depth < DEPTH:
-            dot, first = names[row].find(".", inside), row
+            first = row
             row += 1
-            if dot >= 0:
-                prefix = names[first][: dot + 1]
-                while row < stop and names[row].startswith(prefix):
-                    row += 1
-                if depth and (first, row) == (start, stop):  # an only child shares its parent's line
-                    return branch(start, stop, begin, dot, depth + 1)
-                children.append(branch(first, row, inside, dot, depth + 1))
-        if stop - start > 8 or not start & 63:
+            dot = names[first].find(".", prefix_length)
+            if dot < 0:  # This tensor lies in the branch itself.
+                continue
+            child_prefix = names[first][: dot + 1]
+            while row < stop and names[row].startswith(child_prefix):
+                row += 1
+            if depth and (first, row) == (start, stop):  # An only child shares its parent's line.
+                return branch(start, stop, label_start, dot, depth + 1)
+            children.append(branch(first, row, prefix_length, dot, depth + 1))
+        if stop - start > 8 or start % 64 == 0:  # Breathing in every small branch would slow a large tree down.
             jobs.breathe()
         name = tensors[start].name if stop > start else ""
-        numbered = sum(bool(INDEX.match(child.label)) for child in children) if len(children) > 1 else 0
+        is_stack = len(children) > 1 and all(INDEX.match(child.label) for child in children)
         return Branch(
-            name[begin : max(end, 0)],
-            name[:inside],
-            start,
-            stop,
-            parameters[stop] - parameters[start],
-            sizes[stop] - sizes[start],
-            children or (),
-            numbered if numbered == len(children) else 0,
+            label=name[label_start : max(label_end, 0)],
+            prefix=name[:prefix_length],
+            start=start,
+            stop=stop,
+            parameters=parameters[stop] - parameters[start],
+            bytes=sizes[stop] - sizes[start],
+            children=children or (),
+            repeats=len(children) if is_stack else 0,
         )
 
-    return branch(0, len(tensors), 0, -1, 0)
+    return branch(0, len(tensors), label_start=0, label_end=-1, depth=0)  # The root has no label and no prefix.
