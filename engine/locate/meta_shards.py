@@ -1,4 +1,4 @@
-"""Meta's `consolidated.NN.pth` files. Each has every name, and a slice of most tensors."""
+"""Joining Meta's `consolidated.NN.pth` shards, each of which has every name and a slice of most tensors."""
 
 from collections.abc import Sequence
 
@@ -19,57 +19,76 @@ _REMEDY = "Put every consolidated.NN.pth of one model in the folder."
 
 
 def read_joined(paths: Sequence[Location]) -> Checkpoint:
-    parts, faults = [], []
+    """Return the checkpoint of these shards, with each tensor joined from its slices.
+
+    Every tensor has a slice in every shard, so a missing shard is a problem for all of them.
+    """
+    shards, errors = [], []
     for path in paths:
         try:
             if not path.is_present():
-                raise TensorloupeError(f"{path}: this shard is missing. {_REMEDY}")
-            parts.append(read_file(path.open_blob()))
+                raise TensorloupeError("this shard is missing.", _REMEDY, where=path)
+            shards.append(read_file(path.open_blob()))
         except TensorloupeError as error:
-            faults.append(error)
-    if not parts:
-        raise faults[0]
-    problems = [problem for part in parts for problem in part.problems]
-    tensors = dict(parts[0].tensors) if len(parts) == 1 else _joined(parts, problems)
-    messages = [str(fault) for fault in faults]
-    if not faults and _is_partial(tensors, paths[0]):
-        messages.append(f"{paths[-1]}: the tensors are only slices, so a later shard is missing. {_REMEDY}")
-    problems += [Problem(message, kind="lost", tensors=tuple(tensors)) for message in messages]
-    return structs.replace(parts[0], tensors=tensors, files=tuple(paths), problems=tuple(problems))
+            errors.append(error)
+    if not shards:
+        raise errors[0]
+    problems = [problem for shard in shards for problem in shard.problems]
+    tensors, misfits = _joined(shards)
+    if misfits:
+        cause = f"{some(misfits)} cannot be joined across the shards."
+        problems.append(Problem(cause, _REMEDY, str(shards[0].path), "ambiguous", tuple(misfits)))
+    problems += [Problem.from_error(error, "lost", tensors) for error in errors]
+    if not errors and _is_partial(tensors, paths[0]):
+        cause = "the tensors are only slices, so a later shard is missing."
+        problems.append(Problem(cause, _REMEDY, str(paths[-1]), "lost", tuple(tensors)))
+    return structs.replace(shards[0], tensors=tensors, files=tuple(paths), problems=tuple(problems))
 
 
-def _width(tensors: dict[str, Tensor]) -> int | None:
+def _hidden_size(tensors: dict[str, Tensor]) -> int | None:
     norm = tensors.get("layers.0.attention_norm.weight")
     return norm.count if norm else None
 
 
-def _joined(parts: list[Checkpoint], problems: list[Problem]) -> dict[str, Tensor]:
-    spreads = toml_files.read(resources.FOLDER / "meta-shards.toml")
-    spread_of = {layer: spread for spread, layers in spreads.items() for layer in layers}
-    tensors = {name: tensor for part in reversed(parts) for name, tensor in part.tensors.items()}
-    width, misfits = _width(tensors), []
+def _joined(shards: list[Checkpoint]) -> tuple[dict[str, Tensor], list[str]]:
+    """Return the joined tensors, and the names of those that cannot be joined. These keep their first slice."""
+    tensors = {name: tensor for shard in reversed(shards) for name, tensor in shard.tensors.items()}
+    if len(shards) == 1:
+        return tensors, []
+    layers_by_split = toml_files.read(resources.FOLDER / "meta-shards.toml")
+    split_by_layer = {layer: split for split, layers in layers_by_split.items() for layer in layers}
+    hidden_size = _hidden_size(tensors)
+    misfits = []
     for name, first in jobs.paced(list(tensors.items())):
-        slices = [part.tensors[name] for part in parts if name in part.tensors]
-        spread = spread_of.get(name.rpartition(".")[0].rpartition(".")[2])
-        if not spread or len(slices) < len(parts) or len({(part.dtype, part.shape) for part in slices}) > 1:
+        slices = [shard.tensors[name] for shard in shards if name in shard.tensors]
+        are_alike = len({(piece.dtype, piece.shape) for piece in slices}) == 1
+        split = split_by_layer.get(_layer_name(name))
+        if not split or len(slices) < len(shards) or not are_alike:
             misfits.append(name)
-        elif spread == "rows" or (spread == "either" and first.shape[1:] == (width,)):
+        elif split == "rows" or (split == "either" and first.shape[1:] == (hidden_size,)):
             tensors[name] = ops.concat(slices, 0) if first.shape else first
-        elif spread != "whole" and len(first.shape) > 1:  # the bias of a layer cut by columns is whole
+        elif split != "whole" and len(first.shape) > 1:  # The bias of a layer that is split by columns is whole.
             tensors[name] = ops.concat(slices, 1)
-    if misfits:
-        message = f"{parts[0].path}: {some(misfits)} cannot be joined across the shards. {_REMEDY}"
-        problems.append(Problem(message, kind="ambiguous", tensors=tuple(misfits)))
-    return tensors
+    return tensors, misfits
+
+
+def _layer_name(tensor_name: str) -> str:
+    """Return the last part but one of a name, such as `wq` for `layers.0.attention.wq.weight`."""
+    parts = tensor_name.split(".")
+    return parts[-2] if len(parts) > 1 else ""
 
 
 def _is_partial(tensors: dict[str, Tensor], path: Location) -> bool:
-    """The files do not say how many they are, but a whole query projection has a row for every head's every value."""
-    query, rows = tensors.get("layers.0.attention.wq.weight"), _width(tensors)
+    """Return whether the last shards are missing.
+
+    The files do not say how many they are, but a whole query projection has `head_dim` rows for every head.
+    """
+    query = tensors.get("layers.0.attention.wq.weight")
+    rows = _hidden_size(tensors)
     try:
         params = json_files.read_json(path.with_name("params.json").open_blob())
     except TensorloupeError:
         params = {}
-    if type(params.get("head_dim")) is type(params.get("n_heads")) is int:
+    if type(params.get("head_dim")) is int and type(params.get("n_heads")) is int:
         rows = params["head_dim"] * params["n_heads"]
     return bool(query and rows and query.shape and query.shape[0] < rows)

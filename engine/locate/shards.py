@@ -1,7 +1,8 @@
-"""Several files read as one model."""
+"""Reading the shards of a model as one checkpoint."""
 
-from collections import ChainMap, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -16,63 +17,75 @@ from tensorloupe.engine.support.text import natural, plural, some
 
 
 def read_indexed(index: Location) -> Checkpoint:
-    promised = defaultdict(list)
+    """Return the checkpoint of the shards that an index lists. A missing or damaged shard becomes a problem."""
+    listed = defaultdict(list)
     for tensor, shard in read_index(index.open_blob()).items():
-        promised[shard].append(tensor)
-    ordered = {shard: promised[shard] for shard in sorted(promised, key=natural)}
+        listed[shard].append(tensor)
+    ordered = {shard: listed[shard] for shard in sorted(listed, key=natural)}
     model = _read(index, ordered)
     return structs.replace(model, files=(index, *model.files))
 
 
 def read_numbered(shards: Sequence[Location]) -> Checkpoint:
+    """Return the checkpoint of numbered shards in one folder, which have no index."""
     return _read(shards[0], {shard.name: () for shard in shards})
 
 
-def _read(entry: Location, promised: Mapping[str, Sequence[str]]) -> Checkpoint:
-    parts, files, problems = [], [], []
-    jobs.begin_phase("Reading shards", len(promised))
-    for name, tensors in promised.items():
+def _read(entry: Location, names_by_shard: Mapping[str, Sequence[str]]) -> Checkpoint:
+    """Return the shards beside `entry` as one checkpoint. Each maps to the tensors that an index lists for it."""
+    shards, files, problems = [], [], []
+    jobs.begin_phase("Reading shards", len(names_by_shard))
+    for file_name, listed in names_by_shard.items():
         try:
-            files.append(inside(entry.parent, name))
-            if not files[-1].is_present():
-                holds = f" It holds {plural(len(tensors), 'tensor')}." if tensors else ""
-                raise TensorloupeError(f"{files[-1]}: this shard is missing.{holds} Download it into the folder.")
-            parts.append(read_file(files[-1].open_blob()))
+            path = inside(entry.parent, file_name)
+            files.append(path)
+            shard = _read_shard(path, listed)
         except TensorloupeError as error:
-            problems.append(Problem(str(error), kind="lost", tensors=tuple(tensors)))
+            problems.append(Problem.from_error(error, "lost", listed))
         else:
-            problems += [*parts[-1].problems, *_disagreements(entry, name, tensors, parts[-1])]
+            shards.append(shard)
+            problems += [*shard.problems, *_disagreements(entry, file_name, listed, shard)]
         jobs.advance(1)
-    if not parts:
-        raise TensorloupeError(
-            problems[0].message if problems else f"{entry}: the index lists no shards. Get it again."
-        )
-    tensors_by_name = by_name(tensor for part in parts for tensor in part.tensors.values())
-    if repeated := tensors_by_name.keys() - {name for part in parts for name in part.tensors}:
-        names = sorted({name.rpartition("#")[0] for name in repeated})
-        message = f"{entry}: more than one shard holds {some(names)}. Download the shards again, all of one version."
-        problems.append(Problem(message, kind="ambiguous", tensors=(*names, *repeated)))
+    if problems and not shards:
+        raise problems[0].as_error()
+    if not shards:
+        raise TensorloupeError("the index lists no shards.", "Get it again.", where=entry)
+
+    tensors = by_name(tensor for shard in shards for tensor in shard.tensors.values())
+    # `by_name` has turned each repeat of a name into `name#2` and so on.
+    if repeats := tensors.keys() - {name for shard in shards for name in shard.tensors}:
+        names = sorted({name.rpartition("#")[0] for name in repeats})
+        cause = f"more than one shard holds {some(names)}."
+        remedy = "Download the shards again, all of one version."
+        problems.append(Problem(cause, remedy, str(entry), "ambiguous", (*names, *repeats)))
+    metadata: dict[str, Any] = {}
+    for shard in shards:
+        for key, value in shard.metadata.items():
+            metadata.setdefault(key, value)
     return structs.replace(
-        parts[0],
-        tensors=tensors_by_name,
+        shards[0],
+        tensors=tensors,
         files=tuple(files),
-        metadata=dict(ChainMap(*(dict(part.metadata) for part in (*parts, parts[0])))),
-        values={key: value for part in parts for key, value in part.values.items()},
+        metadata=metadata,
+        values={key: value for shard in shards for key, value in shard.values.items()},
         problems=tuple(problems),
     )
 
 
-def _disagreements(index: Location, shard: str, promised: Sequence[str], part: Checkpoint) -> list[Problem]:
-    problems = []
+def _read_shard(path: Location, listed: Sequence[str]) -> Checkpoint:
+    if path.is_present():
+        return read_file(path.open_blob())
+    cause = "this shard is missing."
+    if listed:
+        cause += f" It holds {plural(len(listed), 'tensor')}."
+    raise TensorloupeError(cause, "Download it into the folder.", where=path)
+
+
+def _disagreements(index: Location, file_name: str, listed: Sequence[str], shard: Checkpoint) -> Iterator[Problem]:
+    """Yield a problem for the listed tensors that a shard lacks, and one for the tensors that are not listed."""
     remedy = "Download the index and the shards again, all of one version."
-    if absent := [name for name in promised if name not in part.tensors and name not in part.values]:
-        problems.append(
-            Problem(
-                f"{index}: {shard} lacks {some(absent)}, which the index lists. {remedy}",
-                kind="lost",
-                tensors=(*absent,),
-            )
-        )
-    if promised and (extra := sorted(part.tensors.keys() - set(promised))):
-        problems.append(Problem(f"{index}: {shard} holds {some(extra)}, which the index does not list there. {remedy}"))
-    return problems
+    if absent := [name for name in listed if name not in shard.tensors and name not in shard.values]:
+        cause = f"{file_name} lacks {some(absent)}, which the index lists."
+        yield Problem(cause, remedy, str(index), "lost", tuple(absent))
+    if listed and (unlisted := sorted(shard.tensors.keys() - set(listed))):
+        yield Problem(f"{file_name} holds {some(unlisted)}, which the index does not list there.", remedy, str(index))

@@ -1,1 +1,1 @@
-"""From a path to a `Checkpoint`. Nothing past this folder asks which format it has."""
+"""The readers, which turn a file into a `Checkpoint`. No code outside this package asks which format a file has."""

@@ -1,4 +1,4 @@
-"""Every format, and which of them a file or a folder has. Content decides, never a suffix."""
+"""The registry of formats, which finds the format of a file by its content and never by its suffix."""
 
 from collections.abc import Iterator
 from functools import cache

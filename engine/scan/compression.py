@@ -1,21 +1,25 @@
-"""A look inside a compressed file."""
+"""Unpacking the start of a compressed file, so that the scan can look inside."""
 
 import io
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.support import jobs
 
-LOOK = 16 << 20
+LOOK = 16 << 20  # The scan unpacks this many bytes at most.
 _PIECE = 1 << 10  # Loaders unpack more at a time, so they get nothing out of a damaged file that we do not.
-_GZIP, _BZIP2, _LZMA = b"\x1f\x8b", b"BZh", (b"\xfd7zXZ", b"]\0")
-# LZ4, Zstandard and joblib's first container, which joblib or pandas load pickles from.
+_GZIP = b"\x1f\x8b"
+_BZIP2 = b"BZh"
+_LZMA = (b"\xfd7zXZ", b"]\0")
+# These mark LZ4, Zstandard and joblib's first container, which joblib or pandas load pickles from.
 _NOT_UNPACKED = (b"\x04\x22\x4d\x18", b"\x28\xb5\x2f\xfd", b"ZF0x")
 
 
 class Unpacked(Struct):
+    """The first bytes that a compressed file unpacks to, and whether those are all."""
+
     data: bytes
     is_whole: bool
 
@@ -25,16 +29,17 @@ def is_opaque(head: bytes) -> bool:
     return head.startswith(_NOT_UNPACKED)
 
 
-def unpack_start(head: bytes, source: Source, start: int, end: int) -> Unpacked | None:
-    """Return what the bytes from `start` to `end`, which begin with `head`, first unpack to; None if to nothing."""
+def unpack_start(head: bytes, packed: Span) -> Unpacked | None:
+    """Return the start of what a span unpacks to, or None if it is not compressed. `head` is its first bytes."""
     if not (head.startswith((_GZIP, _BZIP2, *_LZMA)) or _is_zlib(head)):
         return None
     import lzma
     import zlib
 
-    data, is_whole = bytearray(), end - start <= LOOK
+    data = bytearray()
+    is_whole = packed.size <= LOOK
     try:
-        for piece in _pieces(bytes(source.read(start, min(LOOK, end - start)))):
+        for piece in _pieces(packed.head(LOOK)):
             jobs.breathe()
             data += piece
             if len(data) > LOOK:

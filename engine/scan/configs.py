@@ -1,4 +1,4 @@
-"""The keys of a model's JSON configs that make a library import code."""
+"""Finding the keys in a model's JSON configs that make a library import code."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -69,6 +69,7 @@ def _entries(config: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _named_by(key: str, value: Any) -> list[str]:
+    """Return the names of the code that one entry of a config makes a library import."""
     if key in _CUSTOM_CODE and value and not isinstance(value, int):  # A number is the id of a label or a token.
         return [key]
     if key == "trust_remote_code" and value is True:
@@ -85,6 +86,7 @@ def _named_by(key: str, value: Any) -> list[str]:
 
 
 def _foreign_components(index: dict[str, Any]) -> Iterator[str]:
+    """Yield the classes in a pipeline's index that come from outside the usual libraries."""
     for component in index.values():
         match component:
             case [str(library), str(class_name), *_] if library not in _PIPELINES and _is_foreign(library):

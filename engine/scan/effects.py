@@ -33,7 +33,10 @@ def _is_callable(call: Call) -> bool:
 
 
 def _changes_an_import(oddity: Oddity) -> bool:
-    """A state can install a method that the next state then calls, so a change may run code with no call in sight."""
+    """Return whether an oddity changes an imported object.
+
+    A state can install a method that the next state then calls, so such a change may run code with no call in sight.
+    """
     if type(oddity.target) is not Global or not can_exist(oddity.target):
         return False
     # The labels "cat", "dog", "car", "bus" and "bird" set the state of `at.dog` to `ar.bus`.
@@ -41,4 +44,5 @@ def _changes_an_import(oddity: Oddity) -> bool:
 
 
 def _is_stray_word(node: object) -> bool:
+    """Return whether a node is a name that two lines of ordinary words could spell by chance."""
     return type(node) is Global and "." not in node.module and node.module not in _LIBRARIES

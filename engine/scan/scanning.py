@@ -1,4 +1,4 @@
-"""The verdict on a model: on its own files, and on whatever else is in its folder."""
+"""Scanning a model: its weights, and whatever else would be loaded with them."""
 
 from collections.abc import Iterator
 
@@ -11,9 +11,10 @@ from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.format import HEAD, Format
 from tensorloupe.engine.scan import configs, second_opinion
-from tensorloupe.engine.scan.streams import Search, Stream
+from tensorloupe.engine.scan.streams import Results, Search, Stream
 from tensorloupe.engine.scan.verdict import Verdict, worst
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -26,44 +27,48 @@ _CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 
 
 def try_open(model: LocatedModel) -> Checkpoint | TensorloupeError:
+    """Return a model's checkpoint, or the error that keeps it from opening."""
     try:
         return open_model(model)
     except TensorloupeError as error:
-        return TensorloupeError(str(error))  # without the traceback, which holds all that was read
+        # A copy has no traceback, which would keep alive all that was read.
+        return TensorloupeError(error.cause, error.remedy, where=error.where, options=error.options)
 
 
 def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Verdict:
+    """Judge whether loading a model could run code.
+
+    Args:
+        model: Where the model is.
+        opened: What `try_open` returned for it. The files of a model that does not open are still searched.
+
+    Returns:
+        The verdict on its weights and its side files together.
+    """
     jobs.begin_phase("Scanning")
-    scan = _Scan(model, registry.named(opened.format) if isinstance(opened, Checkpoint) else None)
     if isinstance(opened, Checkpoint):
-        own = dict.fromkeys(path for path in opened.files if path.is_file())
-        levels = ((_PROBLEM_LEVELS.get(problem.kind), problem) for problem in opened.problems)
-        scan.findings += [ScanFinding(level, model.path.name, problem.message) for level, problem in levels if level]
+        scan = _Scan(model, registry.named(opened.format))
+        weight_files = dict.fromkeys(path for path in opened.files if path.is_file())
+        for problem in opened.problems:
+            if level := _PROBLEM_LEVELS.get(problem.kind):
+                scan.findings.append(ScanFinding(level, model.path.name, problem.message))
         scan.findings += _inspected(opened)
     else:
-        own = dict.fromkeys(model.weight_files())
-        scan.findings.append(ScanFinding("unreadable", model.path.name, str(opened)))
-    not_inspected = []
+        scan = _Scan(model, None)
+        weight_files = dict.fromkeys(model.weight_files())
+        scan.add_error(model.path.name, opened)
     with jobs.collector_paused(), many_reads():
-        for path in own:
-            scan.file(path, is_own=True)
+        for path in weight_files:
+            scan.add_file(path, holds_weights=True)
         try:
-            others = [path for path in _side_files(model, opened) if path not in own]
+            side_files = [path for path in _side_files(model, opened) if path not in weight_files]
         except TensorloupeError as error:
-            others = []
-            scan.findings.append(ScanFinding("unreadable", model.path.name, str(error)))
-        for path in others:
+            side_files = []
+            scan.add_error(model.path.name, error)
+        for path in side_files:
             jobs.breathe()
-            is_twin = file_names.has_model_suffix(path.name) and not path.name.startswith("._")
-            # Nothing can be loaded from a socket or a broken link, but missing weights are worth a finding.
-            if not (is_twin or path.is_file()):
-                continue
-            if not scan.file(path, is_own=False) and is_twin:
-                not_inspected.append(path.name_from(model.home))
-    findings = sorted(dict.fromkeys(scan.findings), key=lambda finding: -LEVELS.index(finding.level))
-    verdict = worst(finding.level for finding in findings)
-    opinion = _opinion(scan.alarms, is_upheld=verdict == "dangerous" or scan.disagrees)
-    return Verdict(model.path, verdict, tuple(findings), tuple(not_inspected), opinion)
+            scan.add_side_file(path)
+    return scan.verdict()
 
 
 def _inspected(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
@@ -85,74 +90,118 @@ def _side_files(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> l
 
 
 class _Scan:
-    def __init__(self, model: LocatedModel, opened_as: Format | None) -> None:
-        self.model, self.format = model, opened_as
-        self.folder = model.home
-        self.findings: list[ScanFinding] = []
-        self.alarms: set[str] | None = None  # picklescan's, once there has been a pickle
-        self.disagrees = False  # picklescan saw a name that we did not
+    """The findings about one model, collected file by file."""
 
-    def file(self, path: Location, is_own: bool) -> bool:
-        """Whether there was anything in it to judge."""
-        where, judged = path.name_from(self.folder), False
-        if path.suffix.lower() in _CODE_SUFFIXES and not is_own:
+    def __init__(self, model: LocatedModel, opened_as: Format | None) -> None:
+        self.model = model
+        self.opened_as = opened_as
+        self.findings: list[ScanFinding] = []
+        self._not_inspected: list[str] = []
+        self._alarms: set[str] | None = None  # These are the names that picklescan objects to, once there is a pickle.
+        self._picklescan_saw_more = False
+
+    def verdict(self) -> Verdict:
+        findings = sorted(dict.fromkeys(self.findings), key=lambda finding: LEVELS.index(finding.level), reverse=True)
+        level = worst(finding.level for finding in findings)
+        opinion = _opinion(self._alarms, is_upheld=level == "dangerous" or self._picklescan_saw_more)
+        return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion)
+
+    def add_error(self, name: str, error: TensorloupeError) -> None:
+        self.findings.append(ScanFinding("unreadable", name, str(error)))
+
+    def add_side_file(self, path: Location) -> None:
+        """Scan a file beside the weights. One that is named as a model and has nothing to judge is not inspected."""
+        is_named_as_model = file_names.has_model_suffix(path.name) and not path.name.startswith("._")
+        # Nothing can be loaded from a socket or a broken link, but missing weights are worth a finding.
+        if not (is_named_as_model or path.is_file()):
+            return
+        was_judged = self.add_file(path, holds_weights=False)
+        if is_named_as_model and not was_judged:
+            self._not_inspected.append(path.name_from(self.model.home))
+
+    def add_file(self, path: Location, holds_weights: bool) -> bool:
+        """Scan a file, and return whether the search for pickles found anything in it to judge."""
+        where = path.name_from(self.model.home)
+        was_judged = False
+        if path.suffix.lower() in _CODE_SUFFIXES and not holds_weights:
             self.findings.append(ScanFinding("unverified", path.name, _CODE, None, where))
         try:
             file = path.open_blob()
             if configs.is_config(path.name):
                 self.findings += configs.code_named_in(file, where)
-            for found in self._search(file, where, is_own):
-                judged = True
-                self.findings += [found] if isinstance(found, ScanFinding) else self._judge(found)
+            for result in self._search(file, where, holds_weights):
+                was_judged = True
+                if isinstance(result, ScanFinding):
+                    self.findings.append(result)
+                else:
+                    self._add_pickle(result)
         except TensorloupeError as error:
-            self.findings.append(ScanFinding("unreadable", where, str(error)))
-        return judged
+            self.add_error(where, error)
+        return was_judged
 
-    def _search(self, file: Blob, where: str, is_own: bool) -> Iterator[Stream | ScanFinding]:
-        folder_format = registry.named(self.model.folder_format) if self.model.folder_format else None
-        embedded = folder_format.embedded_files(file) if folder_format else None
+    def _search(self, file: Blob, where: str, holds_weights: bool) -> Results:
+        """Search a file for pickles: as a whole or, if its folder's format embeds files in it, each of those."""
+        model = self.model
+        embedded = registry.named(model.folder_format).embedded_files(file) if model.folder_format else None
         if embedded is not None:
-            for span in embedded:
-                yield from Search(file).content(file, span.start, span.stop, f"{where} at byte {span.start:,}", True)
+            for place in embedded:
+                span = Span(file, place.start, place.stop)
+                yield from Search(file).in_span(span, f"{where} at byte {place.start:,}", must_parse=True)
             return
-        # The oldest pickle protocols have no mark, so only opening the model tells that its file is one.
-        format = registry.by_start(file.head(HEAD)) or (self.format if is_own else None)
+        format = registry.by_start(file.head(HEAD))
+        if format is None and holds_weights:
+            format = self.opened_as  # The oldest pickle protocols have no mark, so only opening the model tells.
         is_pickle = format is not None and format.container == "pickle"
-        is_data = is_own and self.model.entry != file.path and not self.model.is_index  # such as ONNX's external data
-        yield from Search(file).whole_file(where, is_pickle and not is_data)
+        is_external_data = holds_weights and model.entry != file.path and not model.is_index
+        yield from Search(file).in_file(where, must_parse=is_pickle and not is_external_data)
 
-    def _judge(self, stream: Stream) -> list[ScanFinding]:
-        from tensorloupe.engine.scan import vetting  # a safetensors file does not need it
+    def _add_pickle(self, stream: Stream) -> None:
+        """Add our own findings about a pickle, and those that come from picklescan's reading of it."""
+        from tensorloupe.engine.scan import vetting  # A safetensors file does not need it.
 
         pickle, where = stream.pickle, stream.where
-        raised = second_opinion.alarms(pickle.source, pickle.start, stream.opinion_end())
-        if not stream.counts:
-            raised = {name for name in raised if "unknown" not in name}
-        elif stream.opinion_end() < pickle.end:
-            raised |= {name.name for name in pickle.globals if second_opinion.is_denied(name.module, name.attribute)}
-        if stream.counts or raised:
-            self.alarms = raised | (self.alarms or set())
+        alarms = _alarms_in(stream)
+        if stream.is_judged or alarms:
+            self._alarms = alarms | (self._alarms or set())
 
-        findings, judged = [], set()
-        if stream.counts:
-            findings = vetting.vet(pickle, where, stream.scripted)
-            judged = {each for name in pickle.globals for each in (name.name, f"{name.module}.{name.attribute}")}
+        judged_names = set()
+        if stream.is_judged:
+            self.findings += vetting.vet(pickle, where, stream.is_scripted)
+            for name in pickle.globals:
+                judged_names |= {name.name, f"{name.module}.{name.attribute}"}
             if pickle.error:
-                findings.append(ScanFinding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
+                self.findings.append(ScanFinding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
             elif pickle.doubt:
-                findings.append(ScanFinding("unverified", where, f"It is ambiguous: {pickle.doubt}.", None, where))
+                self.findings.append(ScanFinding("unverified", where, f"It is ambiguous: {pickle.doubt}.", None, where))
         # A name that picklescan saw and we did not judge means that the two read the bytes differently.
-        unseen = sorted(name for name in raised - judged if "unknown" not in name)
-        self.disagrees |= bool(unseen)
-        return findings + [ScanFinding("unverified", name, _ONLY_PICKLESCAN, None, where) for name in unseen]
+        for alarm in sorted(alarms - judged_names):
+            if "unknown" not in alarm:
+                self._picklescan_saw_more = True
+                self.findings.append(ScanFinding("unverified", alarm, _ONLY_PICKLESCAN, None, where))
+
+
+def _alarms_in(stream: Stream) -> set[str]:
+    """Return the names in a pickle that picklescan objects to."""
+    pickle = stream.pickle
+    alarms = second_opinion.alarms(pickle.source, pickle.start, stream.opinion_end())
+    if not stream.is_judged:  # Bytes that are no pickle are bound to have names that it cannot resolve.
+        return {name for name in alarms if "unknown" not in name}
+    if stream.opinion_end() < pickle.end:  # It has read only the start, so it is asked about the names that we read.
+        alarms |= {name.name for name in pickle.globals if second_opinion.is_denied(name.module, name.attribute)}
+    return alarms
 
 
 def _opinion(alarms: set[str] | None, is_upheld: bool) -> str | None:
+    """Return picklescan's opinion as text, with the reason if it is overruled, or None if there was no pickle."""
+    if alarms is None:
+        return None
     if not alarms:
-        return None if alarms is None else "picklescan finds nothing from its denylist."
-    said = f"picklescan objects to {some(sorted(alarms))}."
+        return "picklescan finds nothing from its denylist."
+    objection = f"picklescan objects to {some(sorted(alarms))}."
     if is_upheld:
-        return said
+        return objection
     if any("unknown" in name for name in alarms):
-        return f'{said} It is overruled: it objects to any name that it cannot resolve or that has "unknown" in it.'
-    return f"{said} It is overruled: it goes by the name alone, and the arguments here are judged on their own."
+        return (
+            f'{objection} It is overruled: it objects to any name that it cannot resolve or that has "unknown" in it.'
+        )
+    return f"{objection} It is overruled: it goes by the name alone, and the arguments here are judged on their own."

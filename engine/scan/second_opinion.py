@@ -1,9 +1,10 @@
-"""What picklescan makes of a name, and of bytes that may be a pickle."""
+"""Asking picklescan about a name, and about bytes that may be a pickle."""
 
 import io
 import logging
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import IO, TYPE_CHECKING
 
 from tensorloupe.engine.core.sources.base import Source
@@ -25,14 +26,23 @@ logging.getLogger("picklescan").addHandler(logging.NullHandler())
 
 @lru_cache(maxsize=4096)
 def is_denied(module: str, attribute: str) -> bool:
-    """Whether a name, or a dotted path through it (`torch.serialization.os.system`), is on the denylist."""
+    """Return whether a name, or a dotted path through it (`torch.serialization.os.system`), is on the denylist."""
     # picklescan takes any name with "unknown" in it for its own marker of a name that it could not resolve.
     parts = f"{module}.{attribute}".replace("unknown", "_").split(".")[:32]
-    first = len(module.split("."))
-    spellings = {(".".join(parts[:cut]), ".".join(parts[cut:])) for cut in range(first, len(parts))}
-    spellings |= {(".".join(parts[:first]), part) for part in parts[first : first + 1]}
-    spellings |= {(parts[at], parts[at + 1]) for at in range(first, len(parts) - 1)}
-    return bool(_dangerous(io.BytesIO(b"".join(_import_of(*spelling) for spelling in spellings) + b".")))
+    spellings = _spellings(parts, module_length=len(module.split(".")))
+    pickle = b"".join(_import_of(*spelling) for spelling in spellings) + b"."
+    return bool(_dangerous(io.BytesIO(pickle)))
+
+
+def _spellings(parts: list[str], module_length: int) -> set[tuple[str, str]]:
+    """Return the (module, attribute) pairs that a dotted path may lead through, if its first parts are its module."""
+    module_parts, attributes = parts[:module_length], parts[module_length:]
+    # Any attribute may itself be a module.
+    spellings = {(".".join(parts[:cut]), ".".join(parts[cut:])) for cut in range(module_length, len(parts))}
+    if attributes:
+        spellings.add((".".join(module_parts), attributes[0]))
+    spellings.update(pairwise(attributes))
+    return spellings
 
 
 def sees_a_call(source: Source, start: int, end: int) -> bool:
@@ -49,6 +59,7 @@ def sees_a_call(source: Source, start: int, end: int) -> bool:
 
 
 def _has_call(stream: IO[bytes]) -> bool:
+    """Return whether the standard library's parser reads an import and then a call before it fails."""
     import pickletools
 
     seen: set[str] = set()
@@ -71,15 +82,17 @@ def alarms(source: Source, start: int, end: int) -> set[str]:
 
 
 def _import_of(module: str, attribute: str) -> bytes:
+    """Return the opcodes that import a name. They are only ever given to picklescan's parser."""
     texts = (text.encode() for text in (module, attribute))
     return b"".join(b"X" + len(text).to_bytes(4, "little") + text for text in texts) + b"\x93"
 
 
 def _dangerous(stream: io.BufferedIOBase) -> set[str]:
+    """Return the names in a pickle that picklescan calls dangerous."""
     from picklescan.scanner import SafetyLevel, scan_pickle_bytes
 
-    found = scan_pickle_bytes(stream, "", multiple_pickles=False).globals
-    return {f"{name.module}.{name.name}" for name in found if name.safety is SafetyLevel.Dangerous}
+    names = scan_pickle_bytes(stream, "", multiple_pickles=False).globals
+    return {f"{name.module}.{name.name}" for name in names if name.safety is SafetyLevel.Dangerous}
 
 
 def _paced(source: Source, start: int, end: int) -> io.BufferedReader:
@@ -87,6 +100,8 @@ def _paced(source: Source, start: int, end: int) -> io.BufferedReader:
 
 
 class _Paced(io.BytesIO):
+    """Bytes in memory that let the job be cancelled while another library reads them."""
+
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         jobs.breathe()
         return super().readinto(buffer)

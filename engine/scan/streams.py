@@ -1,4 +1,4 @@
-"""Every pickle in a file that some loader would run, whatever the file is called or looks like."""
+"""The search for every pickle in a file that some loader would run, whatever the file is called or looks like."""
 
 import re
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from contextlib import suppress
 from msgspec import Struct
 
 from tensorloupe.engine.core.findings import ScanFinding
-from tensorloupe.engine.core.sources.base import Memory, Source
+from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import damage, file_names
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
@@ -24,10 +25,11 @@ from tensorloupe.engine.scan import compression, effects, second_opinion
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import some
 
-DEPTH = 4  # of archives within archives
-MEMBERS = 200_000  # that are looked into, over all of them
-PICKLES = 10_000  # in a row
+DEEPEST_NESTING = 4  # This counts archives within archives.
+MOST_MEMBERS = 200_000  # This counts the unexpected members of all the archives in a file.
+MOST_PICKLES = 10_000  # This counts the pickles in a row.
 _UNFINISHED = "It is compressed, and could not be looked through to its end."
+# torch writes these small members beside the pickle. The pattern also matches folders.
 _BOOKKEEPING = re.compile(
     r"version|byteorder|\.format_version|\.storage_alignment|\.data/(version|serialization_id)|.*/|"
 )
@@ -36,11 +38,13 @@ _PLAIN_DTYPE = re.compile(r"[<>|=]?[biufcSUVmM][0-9]+(\[\w+\])?")
 
 
 class Stream(Struct):
+    """A pickle that the search has found, and what is known about its surroundings."""
+
     where: str
     pickle: Pickle
-    end: int  # of the bytes that it starts
-    counts: bool = True  # if not, we take it for no pickle, and only picklescan's parser sees a call in it
-    scripted: bool = False  # its classes are those of the code beside it
+    end: int  # The file or member that holds the pickle ends here.
+    is_judged: bool = True  # If not, we take it for no pickle, and only picklescan's parser sees a call in it.
+    is_scripted: bool = False  # If so, its classes are those of the TorchScript code beside it.
 
     def opinion_end(self) -> int:
         """Return how far picklescan may read. That does not depend on where our machine failed."""
@@ -49,168 +53,188 @@ class Stream(Struct):
         return min(self.end, self.pickle.start + length)
 
 
+# A search yields the pickles to judge, and findings about the containers that they are in.
+Results = Iterator[Stream | ScanFinding]
+
+
 class Search:
+    """A search through one file. Each method's `where` names the place that it searches, for the findings."""
+
     def __init__(self, file: Blob) -> None:
-        self.file, self.members = file, 0
+        self.file = file
+        self._stray_members = 0
 
-    def whole_file(self, where: str, must_parse: bool) -> Iterator[Stream | ScanFinding]:
-        """`must_parse`: a pickle that breaks off is a finding, even if it gets to no name before that."""
-        file, head = self.file, self.file.head(HEAD)
+    def in_file(self, where: str, must_parse: bool) -> Results:
+        """Search the whole file as each of the formats that a loader could take it for. See `in_span`."""
+        file = self.file
+        head = file.head(HEAD)
         format = registry.by_start(head)
-        archive = Archive(ZipArchive(file)) if head.startswith(zip.MAGIC) else None
-        if archive:
-            yield from self.archive(archive, where, 1)
-        else:
-            yield from self.content(file, 0, file.size, where, must_parse)
-        if format and format.carries_code and not archive:
-            yield code_finding(where)
-        if _is_tar(head):
-            yield from self.tar(where, format is not None and format.container == "tar")
-        if not archive or archive.cut or not archive.listed:
-            yield from self.zip_at_end(where)
-
-    def content(
-        self,
-        source: Source,
-        start: int,
-        end: int,
-        where: str,
-        must_parse: bool = False,
-        depth: int = 0,
-        is_whole: bool = True,
-    ) -> Iterator[Stream | ScanFinding]:
-        """Search the bytes from `start` to `end`. Unless `is_whole`, more follow that are not at hand."""
-        head = bytes(source.read(start, min(12, end - start)))
+        is_sound_zip = False
         if head.startswith(zip.MAGIC):
-            yield from self.archive(Archive(ZipArchive(self.file, (source, start, end))), where, depth + 1)
+            archive = Archive(ZipArchive(file))
+            is_sound_zip = bool(archive.listed) and not archive.is_cut
+            yield from self._in_archive(archive, where, depth=1)
+        else:
+            yield from self.in_span(Span(file, 0, file.size), where, must_parse)
+            if format and format.carries_code:
+                yield code_finding(where)
+        if _is_tar(head):
+            if format is None or format.container != "tar":
+                yield _unverified(where, "It is a tar archive as well, which `torch.load` would open.")
+            yield from self._in_tar(where)
+        if not is_sound_zip:
+            yield from self._in_attached_zip(where)
+
+    def in_span(
+        self, span: Span, where: str, must_parse: bool = False, depth: int = 0, is_whole: bool = True
+    ) -> Results:
+        """Search some bytes, which may be an archive, compressed data, an array or pickles.
+
+        Args:
+            span: The bytes.
+            where: Their place, for the findings.
+            must_parse: Whether they are meant to be a pickle, so that it is a finding if they do not read as one.
+            depth: The number of archives and compressions around them.
+            is_whole: False if more bytes follow that are not at hand.
+        """
+        head = span.head(12)
+        if head.startswith(zip.MAGIC):
+            yield from self._in_archive(Archive(ZipArchive(self.file, span)), where, depth + 1)
             return
         if compression.is_opaque(head):
-            yield ScanFinding(
-                "unverified", where, "It is compressed in a way that the scan cannot look into.", None, where
-            )
-        elif unpacked := compression.unpack_start(head, source, start, end):
-            unpacked.is_whole &= is_whole
-            yield from self.unpacked(unpacked, where, depth + 1)
+            yield _unverified(where, "It is compressed in a way that the scan cannot look into.")
+        elif unpacked := compression.unpack_start(head, span):
+            yield from self._in_unpacked(unpacked.data, where, depth + 1, is_whole and unpacked.is_whole)
         if head.startswith(npy.MAGIC):
-            start, must_parse = _pickle_in_array(source, start, end)
-        yield from _pickles(source, start, end, where, must_parse, is_whole)
+            start, must_parse = _pickle_in_array(span)
+            span = Span(span.source, start, span.end)
+        yield from _pickles(span, where, must_parse, is_whole)
 
-    def unpacked(self, unpacked: compression.Unpacked, where: str, depth: int) -> Iterator[Stream | ScanFinding]:
-        """joblib, NeMo and others load through compression. Only the start of that is unpacked."""
-        data, is_whole = unpacked.data, unpacked.is_whole
+    def _in_unpacked(self, data: bytes, where: str, depth: int, is_whole: bool) -> Results:
+        """Search the start of what compressed bytes unpack to. joblib, NeMo and others load through compression."""
         head = data[:HEAD]
         format = registry.by_start(head)
         may_hold_pickles = format is not None and format.may_hold_pickles
-        if depth <= DEPTH and (is_whole or not head.startswith(zip.MAGIC)):
-            yield from self.content(Memory(data), 0, len(data), where, False, depth, is_whole)
-        if _is_tar(head) or depth > DEPTH or (may_hold_pickles and not is_whole):
-            yield ScanFinding("unverified", where, _UNFINISHED, None, where)
+        is_too_deep = depth > DEEPEST_NESTING
+        if not is_too_deep and (is_whole or not head.startswith(zip.MAGIC)):
+            yield from self.in_span(Span(Memory(data), 0, len(data)), where, depth=depth, is_whole=is_whole)
+        if _is_tar(head) or is_too_deep or (may_hold_pickles and not is_whole):
+            yield _unverified(where, _UNFINISHED)
 
-    def archive(self, archive: Archive, where: str, depth: int) -> Iterator[Stream | ScanFinding]:
-        if depth > DEPTH or self.members > MEMBERS:
+    def _in_archive(self, archive: Archive, where: str, depth: int) -> Results:
+        """Search a zip archive's `.pkl` members, and then whichever others a loader might unpickle."""
+        if depth > DEEPEST_NESTING or self._stray_members > MOST_MEMBERS:
             yield ScanFinding("unreadable", where, "It has too many archives within archives to look into them all.")
             return
-        if archive.cut:
+        if archive.is_cut:
             reason = "The archive's directory is damaged, so a loader may find members that the scan did not."
-            yield ScanFinding("unverified", where, reason, None, where)
-        scripted = any(name in archive.members for name in PROGRAM_MEMBERS)
-        if scripted:
+            yield _unverified(where, reason)
+        is_scripted = any(name in archive.members for name in PROGRAM_MEMBERS)
+        if is_scripted:
             yield code_finding(where)
-        storages, strays = set(), []
-        for name, (source, size) in archive.listed:
-            if name.lower().endswith(".pkl"):
-                for found in self.content(source, 0, size, f"{where} › {name}", True, depth):
-                    if isinstance(found, Stream):
-                        storages |= {f"{name[:-4]}/{key}".lower() for key in _storage_keys(found.pickle)}
-                        found.scripted = scripted
-                    yield found
-        for name, (source, size) in jobs.paced(archive.listed):
-            inner = name.removeprefix(archive.root)
-            if scripted and _SCRIPT_PARTS.fullmatch(inner):
+        storage_names = set()
+        for member in archive.listed:
+            if not member.name.lower().endswith(".pkl"):
                 continue
-            is_storage = name.lower() in storages
-            # torch numbers its storages, and never unpickles one.
-            if name.lower().endswith(".pkl") or (is_storage and name.rpartition("/")[2].isdecimal()):
+            folder = member.name.lower().removesuffix(".pkl")
+            for result in self.in_span(member.span, f"{where} › {member.name}", must_parse=True, depth=depth):
+                if isinstance(result, Stream):
+                    storage_names |= {f"{folder}/{key}".lower() for key in _storage_keys(result.pickle)}
+                    result.is_scripted = is_scripted
+                yield result
+        yield from self._in_other_members(archive, storage_names, is_scripted, where, depth)
+
+    def _in_other_members(
+        self, archive: Archive, storage_names: set[str], is_scripted: bool, where: str, depth: int
+    ) -> Results:
+        """Search the members that are not `.pkl` files, and report those that a torch model does not account for."""
+        strays = []
+        for member in jobs.paced(archive.listed):
+            name = member.name
+            inner_name = name.removeprefix(archive.root)
+            if name.lower().endswith(".pkl") or (is_scripted and _SCRIPT_PARTS.fullmatch(inner_name)):
                 continue
-            if not (is_storage or _BOOKKEEPING.fullmatch(inner)):
-                self.members += 1
+            is_storage = name.lower() in storage_names
+            if is_storage and name.rpartition("/")[2].isdecimal():
+                continue  # torch numbers its storages, and never unpickles one.
+            if not (is_storage or _BOOKKEEPING.fullmatch(inner_name)):
+                self._stray_members += 1
                 strays.append(name)
-            yield from self.content(source, 0, size, f"{where} › {name}", False, depth)
-        if strays and "data.pkl" in archive.members and not scripted:
+            yield from self.in_span(member.span, f"{where} › {name}", depth=depth)
+        if strays and "data.pkl" in archive.members and not is_scripted:
             reason = f"The archive has members that the model does not account for: {some(strays)}."
             yield ScanFinding("unverified", strays[0], reason, None, where)
 
-    def tar(self, where: str, as_declared: bool) -> Iterator[Stream | ScanFinding]:
+    def _in_tar(self, where: str) -> Results:
+        """Search each member of the file as a tar archive, and the tables of torch's tar format."""
         from tensorloupe.engine.readers.torch import tar_format
 
-        if not as_declared:
-            yield ScanFinding(
-                "unverified", where, "It is a tar archive as well, which `torch.load` would open.", None, where
-            )
         tar = tar_format.Tar(self.file)
         for name, member in tar.members.items():
             place = f"{where} › {name}"
             if member.issparse():
-                yield ScanFinding(
-                    "unverified", name, "It is stored in pieces, which the scan does not join.", None, place
-                )
+                reason = "It is stored in pieces, which the scan does not join."
+                yield ScanFinding("unverified", name, reason, None, place)
             elif not member.isdir() and member.size > 0 and member.offset_data < self.file.size:
                 end = min(member.offset_data + member.size, self.file.size)
-                yield from self.content(self.file, member.offset_data, end, place)
+                yield from self.in_span(Span(self.file, member.offset_data, end), place)
         if "storages" in tar.members:
             yield from (Stream(f"{where} › tables", pickle, self.file.size) for pickle in tar.pickles())
 
-    def zip_at_end(self, where: str) -> Iterator[Stream | ScanFinding]:
-        """Zip readers start from the end, so a file can be a zip and something else at once."""
-        file, length = self.file, min(self.file.size, 65_557)
-        if b"PK\x05\x06" not in file.read(file.size - length, length):
+    def _in_attached_zip(self, where: str) -> Results:
+        """Search a zip archive at the file's end. Zip readers start there, whatever the file begins with."""
+        file = self.file
+        if zip.END_RECORD_MAGIC not in file.tail(zip.LONGEST_END_RECORD):
             return
         import zipfile
 
-        starts = [0]
+        starts = [0]  # An archive's offsets may count from the start of the file, or from its own first member.
         with (
             suppress(zipfile.BadZipFile, NotImplementedError, OSError, *damage.MALFORMED),
             zipfile.ZipFile(file.stream()) as listing,
         ):
             starts.append(max(0, min(member.header_offset for member in listing.infolist())))
         for start in starts:
-            if (archive := Archive(ZipArchive(file, (file, start, file.size)))).listed:
-                yield ScanFinding(
-                    "unverified", where, "It is two things at once: a zip archive is attached to it.", None, where
-                )
-                yield from self.archive(archive, where, 1)
+            archive = Archive(ZipArchive(file, Span(file, start, file.size)))
+            if archive.listed:
+                yield _unverified(where, "It is two things at once: a zip archive is attached to it.")
+                yield from self._in_archive(archive, where, depth=1)
                 return
+
+
+def _unverified(where: str, reason: str) -> ScanFinding:
+    """Return a finding about a place as a whole."""
+    return ScanFinding("unverified", where, reason, None, where)
 
 
 def holds_pickle(file: Blob) -> bool:
     """Return whether a loader could find a pickle anywhere in a file."""
-    return any(isinstance(found, Stream) for found in Search(file).whole_file(file.path.name, must_parse=False))
+    return any(isinstance(result, Stream) for result in Search(file).in_file(file.path.name, must_parse=False))
 
 
-def _pickles(
-    source: Source, start: int, end: int, where: str, must_parse: bool, is_whole: bool
-) -> Iterator[Stream | ScanFinding]:
-    """Yield the pickles that count, of those in a row from `start`: loaders read one or several."""
-    for number, pickle in enumerate(back_to_back(source, start, end)):
-        if number == PICKLES:
-            yield ScanFinding("unreadable", where, f"It has more than {PICKLES:,} pickles in a row.", None, where)
+def _pickles(span: Span, where: str, must_parse: bool, is_whole: bool) -> Results:
+    """Yield the pickles in a row from the start of a span that are worth judging. Loaders read one or several."""
+    for number, pickle in enumerate(back_to_back(span.source, span.start, span.end)):
+        if number == MOST_PICKLES:
+            yield ScanFinding("unreadable", where, f"It has more than {MOST_PICKLES:,} pickles in a row.", None, where)
             return
-        stream = Stream(where, pickle, end)
-        stream.counts = (must_parse and number == 0) or _counts(stream, follows_another=number > 0)
-        if stream.counts or second_opinion.sees_a_call(source, pickle.start, stream.opinion_end()):
+        stream = Stream(where, pickle, span.end)
+        is_first = number == 0
+        stream.is_judged = (must_parse and is_first) or _passes_for_pickle(stream, follows_another=not is_first)
+        if stream.is_judged or second_opinion.sees_a_call(span.source, pickle.start, stream.opinion_end()):
             yield stream
         if pickle.saw_end and not is_whole:
-            yield ScanFinding("unverified", where, _UNFINISHED, None, where)
-    if start >= end and not is_whole:
-        yield ScanFinding("unverified", where, _UNFINISHED, None, where)
+            yield _unverified(where, _UNFINISHED)
+    if span.size <= 0 and not is_whole:
+        yield _unverified(where, _UNFINISHED)
 
 
-def _counts(stream: Stream, follows_another: bool) -> bool:
+def _passes_for_pickle(stream: Stream, follows_another: bool) -> bool:
     """Return whether bytes that need not be a pickle are judged as one."""
     pickle = stream.pickle
     if pickle.doubt or effects.has_effect(pickle):
         return True
-    is_declared = marks.declares_pickle(bytes(pickle.source.read(pickle.start, min(2, stream.end - pickle.start))))
+    is_declared = marks.declares_pickle(Span(pickle.source, pickle.start, stream.end).head(2))
     has_names = any(effects.can_exist(name) and name.module != "extension" for name in pickle.globals)
     if follows_another and pickle.lacks_memo:
         continued = machine.run_with_any_memo(pickle.source, pickle.start, stream.end)
@@ -221,16 +245,15 @@ def _counts(stream: Stream, follows_another: bool) -> bool:
     return is_declared or (has_names and file_names.has_model_suffix(stream.where))
 
 
-def _pickle_in_array(source: Source, start: int, end: int) -> tuple[int, bool]:
+def _pickle_in_array(array: Span) -> tuple[int, bool]:
     """Return where NumPy may find a pickle in a `.npy`, and whether the header promises one."""
-    head = bytes(source.read(start, min(12, end - start)))
-    width = 2 if head[6:7] == b"\1" else 4
-    data_start = start + 8 + width + int.from_bytes(head[8 : 8 + width], "little")
-    if start == 0:
+    data_start = npy.header_range(array).stop
+    if array.start == 0:
         with suppress(*damage.MALFORMED):
-            header = npy.read_header(source, end)
-            is_plain = isinstance(header.descr, str) and _PLAIN_DTYPE.fullmatch(header.descr)
-            return end if is_plain else data_start, header.is_pickled
+            header = npy.read_header(array)
+            if isinstance(header.descr, str) and _PLAIN_DTYPE.fullmatch(header.descr):
+                return array.end, header.is_pickled
+            return data_start, header.is_pickled
     return data_start, False  # NumPy accepts headers, and spellings of `object`, that the reader does not.
 
 
@@ -247,5 +270,8 @@ def _is_tar(head: bytes) -> bool:
 
 
 def _storage_keys(pickle: Pickle) -> Iterator[str]:
-    ids = (reference.id for reference in jobs.paced(pickle.references))
-    return (id[2] for id in ids if type(id) is tuple and len(id) > 2 and isinstance(id[2], str))
+    """Yield the key of each storage that a pickle refers to, however malformed the rest of the reference is."""
+    for reference in jobs.paced(pickle.references):
+        match reference.id:
+            case tuple([_, _, str(key), *_]):
+                yield key

@@ -18,12 +18,15 @@ MEANINGS: dict[Level, str] = {
 
 
 class Verdict(Struct, frozen=True):
+    """What the scan concludes about one model, and the findings that it rests on."""
+
     path: Location
     verdict: Level
-    findings: tuple[ScanFinding, ...]  # worst first
+    findings: tuple[ScanFinding, ...]  # The worst come first.
     not_inspected: tuple[str, ...] = ()  # Each is a path from the model's folder, with forward slashes.
-    second_opinion: str | None = None  # picklescan's, where there is a pickle
+    second_opinion: str | None = None  # This is picklescan's opinion, if there is a pickle.
 
 
 def worst(levels: Iterable[Level]) -> Level:
+    """Return the worst of some levels, which is `safe` if there are none."""
     return max(levels, key=LEVELS.index, default="safe")

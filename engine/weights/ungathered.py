@@ -14,7 +14,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, some
 
-SHARDING_KEY = "DCP_SHARDING_INFO"  # torch.distributed.checkpoint puts this in the metadata of its safetensors files
+SHARDING_KEY = "DCP_SHARDING_INFO"  # torch.distributed.checkpoint puts this in its safetensors files' metadata.
 _ZERO_TO_FP32 = "Run DeepSpeed's zero_to_fp32.py on the checkpoint's folder, and open the result."
 
 # Modules keep these empty on purpose, such as a quantisation observer that has seen no data.

@@ -1,1 +1,1 @@
-"""What several readers share: limits, the wording of damage, decoding and JSON side files."""
+"""The code that several readers share: limits, messages about damage, decoding and JSON side files."""

@@ -1,4 +1,4 @@
-"""Reading a file's header in small steps, through a window that slides over it."""
+"""A cursor that reads a file's header in small steps, through a buffer that slides over the file."""
 
 import struct
 from typing import Any
@@ -10,14 +10,14 @@ WINDOW = 1 << 14
 
 
 class Cursor:
-    """Reading past the end of the file raises `EOFError`."""
+    """A position in a file, which each read advances. Reading past the end of the file raises `EOFError`."""
 
     def __init__(self, file: Blob, at: int = 0) -> None:
         self.file, self.at = file, at
         self.data, self.base = b"", 0
 
     def window(self, length: int) -> tuple[bytes, int]:
-        """Bytes that cover the next `length`, and where in them the cursor is."""
+        """Return a buffer that holds the next `length` bytes, and the cursor's offset in that buffer."""
         if not self.base <= self.at <= self.base + len(self.data) - length:
             if not 0 <= self.at <= self.file.size - length:
                 raise EOFError
@@ -27,14 +27,17 @@ class Cursor:
         return self.data, self.at - self.base
 
     def take(self, length: int) -> bytes:
+        """Read the next `length` bytes."""
         data, at = self.window(length)
         self.at += length
         return data[at : at + length]
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
+        """Read the values of a `struct` format string."""
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
     def varint(self) -> int:
+        """Read one of protobuf's variable-length integers."""
         value = 0
         for shift in range(0, 70, 7):
             (byte,) = self.take(1)

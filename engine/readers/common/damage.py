@@ -1,23 +1,29 @@
-"""The kinds of damage that many formats share, worded once."""
+"""The errors, problems and missing sources for the kinds of damage that many formats share."""
 
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from tensorloupe.engine.core.sources.base import Missing
+from msgspec import Struct
+
+from tensorloupe.engine.core.sources.base import Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Option, Problem, TensorloupeError
 from tensorloupe.engine.support.text import plural, some
 
-# What a value of the wrong kind raises, wherever it is first used.
+# A value of the wrong type raises one of these wherever it is first used. A reader calls such an exception a fault.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, struct.error)
 
-DROP, SELECT = Option("drop"), Option("select")
+DROP = Option("drop")
+SELECT = Option("select")
+
 UPGRADE = "Try a newer Tensorloupe, or save the model in another form with the program that wrote it."
 GATHER = "Load the checkpoint in the code that trained it, and save a full state dict."
+EXPORT_CLEAN_COPY = "Export it for a clean copy."
+ASK_AUTHOR = "Ask its author for a sound copy."
 
 
 class SpreadOverRanks(Missing, frozen=True, gc=False):
@@ -31,95 +37,148 @@ class Unsupported(ValueError):
         super().__init__(f"{what} is not known to Tensorloupe")
 
 
-def cause(error: Exception) -> str:
-    return str(error) if type(error) in (ValueError, Unsupported) else "it is described wrongly"
+class TensorFault(ValueError):
+    """An error that costs only one tensor, so that the reader goes on to the others."""
+
+    def __init__(self, error: TensorloupeError) -> None:
+        super().__init__(error.cause)
+        self.error = error
+
+
+class Extent(Struct, order=True, gc=False):
+    """The offsets between which a header says that a tensor's bytes lie."""
+
+    begin: int
+    end: int
+    name: str
+
+
+def describe(fault: Exception) -> str:
+    """Return a clause that says what a fault is. The text of Python's own exceptions would mean nothing to a user."""
+    return str(fault) if type(fault) in (ValueError, Unsupported) else "it is described wrongly"
 
 
 @contextmanager
 def parsing(file: Blob, part: str) -> Iterator[None]:
+    """Turn a fault in the `with` block into a `TensorloupeError` that names a part of the file, such as its header."""
     try:
         yield
-    except Unsupported as error:
-        raise TensorloupeError(f"{part} cannot be read: {error}.", UPGRADE, where=file.path) from error
-    except MALFORMED as error:
-        raise TensorloupeError(f"{part} is damaged: {cause(error)}.", DOWNLOAD_AGAIN, where=file.path) from error
+    except Unsupported as fault:
+        raise TensorloupeError(f"{part} cannot be read: {fault}.", UPGRADE, where=file.path) from fault
+    except MALFORMED as fault:
+        raise TensorloupeError(f"{part} is damaged: {describe(fault)}.", DOWNLOAD_AGAIN, where=file.path) from fault
 
 
 def cut_off(file: Blob, name: str) -> Missing:
+    """Return the source of a tensor whose bytes reach past the end of the file."""
     return Missing(f"the file is cut short before the end of {name}.", DOWNLOAD_AGAIN, str(file.path))
 
 
+def unreadable(file: Blob, name: str, fault: Exception) -> Missing:
+    """Return the source of a tensor that a fault keeps from being read."""
+    error = _as_error(file, fault)
+    return Missing(f"{name} cannot be read: {error.cause}", error.remedy, error.where)
+
+
+def missing_part(tensor: Tensor) -> Missing | None:
+    """Return the first of a tensor's sources that is missing, if any is."""
+    return next((leaf for leaf in tensor.source.leaves() if isinstance(leaf, Missing)), None)
+
+
+def file_of(source: Source) -> str | None:
+    """Return the path of the first file that a source reads from, for an error's `where`."""
+    return next((str(leaf.path) for leaf in source.leaves() if isinstance(leaf, Blob)), None)
+
+
+def lost_tensors(missing: Missing, names: Collection[str]) -> Problem:
+    """Return the problem of the tensors that need a missing source."""
+    cause = f"{missing.cause} That affects {some(names)}."
+    return Problem(cause, missing.remedy, missing.where, "lost", tuple(names), missing.options)
+
+
 def cut_short(file: Blob, full_size: int, names: Collection[str], exact: bool = True) -> Problem:
-    short = f"{'' if exact else 'at least '}{plural(full_size - file.size, 'byte')}"
-    hit = f", which hits {plural(len(names), 'tensor')}: {some(names)}" if names else ""
+    """Return the problem of a truncated file.
+
+    Args:
+        file: The file as it is.
+        full_size: The number of bytes that it should have.
+        names: The tensors that are not whole.
+        exact: False if `full_size` is only a lower bound.
+    """
+    shortfall = plural(full_size - file.size, "byte")
+    if not exact:
+        shortfall = f"at least {shortfall}"
+    cause = f"the file is cut short by {shortfall}"
+    if names:
+        cause += f", which affects {plural(len(names), 'tensor')}: {some(names)}"
     remedy = "Download or copy it again, or export only the whole tensors."
     options = (SELECT, DROP) if names else (SELECT,)
-    return Problem(
-        f"{file.path}: the file is cut short by {short}{hit}. {remedy}",
-        kind="lost",
-        tensors=tuple(names),
-        options=options,
-    )
+    return Problem(f"{cause}.", remedy, str(file.path), "lost", tuple(names), options)
 
 
 def trailing(file: Blob, end: int) -> Problem:
-    extra = plural(file.size - end, "trailing byte")
-    return Problem(
-        f"{file.path}: the file has {extra} after its last tensor. Export it for a clean copy.", kind="excess"
-    )
-
-
-def unreadable_record(file: Blob, start: int, fault: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
-    """Return the problem of a file in which an object that was appended at `start` cannot be read."""
-    message = f"{file.path}: what was appended at byte {start:,} cannot be read: {fault}. {remedy}"
-    return Problem(
-        f"{message} Or select the tensors that are listed, and export those.", kind="lost", options=(SELECT,)
-    )
-
-
-def unreadable(file: Blob, name: str, fault: Exception) -> Missing:
-    """Return the source of a tensor that `fault` keeps from being read."""
-    remedy = UPGRADE if isinstance(fault, Unsupported) else DOWNLOAD_AGAIN
-    return Missing(f"{name} cannot be read: {cause(fault)}.", remedy, str(file.path))
-
-
-def unreadable_tensors(file: Blob, faults: Mapping[str, Exception]) -> Iterator[Problem]:
-    """Yield one problem for the tensors that are damaged, and one for those of a type that is not known."""
-    unsupported = [name for name, fault in faults.items() if isinstance(fault, Unsupported)]
-    damaged = [name for name, fault in faults.items() if not isinstance(fault, Unsupported)]
-    for names, remedy in ((damaged, "Get a sound copy."), (unsupported, UPGRADE)):
-        if names:
-            others = f" (nor can {plural(len(names) - 1, 'other')})" if len(names) > 1 else ""
-            message = f"{file.path}: the tensor {some(names[:1])} cannot be read{others}: {cause(faults[names[0]])}."
-            yield Problem(
-                f"{message} {remedy} Any other tensors can still be exported.",
-                kind="lost",
-                tensors=tuple(names),
-                options=(DROP,),
-            )
+    """Return the problem of a file that goes on after `end`, where its last tensor ends."""
+    cause = f"the file has {plural(file.size - end, 'trailing byte')} after its last tensor."
+    return Problem(cause, EXPORT_CLEAN_COPY, str(file.path), "excess")
 
 
 def wrong_size(file: Blob, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:
+    """Yield a problem if a file is shorter than `full_size`, or is longer by more than `padding` bytes."""
     if full_size > file.size:
         yield cut_short(file, full_size, [tensor.name for tensor in tensors if tensor.missing])
     elif full_size + padding < file.size:
         yield trailing(file, full_size + padding)
 
 
-def overlaps(file: Blob, ranges: Iterable[tuple[int, int, str]]) -> Iterator[Problem]:
+def unreadable_record(file: Blob, start: int, reason: str, remedy: str = DOWNLOAD_AGAIN) -> Problem:
+    """Return the problem of a file in which an object that was appended at `start` cannot be read."""
+    cause = f"what was appended at byte {start:,} cannot be read: {reason}."
+    remedy = f"{remedy} Or select the tensors that are listed, and export those."
+    return Problem(cause, remedy, str(file.path), "lost", options=(SELECT,))
+
+
+def unreadable_tensors(file: Blob, faults: Mapping[str, Exception]) -> Iterator[Problem]:
+    """Yield the problems of the tensors that have faults. Tensors with the same remedy share one problem."""
+    names_by_remedy = defaultdict(list)
+    for name, fault in jobs.paced(faults.items()):
+        names_by_remedy[_as_error(file, fault).remedy].append(name)
+    for remedy, names in names_by_remedy.items():
+        first_error = _as_error(file, faults[names[0]])
+        others = f" (nor can {plural(len(names) - 1, 'other')})" if len(names) > 1 else ""
+        yield Problem(
+            f"the tensor {some(names[:1])} cannot be read{others}: {first_error.cause}",
+            f"{remedy} Any other tensors can still be exported.",
+            first_error.where,
+            "lost",
+            tuple(names),
+            (DROP,),
+        )
+
+
+def _as_error(file: Blob, fault: Exception) -> TensorloupeError:
+    """Return the cause, the remedy and the place of one tensor's fault."""
+    if isinstance(fault, TensorFault):
+        return fault.error
+    remedy = UPGRADE if isinstance(fault, Unsupported) else "Get a sound copy."
+    return TensorloupeError(f"{describe(fault)}.", remedy, where=file.path)
+
+
+def overlaps(file: Blob, extents: Iterable[Extent]) -> Iterator[Problem]:
+    """Yield a problem if any tensors claim the same bytes."""
     overlapping: dict[str, None] = {}
-    reached, last = 0, ""
-    for begin, end, name in jobs.paced(sorted(ranges)):
-        if begin < reached and end > begin:
-            overlapping |= dict.fromkeys((last, name))
-        if end > reached:
-            reached, last = end, name
+    furthest = Extent(0, 0, "")
+    for extent in jobs.paced(sorted(extents)):
+        if extent.begin < furthest.end and extent.end > extent.begin:
+            overlapping |= dict.fromkeys((furthest.name, extent.name))
+        if extent.end > furthest.end:
+            furthest = extent
     if overlapping:
-        message = f"{file.path}: the offsets of {some(overlapping)} overlap, so their values cannot be trusted. "
-        yield Problem(message + DOWNLOAD_AGAIN, kind="ambiguous", tensors=tuple(overlapping))
+        cause = f"the offsets of {some(overlapping)} overlap, so their values cannot be trusted."
+        yield Problem(cause, DOWNLOAD_AGAIN, str(file.path), "ambiguous", tuple(overlapping))
 
 
 def repeated_members(file: Blob, names: Iterable[str]) -> Iterator[Problem]:
+    """Yield a problem if a file holds several members or tensors under one name."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        message = f"{file.path}: it holds {some(repeated)} more than once, and programs differ in which they take. "
-        yield Problem(message + "Ask its author for a sound copy.", kind="ambiguous")
+        cause = f"it holds {some(repeated)} more than once, and programs differ in which they take."
+        yield Problem(cause, ASK_AUTHOR, str(file.path), "ambiguous")

@@ -1,4 +1,4 @@
-"""Stored forms that are not plain little-endian numbers, resolved lazily."""
+"""Lazy decoding of the stored forms that are not plain little-endian numbers."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -18,30 +18,46 @@ if TYPE_CHECKING:
 
 
 def from_big_endian(tensor: Tensor) -> Tensor:
-    word = item_size(tensor.dtype) // (2 if DTYPES[tensor.dtype].kind == "complex" else 1)
-    if word < 2:
+    """Return a tensor whose stored big-endian elements are read as little-endian ones."""
+    word_size = item_size(tensor.dtype)
+    if DTYPES[tensor.dtype].kind == "complex":  # The real and the imaginary part are swapped separately.
+        word_size //= 2
+    if word_size < 2:
         return tensor
-    source = Computed(_swapped, (Operand(tensor.source, tensor.offset, f"uint{word * 8}"),), (), word)
-    return structs.replace(tensor, source=source, offset=0)
+    words = Operand(tensor.source, tensor.offset, f"uint{word_size * 8}")
+    return structs.replace(tensor, source=Computed(_swapped, (words,), (), word_size), offset=0)
 
 
 def with_decoding(tensor: Tensor) -> Tensor:
-    """Give values to a tensor whose elements NumPy cannot hold as they are stored."""
-    dtype = DTYPES[tensor.dtype]
+    """Return a tensor with `decoded` values, if NumPy cannot hold its elements as they are stored."""
     if tensor.dtype == "complex32":
         halves = Operand(tensor.source, tensor.offset, "float16", 2)
-        return structs.replace(tensor, decoded=Tensor("", "complex64", tensor.shape, Computed(_wide, (halves,), (), 8)))
-    if not 0 < dtype.bits < 8:
-        return tensor
-    plain = "float32" if dtype.kind == "float" else "int8" if tensor.dtype.startswith("int") else "uint8"
-    unit = math.lcm(dtype.bits, 8)
-    packed = Operand(tensor.source, tensor.offset, "uint8", unit // 8)
-    if lacking := -tensor.nbytes % packed.count:  # the last group of 6-bit values may be a part one
-        padded = Joined((tensor.source, Memory(bytes(lacking))), (tensor.offset, 0), (tensor.nbytes, lacking))
+        decoded = Tensor("", "complex64", tensor.shape, Computed(_widened, (halves,), (), 8))
+        return structs.replace(tensor, decoded=decoded)
+    if 0 < DTYPES[tensor.dtype].bits < 8:
+        return structs.replace(tensor, decoded=_unpacked_values(tensor))
+    return tensor
+
+
+def _unpacked_values(tensor: Tensor) -> Tensor:
+    """Return the values of a tensor whose elements are narrower than a byte."""
+    dtype = DTYPES[tensor.dtype]
+    if dtype.kind == "float":
+        wide_dtype = "float32"
+    elif tensor.dtype.startswith("int"):
+        wide_dtype = "int8"
+    else:
+        wide_dtype = "uint8"
+    narrow_dtype = f"uint{dtype.bits}" if dtype.kind == "quantised" else tensor.dtype
+
+    group_bits = math.lcm(dtype.bits, 8)  # A group is the fewest elements that fill whole bytes.
+    packed = Operand(tensor.source, tensor.offset, "uint8", group_bits // 8)
+    if padding := -tensor.nbytes % packed.count:  # The last group of 6-bit values may be incomplete.
+        padded = Joined((tensor.source, Memory(bytes(padding))), (tensor.offset, 0), (tensor.nbytes, padding))
         packed = structs.replace(packed, source=padded, start=0)
-    narrow = f"uint{dtype.bits}" if dtype.kind == "quantised" else tensor.dtype
-    source = Computed(_unpacked, (packed,), (dtype.bits, narrow, plain), unit // dtype.bits * item_size(plain))
-    return structs.replace(tensor, decoded=Tensor("", plain, tensor.shape, source))
+    unpacked_group_size = group_bits // dtype.bits * item_size(wide_dtype)
+    source = Computed(_unpacked, (packed,), (dtype.bits, narrow_dtype, wide_dtype), unpacked_group_size)
+    return Tensor("", wide_dtype, tensor.shape, source)
 
 
 def signed(tensor: Tensor, conjugate: bool, negate: bool) -> Tensor:
@@ -52,29 +68,40 @@ def signed(tensor: Tensor, conjugate: bool, negate: bool) -> Tensor:
 
 
 def quantised(tensor: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None) -> Tensor:
-    """Values are `(stored - zero_point) * scale`, with one of each for the tensor or for each index on `axis`."""
-    if any(part.count != (1 if axis is None else tensor.shape[axis]) for part in (scale, zero_point)):
+    """Return a tensor of one of torch's quantised dtypes, with the values `(stored - zero_point) * scale`.
+
+    Args:
+        tensor: The stored integers.
+        scale: One number for the whole tensor, or one for each index on `axis`.
+        zero_point: As many numbers as `scale` has.
+        axis: The axis of the channels, or None if the tensor is quantised as a whole.
+    """
+    channels = 1 if axis is None else tensor.shape[axis]
+    if scale.count != channels or zero_point.count != channels:
         raise ValueError("its scales do not fit its shape")
-    whole = item_size(tensor.dtype) > 0
-    integers = structs.replace(tensor, dtype=tensor.dtype[1:]) if whole else with_decoding(tensor).values
-    strides = tuple(int(k == axis) for k in range(len(tensor.shape)))
-    spread = [ops.view(part, 0, tensor.shape, strides) for part in (scale, zero_point)]
-    return structs.replace(tensor, decoded=ops.elementwise(_dequantised, [integers, *spread], "float32", axis is None))
+    if item_size(tensor.dtype) > 0:
+        integers = structs.replace(tensor, dtype=tensor.dtype.removeprefix("q"))
+    else:
+        integers = with_decoding(tensor).values
+    strides = tuple(1 if number == axis else 0 for number in range(len(tensor.shape)))
+    broadcast = [ops.view(parameter, 0, tensor.shape, strides) for parameter in (scale, zero_point)]
+    decoded = ops.elementwise(_dequantised, [integers, *broadcast], "float32", axis is None)
+    return structs.replace(tensor, decoded=decoded)
 
 
 def _swapped(words: "Array") -> "Array":
     return words.byteswap()
 
 
-def _wide(halves: "Array") -> "Array":
+def _widened(halves: "Array") -> "Array":
     return halves.astype("float32")
 
 
-def _unpacked(packed: "Array", bits: int, narrow: str, plain: str) -> "Array":
+def _unpacked(packed: "Array", bits: int, narrow_dtype: str, wide_dtype: str) -> "Array":
     import numpy as np
 
     codes = np.unpackbits(packed, bitorder="little").reshape(-1, bits)
-    return np.packbits(codes, axis=1, bitorder="little").view(numpy_dtype(narrow)).astype(plain)
+    return np.packbits(codes, axis=1, bitorder="little").view(numpy_dtype(narrow_dtype)).astype(wide_dtype)
 
 
 def _signed(values: "Array", conjugate: bool, negate: bool) -> "Array":
@@ -83,7 +110,7 @@ def _signed(values: "Array", conjugate: bool, negate: bool) -> "Array":
 
 
 def _dequantised(integers: "Array", scale: "Array", zero_point: "Array", per_tensor: bool) -> "Array":
-    # As torch rounds: one scale is narrowed to float32 first, and a channel's is used as it is stored.
+    # torch narrows a tensor's one scale to float32 first, and uses a channel's scale as it is stored.
     precision = "float32" if per_tensor else scale.dtype
     result: Array = (integers.astype("float32") - zero_point.astype("float32")) * scale.astype(precision)
     return result.astype("float32")

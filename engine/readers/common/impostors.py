@@ -1,16 +1,17 @@
-"""What a file really is, when it is not a model that we read, and what to do about it."""
+"""The diagnosis of a file that no reader accepts: what it really is, and what to do about it."""
 
 import re
 from typing import NoReturn
+
+from msgspec import Struct
 
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common.file_names import has_model_suffix
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.support.text import shorten, size_text, some, wide_encoding
 
-_CONVERT = "which is not supported. Export it to safetensors or ONNX with its own library first."
 _CHOOSE = "Choose the file that holds the weights, or the model's folder."
-UNPACK = "Unpack it and open what is inside."
+_UNPACK = "Unpack it and open what is inside."
 _ARCHIVES = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bzip2",
@@ -19,86 +20,119 @@ _ARCHIVES = {
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
     b"Rar!": "RAR",
 }
+_TENSORFLOW_INDEX_ENDING = bytes.fromhex("57fb808b247547db")
+
+
+class Diagnosis(Struct, frozen=True):
+    """What a file is, as the cause and the remedy of an error."""
+
+    cause: str
+    remedy: str
+
+    def as_error(self, file: Blob) -> TensorloupeError:
+        return TensorloupeError(self.cause, self.remedy, where=file.path)
+
+
+_UNKNOWN = Diagnosis(
+    "this is not a model in any format that Tensorloupe reads.",
+    "Check that it is the right file. If another program loads it, export it from there as safetensors or ONNX.",
+)
 
 
 def refuse(file: Blob) -> NoReturn:
-    raise TensorloupeError(f"{file.path}: {_diagnosis(file, file.head(4096))}")
+    """Raise the error that says what a file is, if it is not a model that can be read."""
+    raise _diagnosis(file, file.head(4096)).as_error(file)
 
 
 def refuse_zip(file: Blob, names: list[str], is_cut: bool) -> NoReturn:
     """Raise the error for a zip archive that is no model, given the names of its members."""
     if is_cut:
-        cause = f"this zip archive is cut short before its list of tensors ends. {DOWNLOAD_AGAIN}"
+        diagnosis = Diagnosis("this zip archive is cut short before its list of tensors ends.", DOWNLOAD_AGAIN)
     elif "model.weights.h5" in names:
-        cause = unsupported("Keras")
+        diagnosis = unsupported("Keras")
     else:
-        cause = wrapper("zip", names)
-    raise TensorloupeError(cause, where=file.path)
+        diagnosis = other_archive("zip", names)
+    raise diagnosis.as_error(file)
 
 
-def _diagnosis(file: Blob, head: bytes) -> str:
+def _diagnosis(file: Blob, head: bytes) -> Diagnosis:
     if not head:
-        return f"the file is empty. {DOWNLOAD_AGAIN}"
+        return Diagnosis("the file is empty.", DOWNLOAD_AGAIN)
     if not any(head):
         extent = "is all" if len(head) == file.size else "starts with nothing but"
-        return f"the file {extent} zeros, as when space was set aside for a download that never came. {DOWNLOAD_AGAIN}"
-    if packer := next((name for magic, name in _ARCHIVES.items() if head.startswith(magic)), None):
-        return f"this is a {packer} archive, which may wrap a model. {UNPACK}"
+        cause = f"the file {extent} zeros, as when space was set aside for a download that never came."
+        return Diagnosis(cause, DOWNLOAD_AGAIN)
+    for magic, kind in _ARCHIVES.items():
+        if head.startswith(magic):
+            return Diagnosis(f"this is a {kind} archive, which may wrap a model.", _UNPACK)
     if b"version https://git-lfs" in head[:32]:
-        size = re.search(rb"^size ([0-9]{1,20})", head, re.MULTILINE)
-        real = f" of {size_text(int(size[1]))} ({int(size[1])} bytes)" if size else ""
-        return f"this is a Git LFS pointer, not the model{real} that it stands for. Run `git lfs pull` to fetch that."
+        return _lfs_pointer(head)
     if framework := _framework(file, head):
         return unsupported(framework)
     if encoding := wide_encoding(head):
-        return (
-            f"this is {encoding} text, not a model. PowerShell's > turns whatever it saves into that: "
-            "if this was a model, fetch it again without a redirection."
+        return Diagnosis(
+            f"this is {encoding} text, not a model.",
+            "PowerShell's > turns whatever it saves into that: "
+            "if this was a model, fetch it again without a redirection.",
         )
-    return (
-        newer_pickle(head)
-        or _text_diagnosis(file, head)
-        or "this is not a model in any format that Tensorloupe reads. Check that it is the right file. "
-        "If another program loads it, export it from there as safetensors or ONNX."
-    )
+    return newer_pickle(head) or _text_diagnosis(file, head) or _UNKNOWN
 
 
-def _text_diagnosis(file: Blob, head: bytes) -> str | None:
+def _lfs_pointer(head: bytes) -> Diagnosis:
+    model = "the model"
+    if match := re.search(rb"^size ([0-9]{1,20})", head, re.MULTILINE):
+        size = int(match[1])
+        model += f" of {size_text(size)} ({size} bytes)"
+    return Diagnosis(f"this is a Git LFS pointer, not {model} that it stands for.", "Run `git lfs pull` to fetch that.")
+
+
+def _text_diagnosis(file: Blob, head: bytes) -> Diagnosis | None:
+    """Return the diagnosis of a web page, JSON or a short line of text, or None for anything else."""
     text = head.decode("utf-8-sig", "replace").strip()
     # Text is a failed download only under a model's name. Under its own, it is just the wrong file.
     is_named_as_model = has_model_suffix(file.path.name)
-    if text.startswith("<") and (page := re.search(r"<(!doctype html|html|head|body|\?xml)", text, re.IGNORECASE)):
-        if page[1] == "?xml" and not is_named_as_model and "<Error" not in text:
-            return f"this is an XML document, not a model. {_CHOOSE}"
-        title = re.search(r"<(?:title|message)[^>]*>([^<]+)", text, re.IGNORECASE)
-        kind = "a server's XML reply" if page[1] == "?xml" else "an HTML page"
-        says = f' ("{shorten(title[1].strip(), 120)}")' if title else ""
-        return f"this is {kind}{says} saved in place of the model. Download it from its direct link, logged in."
+    if text.startswith("<") and (tag := re.search(r"<(!doctype html|html|head|body|\?xml)", text, re.IGNORECASE)):
+        is_xml = tag[1] == "?xml"
+        if is_xml and not is_named_as_model and "<Error" not in text:
+            return Diagnosis("this is an XML document, not a model.", _CHOOSE)
+        page = "a server's XML reply" if is_xml else "an HTML page"
+        if title := re.search(r"<(?:title|message)[^>]*>([^<]+)", text, re.IGNORECASE):
+            page += f' ("{shorten(title[1].strip(), 120)}")'
+        return Diagnosis(f"this is {page} saved in place of the model.", "Download it from its direct link, logged in.")
     if text.startswith("{"):
         if not is_named_as_model:
-            return f"this is JSON, not a model. {_CHOOSE}"
-        says = shorten(" ".join(text.split()), 160)
-        return f"this is JSON, probably a server's error saved in place of the model: {says} {DOWNLOAD_AGAIN}"
+            return Diagnosis("this is JSON, not a model.", _CHOOSE)
+        excerpt = shorten(" ".join(text.split()), 160)
+        cause = f"this is JSON, probably a server's error saved in place of the model: {excerpt}"
+        return Diagnosis(cause, DOWNLOAD_AGAIN)
     is_text = text.isprintable() and "\N{REPLACEMENT CHARACTER}" not in text
     if is_text and len(head) == file.size and len(text) < 200:
-        return f'this is not a model but a line of text: "{text}". {DOWNLOAD_AGAIN if is_named_as_model else _CHOOSE}'
+        remedy = DOWNLOAD_AGAIN if is_named_as_model else _CHOOSE
+        return Diagnosis(f'this is not a model but a line of text: "{text}".', remedy)
     return None
 
 
-def newer_pickle(head: bytes) -> str | None:
-    """Return what to say of a pickle that starts with one of the next few protocols, or None for anything else."""
-    if len(head) >= 2 and head[0] == 0x80 and head[1] in range(6, 16):
-        return f"pickle protocol {head[1]} is not known to Tensorloupe. Save the model again with protocol 5 or lower."
-    return None
+def newer_pickle(head: bytes) -> Diagnosis | None:
+    """Return the diagnosis of a pickle that starts with one of the next few protocols, or None for anything else."""
+    if len(head) < 2:
+        return None
+    opcode, protocol = head[:2]
+    if opcode != 0x80 or protocol not in range(6, 16):
+        return None
+    cause = f"pickle protocol {protocol} is not known to Tensorloupe."
+    return Diagnosis(cause, "Save the model again with protocol 5 or lower.")
 
 
-def unsupported(framework: str) -> str:
+def unsupported(framework: str) -> Diagnosis:
+    """Return the diagnosis of a model of a framework that no reader handles."""
     article = "an" if framework[0] in "AEIOU" else "a"
-    return f"this is {article} {framework} model, {_CONVERT}"
+    cause = f"this is {article} {framework} model, which is not supported."
+    return Diagnosis(cause, "Export it to safetensors or ONNX with its own library first.")
 
 
 def _framework(file: Blob, head: bytes) -> str | None:
-    name, ending = file.path.name.lower(), bytes(file.read(max(0, file.size - 8), min(8, file.size)))
+    """Return the name of the unsupported framework that wrote a file, if its marks or its name tell."""
+    name = file.path.name.lower()
     is_protobuf = head[:1] in (b"\x08", b"\x0a")
     tests = {
         "Keras (HDF5)": head.startswith(b"\x89HDF\r\n"),
@@ -110,7 +144,7 @@ def _framework(file: Blob, head: bytes) -> str | None:
         "OpenVINO": _is_openvino(head) or (name.endswith(".bin") and _is_openvino(_head_of_twin(file, ".xml"))),
         "Core ML": (is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()))
         or "com.apple.CoreML" in str(file.path),
-        "TensorFlow": ending == bytes.fromhex("57fb808b247547db")
+        "TensorFlow": file.tail(8) == _TENSORFLOW_INDEX_ENDING
         or ".data-0" in name
         or head.startswith(b"model_checkpoint_path:")
         or (is_protobuf and (name.endswith(".pb") or b"Placeholder" in head or b"tensorflow" in head)),
@@ -131,7 +165,9 @@ def _head_of_twin(file: Blob, suffix: str) -> bytes:
         return b""
 
 
-def wrapper(kind: str, names: list[str]) -> str:
+def other_archive(kind: str, names: list[str]) -> Diagnosis:
+    """Return the diagnosis of a zip or tar archive that is not itself a model, given the names of its members."""
     if models := [name for name in names if has_model_suffix(name)]:
-        return f"this is a {kind} archive that wraps {some(models)}. {UNPACK}"
-    return f"this is a {kind} archive with no model in it ({some(names) or 'it is empty'}). Choose a model file."
+        return Diagnosis(f"this is a {kind} archive that wraps {some(models)}.", _UNPACK)
+    cause = f"this is a {kind} archive with no model in it ({some(names) or 'it is empty'})."
+    return Diagnosis(cause, "Choose a model file.")

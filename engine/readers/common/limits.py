@@ -1,5 +1,7 @@
 """Sizes past which a file is refused, each well above any real model. docs/formats.md lists them."""
 
+import math
+
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -7,15 +9,15 @@ HEADER_BYTES = 100_000_000
 CONFIG_BYTES = 10_000_000
 INDEX_BYTES = 50_000_000
 TENSORS = 1_000_000
-RECORDS = 100_000  # objects that were saved one after another to one file
+RECORDS = 100_000  # These are objects that were saved one after another to one file.
 RANK = 32
 ELEMENTS = 1 << 48
 NESTING = 100
-EXPANSION = 1040  # deflate cannot do better
+EXPANSION = 1040  # Deflate cannot compress by a larger factor.
 PICKLE_OPCODES = 12_000_000
-PICKLE_BYTES = 250_000_000  # long strings and arrays do not count
-PICKLE_VISITS = 3_000_000  # a container counts once for each path that leads to it
-METADATA_ITEMS = 2_000_000  # in GGUF, where a long array's strings count an eighth each and its numbers not at all
+PICKLE_BYTES = 250_000_000  # Long strings and arrays do not count.
+PICKLE_VISITS = 3_000_000  # A container counts once for each path that leads to it.
+METADATA_ITEMS = 2_000_000  # In a long GGUF array, a string counts an eighth and a number not at all.
 GRAPH_BYTES = 200_000_000
 GRAPH_FIELDS = 5_000_000
 FLATBUFFER_BYTES = 60_000_000
@@ -23,11 +25,24 @@ VALUES_SHOWN = 10_000
 
 
 def exceeded(what: str, limit: int, unit: str) -> str:
+    """Return the clause that says that something, such as a header, has more than `limit` of a unit."""
     return f"the {what} has more than {limit:,} {unit}, which no real model needs"
 
 
 def check(file: Blob, what: str, amount: int, limit: int, unit: str) -> None:
+    """Raise a `TensorloupeError` if `amount` is past `limit`. `what` and `unit` word it, as in `exceeded`."""
     if amount > limit:
         raise TensorloupeError(
-            f"{file.path}: {exceeded(what, limit, unit)}. Do not load it unless you trust its author."
+            f"{exceeded(what, limit, unit)}.", "Do not load it unless you trust its author.", where=file.path
         )
+
+
+def has_plausible_size(shape: tuple[int, ...]) -> bool:
+    """Return whether a shape is within the limit on elements. An empty axis does not excuse the others."""
+    return math.prod(filter(None, shape)) <= ELEMENTS
+
+
+def check_elements(shape: tuple[int, ...]) -> None:
+    """Raise a `ValueError`, which costs only that tensor, if a shape is past the limit on elements."""
+    if not has_plausible_size(shape):
+        raise ValueError(exceeded("shape", ELEMENTS, "elements"))

@@ -1,4 +1,4 @@
-"""NumPy's type strings (`<f4`), and an array laid out by one."""
+"""NumPy's type strings, such as `<f4`, and arrays in NumPy's memory layouts."""
 
 import math
 
@@ -8,35 +8,41 @@ from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import decoding, limits
 
-_NUMBERS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
-_OTHERS = {"S": "string", "a": "string", "U": "string", "T": "string", "O": "object", "V": "structured"}
+_NUMBER_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+_OTHER_KINDS = {"S": "string", "a": "string", "U": "string", "T": "string", "O": "object", "V": "structured"}
 
 
 def dtype_name(code: str) -> str:
-    kind, size = code.lstrip("<>|=")[:1], code.lstrip("<>|=")[1:]
+    """Return the dtype that a NumPy type string stands for, or `unknown`."""
+    code = code.lstrip("<>|=")
+    kind, size = code[:1], code[1:]
     if kind == "b":
         return "bool"
-    if kind in ("M", "m") and size.startswith("8"):  # dates and durations are counts
+    if kind in ("M", "m") and size.startswith("8"):  # Dates and durations are stored as counts.
         return "int64"
-    if kind in _NUMBERS and size.isdecimal() and (name := f"{_NUMBERS[kind]}{int(size) * 8}") in DTYPES:
+    if kind in _NUMBER_KINDS and size.isdecimal() and (name := f"{_NUMBER_KINDS[kind]}{int(size) * 8}") in DTYPES:
         return name
-    if kind == "V" and size in ("1", "2"):  # all that is left of bfloat16 and its kin
+    if kind == "V" and size in ("1", "2"):  # NumPy saves bfloat16 and the 8-bit floats as raw bytes.
         return "bits16" if size == "2" else "bits8"
-    return _OTHERS.get(kind, "unknown")
+    return _OTHER_KINDS.get(kind, "unknown")
 
 
-def array(dtype: str, big_endian: bool, fortran: bool, shape: tuple[int, ...], source: Source, start: int) -> Tensor:
+def array(
+    dtype: str, big_endian: bool, fortran_order: bool, shape: tuple[int, ...], source: Source, start: int
+) -> Tensor:
+    """Return a nameless tensor for the NumPy array whose bytes are at `start` in `source`."""
     if not DTYPES[dtype].bits:
         return Tensor("", dtype, shape, Memory(b""))
     tensor = Tensor("", dtype, shape, source, start)
     if big_endian:
         tensor = decoding.from_big_endian(tensor)
-    if fortran and DTYPES[dtype].bits >= 8:
-        tensor = ops.view(tensor, 0, shape, ops.row_major(shape[::-1])[::-1])
+    if fortran_order and DTYPES[dtype].bits >= 8:
+        column_major_strides = ops.row_major(shape[::-1])[::-1]
+        tensor = ops.view(tensor, 0, shape, column_major_strides)
     return tensor
 
 
 def array_bytes(dtype: str, shape: tuple[int, ...]) -> int:
-    if math.prod(max(length, 1) for length in shape) > limits.ELEMENTS:
-        raise ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
+    """Return the size of an array in bytes. Raises `ValueError` if the shape is past the limit."""
+    limits.check_elements(shape)
     return byte_count(dtype, math.prod(shape))

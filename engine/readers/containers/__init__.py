@@ -1,1 +1,1 @@
-"""Archives, whatever they hold."""
+"""The readers of archives, which know nothing of what the members hold."""

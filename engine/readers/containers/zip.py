@@ -1,32 +1,67 @@
-"""Where a zip's members are. `zipfile` is slower, refuses files that torch loads, and hides repeated names."""
+"""The zip format: where an archive's members are, and how to unpack them.
+
+`zipfile` is not used, because it is slower, refuses files that torch loads, and hides repeated names.
+"""
 
 import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from tensorloupe.engine.core.sources.base import Damaged, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.checksums import Checksummed
 from tensorloupe.engine.core.sources.spilled import PIECE, Spilled, WrongChecksum
-from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common import damage, limits
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN
 
 MAGIC = b"PK\x03\x04"
-LOCAL = struct.Struct("<4s2xHH4xIIIHH")  # signature, flags, method, CRC, both sizes, name and extra lengths
-_CENTRAL = struct.Struct("<4s6xH4xIIIHHH8xI")
-_TOO_BIG = 0xFFFFFFFF
+END_RECORD_MAGIC = b"PK\x05\x06"
+ZIP64_RECORD_MAGIC = b"PK\x06\x06"
+_ZIP64_LOCATOR_MAGIC = b"PK\x06\x07"
+_ENTRY_MAGIC = b"PK\x01\x02"
 
-# A member: its bytes, and how many there are.
-Member = tuple[Source, int]
+# A local header has a signature, flags, a method, a CRC, both sizes, and the lengths of its name and extra field.
+LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_DIRECTORY_ENTRY = struct.Struct("<4s6xH4xIIIHHH8xI")
+LONGEST_END_RECORD = 65_557  # That includes the archive's comment.
+ZIP64_RECORD_SIZE = 56
+_ZIP64_LOCATOR_SIZE = 20
+_ZIP64_EXTRA_FIELD = 1
+_IN_ZIP64_FIELD = 0xFFFFFFFF  # This stands in for a number that does not fit 32 bits.
+
+STORED = 0
+DEFLATED = 8
+
+
+class Member(Struct, frozen=True, gc=False):
+    """One file in an archive. `source` gives its unpacked bytes, of which there are `size`."""
+
+    name: str
+    source: Source
+    size: int
+
+    @property
+    def span(self) -> Span:
+        return Span(self.source, 0, self.size)
+
+
+class _DirectoryPlace(Struct):
+    """What the records at the end of an archive say about its directory."""
+
+    count: int
+    size: int
+    offset: int  # This counts from the start of the archive.
+    end: int  # The records themselves start here in the source.
 
 
 class Stored(Checksummed, frozen=True, gc=False):
-    """A member's bytes as they lie. Its local header, a seek away, is read only once they are wanted."""
+    """A member's packed bytes. Its local header costs a seek, so that is read only once the bytes are wanted."""
 
-    header: int
+    header: int  # The offset of its local header in `base`.
 
     def fill(self, out: memoryview, offsets: Sequence[int], length: int) -> None:
         start = _data_start(self.base, self.header)
@@ -41,6 +76,8 @@ class Unpacked(Checksummed, frozen=True, gc=False):
 
 
 class Inflated(Spilled, frozen=True, gc=False):
+    """The unpacked bytes of a deflated member, whose packed bytes are `base`."""
+
     packed_size: int
     checksum: int
 
@@ -50,12 +87,14 @@ class Inflated(Spilled, frozen=True, gc=False):
     def produce(self) -> Iterator[bytes]:
         from zlib_ng import zlib_ng
 
-        inflater, checksum = zlib_ng.decompressobj(-15), 0
+        inflater = zlib_ng.decompressobj(-15)  # A negative window size means that there is no zlib header.
+        checksum = 0
         for at in range(0, self.packed_size, PIECE):
             data = bytes(self.base.read(at, min(PIECE, self.packed_size - at)))
             try:
                 while piece := inflater.decompress(data, PIECE):
-                    data, checksum = inflater.unconsumed_tail, zlib_ng.crc32(piece, checksum)
+                    data = inflater.unconsumed_tail
+                    checksum = zlib_ng.crc32(piece, checksum)
                     yield piece
             except zlib_ng.error as error:  # type: ignore[misc]
                 raise self.damaged("it cannot be unpacked") from error
@@ -65,76 +104,99 @@ class Inflated(Spilled, frozen=True, gc=False):
 
 @lru_cache(maxsize=64)
 def _data_start(base: Source, header: int) -> int:
-    signature, *_, name_length, extra_length = LOCAL.unpack(base.read(header, LOCAL.size))
+    """Return where the data starts of the member whose local header is at `header`."""
+    signature, *_, name_length, extra_length = LOCAL_HEADER.unpack(base.read(header, LOCAL_HEADER.size))
     if signature != MAGIC:
-        path = next((leaf.path for leaf in base.leaves() if isinstance(leaf, Blob)), "A file")
-        raise Damaged(f"the archive is damaged at byte {header:,}.", DOWNLOAD_AGAIN, where=path)
-    return int(header + LOCAL.size + name_length + extra_length)
+        raise Damaged(f"the archive is damaged at byte {header:,}.", DOWNLOAD_AGAIN, where=damage.file_of(base))
+    return int(header + LOCAL_HEADER.size + name_length + extra_length)
 
 
 def member(file: Blob, name: str, stored: Stored, method: int, size: int) -> Member:
-    """Return the member whose packed bytes are `stored`, which carries the checksum of the unpacked ones."""
-    if method == 0:
-        return stored, min(size, stored.size)
-    if method == 8 and size <= limits.EXPANSION * max(stored.size, 1):
+    """Return a member, with the source that unpacks it.
+
+    Args:
+        file: The file that holds the archive.
+        name: The member's name.
+        stored: Its packed bytes, with the checksum of the unpacked ones.
+        method: The number of its compression method.
+        size: The unpacked size that it declares.
+    """
+    if method == STORED:
+        return Member(name, stored, min(size, stored.size))
+    if method != DEFLATED:
+        cause = f"{name} is compressed in a way that torch and NumPy do not write."
+    elif size > limits.EXPANSION * max(stored.size, 1):
+        cause = f"{name} claims an impossible size."
+    else:
         packed = structs.replace(stored, checksum=0)
         inflated = Inflated(packed, size, str(file.path), name, stored.size, stored.checksum)
-        return Unpacked(inflated, size, stored.checksum), size
-    cause = "claims an impossible size" if method == 8 else "is compressed in a way that torch and NumPy do not write"
-    return Missing(f"{name} {cause}.", "Unpack the archive and zip it again without compression.", str(file.path)), size
+        return Member(name, Unpacked(inflated, size, stored.checksum), size)
+    remedy = "Unpack the archive and zip it again without compression."
+    return Member(name, Missing(cause, remedy, str(file.path)), size)
 
 
-def directory(file: Blob, base: Source, start: int, end: int) -> list[tuple[str, Member]] | None:
-    """The members of the zip from `start` to `end` of `base`, in `file`; None if its directory is gone or damaged."""
+def read_directory(file: Blob, archive: Span) -> list[Member] | None:
+    """Return the members of an archive in a file, or None if its directory is missing or damaged."""
     try:
-        count, size, offset, directory_end = _directory_place(base, start, end)
-        if start + offset + size != directory_end:  # readers differ in which of the two they believe
+        place = _directory_place(archive)
+        start = archive.start + place.offset
+        if start + place.size != place.end:  # Zip readers differ in which of the two they believe.
             return None
-        limits.check(file, "archive", count, 2 * limits.TENSORS, "members")
-        limits.check(file, "archive's directory", size, 2 * limits.HEADER_BYTES, "bytes")
-        return _members(file, base, range(start, end), bytes(base.read(start + offset, size)), count)
+        limits.check(file, "archive", place.count, 2 * limits.TENSORS, "members")
+        limits.check(file, "archive's directory", place.size, 2 * limits.HEADER_BYTES, "bytes")
+        return _members(file, archive, bytes(archive.source.read(start, place.size)), place.count)
     except (ValueError, struct.error):
         return None
 
 
-def _directory_place(base: Source, start: int, end: int) -> tuple[int, ...]:
-    length = min(end - start, 65_557 + 20)
-    tail = base.read(end - length, length)
-    at = tail.rindex(b"PK\x05\x06")
-    if tail[max(0, at - 20) : at - 16] == b"PK\x06\x07":
-        record = start + int.from_bytes(tail[at - 12 : at - 4], "little")
-        if record + 56 != end - length + at - 20:
-            raise ValueError("the zip64 record is not in its place")
-        return *struct.unpack_from("<QQQ", base.read(record, 56), 32), record
-    return *struct.unpack_from("<HII", tail, at + 10), end - length + at
+def _directory_place(archive: Span) -> _DirectoryPlace:
+    """Read the record at the end of an archive, or the zip64 record that a locator just before it points to."""
+    tail_size = min(archive.size, LONGEST_END_RECORD + _ZIP64_LOCATOR_SIZE)
+    tail_start = archive.end - tail_size
+    tail = archive.source.read(tail_start, tail_size)
+    end_record = tail.rindex(END_RECORD_MAGIC)
+    locator = end_record - _ZIP64_LOCATOR_SIZE
+    if locator < 0 or not tail.startswith(_ZIP64_LOCATOR_MAGIC, locator):
+        count, size, offset = struct.unpack_from("<10xHII", tail, end_record)
+        return _DirectoryPlace(count, size, offset, tail_start + end_record)
+
+    (record_offset,) = struct.unpack_from("<8xQ", tail, locator)
+    record = archive.start + record_offset
+    if record + ZIP64_RECORD_SIZE != tail_start + locator:
+        raise ValueError("the zip64 record is not in its place")
+    count, size, offset = struct.unpack("<32xQQQ", archive.source.read(record, ZIP64_RECORD_SIZE))
+    return _DirectoryPlace(count, size, offset, record)
 
 
-def _members(file: Blob, base: Source, place: range, table: bytes, count: int) -> list[tuple[str, Member]]:
-    members, at = [], 0
+def _members(file: Blob, archive: Span, directory: bytes, count: int) -> list[Member]:
+    """Return the members that the `count` entries of a directory describe."""
+    members = []
+    at = 0
     for _ in jobs.paced(range(count)):
-        signature, method, checksum, packed, size, name_length, extra, comment, header = _CENTRAL.unpack_from(table, at)
-        if signature != b"PK\x01\x02":
+        entry = _DIRECTORY_ENTRY.unpack_from(directory, at)
+        signature, method, checksum, packed_size, size, name_length, extra_length, comment_length, header = entry
+        if signature != _ENTRY_MAGIC:
             raise ValueError("not a directory entry")
-        at += _CENTRAL.size + name_length
-        name = table[at - name_length : at].decode("utf-8", "backslashreplace")
-        if extra:
-            size, packed, header = widened(table[at : at + extra], size, packed, header)
-        at += extra + comment
-        if place.start + header + packed > place.stop:
+        at += _DIRECTORY_ENTRY.size + name_length
+        name = directory[at - name_length : at].decode("utf-8", "backslashreplace")
+        if extra_length:
+            size, packed_size, header = widened(directory[at : at + extra_length], size, packed_size, header)
+        at += extra_length + comment_length
+        if archive.start + header + packed_size > archive.end:
             raise ValueError("a member lies outside the archive")
-        stored = Stored(base, packed, checksum, place.start + header)
-        members.append((name, member(file, name, stored, method, size)))
-    if table[at : at + 4] == b"PK\x01\x02":  # NumPy reads on past the declared count, and torch does not.
+        stored = Stored(archive.source, packed_size, checksum, archive.start + header)
+        members.append(member(file, name, stored, method, size))
+    if directory.startswith(_ENTRY_MAGIC, at):  # NumPy reads on past the declared count, and torch does not.
         raise ValueError("the directory has more entries than it declares")
     return members
 
 
 def widened(extra: bytes, *numbers: int) -> list[int]:
-    """Those of `numbers` that did not fit 32 bits, from the zip64 field among the extras."""
+    """Return `numbers`, with each that did not fit 32 bits taken from the zip64 field in `extra`."""
     while len(extra) >= 4:
         kind, length = struct.unpack_from("<HH", extra)
-        if kind == 1:
+        if kind == _ZIP64_EXTRA_FIELD:
             wide = list(struct.unpack_from(f"<{length // 8}Q", extra, 4))
-            return [wide.pop(0) if number == _TOO_BIG and wide else number for number in numbers]
+            return [wide.pop(0) if number == _IN_ZIP64_FIELD and wide else number for number in numbers]
         extra = extra[4 + length :]
     return list(numbers)

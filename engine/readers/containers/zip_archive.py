@@ -1,12 +1,11 @@
 """A zip archive as a list of members, whatever they hold."""
 
-from collections.abc import Mapping
 from functools import cached_property
 
 from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.places.tree import file_tree
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip, zip_recovery
 from tensorloupe.engine.readers.format import Candidate
 
@@ -16,10 +15,11 @@ MAGIC = zip.MAGIC
 class ZipArchive:
     """The archive that is all of a file, or one that is nested in it."""
 
-    def __init__(self, file: Blob, nested: tuple[Source, int, int] | None = None) -> None:
-        """`nested` is the source that holds the archive, and where in it the archive starts and ends."""
-        self.file, self.is_nested = file, nested is not None
-        self.directory = zip.directory(file, *(nested or (file, 0, file.size)))
+    def __init__(self, file: Blob, nested: Span | None = None) -> None:
+        """Read the directory. `nested` gives the archive's bytes if they are not the whole file."""
+        self.file = file
+        self.is_nested = nested is not None
+        self.directory = zip.read_directory(file, nested or Span(file, 0, file.size))
 
     @property
     def is_cut(self) -> bool:
@@ -27,19 +27,19 @@ class ZipArchive:
         return self.directory is None
 
     @cached_property
-    def members(self) -> list[tuple[str, zip.Member]]:
-        """Each name with its bytes, repeated names included. Without a directory, those members that are whole."""
+    def members(self) -> list[zip.Member]:
+        """The members in order, repeated names included. Without a directory, these are the ones that are whole."""
         if self.directory is not None:
             return self.directory
         return [] if self.is_nested else list(zip_recovery.whole_members(self.file, {}))
 
     def names(self) -> list[str]:
         """Return the members' names, in order."""
-        return [name for name, _ in self.members]
+        return [member.name for member in self.members]
 
     def as_folder(self) -> Location:
         """Return the archive as a folder, in which its members can be listed and opened."""
-        files: Mapping[str, zip.Member] = {name: member for name, member in self.members if not name.endswith("/")}
+        files = {member.name: (member.source, member.size) for member in self.members if not member.name.endswith("/")}
         return file_tree(self.file.path.name, files)
 
 

@@ -1,59 +1,92 @@
-"""The members of a zip that has lost its directory, found by walking its local headers."""
+"""Recovering the members of a zip archive that has lost its directory, by walking its local headers."""
 
 import struct
 from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
 
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.support import jobs
 
-_DESCRIPTOR = b"PK\x07\x08"
-_SIZES_FOLLOW = 8  # the flag of a member whose sizes come after its data
+_HAS_DESCRIPTOR = 8  # This flag says that a member's checksum and sizes come after its data.
+_DESCRIPTOR_MAGIC = b"PK\x07\x08"
+_DESCRIPTOR_32 = struct.Struct("<4xIII")
+_DESCRIPTOR_64 = struct.Struct("<4xIQQ")
+_LOOKAHEAD = 32  # These bytes hold a descriptor and the start of what follows it.
 
 
-def whole_members(file: Blob, expected: Mapping[str, int]) -> Iterator[tuple[str, zip.Member]]:
-    """`expected` may gain members' sizes as the walk goes on, which spares searching for their ends."""
+class _Descriptor(Struct):
+    """A member's checksum and sizes, and the offset at which the next member starts."""
+
+    checksum: int
+    packed_size: int
+    size: int
+    end: int
+
+
+def whole_members(file: Blob, expected_sizes: Mapping[str, int]) -> Iterator[zip.Member]:
+    """Yield an archive's members from the first on, until one is cut short or damaged.
+
+    Args:
+        file: The archive.
+        expected_sizes: Members' sizes by name, which spare searching for their ends. The caller may add to it
+            between members.
+    """
     header = 0
-    while header + zip.LOCAL.size <= file.size:
-        signature, flags, method, checksum, packed, size, name_length, extra = zip.LOCAL.unpack(
-            file.read(header, zip.LOCAL.size)
-        )
-        start = header + zip.LOCAL.size + name_length + extra
+    while (name_start := header + zip.LOCAL_HEADER.size) <= file.size:
+        fields = zip.LOCAL_HEADER.unpack(file.read(header, zip.LOCAL_HEADER.size))
+        signature, flags, method, checksum, packed_size, size, name_length, extra_length = fields
+        start = name_start + name_length + extra_length
         if signature != zip.MAGIC or start > file.size:
             return
-        variable = bytes(file.read(header + zip.LOCAL.size, name_length + extra))
-        name = variable[:name_length].decode("utf-8", "backslashreplace")
+        name_and_extra = bytes(file.read(name_start, name_length + extra_length))
+        name = name_and_extra[:name_length].decode("utf-8", "backslashreplace")
         try:
-            size, packed = zip.widened(variable[name_length:], size, packed)
+            size, packed_size = zip.widened(name_and_extra[name_length:], size, packed_size)
         except struct.error:
             return
-        end = start + packed
-        if flags & _SIZES_FOLLOW:
-            if not (found := _descriptor(file, start, expected.get(name, 0) if method == 0 else 0)):
-                return
-            checksum, packed, size, end = found
-        if start + packed > file.size:
+
+        if flags & _HAS_DESCRIPTOR:
+            least_size = expected_sizes.get(name, 0) if method == zip.STORED else 0
+            descriptor = _find_descriptor(file, start, least_size)
+        else:
+            descriptor = _Descriptor(checksum, packed_size, size, start + packed_size)
+        if descriptor is None or start + descriptor.packed_size > file.size:
             return
-        yield name, zip.member(file, name, zip.Stored(file, packed, checksum, header), method, size)
-        header = end
+        stored = zip.Stored(file, descriptor.packed_size, descriptor.checksum, header)
+        yield zip.member(file, name, stored, method, descriptor.size)
+        header = descriptor.end
         jobs.breathe()
 
 
-def _descriptor(file: Blob, start: int, least: int) -> tuple[int, int, int, int] | None:
-    """The checksum, both sizes and the end of the first descriptor that tells the truth about its distance."""
-    at, length = start + least, 64
+def _find_descriptor(file: Blob, start: int, least_size: int) -> _Descriptor | None:
+    """Return the descriptor of the member whose data starts at `start` and has at least `least_size` bytes."""
+    at = start + least_size
+    length = 64  # The first read is small, since the expected size is usually right.
     while at < file.size:
-        data = file.read(at, min(length + 32, file.size - at)).ljust(32, b"\0")
-        found = -1
-        while 0 <= (found := data.find(_DESCRIPTOR, found + 1)) < length:
-            tail = data[found : found + 32].ljust(32, b"\0")
-            for layout in ("<4xIII", "<4xIQQ"):
-                checksum, packed, size = struct.unpack_from(layout, tail)
-                end = at + found + struct.calcsize(layout)
-                follows = tail[struct.calcsize(layout) :][:2] == b"PK" or end + 2 > file.size
-                if packed == at + found - start and follows:
-                    return checksum, packed, size, end
-        at, length = at + length, 1 << 20
+        data = file.read(at, min(length + _LOOKAHEAD, file.size - at))
+        offset = data.find(_DESCRIPTOR_MAGIC)
+        while 0 <= offset < length:
+            candidate = data[offset : offset + _LOOKAHEAD].ljust(_LOOKAHEAD, b"\0")
+            if descriptor := _parse_descriptor(file, candidate, at + offset, start):
+                return descriptor
+            offset = data.find(_DESCRIPTOR_MAGIC, offset + 1)
+        at += length
+        length = 1 << 20
         jobs.breathe()
     # The data of a stored member may be whole though the file ends before its descriptor does.
-    return (0, least, least, file.size) if least and start + least <= file.size < start + least + 24 else None
+    if least_size and 0 <= file.size - (start + least_size) < _DESCRIPTOR_64.size:
+        return _Descriptor(0, least_size, least_size, file.size)
+    return None
+
+
+def _parse_descriptor(file: Blob, candidate: bytearray, at: int, data_start: int) -> _Descriptor | None:
+    """Return the descriptor at `at`, if it gives its true distance from `data_start` and a record follows it."""
+    for layout in (_DESCRIPTOR_32, _DESCRIPTOR_64):
+        checksum, packed_size, size = layout.unpack_from(candidate)
+        end = at + layout.size
+        precedes_record = candidate.startswith(b"PK", layout.size) or end + 2 > file.size
+        if packed_size == at - data_start and precedes_record:
+            return _Descriptor(checksum, packed_size, size, end)
+    return None

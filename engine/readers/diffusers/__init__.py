@@ -1,1 +1,1 @@
-"""A diffusers pipeline, which is a folder of other models."""
+"""The reader of a diffusers pipeline, which is a folder of other models."""

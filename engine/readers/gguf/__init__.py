@@ -1,1 +1,1 @@
-"""llama.cpp's GGUF."""
+"""The reader of llama.cpp's GGUF format."""

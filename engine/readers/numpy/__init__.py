@@ -1,1 +1,1 @@
-"""NumPy's `.npy` and `.npz`."""
+"""The readers of NumPy's `.npy` and `.npz` files."""

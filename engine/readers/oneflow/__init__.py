@@ -1,1 +1,1 @@
-"""OneFlow's formats, in which LiBai saves."""
+"""The readers of OneFlow's formats, in which LiBai saves."""

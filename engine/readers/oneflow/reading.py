@@ -1,4 +1,4 @@
-"""OneFlow's three layouts, in which LiBai saves: a folder for each tensor, those with a pickle, or one pickle."""
+"""The reader of OneFlow's three layouts: a subfolder for each tensor, those with a pickle, or one pickle alone."""
 
 import re
 from typing import Any
@@ -15,61 +15,75 @@ from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, numpy_types
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
-from tensorloupe.engine.readers.pickles.nodes import Call, checked_shape, fields
-from tensorloupe.engine.readers.pickles.rebuild import Rebuilder, no_storages
+from tensorloupe.engine.readers.pickles.nodes import Call, checked_shape, checked_text, fields
+from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 _DTYPES = {"kFloat": "float32", "kDouble": "float64", "kChar": "int8"}
 
 
-class _Tensors(Rebuilder):
-    def __init__(self, path: Location) -> None:
-        super().__init__(str(path), no_storages)
-        self.folder = path.parent
-        self.files: list[Location] = []
+class _OneFlowRebuilder(Rebuilder):
+    """A rebuilder that also knows OneFlow's tensors, whose values may be in the subfolders of `folder`."""
+
+    def __init__(self, file: Blob, folder: Location) -> None:
+        super().__init__(str(file.path))
+        self.folder = folder
+        self.files: list[Location] = []  # These are the files that the tensors so far have named.
 
     def tensor(self, node: Any) -> Tensor | None:
         if type(node) is Call and node.name.startswith("oneflow.") and node.name.endswith((".Tensor", ".Parameter")):
             state = fields(node.state)
-            return self.in_folder("" + state["path"]) if "path" in state else self.required(state["data"])
+            if "path" in state:
+                return self.tensor_in_subfolder(checked_text(state["path"]))
+            return self.required_tensor(state["data"])
         return super().tensor(node)
 
-    def in_folder(self, name: str) -> Tensor:
-        try:
-            self.files += [inside(self.folder, f"{name}/{part}") for part in ("meta", "out")]
-            meta, data = (path.open_blob() for path in self.files[-2:])
-        except TensorloupeError as error:
-            raise ValueError(str(error).rpartition(". ")[0]) from error
+    def tensor_in_subfolder(self, name: str) -> Tensor:
+        """Return the tensor of a subfolder, in which `meta` is a protobuf in text form and `out` has the bytes."""
+        meta, data = self._open_files(name)
         text = meta.head(1 << 16).decode(errors="replace")
         shape = checked_shape(tuple(map(int, re.findall(r"\bdim: *([0-9]+)", text))))
-        (kind,) = re.findall(r"\bdata_type: *(k\w+)", text)
-        dtype = _DTYPES.get(kind, kind[1:].lower())
+        (data_type,) = re.findall(r"\bdata_type: *(k\w+)", text)
+        dtype = _DTYPES.get(data_type, data_type.removeprefix("k").lower())
         if dtype not in DTYPES:
-            raise damage.Unsupported(f"its data type {kind}")
+            raise damage.Unsupported(f"its data type {data_type}")
         if (size := numpy_types.array_bytes(dtype, shape)) != data.size:
             raise ValueError(f"{name}/out has {data.size:,} bytes where {size:,} belong")
         return Tensor("", dtype, shape, data)
 
+    def _open_files(self, subfolder: str) -> list[Blob]:
+        try:
+            paths = [inside(self.folder, f"{subfolder}/{name}") for name in ("meta", "out")]
+            self.files += paths
+            for path in paths:
+                if not path.is_present():
+                    raise ValueError(f"{subfolder}/{path.name} is missing")
+            return [path.open_blob() for path in paths]
+        except TensorloupeError as error:
+            raise damage.TensorFault(error) from error
+
 
 def read_pickle(file: Blob, value: Any) -> Checkpoint:
-    tensors = _Tensors(file.path)
-    contents = Contents(file, tensors)
+    """Return the checkpoint of a pickle that OneFlow wrote, given the node that it builds."""
+    rebuilder = _OneFlowRebuilder(file, file.path.parent)
+    contents = Contents(file, rebuilder)
     contents.visit(fields(value).get("data", value))
-    return contents.checkpoint("oneflow", files=tuple(dict.fromkeys(tensors.files)))
+    return contents.checkpoint("oneflow", files=tuple(dict.fromkeys(rebuilder.files)))
 
 
-def read_folder(root: Location, entry: Location) -> Checkpoint:
-    file = entry.open_blob()
-    if entry.name == "pickled_data":
+def read_folder(root: Location, marker: Location) -> Checkpoint:
+    """Return the checkpoint of a folder, given the file by which it was recognised."""
+    file = marker.open_blob()
+    if marker.name == "pickled_data":
         checkpoint = read_pickle(file, result_of(file, machine.run(file, 0, file.size)))
         return structs.replace(checkpoint, files=(file.path, *checkpoint.files))
-    tensors = _Tensors(root / "snapshot_done")
-    contents = Contents(file, tensors)
+    rebuilder = _OneFlowRebuilder(file, root)
+    contents = Contents(file, rebuilder)
     for folder in jobs.paced(folders.folders_in(root)):
         try:
-            contents.visit(tensors.in_folder(folder.name), folder.name)
+            contents.visit(rebuilder.tensor_in_subfolder(folder.name), folder.name)
         except damage.MALFORMED as error:
             contents.faults[folder.name] = error
-    marker = [file.path] if file.path.parent == root else []
-    return contents.checkpoint("oneflow", files=(*marker, *tensors.files))
+    marker_files = [file.path] if file.path.parent == root else []
+    return contents.checkpoint("oneflow", files=(*marker_files, *rebuilder.files))

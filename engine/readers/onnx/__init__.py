@@ -1,1 +1,1 @@
-"""ONNX, listed without reading the weights."""
+"""The reader of ONNX, which lists a model without reading its weights."""

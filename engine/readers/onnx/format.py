@@ -21,7 +21,7 @@ class Onnx(Format):
     has_external_data = True
 
     def matches_start(self, head: bytes) -> bool:
-        """ONNX has no magic number, but starts with its version and then one of a few fields."""
+        # ONNX has no magic number, but starts with its version and then one of a few fields.
         return head[:1] == _VERSION_TAG and head[2:3] in _NEXT_TAGS
 
     def read(self, file: Candidate) -> Checkpoint:

@@ -1,4 +1,4 @@
-"""An ONNX model: its tensors, its interface, and the files that it needs."""
+"""Reading an ONNX model as a checkpoint: its tensors, its inputs and outputs, and the files that it needs."""
 
 import posixpath
 from collections import Counter
@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
+from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.sections import Fact, FactsSection
@@ -14,36 +15,38 @@ from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
 from tensorloupe.engine.readers.onnx.graph import Walk
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
-from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, External, Tensors, text
+from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, ExternalFile, TensorReader, text
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.support.text import size_text, some
+from tensorloupe.engine.support.text import size_text
 
 
 def read(file: Blob) -> Checkpoint:
+    """Return the checkpoint of an ONNX file, without reading the values of its large tensors."""
     with many_reads(), damage.parsing(file, "the ONNX graph"):
-        bones = Skeleton(file)
+        skeleton = Skeleton(file)
     try:
-        model = onnx.ModelProto.FromString(bones.data)
+        model = onnx.ModelProto.FromString(skeleton.data)
     except DecodeError as error:
-        raise TensorloupeError(f"{file.path}: the ONNX graph is damaged. {DOWNLOAD_AGAIN}") from error
+        raise TensorloupeError("the ONNX graph is damaged.", DOWNLOAD_AGAIN, where=file.path) from error
     if not model.HasField("graph"):
         impostors.refuse(file)
-    reader = Tensors(bones)
+    reader = TensorReader(skeleton)
     walk = Walk(model, reader)
-    external = list(reader.external.values())
+    external = list(reader.external_files.values())
     problems = [*damage.unreadable_tensors(file, walk.faults), *_external_problems(external)]
-    if bones.full_size > file.size:  # whatever was listed after the cut is lost too, so no export is whole
-        hit = [tensor.name for tensor in walk.tensors if tensor.missing]
-        message = damage.cut_short(file, bones.full_size, hit, exact=False).message
-        problems.append(Problem(message, kind="lost", options=(damage.SELECT,)))
-    elif bones.sound_end < file.size:
-        problems.append(damage.trailing(file, bones.sound_end))
+    if skeleton.full_size > file.size:
+        cut_off = [tensor.name for tensor in walk.tensors if tensor.missing]
+        problem = damage.cut_short(file, skeleton.full_size, cut_off, exact=False)
+        # Whatever was listed after the cut is lost too, so dropping the known tensors would not make an export whole.
+        problems.append(structs.replace(problem, tensors=(), options=(damage.SELECT,)))
+    elif skeleton.sound_end < file.size:
+        problems.append(damage.trailing(file, skeleton.sound_end))
     details = _details(model, walk, external)
     return Checkpoint(
         path=file.path,
         format="onnx",
         tensors=by_name(walk.tensors),
-        files=tuple(dict.fromkeys(each.path for each in external if each.path and each.path != file.path)),
+        files=tuple(dict.fromkeys(data.path for data in external if data.path and data.path != file.path)),
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         details=details,
         sections=(_interface(details),),
@@ -52,22 +55,24 @@ def read(file: Blob) -> Checkpoint:
     )
 
 
-def _external_problems(external: list[External]) -> Iterator[Problem]:
-    for each in external:
-        if not isinstance(each.source, Blob):
-            yield Problem(f"{each.source.message} It holds {some(each.users)}.", kind="lost", tensors=tuple(each.users))
-        elif each.users:
-            yield damage.cut_short(each.source, each.needed, each.users)
+def _external_problems(external: list[ExternalFile]) -> Iterator[Problem]:
+    """Yield a problem for each external data file that is missing or too short."""
+    for data_file in external:
+        if not isinstance(data_file.source, Blob):
+            yield damage.lost_tensors(data_file.source, data_file.lost_tensors)
+        elif data_file.lost_tensors:
+            yield damage.cut_short(data_file.source, data_file.needed_size, data_file.lost_tensors)
 
 
-def _details(model: onnx.ModelProto, walk: Walk, external: list[External]) -> dict[str, Any]:
-    weights = {proto.name for proto in model.graph.initializer}  # old graphs declare these as inputs
-    inputs = {text(each.name): _type_text(each.type) for each in model.graph.input if each.name not in weights}
-    outputs = {text(each.name): _type_text(each.type) for each in model.graph.output}
-    sizes = {
-        posixpath.normpath(each.location): each.source.size if isinstance(each.source, Blob) else None
-        for each in external
-    }
+def _details(model: onnx.ModelProto, walk: Walk, external: list[ExternalFile]) -> dict[str, Any]:
+    """Return the checkpoint's `details`, which describe the graph for programs."""
+    weights = {proto.name for proto in model.graph.initializer}  # Old graphs declare these as inputs.
+    inputs = {text(value.name): _type_text(value.type) for value in model.graph.input if value.name not in weights}
+    outputs = {text(value.name): _type_text(value.type) for value in model.graph.output}
+    sizes = {}
+    for data_file in external:
+        size = data_file.source.size if isinstance(data_file.source, Blob) else None
+        sizes[posixpath.normpath(data_file.location)] = size
     return {
         "ir_version": model.ir_version,
         "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
@@ -78,7 +83,7 @@ def _details(model: onnx.ModelProto, walk: Walk, external: list[External]) -> di
         "output_types": outputs,
         "operator_counts": dict(Counter(node.operator for node in walk.nodes).most_common()),
         "external_files": list(sizes),
-        "external_sizes": sizes,  # None for one that is not there
+        "external_sizes": sizes,  # The size of a file that is not there is None.
     }
 
 
@@ -91,26 +96,38 @@ def _interface(details: dict[str, Any]) -> FactsSection:
     groups = {
         "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
         "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],
-        "External data": external,
+        "ExternalFile data": external,
         "Opsets": [Fact(domain, str(version)) for domain, version in details["opsets"].items()],
         "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
     }
     return FactsSection("Graph", {heading: facts for heading, facts in groups.items() if facts})
 
 
-def _type_text(kind: onnx.TypeProto) -> str:
-    """`float32[batch, 3, 224, 224]`."""
-    match which := kind.WhichOneof("value"):
-        case "tensor_type" | "sparse_tensor_type":
-            tensor = getattr(kind, which)
-            axes = (
-                str(axis.dim_value) if axis.HasField("dim_value") else text(axis.dim_param) or "?"
-                for axis in tensor.shape.dim
-            )
-            shape = f"[{', '.join(axes)}]" if tensor.HasField("shape") else ""
-            return f"{'sparse ' if which != 'tensor_type' else ''}{DTYPE_NAMES.get(tensor.elem_type, 'unknown')}{shape}"
-        case "sequence_type" | "optional_type":
-            return f"{which.removesuffix('_type')} of {_type_text(getattr(kind, which).elem_type)}"
+def _type_text(value_type: onnx.TypeProto) -> str:
+    """Return the type of an input or an output as text, such as `float32[batch, 3, 224, 224]`."""
+    match value_type.WhichOneof("value"):
+        case "tensor_type":
+            return _tensor_type_text(value_type.tensor_type)
+        case "sparse_tensor_type":
+            return f"sparse {_tensor_type_text(value_type.sparse_tensor_type)}"
+        case "sequence_type":
+            return f"sequence of {_type_text(value_type.sequence_type.elem_type)}"
+        case "optional_type":
+            return f"optional of {_type_text(value_type.optional_type.elem_type)}"
         case "map_type":
-            return f"map from {DTYPE_NAMES.get(kind.map_type.key_type)} to {_type_text(kind.map_type.value_type)}"
+            map_type = value_type.map_type
+            return f"map from {DTYPE_NAMES.get(map_type.key_type)} to {_type_text(map_type.value_type)}"
     return "unknown"
+
+
+def _tensor_type_text(tensor_type: onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor) -> str:
+    dtype = DTYPE_NAMES.get(tensor_type.elem_type, "unknown")
+    if not tensor_type.HasField("shape"):
+        return dtype
+    axes = []
+    for axis in tensor_type.shape.dim:
+        if axis.HasField("dim_value"):
+            axes.append(str(axis.dim_value))
+        else:
+            axes.append(text(axis.dim_param) or "?")
+    return f"{dtype}[{', '.join(axes)}]"

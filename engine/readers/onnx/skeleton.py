@@ -12,9 +12,9 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.common.cursor import Cursor
 
-SMALL = 1024
-# The fields of each message that lead to tensors.
-_LEADS = {
+SMALL = 1024  # A message of up to this many bytes is kept as it is.
+# For each kind of message, these are the numbers of the fields that lead to tensors, and the kind that each holds.
+_FIELDS_TO_TENSORS = {
     "model": {7: "graph", 20: "training", 25: "function"},
     "graph": {1: "node", 5: "tensor", 15: "sparse"},
     "node": {5: "attribute"},
@@ -24,13 +24,23 @@ _LEADS = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {},
 }
-RAW, FLOATS, DOUBLES = 9, 4, 10
-_DATA = {RAW, FLOATS, DOUBLES, 5, 6, 7, 11}
-_FIXED = {1: 8, 5: 4}
+
+# These are fields of a model.
+_GRAPH, _OPSET_IMPORT, _METADATA_PROPS, _FUNCTIONS = 7, 8, 14, 25
+# These are fields of a tensor.
+FLOAT_DATA, _INT32_DATA, _STRING_DATA, _INT64_DATA, RAW_DATA, DOUBLE_DATA, _UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
+_DATA_FIELDS = {FLOAT_DATA, _INT32_DATA, _STRING_DATA, _INT64_DATA, RAW_DATA, DOUBLE_DATA, _UINT64_DATA}
+_EXTERNAL_DATA = 13
+# These are the fields of an entry of `external_data`.
+_KEY, _VALUE = 1, 2
+
+# These are protobuf's wire types.
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 
 class Payload(Struct):
-    """Where a tensor's message is, and the runs of each of its data fields."""
+    """Where a tensor's message is in the file, and where the first and the last run of each data field is."""
 
     start: int
     end: int
@@ -38,78 +48,104 @@ class Payload(Struct):
 
 
 class Skeleton:
+    """The result of the walk over a file. `data` is the serialised model without its large tensors' values."""
+
     def __init__(self, file: Blob) -> None:
-        self.file, self.cursor = file, Cursor(file)
+        self.file = file
         self.key = random.SystemRandom().randbytes(8).hex()
         self.payloads: list[Payload] = []
-        self.full_size = 0  # as far as the messages claim to reach
-        self.sound_end = 0  # of the last field of the model that made sense
-        self.kept = self.steps = 0
-        self.data = self._message("model", 0, file.size, 0)
+        self.full_size = 0  # The messages claim to reach this far.
+        self.sound_end = 0  # The model's last field that made sense ends here.
+        self._cursor = Cursor(file)
+        self._bytes_kept = 0
+        self._fields_read = 0
+        self.data = self._strip_message("model", 0, file.size, 0)
 
-    def _message(self, kind: str, start: int, end: int, depth: int) -> bytes:
+    def _strip_message(self, kind: str, start: int, end: int, depth: int) -> bytes:
+        """Return the message from `start` to `end` without the data of the large tensors in it."""
         limits.check(self.file, "graph", depth, limits.NESTING - 5, "levels of nesting")
-        cursor, parts = self.cursor, []
+        is_model = kind == "model"
+        parts = []
         payload = Payload(start, end, {})
-        cursor.at = start
-        while cursor.at < min(end, self.file.size):
-            begin = cursor.at
+        self._cursor.at = start
+        while self._cursor.at < min(end, self.file.size):
+            field_start = self._cursor.at
             try:
-                number, body = self._field(end if depth else None)
+                number, body = self._read_field(None if is_model else end)
             except EOFError:
                 self.full_size = max(self.full_size, self.file.size + 1)
                 break
             except ValueError:
-                if depth:
-                    raise
-                break  # whatever trails the model
+                if is_model:
+                    break  # These bytes trail the model.
+                raise
             is_cut = body.stop > self.file.size
-            if kind == "tensor" and number in _DATA:
+            inner_kind = _FIELDS_TO_TENSORS[kind].get(number)
+            if kind == "tensor" and number in _DATA_FIELDS:
                 runs = payload.runs.setdefault(number, [])
-                runs[1:] = [body]  # more than one is all that matters, and the last
-            elif (inner := _LEADS[kind].get(number)) and (is_cut or len(body) > SMALL):
-                parts.append(_length_delimited(number, self._message(inner, body.start, body.stop, depth + 1)))
-            elif is_cut and not depth and number not in (8, 14):
-                break
+                runs[1:] = [body]  # A reader needs only the last run, and to know whether there are several.
+            elif inner_kind and (is_cut or len(body) > SMALL):
+                inner = self._strip_message(inner_kind, body.start, body.stop, depth + 1)
+                parts.append(_length_delimited(number, inner))
             elif not is_cut:
-                self.kept += body.stop - begin
-                limits.check(self.file, "graph without its weights", self.kept, limits.GRAPH_BYTES, "bytes")
-                cursor.at = begin
-                parts.append(cursor.take(body.stop - begin))
-            cursor.at = body.stop
+                parts.append(self._keep(field_start, body.stop))
+            elif is_model and number not in (_OPSET_IMPORT, _METADATA_PROPS):
+                break  # Only those fields follow a graph, so this is more likely trailing bytes than a cut.
+            self._cursor.at = body.stop
             self.full_size = max(self.full_size, body.stop)
-            self.sound_end = self.sound_end if depth else body.stop
+            if is_model:
+                self.sound_end = body.stop
         if kind == "tensor":
-            entry = _length_delimited(1, self.key.encode()) + _length_delimited(2, b"%d" % len(self.payloads))
-            parts.append(_length_delimited(13, entry))
-            self.payloads.append(payload)
+            parts.append(self._register(payload))
         return b"".join(parts)
 
-    def _field(self, end: int | None) -> tuple[int, range]:
-        """Its number, and where its value is."""
-        self.steps += 1
-        limits.check(self.file, "graph", self.steps, limits.GRAPH_FIELDS, "fields")
-        number, wire = divmod(self.cursor.varint(), 8)
-        start = self.cursor.at
-        if wire == 0:
-            self.cursor.varint()
-            body = range(start, self.cursor.at)
-        elif wire == 2:
-            length = self.cursor.varint()
-            body = range(self.cursor.at, self.cursor.at + length)
-        elif wire in _FIXED:
-            body = range(start, start + _FIXED[wire])
+    def _keep(self, start: int, end: int) -> bytes:
+        """Return the bytes of a field that stays in the skeleton."""
+        self._bytes_kept += end - start
+        limits.check(self.file, "graph without its weights", self._bytes_kept, limits.GRAPH_BYTES, "bytes")
+        self._cursor.at = start
+        return self._cursor.take(end - start)
+
+    def _register(self, payload: Payload) -> bytes:
+        """Add a payload to the list, and return the `external_data` field that gives its number."""
+        key = _length_delimited(_KEY, self.key.encode())
+        value = _length_delimited(_VALUE, b"%d" % len(self.payloads))
+        self.payloads.append(payload)
+        return _length_delimited(_EXTERNAL_DATA, key + value)
+
+    def _read_field(self, message_end: int | None) -> tuple[int, range]:
+        """Return the next field's number and where its value is. The model itself declares no `message_end`."""
+        self._fields_read += 1
+        limits.check(self.file, "graph", self._fields_read, limits.GRAPH_FIELDS, "fields")
+        cursor = self._cursor
+        number, wire_type = divmod(cursor.varint(), 8)
+        start = cursor.at
+        if wire_type == _VARINT:
+            cursor.varint()
+            body = range(start, cursor.at)
+        elif wire_type == _LENGTH_DELIMITED:
+            length = cursor.varint()
+            body = range(cursor.at, cursor.at + length)
+        elif wire_type in _FIXED_SIZES:
+            body = range(start, start + _FIXED_SIZES[wire_type])
         else:
             raise ValueError("it is not a protobuf")
-        if not number or body.stop > (end or 1 << 40) or (wire != 2 and number in (7, 25) and end is None):
+        must_be_message = message_end is None and number in (_GRAPH, _FUNCTIONS)
+        overruns = body.stop > (message_end or 1 << 40)
+        if number == 0 or overruns or (must_be_message and wire_type != _LENGTH_DELIMITED):
             raise ValueError("a field overruns its message")
         return number, body
 
 
 def _length_delimited(number: int, value: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
+    """Return the wire form of a field that holds bytes or a message."""
+    return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(len(value)) + value
 
 
 def _varint(number: int) -> bytes:
-    groups = [number >> shift & 127 for shift in range(0, max(1, number.bit_length()), 7)]
-    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
+    encoded = bytearray()
+    while number >= 128:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)

@@ -1,7 +1,6 @@
-"""Where the values of an ONNX tensor are: in another file, in place, or encoded in a typed field."""
+"""Finding the values of an ONNX tensor: in another file, in place, or encoded in a typed field."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -20,8 +19,6 @@ from tensorloupe.engine.readers.onnx import skeleton
 from tensorloupe.engine.readers.pickles.nodes import checked_shape
 from tensorloupe.engine.support.errors import TensorloupeError
 
-T = TypeVar("T")
-
 DTYPE_NAMES = dict(
     enumerate(
         """unknown float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64
@@ -29,107 +26,133 @@ DTYPE_NAMES = dict(
         float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn""".split()  # noqa: SIM905
     )
 )
-_IN_PLACE = {"float32": skeleton.FLOATS, "complex64": skeleton.FLOATS}
-_IN_PLACE |= {"float64": skeleton.DOUBLES, "complex128": skeleton.DOUBLES}
+# These typed fields hold their values just as raw data would.
+_IN_PLACE = {"float32": skeleton.FLOAT_DATA, "complex64": skeleton.FLOAT_DATA}
+_IN_PLACE |= {"float64": skeleton.DOUBLE_DATA, "complex128": skeleton.DOUBLE_DATA}
 
 
 def text(value: str | bytes) -> str:
-    """protobuf hands over a string that is not UTF-8 as bytes."""
+    """Return a protobuf string as text. The library hands over one that is not UTF-8 as bytes."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
-def _raw(proto: onnx.TensorProto) -> bytes:
+def _raw_bytes(proto: onnx.TensorProto) -> bytes:
+    """Return the values in a tensor's message as raw data, whichever field holds them."""
     if proto.HasField("raw_data") or 0 in proto.dims:
         return proto.raw_data
-    proto.ClearField("data_location")  # the library must not go looking for files
+    proto.ClearField("data_location")  # The library must not go looking for files.
     return onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(proto)).raw_data
 
 
-class Typed(Spilled, frozen=True, gc=False):
-    """Varints, which the library decodes once they are wanted."""
+class TypedFieldValues(Spilled, frozen=True, gc=False):
+    """The values in the tensor message from `start` to `end`, which the library decodes once they are wanted."""
 
     start: int
     end: int
 
     def produce(self) -> Iterator[bytes]:
         try:
-            yield _raw(onnx.TensorProto.FromString(bytes(self.base.read(self.start, self.end - self.start))))
+            yield _raw_bytes(onnx.TensorProto.FromString(bytes(self.base.read(self.start, self.end - self.start))))
         except (DecodeError, *damage.MALFORMED) as error:
             raise self.damaged("its values do not fit its shape") from error
 
 
-class External(Struct):
-    location: str
-    path: Location | None  # None if it is outside the model's folder
+class ExternalFile(Struct):
+    """A file that holds the data of some tensors."""
+
+    location: str  # This is the path as the model spells it.
+    path: Location | None  # This is None if it is outside the model's folder.
     source: Blob | Missing
-    needed: int = 0
-    users: list[str] = []
+    needed_size: int = 0
+    lost_tensors: list[str] = []
 
 
-class Tensors:
-    def __init__(self, bones: skeleton.Skeleton) -> None:
-        self.bones, self.file = bones, bones.file
-        self.external: dict[str, External] = {}
+class TensorReader:
+    """Turns the tensor messages of a skeleton into tensors. A malformed one raises one of `damage.MALFORMED`."""
+
+    def __init__(self, model_skeleton: skeleton.Skeleton) -> None:
+        self.skeleton = model_skeleton
+        self.file = model_skeleton.file
+        self.external_files: dict[str, ExternalFile] = {}
 
     def dense(self, proto: onnx.TensorProto, name: str) -> Tensor:
-        dtype, shape = DTYPE_NAMES.get(proto.data_type, "unknown"), checked_shape(tuple(proto.dims))
+        """Return the tensor of a message, under a name."""
+        dtype = DTYPE_NAMES.get(proto.data_type, "unknown")
+        shape = checked_shape(tuple(proto.dims))
         if not proto.data_type:
             raise ValueError("it has no data type")
         if dtype == "unknown":
             raise damage.Unsupported(f"its data type {proto.data_type}")
         size = numpy_types.array_bytes(dtype, shape)
-        source, offset = self._place(proto, name, dtype, size) if DTYPES[dtype].bits else (Memory(b""), 0)
+        if not DTYPES[dtype].bits:
+            return Tensor(name, dtype, shape, Memory(b""))
+        source, offset = self._locate(proto, name, dtype, size)
         return decoding.with_decoding(Tensor(name, dtype, shape, source, offset))
 
     def sparse(self, proto: onnx.SparseTensorProto, name: str) -> Tensor:
+        """Return the dense form of a sparse tensor's message, under a name."""
         indices, values = self.dense(proto.indices, name), self.dense(proto.values, name)
-        if len(indices.shape) == 2:
+        if len(indices.shape) == 2:  # ONNX has a row for each entry, where torch has one for each axis.
             indices = ops.permute(indices, (1, 0))
         return structs.replace(sparse.from_coordinates(indices, values, checked_shape(tuple(proto.dims))), name=name)
 
-    def _place(self, proto: onnx.TensorProto, name: str, dtype: str, size: int) -> tuple[Source, int]:
+    def _locate(self, proto: onnx.TensorProto, name: str, dtype: str, size: int) -> tuple[Source, int]:
+        """Return the source and the offset of a tensor's `size` bytes."""
         entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
         if proto.data_location == onnx.TensorProto.EXTERNAL:
-            return self._outside(entries, name, size)
-        if self.bones.key not in entries:
-            return Memory(_fitting(raw := _raw(proto), len(raw), size)), 0
-        payload = self.bones.payloads[int(entries[self.bones.key])]
-        floats = payload.runs.get(_IN_PLACE.get(dtype, 0), [])
-        runs = payload.runs.get(skeleton.RAW, [])[-1:] or (floats if len(floats) == 1 else [])
-        if (runs[0].stop if runs else payload.end) > self.file.size:
+            return self._locate_external(entries, name, size)
+        if self.skeleton.key not in entries:  # The tensor is small, so the skeleton has kept its data.
+            data = _raw_bytes(proto)
+            _check_length(len(data), size)
+            return Memory(data), 0
+        payload = self.skeleton.payloads[int(entries[self.skeleton.key])]
+        run = _plain_run(payload, dtype)
+        end = payload.end if run is None else run.stop
+        if end > self.file.size:
             return damage.cut_off(self.file, name), 0
-        if runs:
-            return self.file, _fitting(runs[0].start, len(runs[0]), size)
-        return Typed(self.file, size, str(self.file.path), name, payload.start, payload.end), 0
+        if run is None:
+            return TypedFieldValues(self.file, size, str(self.file.path), name, payload.start, payload.end), 0
+        _check_length(len(run), size)
+        return self.file, run.start
 
-    def _outside(self, entries: dict[str, str], name: str, size: int) -> tuple[Source, int]:
+    def _locate_external(self, entries: dict[str, str], name: str, size: int) -> tuple[Source, int]:
         location = entries.get("location", "")
-        if location not in self.external:
-            self.external[location] = self._open(location)
-        external, offset = self.external[location], int(entries.get("offset") or 0)
-        _fitting(None, int(entries.get("length") or size), size)
+        if location not in self.external_files:
+            self.external_files[location] = self._open(location)
+        external = self.external_files[location]
+        offset = int(entries.get("offset") or 0)
+        _check_length(int(entries.get("length") or size), size)
         if offset < 0:
             raise ValueError("its offset is negative")
-        external.needed = max(external.needed, offset + size)
+        external.needed_size = max(external.needed_size, offset + size)
         if isinstance(external.source, Blob) and offset + size <= external.source.size:
             return external.source, offset
-        external.users.append(name)
-        return damage.cut_off(external.source, name) if isinstance(external.source, Blob) else external.source, 0
+        external.lost_tensors.append(name)
+        if isinstance(external.source, Missing):
+            return external.source, 0
+        return damage.cut_off(external.source, name), 0
 
-    def _open(self, location: str) -> External:
+    def _open(self, location: str) -> ExternalFile:
         path = None
         try:
             path = inside(self.file.path.parent, location)
-            if not path.is_present():
-                raise TensorloupeError(
-                    "this external data file is missing.", "Download it beside the model.", where=path
-                )
-            return External(location, path, path.open_blob())
+            if path.is_present():
+                return ExternalFile(location, path, path.open_blob())
+            missing = Missing("this external data file is missing.", "Download it beside the model.", str(path))
         except TensorloupeError as error:
-            return External(location, path, Missing.from_error(error))
+            missing = Missing.from_error(error)
+        return ExternalFile(location, path, missing)
 
 
-def _fitting(value: T, length: int, size: int) -> T:
+def _plain_run(payload: skeleton.Payload, dtype: str) -> range | None:
+    """Return where the file has a tensor's values as one run of plain bytes, or None if they need decoding."""
+    if raw_runs := payload.runs.get(skeleton.RAW_DATA):
+        return raw_runs[-1]  # Of a repeated bytes field, protobuf keeps the last.
+    if dtype in _IN_PLACE and len(runs := payload.runs.get(_IN_PLACE[dtype], [])) == 1:
+        return runs[0]
+    return None
+
+
+def _check_length(length: int, size: int) -> None:
     if length != size:
         raise ValueError(f"it has {length:,} bytes where its shape needs {size:,}")
-    return value

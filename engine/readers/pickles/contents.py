@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Missing
@@ -15,49 +17,72 @@ from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, LongValue, Persistent, Pickle, Set, fields, pairs
 from tensorloupe.engine.readers.pickles.packed import with_packed_weights
-from tensorloupe.engine.readers.pickles.rebuild import TYPED, Rebuilder
+from tensorloupe.engine.readers.pickles.rebuild import FROM_TYPE, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import shorten
 
-_NODES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
-_MAPPINGS = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
+_CONTAINER_TYPES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
+_MAPPING_CLASSES = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
 _LONGEST_TEXT = 100_000
 
 
 def result_of(file: Blob, pickle: Pickle) -> Any:
-    """Return what a pickle builds, or raise the reason why it cannot be read to its end."""
+    """Return what a pickle builds, or raise the error that says why it cannot be read to its end."""
     if not pickle.error:
         return pickle.value
-    if any(each.module.startswith("joblib.") for each in pickle.globals):  # Its arrays lie between the opcodes.
-        raise TensorloupeError(impostors.unsupported("joblib"), where=file.path)
+    if any(name.module.startswith("joblib.") for name in pickle.globals):  # Its arrays lie between the opcodes.
+        raise impostors.unsupported("joblib").as_error(file)
     head = b""
     with suppress(TensorloupeError):  # The pickle may be shorter than this.
         head = bytes(pickle.source.read(pickle.start, 2))
-    if newer := impostors.newer_pickle(head):
-        raise TensorloupeError(newer, where=file.path)
+    if diagnosis := impostors.newer_pickle(head):
+        raise diagnosis.as_error(file)
     raise TensorloupeError(f"{pickle.error}.", f"Scan it before you load it. {DOWNLOAD_AGAIN}", where=file.path)
 
 
-class Contents:
-    """Names are the keys on the way to a tensor, joined by dots; inside a module, those of its `state_dict()`."""
+class _Walked(Struct):
+    """A container that the walk has finished."""
 
-    def __init__(self, file: Blob, rebuilder: Rebuilder) -> None:
-        self.file, self.rebuilder = file, rebuilder
+    has_tensors: bool
+    node: Any  # Keeping the node alive keeps another from getting its id.
+
+
+class Contents:
+    """The tensors and other values of a file, collected by visiting its nodes.
+
+    A name is the keys on the way to a value, joined by dots. Inside a module, it is the name in `state_dict()`.
+    """
+
+    def __init__(self, file: Blob, rebuilder: Rebuilder | None = None) -> None:
+        """Start with nothing. Without a `rebuilder`, the file is taken to have no torch storages."""
+        self.file = file
+        self.rebuilder = rebuilder or Rebuilder(str(file.path))
         self.tensors: list[Tensor] = []
-        self.in_modules: set[str] = set()
         self.values: dict[str, Any] = {}
         self.faults: dict[str, Exception] = {}
-        self.open: set[int] = set()  # the containers being walked: meeting one again is a cycle
-        self.finished: dict[int, tuple[bool, Any]] = {}  # whether each had tensors; and itself, to keep its id taken
-        self.visits = self.next_check = self.spelled = self.hits = 0
+        self._names_in_modules: set[str] = set()
+        self._walking: set[int] = set()  # Meeting one of these containers again is a cycle.
+        self._walked: dict[int, _Walked] = {}
+        self._tensors_met = 0  # This also counts a skipped container that has tensors.
+        self._visits = 0
+        self._name_characters = 0
+        self._next_check = 0
 
-    def checkpoint(self, format: str, problems: Iterable[Problem] = (), **others: Any) -> Checkpoint:
+    def checkpoint(self, format: str, problems: Iterable[Problem] = (), **other_fields: Any) -> Checkpoint:
+        """Return the checkpoint of all that was visited. Its problems are those given and those of the faults."""
+        tensors = self.tensors
+        if self._names_in_modules:
+            tensors = with_packed_weights(tensors, self._names_in_modules)
         problems = (*problems, *damage.unreadable_tensors(self.file, self.faults))
-        tensors = by_name(with_packed_weights(self.tensors, self.in_modules) if self.in_modules else self.tensors)
         return Checkpoint(
-            path=self.file.path, format=format, tensors=tensors, values=self.values, problems=problems, **others
+            path=self.file.path,
+            format=format,
+            tensors=by_name(tensors),
+            values=self.values,
+            problems=problems,
+            **other_fields,
         )
 
     def visit_record(self, node: Any, number: int, count: int) -> None:
@@ -65,104 +90,134 @@ class Contents:
         if count == 1:
             self.visit(node)
         else:
-            self.visit(node, str(number), (), number)
+            self.visit(node, str(number), key=number)
 
     def visit(
         self, node: Any, name: str | None = None, path: ContainerPath = (), key: Any = None, role: Role = "weight"
     ) -> None:
-        """`node` is called `name`, and is under `key` in the container at `path`. Inside a module there is no key."""
-        self.visits += 1
-        self.spelled += len(name or "")
-        if self.visits > self.next_check:
-            self.next_check = self.visits + 128
-            jobs.breathe()
-            limits.check(self.file, "pickle", self.visits, limits.PICKLE_VISITS, "paths to its values")
-            limits.check(self.file, "pickle", len(self.tensors), limits.TENSORS, "tensors")
-            limits.check(self.file, "pickle", self.spelled, limits.PICKLE_BYTES, "characters of names")
-        if type(node) not in _NODES:
-            return self.note(name, node, role)
+        """Collect a node as a tensor or a value, or walk into it if it is a container.
+
+        Args:
+            node: What the pickle built.
+            name: Its full name, or None for the root.
+            path: The keys that lead to the container that holds it.
+            key: Its key in that container, or None inside a module, whose attributes do not extend the path.
+            role: The role of any tensors in it.
+        """
+        self._visits += 1
+        self._name_characters += len(name or "")
+        if self._visits > self._next_check:
+            self._check_limits()
+        if type(node) not in _CONTAINER_TYPES:
+            self._note_value(name, node, role)
+            return
         try:
             tensor = self.rebuilder.tensor(node)
-        except MALFORMED as error:
-            self.faults[name or ""] = error
-            tensor = Tensor("", "unknown", (), damage.unreadable(self.file, name or "the tensor", error))
+        except MALFORMED as fault:
+            self.faults[name or ""] = fault
+            tensor = Tensor("", "unknown", (), damage.unreadable(self.file, name or "the tensor", fault))
         if tensor is None:
-            return self.enter(node, name, path if key is None else (*path, key), role, key is None and name is not None)
-        self.hits += 1
+            inner_path = path if key is None else (*path, key)
+            self._enter(node, name, inner_path, role, in_module=key is None and name is not None)
+            return
+        self._tensors_met += 1
         if key is None and name:
-            self.in_modules.add(name)
+            self._names_in_modules.add(name)
         self.tensors.append(
             Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
         )
-        if type(node) is Call and isinstance(tensor.source, Missing) and node.name in TYPED:
-            self.visit(node.arguments[-1], name, path, None, "attribute")
+        if type(node) is Call and isinstance(tensor.source, Missing) and node.name in FROM_TYPE:
+            # A tensor subclass without values of its own keeps plain tensors in its state.
+            self.visit(node.arguments[-1], name, path, role="attribute")
 
-    def enter(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
-        seen, _ = self.finished.get(id(node), (None, None))
-        # A shared container of weights is listed under each name, as `state_dict()` does; anything else, once.
-        if id(node) in self.open or seen is False or (seen and role == "attribute"):
-            self.hits += seen is not False
+    def _check_limits(self) -> None:
+        self._next_check = self._visits + 128
+        jobs.breathe()
+        limits.check(self.file, "pickle", self._visits, limits.PICKLE_VISITS, "paths to its values")
+        limits.check(self.file, "pickle", len(self.tensors), limits.TENSORS, "tensors")
+        limits.check(self.file, "pickle", self._name_characters, limits.PICKLE_BYTES, "characters of names")
+
+    def _enter(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
+        """Walk into a container, unless it holds itself or has been listed already."""
+        walked = self._walked.get(id(node))
+        if walked and not walked.has_tensors:
             return
-        limits.check(self.file, "pickle", len(self.open), limits.NESTING, "levels of nesting")
-        self.open.add(id(node))
-        before = self.hits
-        self.visits += len(node) // 16 if type(node) in (tuple, list) else 0
-        self.container(node, name, path, role, in_module)
-        self.open.remove(id(node))
-        if self.hits > before or self.visits > limits.VALUES_SHOWN:
-            self.finished[id(node)] = self.hits > before, node
+        # A shared container of weights is listed under each name, as `state_dict()` does. Any other is listed once.
+        if id(node) in self._walking or (walked and role == "attribute"):
+            self._tensors_met += 1
+            return
+        limits.check(self.file, "pickle", len(self._walking), limits.NESTING, "levels of nesting")
+        if type(node) in (tuple, list):
+            self._visits += len(node) // 16  # Even a list that is shown as one value takes time to look through.
+        met_before = self._tensors_met
+        self._walking.add(id(node))
+        self.visit_container(node, name, path, role, in_module)
+        self._walking.remove(id(node))
+        has_tensors = self._tensors_met > met_before
+        if has_tensors or self._visits > limits.VALUES_SHOWN:
+            self._walked[id(node)] = _Walked(has_tensors, node)
 
-    def container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
+    def visit_container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
+        """Visit what a container holds. The arguments are as in `visit`, but `path` leads to the container itself."""
         state = fields(node.state) if type(node) is Call else {}
+        prefix = "" if name is None else name + "."
         if "_parameters" in state and "_modules" in state:
-            return self.module(state, name, path, role)
+            self._visit_module(state, prefix, path, role)
+            return
         if _is_one_value(node) or type(node) is Persistent:
-            return self.note(name, node, role)
-        if type(node) is Call and node.name not in _MAPPINGS:
-            self.note(name, Call(node.function, node.arguments), role)
+            self._note_value(name, node, role)
+            return
+        if type(node) is Call and node.name not in _MAPPING_CLASSES:
+            self._note_value(name, Call(node.function, node.arguments), role)
         if role == "weight" and _is_optimiser(node, state):
             role = "optimiser"
-        prefix = "" if name is None else name + "."
         for key, child in entries(node):
             self.visit(child, f"{prefix}{key}", path, None if in_module else key, role)
 
-    def module(self, state: dict[str, Any], name: str | None, path: ContainerPath, role: Role) -> None:
-        prefix = "" if name is None else name + "."
-        transient = _strings(state.get("_non_persistent_buffers_set"))
-        for key, child in fields(state["_parameters"]).items():
-            if child is not None:
-                self.visit(child, prefix + key, path, None, role)
-        for key, child in fields(state.get("_buffers")).items():
-            if child is not None:
-                kind: Role = "attribute" if key in transient else "buffer" if role == "weight" else role
-                self.visit(child, prefix + key, path, None, kind)
-        for key, child in fields(state["_modules"]).items():
-            if child is not None:
-                self.visit(child, prefix + key, path, None, role)
-        for key, child in state.items():
+    def _visit_module(self, state: dict[str, Any], prefix: str, path: ContainerPath, role: Role) -> None:
+        """Visit the attributes of a `torch.nn.Module`, in the order of its `state_dict()`."""
+        non_persistent = _strings(state.get("_non_persistent_buffers_set"))
+        buffer_role = "buffer" if role == "weight" else role
+        for key, parameter in fields(state["_parameters"]).items():
+            if parameter is not None:
+                self.visit(parameter, prefix + key, path, role=role)
+        for key, buffer in fields(state.get("_buffers")).items():
+            if buffer is not None:
+                self.visit(buffer, prefix + key, path, role="attribute" if key in non_persistent else buffer_role)
+        for key, submodule in fields(state["_modules"]).items():
+            if submodule is not None:
+                self.visit(submodule, prefix + key, path, role=role)
+        for key, attribute in state.items():
             if key not in ("_parameters", "_buffers", "_modules"):
-                self.visit(child, prefix + key, path, None, "attribute")
+                self.visit(attribute, prefix + key, path, role="attribute")
 
-    def note(self, name: str | None, node: Any, role: Role) -> None:
+    def _note_value(self, name: str | None, node: Any, role: Role) -> None:
         if role != "attribute" and len(self.values) < limits.VALUES_SHOWN:
-            self.values[name or ""] = self.plain(node)
+            self.values[name or ""] = self._json_value(node)
 
-    def plain(self, node: Any) -> Any:
+    def _json_value(self, node: Any) -> Any:
+        """Return a node as a number, a string or None. What JSON cannot hold becomes pseudo-code."""
         if type(node) is Call and node.name in arrays.SCALAR:
-            try:
-                if (scalar := arrays.rebuild_array(node, str(self.file.path))) and DTYPES[scalar.dtype].bits:
+            with suppress(*MALFORMED):
+                scalar = arrays.rebuild_array(node, str(self.file.path))
+                if scalar is not None and DTYPES[scalar.dtype].bits:
                     node = int(scalar.item()) if DTYPES[scalar.dtype].kind == "int" else scalar.item()
-            except MALFORMED:
-                pass
         if type(node) is LongValue and node.is_text:
             return node.text(_LONGEST_TEXT)
         if isinstance(node, str):
             return shorten(str(node), _LONGEST_TEXT)
-        fits_json = (type(node) in (int, bool) and abs(node) < 1 << 63) or (type(node) is float and math.isfinite(node))
-        return node if fits_json or node is None else render(node)
+        is_small_integer = type(node) in (int, bool) and abs(node) < 1 << 63
+        is_finite_float = type(node) is float and math.isfinite(node)
+        return node if node is None or is_small_integer or is_finite_float else render(node)
+
+
+def join_names(outer: str, inner: str) -> str:
+    """Return two names joined by a dot. The name of a root is empty, and needs no dot."""
+    return f"{outer}.{inner}" if outer and inner else outer or inner
 
 
 def entries(node: Any) -> Iterator[tuple[str | int, Any]]:
+    """Yield the key or position of each thing that a container holds, and the thing."""
     if type(node) in (tuple, list):
         yield from enumerate(node)
     elif type(node) is Set:
@@ -171,49 +226,67 @@ def entries(node: Any) -> Iterator[tuple[str | int, Any]]:
         yield key if type(key) is str else _key_text(key), child
     if type(node) is Call:
         yield from enumerate(node.appended or ())
-        if node.name in _MAPPINGS:
-            return
-        states = node.state if type(node.state) is tuple and len(node.state) == 2 else (node.state,)
-        if all(state is None or type(state) is Dict for state in states):  # its attributes, then its slots
-            own = {id(value) for _, value in pairs(node)}  # some mappings keep each item as an attribute too
-            yield from (entry for state in states for entry in entries(state) if id(entry[1]) not in own)
-        elif (
-            node.name in arrays.RECONSTRUCT
-            and type(node.state) is tuple
-            and node.state
-            and type(node.state[-1]) is list
-        ):
-            yield from enumerate(node.state[-1])
-        else:
-            yield "state", node.state
-        if type(node.arguments) is tuple:
-            yield from ((number, child) for number, child in enumerate(node.arguments) if not _is_one_value(child))
-        yield from entries(node.keywords) if type(node.keywords) is Dict else ()
+        if node.name not in _MAPPING_CLASSES:
+            yield from _state_entries(node)
+            yield from _argument_entries(node)
+
+
+def _state_entries(call: Call) -> Iterator[tuple[str | int, Any]]:
+    """Yield an object's attributes, the elements of an array of objects, or else the state as one entry."""
+    state = call.state
+    # The state of an object with slots is a pair of its attributes and its slots.
+    parts = state if type(state) is tuple and len(state) == 2 else (state,)
+    if all(part is None or type(part) is Dict for part in parts):
+        item_ids = {id(value) for _, value in pairs(call)}  # Some mappings keep each item as an attribute too.
+        for part in parts:
+            yield from ((key, child) for key, child in entries(part) if id(child) not in item_ids)
+    elif call.name in arrays.RECONSTRUCT and type(state) is tuple and state and type(state[-1]) is list:
+        yield from enumerate(state[-1])
+    else:
+        yield "state", state
+
+
+def _argument_entries(call: Call) -> Iterator[tuple[str | int, Any]]:
+    """Yield a call's keyword arguments, after those positional ones that are containers."""
+    if type(call.arguments) is tuple:
+        yield from ((number, child) for number, child in enumerate(call.arguments) if not _is_one_value(child))
+    if type(call.keywords) is Dict:
+        yield from entries(call.keywords)
 
 
 def _key_text(key: Any) -> str:
-    return str(key) if isinstance(key, str) else key.text(_LONGEST_TEXT) if type(key) is LongValue else render(key, 200)
+    if isinstance(key, str):
+        return str(key)
+    if type(key) is LongValue:
+        return key.text(_LONGEST_TEXT)
+    return render(key, 200)
 
 
 def _is_one_value(node: Any) -> bool:
-    """Whether there is nothing in a node to walk into, so that it reads best in one piece."""
+    """Return whether a node holds nothing to walk into, so that it reads best in one piece."""
     if type(node) in (tuple, list):
-        return _NODES.isdisjoint(map(type, node))
+        return _CONTAINER_TYPES.isdisjoint(map(type, node))
     if type(node) is Call:
-        bare = node.state is None and not (node.items or node.appended or node.keywords)
-        simple = type(node.arguments) is tuple and _NODES.isdisjoint(map(type, node.arguments))
-        return node.name in arrays.SCALAR or node.name == "numpy.dtype" or (bare and simple)
-    return type(node) not in _NODES
+        is_unfilled = node.state is None and not (node.items or node.appended or node.keywords)
+        has_plain_arguments = type(node.arguments) is tuple and _CONTAINER_TYPES.isdisjoint(map(type, node.arguments))
+        return node.name in arrays.SCALAR or node.name == "numpy.dtype" or (is_unfilled and has_plain_arguments)
+    return type(node) not in _CONTAINER_TYPES
 
 
 def _is_optimiser(node: Any, state: dict[str, Any]) -> bool:
-    keys = state or (fields(node) if type(node) in (Dict, Call) and len(node.items or ()) < 64 else {})
+    """Return whether a node is an optimiser, whose attributes are `state`, or an optimiser's state dict."""
+    keys = state
+    if not keys and type(node) in (Dict, Call) and len(node.items or ()) < 64:
+        keys = fields(node)
     return "param_groups" in keys and "state" in keys
 
 
 def _strings(node: Any) -> set[str]:
-    """The members of a set of names, which old protocols write as a call."""
+    """Return the strings in a set, which old protocols write as a call on a list."""
     if type(node) is Call and type(node.arguments) is tuple and node.arguments:
         node = node.arguments[0]
-    members = node.appended if type(node) is Set else node if type(node) is list else ()
-    return {member for member in members if isinstance(member, str)}
+    if type(node) is Set:
+        node = node.appended
+    if type(node) is not list:
+        return set()
+    return {member for member in node if isinstance(member, str)}

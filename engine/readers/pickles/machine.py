@@ -30,12 +30,12 @@ from tensorloupe.engine.readers.pickles.nodes import (
 from tensorloupe.engine.support import jobs
 
 WINDOW = 1 << 15
-INLINE = 1 << 11  # longer bytes and text stay in the file
-MARGIN = INLINE + 16  # no opcode that starts in the window reads further than this
-RECALLED = 1 << 18  # bytes
+INLINE = 1 << 11  # Longer bytes and strings stay in the file.
+MARGIN = INLINE + 16  # No opcode that starts in the window reads further past its end than this.
+RECALLED = 1 << 18  # The result of the last pickle of up to this many bytes is kept.
 LONGEST_LINE = 1 << 28
-LONGEST_NUMBER = 1024  # bytes or digits
-PIECE = 1 << 20  # of a long line
+LONGEST_NUMBER = 1024  # This counts bytes or digits.
+PIECE = 1 << 20  # The end of a long line is searched for in reads of this size.
 
 _CUT_SHORT = "the pickle is cut short"
 _BAD_FRAME = "its frames do not fit its instructions, and unpicklers differ in how they read that"
@@ -43,7 +43,7 @@ _NUMBER_CHARACTERS = re.compile(rb"[\s0-9a-fA-FxXoOL_.+-]*")
 _C_OCTAL = re.compile(rb"\s*[+-]?0[0-7]+")
 
 _u16, _u32, _i32, _f64 = (Struct(code).unpack_from for code in ("<H", "<I", "<i", ">d"))
-# Opcode: the width of its length, and what the payload is.
+# These opcodes have a length and then a payload. Each maps to the width of the length and the kind of payload.
 _COUNTED = {
     0x58: (4, "text"),  # BINUNICODE
     0x8D: (8, "text"),  # BINUNICODE8
@@ -59,20 +59,22 @@ _COUNTED = {
 
 
 class _Broken(Exception):
-    """Python's unpicklers fail here too."""
+    """The pickle is broken at a place where Python's unpicklers fail too."""
 
 
 class _UnknownOpcode(_Broken):
-    """They fail here wherever the frames end, since an opcode is a single byte."""
+    """An opcode does not exist. Python's unpicklers fail there wherever the frames end, since it is a single byte."""
 
 
 class _GivenUp(Exception):
-    """Python's unpicklers may read on."""
+    """The machine stops at a place where Python's unpicklers may read on."""
 
 
 def run(source: Source, start: int, end: int) -> Pickle:
     """Read the pickle at `start`. One that breaks off has an `error`, and keeps what was seen until then."""
-    return _run_or_recall(source, start, end) if 64 < end - start <= RECALLED else _run(source, start, end)
+    if 64 < end - start <= RECALLED:
+        return _run_or_recall(source, start, end)
+    return _run(source, start, end)
 
 
 def run_with_any_memo(source: Source, start: int, end: int) -> Pickle:
@@ -87,6 +89,7 @@ def _run(source: Source, start: int, end: int) -> Pickle:
 
 
 def _finish(machine: "_Machine") -> Pickle:
+    """Run a machine to its end, and record in its pickle why it broke off, if it did."""
     pickle = machine.pickle
     try:
         machine.run()
@@ -102,24 +105,31 @@ def _finish(machine: "_Machine") -> Pickle:
     return pickle
 
 
-_run_or_recall = lru_cache(maxsize=1)(_run)  # the scan reads what the reader has just read
+_run_or_recall = lru_cache(maxsize=1)(_run)  # The scan reads what the reader has just read.
 
 
 class _Machine:
+    """The state of an unpickler whose stack holds inert nodes."""
+
     def __init__(self, source: Source, start: int, end: int) -> None:
         self.source, self.end = source, end
         self.pickle = Pickle(source, start)
         self.stack: list[Any] = []
-        self.marked: list[list[Any]] = []  # the stacks below each open MARK
+        self.marked: list[list[Any]] = []  # These are the stacks below each open MARK.
         self.memo: dict[int, Any] = {}
-        self.data, self.base = b"", start  # the window, and where it starts
-        self.length = 0  # of the window, without its margin
+        self.data = b""  # This is the window: the bytes that are in memory. Every `at` is an offset in it.
+        self.base = start  # The window starts at this offset in the source.
+        self.length = 0  # This is the window's length without its margin.
         self.frame_end: int | None = None
         self.lacks_buffers = False
-        self.work = 0  # bytes of opcodes, without payloads
+        self.work = 0  # This counts the bytes of opcodes that have been run, without their long payloads.
 
     def run(self) -> None:
-        """The opcodes that make up nearly all of a checkpoint, by frequency. A call for each would double the time."""
+        """Run opcodes until STOP.
+
+        The opcodes that make up nearly all of a checkpoint are written out here, the most frequent first, since a
+        method call for each would double the time. `step` runs the others.
+        """
         stack, marked, memo = self.stack, self.marked, self.memo
         calls, references = self.pickle.calls, self.pickle.references
         data, at, limit = b"", 0, 0
@@ -218,8 +228,10 @@ class _Machine:
         return self.data, at, min(self.length, self.frame_end - self.base)
 
     def move_window(self, at: int) -> None:
+        """Read a new window that starts at `at` in the present one."""
         jobs.breathe()
-        self.base, self.work = self.base + at, self.work + at
+        self.base += at
+        self.work += at
         left = self.end - self.base
         self.pickle.saw_end |= left <= WINDOW + MARGIN
         if left <= 0:
@@ -236,18 +248,21 @@ class _Machine:
             self.pickle.doubt = _BAD_FRAME
         self.frame_end = start + int.from_bytes(self.data[at : at + 8], "little")
         if self.frame_end > self.end:
-            self.frame_end, self.pickle.saw_end = None, True
+            self.frame_end = None
+            self.pickle.saw_end = True
         return at + 8
 
     def stop(self, value: Any, at: int) -> None:
+        """Record the pickle's result, and that it ends at `at`."""
         if self.frame_end not in (None, self.base + at):  # The next pickle might start here or after the frame.
             self.pickle.doubt = _BAD_FRAME
         if self.lacks_buffers:
             raise _Broken("the pickle's data was saved out of band and is not in the file")
-        self.pickle.value, self.pickle.end = value, self.base + at
+        self.pickle.value = value
+        self.pickle.end = self.base + at
 
     def step(self, op: int, at: int) -> int:
-        """Any other opcode, whose operand is at `at`. Returns where the next one is."""
+        """Run one of the rarer opcodes, whose operand is at `at`, and return where the next opcode is."""
         stack = self.stack
         if op in _COUNTED:
             return self.counted(at, *_COUNTED[op])
@@ -256,70 +271,70 @@ class _Machine:
                 if self.data[at] > 5:
                     raise _Broken(f"pickle protocol {self.data[at]} does not exist")
                 return at + 1
-            case "N":
+            case "N":  # NONE
                 stack.append(None)
             case "\x88":  # NEWTRUE
                 stack.append(True)
-            case "]":
+            case "]":  # EMPTY_LIST
                 stack.append([])
-            case "}":
+            case "}":  # EMPTY_DICT
                 stack.append(Dict([]))
             case "\x8f":  # EMPTY_SET
                 stack.append(Set([]))
             case "\x87":  # TUPLE3
                 stack[-3:] = [(stack[-3], stack[-2], stack[-1])]
-            case "l":
-                self.push(self.unmark())
-            case "d":
-                self.push(Dict(self.unmark()))
+            case "l":  # LIST
+                self.push(self.pop_to_mark())
+            case "d":  # DICT
+                self.push(Dict(self.pop_to_mark()))
             case "\x91":  # FROZENSET
-                self.push(Set(self.unmark()))
-            case "a":
+                self.push(Set(self.pop_to_mark()))
+            case "a":  # APPEND
                 self.extend([stack.pop()])
             case "e" | "\x90":  # APPENDS, ADDITEMS
-                self.extend(self.unmark())
-            case "s":
+                self.extend(self.pop_to_mark())
+            case "s":  # SETITEM
                 self.set_items([stack.pop(-2), stack.pop()])
-            case "u":
-                self.set_items(self.unmark())
-            case "b":
+            case "u":  # SETITEMS
+                self.set_items(self.pop_to_mark())
+            case "b":  # BUILD
                 self.build(stack.pop())
             case "\x81":  # NEWOBJ
                 self.call(stack.pop(-2), stack.pop())
             case "\x92":  # NEWOBJ_EX
                 self.call(stack.pop(-3), stack.pop(-2), stack.pop())
             case "o":  # OBJ
-                function, *arguments = self.unmark()
+                function, *arguments = self.pop_to_mark()
                 self.call(function, tuple(arguments))
             case "c" | "i":  # GLOBAL, INST
                 encoding = "utf-8" if op == ord("c") else "ascii"
                 module, at = self.name_line(at, encoding)
                 attribute, at = self.name_line(at, encoding)
-                self.name(module, attribute)
+                self.push_global(module, attribute)
                 if op == ord("i"):
-                    self.call(stack.pop(), tuple(self.unmark()))
+                    self.call(stack.pop(), tuple(self.pop_to_mark()))
             case "\x93":  # STACK_GLOBAL
-                self.name(_as_name(stack.pop(-2)), _as_name(stack.pop()))
-            case "0":  # POP takes a mark when there is nothing above it
-                stack.pop() if stack else self.unmark()
-            case "1":
-                self.unmark()
-            case "2":
+                self.push_global(_as_name(stack.pop(-2)), _as_name(stack.pop()))
+            case "0" if stack:  # POP
+                stack.pop()
+            case "0" | "1":  # POP_MARK, and POP with nothing above the mark
+                self.pop_to_mark()
+            case "2":  # DUP
                 stack.append(stack[-1])
             case "\x82" | "\x83" | "\x84":  # EXT1, EXT2, EXT4: a name that is registered in the loading process
                 width = 1 << (op - 0x82)
-                self.name("extension", f"code_{int.from_bytes(self.data[at : at + width], 'little')}")
+                self.push_global("extension", f"code_{int.from_bytes(self.data[at : at + width], 'little')}")
                 return at + width
             case "\x97":  # NEXT_BUFFER: a loader that has the buffers reads on
                 self.lacks_buffers = True
                 stack.append(b"")
             case "\x98":  # READONLY_BUFFER
                 pass
-            case "I" | "L" | "F" | "g" | "p":
+            case "I" | "L" | "F" | "g" | "p":  # INT, LONG, FLOAT, GET, PUT
                 return self.number(chr(op), at)
-            case "S" | "V":
+            case "S" | "V":  # STRING, UNICODE
                 return self.string(chr(op), at)
-            case "P":
+            case "P":  # PERSID
                 key, at = self.name_line(at, "ascii")
                 stack.append(Persistent(key))
                 self.pickle.references.append(stack[-1])
@@ -328,6 +343,7 @@ class _Machine:
         return at
 
     def counted(self, at: int, width: int, kind: str) -> int:
+        """Push the payload that follows a length of `width` bytes, and return where the next opcode is."""
         length = int.from_bytes(self.data[at : at + width], "little")
         at += width
         if self.base + at + length > self.end:
@@ -367,6 +383,7 @@ class _Machine:
         return max(0, self.end - first - 1), self.end - self.base
 
     def bytes_at(self, at: int, length: int) -> bytes:
+        """Return `length` bytes from `at` on, even if they reach past the window."""
         if at + length <= len(self.data):
             return self.data[at : at + length]
         return bytes(self.source.read(self.base + at, length))
@@ -413,6 +430,7 @@ class _Machine:
         return after
 
     def short_number(self, op: str, spelling: bytes) -> None:
+        """Run INT, LONG, FLOAT, GET or PUT with an operand that is short enough to convert."""
         match op:
             case "I" if spelling in (b"00", b"01"):
                 self.stack.append(spelling == b"01")
@@ -435,22 +453,25 @@ class _Machine:
                 self.memo[index] = value
 
     def push(self, value: Any) -> None:
-        """For a value whose making may itself switch stacks."""
+        """Push a value onto the stack that is current once `pop_to_mark` has made the value."""
         self.stack.append(value)
 
-    def unmark(self) -> list[Any]:
+    def pop_to_mark(self) -> list[Any]:
+        """Remove the last MARK, and return the values that were above it."""
         items, self.stack = self.stack, self.marked.pop()
         return items
 
-    def name(self, module: str, attribute: str) -> None:
+    def push_global(self, module: str, attribute: str) -> None:
         self.stack.append(named(module, attribute))
         self.pickle.globals.append(self.stack[-1])
 
     def call(self, function: Any, arguments: Any, keywords: Any = None) -> None:
+        """Record a call, and push the node that stands for its result."""
         self.stack.append(Call(function, arguments, keywords))
         self.pickle.calls.append(self.stack[-1])
 
     def extend(self, items: list[Any]) -> None:
+        """Append items to the node on top of the stack."""
         target = self.stack[-1]
         if type(target) is list:
             target += items
@@ -461,6 +482,7 @@ class _Machine:
             self.pickle.oddities.append(Oddity("appends to", target, items))
 
     def set_items(self, items: list[Any]) -> None:
+        """Add alternating keys and values to the node on top of the stack."""
         target = self.stack[-1]
         if type(target) in (Dict, Call):
             target.items = target.items or []
@@ -471,6 +493,7 @@ class _Machine:
             raise _Broken("the pickle has a key without a value")
 
     def build(self, state: Any) -> None:
+        """Set the state of the node on top of the stack."""
         target = self.stack[-1]
         if type(target) is Call and target.state is None:
             target.state = state

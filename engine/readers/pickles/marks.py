@@ -16,5 +16,8 @@ def is_torch_legacy(head: bytes) -> bool:
 def may_be_tar(head: bytes) -> bool:
     """Return whether bytes could be a tar header. An old one has only a checksum, and `torch.load` tries any file."""
     checksum = head[148:156]
-    is_octal = checksum.partition(b"\0")[0].strip().lower().lstrip(b"+0o").replace(b"_", b"").isdigit()
-    return len(head) >= 512 and (is_octal or checksum.startswith(b"\x80\0\0\0"))
+    # `tarfile` parses the checksum with `int`, which accepts spaces, a sign, a prefix and underscores.
+    spelling = checksum.partition(b"\0")[0].strip().lower()
+    is_octal = spelling.lstrip(b"+0o").replace(b"_", b"").isdigit()
+    is_binary = checksum.startswith(b"\x80\0\0\0")
+    return len(head) >= 512 and (is_octal or is_binary)

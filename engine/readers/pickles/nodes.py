@@ -1,11 +1,11 @@
-"""What a pickle would build, as inert records.
+"""The nodes: inert records of what a pickle would build.
 
 Tuples, lists and scalars stand for themselves. Nothing from a file is ever hashed, since hashing a deep or heavily
-shared tuple crashes or hangs the interpreter; so mappings and sets are lists.
+shared tuple crashes or hangs the interpreter. Mappings and sets are therefore kept as lists.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeGuard
 
 from msgspec import Struct
 
@@ -18,10 +18,11 @@ class Global(Struct, eq=False, gc=False):
 
     module: str
     attribute: str
-    name: str  # both, under their Python 3 spelling
+    name: str  # This is `module.attribute`, with the module's name in Python 3.
 
 
 def named(module: str, attribute: str) -> Global:
+    """Return the node for a class or function."""
     modern = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
     return Global(module, attribute, f"{modern}.{attribute}")
 
@@ -33,19 +34,24 @@ class Call(Struct, eq=False):
     arguments: Any
     keywords: Any = None
     state: Any = None
-    items: list[Any] | None = None  # key, value, key, value
+    items: list[Any] | None = None  # Keys and values alternate.
     appended: list[Any] | None = None
 
     @property
     def name(self) -> str:
+        """The name of what is called, or the empty string if that is not a `Global`."""
         return self.function.name if type(self.function) is Global else ""
 
 
 class Dict(Struct, eq=False):
-    items: list[Any]  # key, value, key, value
+    """A dict, as a list of its keys and values."""
+
+    items: list[Any]  # Keys and values alternate.
 
 
 class Set(Struct, eq=False):
+    """A set or a frozenset, as a list of its members."""
+
     appended: list[Any]
 
 
@@ -64,6 +70,7 @@ class LongValue(Struct, eq=False, gc=False):
     is_text: bool
 
     def text(self, limit: int) -> str:
+        """Return the first `limit` bytes as text."""
         return self.source.read(self.start, min(limit, self.length)).decode(errors="replace")
 
 
@@ -74,6 +81,7 @@ class OldString(str):
 
     @classmethod
     def of(cls, raw: bytes) -> "OldString":
+        """Return the string that these bytes spell in UTF-8 or else in Latin-1."""
         try:
             string = cls(raw, "utf-8")
         except UnicodeDecodeError:
@@ -91,41 +99,52 @@ class Oddity(Struct, eq=False):
 
 
 class Pickle(Struct, eq=False):
-    """One stream: its result, and all that happened on the way, since a value that is popped has still been run."""
+    """The result of one pickle, and all that happened on the way. A call has run even if its result is dropped."""
 
     source: Source
     start: int
     end: int = 0
     value: Any = None
-    error: str | None = None  # why it breaks off; Python's unpickler fails there too, unless there is a doubt
-    doubt: str | None = None  # why Python's unpickler may read further than this, or read something else
-    saw_end: bool = False  # more bytes after those given might change the outcome
-    lacks_memo: bool = False  # it breaks off at a memo entry that an earlier pickle might have made
+    error: str | None = None  # This says why it breaks off. Unless there is a doubt, Python fails there too.
+    doubt: str | None = None  # This says why Python's unpickler may read further, or read something else.
+    saw_end: bool = False  # If so, more bytes after those given might change the outcome.
+    lacks_memo: bool = False  # If so, it breaks off at a memo entry that an earlier pickle might have made.
     globals: list[Global] = []
     calls: list[Call] = []
     references: list[Persistent] = []
     oddities: list[Oddity] = []
 
 
+def is_call(node: Any, name: str) -> TypeGuard[Call]:
+    """Return whether a node is a call of the class or function with this name."""
+    return type(node) is Call and node.name == name
+
+
+def first_or_none(values: Sequence[Any]) -> Any:
+    return values[0] if values else None
+
+
 def pairs(node: Any) -> Iterator[tuple[Any, Any]]:
-    """The entries of anything that is filled like a mapping."""
+    """Yield the keys and values of a node that is filled like a mapping, and nothing for any other node."""
     if type(node) is Call and node.name == "collections.OrderedDict" and type(node.arguments) is tuple:
-        for listed in node.arguments[:1]:  # Python 2 passes them as an argument
-            if type(listed) in (list, tuple):
-                yield from (
-                    (entry[0], entry[1]) for entry in listed if type(entry) in (list, tuple) and len(entry) == 2
-                )
+        entries = first_or_none(node.arguments)  # Python 2 passes them as an argument.
+        if type(entries) in (list, tuple):
+            for entry in entries:
+                if type(entry) in (list, tuple) and len(entry) == 2:
+                    key, value = entry
+                    yield key, value
     if type(node) in (Dict, Call) and node.items:
-        flat = iter(node.items)
-        yield from zip(flat, flat, strict=False)
+        keys_and_values = iter(node.items)
+        yield from zip(keys_and_values, keys_and_values, strict=False)
 
 
 def fields(node: Any) -> dict[str, Any]:
-    """The entries of a mapping that have text keys."""
+    """Return the entries of a mapping node that have string keys."""
     return {key: value for key, value in pairs(node) if isinstance(key, str)}
 
 
 def children(node: Any) -> list[Any]:
+    """Return everything that a node directly holds. For a call, the function comes first."""
     if type(node) in (tuple, list):
         return list(node)
     if type(node) is Call:
@@ -137,10 +156,17 @@ def children(node: Any) -> list[Any]:
     return [node.id] if type(node) is Persistent else []
 
 
+def checked_text(node: Any) -> str:
+    """Return a node that must be a string, which is then safe to hash. Raises `TypeError` for any other node."""
+    if not isinstance(node, str):
+        raise TypeError("a name is not text")
+    return str(node)
+
+
 def checked_shape(node: Any) -> tuple[int, ...]:
-    """A tuple of sizes or strides, which is then safe to hash and multiply."""
+    """Return a node as a tuple of sizes or strides, which is then safe to hash and multiply."""
     if type(node) is not tuple:
-        node = tuple(node.arguments[0] if type(node) is Call and node.name == "torch.Size" else node)
+        node = tuple(node.arguments[0] if is_call(node, "torch.Size") else node)
     for length in node:
         if type(length) is not int or length < 0:
             raise ValueError("its shape is not a list of sizes")

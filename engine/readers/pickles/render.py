@@ -1,6 +1,6 @@
 """Pickled values as pseudo-code for people. However deep or shared a value is, the text is short and quick to make."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Global, LongValue, Persistent, Set, pairs
@@ -10,6 +10,7 @@ DEPTH = 8
 
 
 def render(node: Any, limit: int = 400) -> str:
+    """Return a node as pseudo-code of at most `limit` characters."""
     text = ""
     for piece in _pieces(node, DEPTH, limit):
         text += piece
@@ -19,50 +20,71 @@ def render(node: Any, limit: int = 400) -> str:
 
 
 def _pieces(node: Any, depth: int, limit: int) -> Iterator[str]:
-    def listed(opening: str, items: Any, closing: str) -> Iterator[str]:
-        yield opening
-        for number, item in enumerate(items):
-            yield ", " * (number > 0)
-            yield from _pieces(item, depth - 1, limit)
-        yield closing
-
-    def mapping() -> Iterator[str]:
-        yield "{"
-        for number, (key, value) in enumerate(pairs(node)):
-            yield ", " * (number > 0)
-            yield from _pieces(key, depth - 1, limit)
-            yield ": "
-            yield from _pieces(value, depth - 1, limit)
-        yield "}"
-
+    """Yield a node's text piece by piece, so that the caller can stop. Below `depth` levels, an ellipsis stands in."""
     if depth < 0:
         yield "…"
     elif type(node) is Global:
         yield node.name
-    elif type(node) is Call and node.name.startswith("torch._utils._rebuild_"):
-        yield "<tensor>"
     elif type(node) is Call:
-        yield from _pieces(node.function, depth - 1, limit)
-        arguments = node.arguments if type(node.arguments) is tuple else (node.arguments,)
-        yield from listed("(", (*arguments[:limit], *([node.keywords] if node.keywords else ())), ")")
-        if node.state is not None:
-            yield from listed(".__setstate__(", [node.state], ")")
-        if node.items:
-            yield from mapping()
-        if node.appended:
-            yield from listed("[", node.appended, "]")
+        yield from _call(node, depth, limit)
     elif type(node) is Dict:
-        yield from mapping()
+        yield from _mapping(node, depth, limit)
     elif type(node) is Set:
-        yield from listed("{", node.appended, "}")
+        yield from _sequence("{", node.appended, "}", depth, limit)
     elif type(node) is list:
-        yield from listed("[", node, "]")
+        yield from _sequence("[", node, "]", depth, limit)
     elif type(node) is tuple:
-        yield from listed("(", node, ",)" if len(node) == 1 else ")")
+        yield from _sequence("(", node, ",)" if len(node) == 1 else ")", depth, limit)
     elif type(node) is Persistent:
-        is_class = type(node.id) is tuple and node.id[:1] == ("module",)
-        yield from _pieces(node.id[1], depth - 1, limit) if is_class and len(node.id) > 1 else ["<storage>"]
+        yield from _reference(node, depth, limit)
     elif type(node) is LongValue:
         yield repr(node.text(limit)) if node.is_text else f"<{node.length:,} bytes>"
+    elif isinstance(node, str | bytes):
+        yield repr(node[: limit + 1])
     else:
-        yield repr(node[: limit + 1] if isinstance(node, str | bytes) else node)
+        yield repr(node)
+
+
+def _call(call: Call, depth: int, limit: int) -> Iterator[str]:
+    if call.name.startswith("torch._utils._rebuild_"):
+        yield "<tensor>"
+        return
+    arguments = list(call.arguments[:limit]) if type(call.arguments) is tuple else [call.arguments]
+    if call.keywords:
+        arguments.append(call.keywords)
+    yield from _pieces(call.function, depth - 1, limit)
+    yield from _sequence("(", arguments, ")", depth, limit)
+    if call.state is not None:
+        yield from _sequence(".__setstate__(", [call.state], ")", depth, limit)
+    if call.items:
+        yield from _mapping(call, depth, limit)
+    if call.appended:
+        yield from _sequence("[", call.appended, "]", depth, limit)
+
+
+def _reference(reference: Persistent, depth: int, limit: int) -> Iterator[str]:
+    match reference.id:
+        case tuple(["module", saved_class, *_]):
+            yield from _pieces(saved_class, depth - 1, limit)
+        case _:
+            yield "<storage>"
+
+
+def _sequence(opening: str, items: Iterable[Any], closing: str, depth: int, limit: int) -> Iterator[str]:
+    yield opening
+    for number, item in enumerate(items):
+        if number > 0:
+            yield ", "
+        yield from _pieces(item, depth - 1, limit)
+    yield closing
+
+
+def _mapping(node: Dict | Call, depth: int, limit: int) -> Iterator[str]:
+    yield "{"
+    for number, (key, value) in enumerate(pairs(node)):
+        if number > 0:
+            yield ", "
+        yield from _pieces(key, depth - 1, limit)
+        yield ": "
+        yield from _pieces(value, depth - 1, limit)
+    yield "}"

@@ -1,1 +1,1 @@
-"""A file that is one pickle or several, with the arrays inside them."""
+"""The reader of plain pickle files, and of the arrays inside them."""

@@ -1,1 +1,1 @@
-"""Hugging Face's safetensors."""
+"""The reader of Hugging Face's safetensors format."""

@@ -1,4 +1,4 @@
-"""safetensors: the length of a JSON header, the header, and the tensors' bytes without gaps."""
+"""The reader of safetensors: the length of a JSON header, the header, and the tensors' bytes without gaps."""
 
 import math
 from collections import Counter
@@ -13,72 +13,83 @@ from tensorloupe.engine.core.dtypes import BY_CODE
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import damage, decoding, limits
+from tensorloupe.engine.readers.common.damage import Extent
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import plural, shape_text, some
+
+_LENGTH_SIZE = 8  # The header's length takes this many bytes.
 
 Size = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Shape = Annotated[tuple[Size, ...], Meta(max_length=limits.RANK)]
 
 
 class Entry(Struct, gc=False):
+    """What the header says about one tensor. Its offsets count from the end of the header."""
+
     dtype: str
     shape: Shape
     data_offsets: tuple[Size, Size]
 
 
+# The library also accepts an entry that is written as a list.
 _ENTRY = msgspec.json.Decoder(Entry | tuple[str, Shape, tuple[int, int]])
 
 
 def read(file: Blob) -> Checkpoint:
-    length = int.from_bytes(file.head(8), "little")
-    limits.check(file, "header", length, limits.HEADER_BYTES, "bytes")
-    if 8 + length > file.size:
-        raise TensorloupeError(
-            f"{file.path}: the file is cut short inside its header, at least {8 + length - file.size:,} bytes early. "
-            + DOWNLOAD_AGAIN
-        )
-    header = file.read(8, length)
-    listed = header.count(b'"data_offsets"')
-    jobs.breathe()
+    """Return the checkpoint of a safetensors file, of which only the header is read."""
+    header = _read_header(file)
+    data_start = _LENGTH_SIZE + len(header)
     try:
         entries = msgspec.json.decode(header, type=dict[str, Raw])
         jobs.breathe()
-        repeated = _repeated_names(header) if listed > _tensor_count(entries) else []
-        metadata = msgspec.json.decode(entries.pop("__metadata__", b"null"), type=dict[str, Any] | None) or {}
+        raw_metadata = entries.pop("__metadata__", b"null")
+        may_repeat = header.count(b'"data_offsets"') > len(entries)
+        jobs.breathe()
+        repeated = _repeated_names(header) if may_repeat else []
+        metadata = msgspec.json.decode(raw_metadata, type=dict[str, Any] | None) or {}
     except (ValueError, RecursionError) as error:
-        raise TensorloupeError(f"{file.path}: the safetensors header is damaged ({error}). {DOWNLOAD_AGAIN}") from error
+        cause = f"the safetensors header is damaged ({error})."
+        raise TensorloupeError(cause, DOWNLOAD_AGAIN, where=file.path) from error
     limits.check(file, "header", len(entries), limits.TENSORS, "tensors")
 
-    tensors, ranges, faults = _tensors(file, entries, 8 + length)
-    problems = [*damage.unreadable_tensors(file, faults), *_layout_problems(file, ranges, 8 + length, bool(faults))]
+    tensors, extents, faults = _tensors(file, entries, data_start)
+    problems = list(damage.unreadable_tensors(file, faults))
+    problems += _layout_problems(file, extents, data_start, has_faults=bool(faults))
     if repeated:
-        message = f"{file.path}: the header lists {some(repeated)} more than once. Ask its author for a sound copy."
-        problems.append(Problem(message, kind="ambiguous", tensors=tuple(repeated)))
-    if odd := [key for key, value in metadata.items() if not isinstance(value, str)]:
-        message = f"{file.path}: the metadata {some(odd)} is not text, so other programs refuse the file. "
-        problems.append(Problem(message + "Export it for a clean copy."))
+        cause = f"the header lists {some(repeated)} more than once."
+        problems.append(Problem(cause, damage.ASK_AUTHOR, str(file.path), "ambiguous", tuple(repeated)))
+    if not_text := [key for key, value in metadata.items() if not isinstance(value, str)]:
+        cause = f"the metadata {some(not_text)} is not text, so other programs refuse the file."
+        problems.append(Problem(cause, damage.EXPORT_CLEAN_COPY, str(file.path)))
     return Checkpoint(
         path=file.path, format="safetensors", tensors=tensors, metadata=metadata, problems=tuple(problems)
     )
 
 
-def _tensor_count(entries: dict[str, Raw]) -> int:
-    return len(entries) - ("__metadata__" in entries)
+def _read_header(file: Blob) -> bytearray:
+    length = int.from_bytes(file.head(_LENGTH_SIZE), "little")
+    limits.check(file, "header", length, limits.HEADER_BYTES, "bytes")
+    if (shortfall := _LENGTH_SIZE + length - file.size) > 0:
+        cause = f"the file is cut short inside its header, at least {shortfall:,} bytes early."
+        raise TensorloupeError(cause, DOWNLOAD_AGAIN, where=file.path)
+    header = file.read(_LENGTH_SIZE, length)
+    jobs.breathe()
+    return header
 
 
 def _repeated_names(header: bytearray) -> list[str]:
-    import json  # msgspec keeps the last of a repeated key and cannot say so
+    import json  # msgspec keeps the last of a repeated key, and cannot say so.
 
-    return [
-        name for name, n in Counter(name for name, _ in json.loads(header, object_pairs_hook=list)).items() if n > 1
-    ]
+    counts = Counter(name for name, _ in json.loads(header, object_pairs_hook=list))
+    return [name for name, count in counts.items() if count > 1]
 
 
 def _tensors(
-    file: Blob, entries: dict[str, Raw], data: int
-) -> tuple[dict[str, Tensor], list[tuple[int, int, str]], dict[str, Exception]]:
-    tensors, ranges = {}, []
+    file: Blob, entries: dict[str, Raw], data_start: int
+) -> tuple[dict[str, Tensor], list[Extent], dict[str, Exception]]:
+    """Return the tensors that the header's entries describe, where each lies in the data, and the entries' faults."""
+    tensors, extents = {}, []
     faults: dict[str, Exception] = {}
     for name, text in jobs.paced(entries.items()):
         try:
@@ -89,33 +100,38 @@ def _tensors(
         if not isinstance(entry, Entry):
             entry = Entry(*entry)
         begin, end = entry.data_offsets
-        ranges.append((begin, end, name))
+        extents.append(Extent(begin, end, name))
         dtype = BY_CODE.get(entry.dtype)
         if dtype is None:
             faults[name] = damage.Unsupported(f"its dtype {entry.dtype}")
-            if math.prod(filter(None, entry.shape)) <= limits.ELEMENTS:
+            if limits.has_plausible_size(entry.shape):
                 tensors[name] = Tensor(name, "unknown", entry.shape, damage.unreadable(file, name, faults[name]))
         elif math.prod(entry.shape) * dtype.bits != (end - begin) * 8 or begin < 0:
             faults[name] = ValueError(f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}")
-        elif 0 in entry.shape and math.prod(filter(None, entry.shape)) > limits.ELEMENTS:
+        elif 0 in entry.shape and not limits.has_plausible_size(entry.shape):
             faults[name] = ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
-        elif data + end > file.size:
+        elif data_start + end > file.size:
             tensors[name] = Tensor(name, dtype.name, entry.shape, damage.cut_off(file, name))
         else:
-            tensor = Tensor(name, dtype.name, entry.shape, file, data + begin)
+            tensor = Tensor(name, dtype.name, entry.shape, file, data_start + begin)
             # The format does not say in which order the bits of its 6-bit floats go.
             tensors[name] = decoding.with_decoding(tensor) if dtype.bits == 4 else tensor
-    return tensors, ranges, faults
+    return tensors, extents, faults
 
 
-def _layout_problems(file: Blob, ranges: list[tuple[int, int, str]], data: int, faulty: bool) -> Iterator[Problem]:
-    """The ranges must cover the data exactly."""
-    yield from (overlaps := list(damage.overlaps(file, ranges)))
-    reached = max((end for _, end, _ in ranges), default=0)
-    if not (overlaps or faulty) and (unused := reached - sum(end - begin for begin, end, _ in ranges)):
-        message = f"{file.path}: {plural(unused, 'byte')} between the tensors belong to none of them, so other "
-        yield Problem(message + "programs refuse the file. Export it for a clean copy.", kind="excess")
-    if data + reached > file.size:
-        yield damage.cut_short(file, data + reached, [name for _, end, name in ranges if data + end > file.size])
-    elif data + reached < file.size and not faulty:
-        yield damage.trailing(file, data + reached)
+def _layout_problems(file: Blob, extents: list[Extent], data_start: int, has_faults: bool) -> Iterator[Problem]:
+    """Yield the ways in which the tensors do not cover the data exactly. A faulty entry may explain spare bytes."""
+    overlaps = list(damage.overlaps(file, extents))
+    yield from overlaps
+    data_size = max((extent.end for extent in extents), default=0)
+    unused = data_size - sum(extent.end - extent.begin for extent in extents)
+    if unused and not overlaps and not has_faults:
+        gaps = plural(unused, "byte")
+        cause = f"{gaps} between the tensors belong to none of them, so other programs refuse the file."
+        yield Problem(cause, damage.EXPORT_CLEAN_COPY, str(file.path), "excess")
+    full_size = data_start + data_size
+    if full_size > file.size:
+        cut_off = [extent.name for extent in extents if data_start + extent.end > file.size]
+        yield damage.cut_short(file, full_size, cut_off)
+    elif full_size < file.size and not has_faults:
+        yield damage.trailing(file, full_size)

@@ -1,1 +1,1 @@
-"""PyTorch's formats."""
+"""The readers of PyTorch's formats."""

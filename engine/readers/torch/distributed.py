@@ -1,209 +1,210 @@
-"""A `torch.distributed.checkpoint` folder: a pickled table of chunks, each a `torch.save` zip inside a larger file."""
+"""The reader of a `torch.distributed.checkpoint` folder.
 
-import math
-from collections.abc import Iterator
+A pickled table lists the chunks of each tensor. Each chunk is a `torch.save` archive inside a larger data file.
+"""
+
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import accumulate
 from typing import Any
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import ContainerPath, Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, limits, numpy_types
 from tensorloupe.engine.readers.common.damage import GATHER
+from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.readers.pickles import machine
-from tensorloupe.engine.readers.pickles.contents import result_of
-from tensorloupe.engine.readers.pickles.nodes import checked_shape, fields, pairs
+from tensorloupe.engine.readers.pickles.contents import join_names, result_of
+from tensorloupe.engine.readers.pickles.nodes import checked_shape, checked_text, fields, pairs
 from tensorloupe.engine.readers.safetensors.format import Safetensors
-from tensorloupe.engine.readers.torch import zip_format
+from tensorloupe.engine.readers.torch import tiling, zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.support.text import some
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
 Shape = tuple[int, ...]
-VALUES_READ = 500
+MOST_VALUES = 500  # Each value that is not a tensor costs the opening of an archive.
 
 
-class Piece(Struct, frozen=True):
+class Chunk(Struct, frozen=True):
+    """The range of a data file that holds one archive, which has a tile of a tensor or some other value."""
+
     file: Blob
     start: int
     end: int
 
-    def archive(self) -> Archive:
-        return Archive(ZipArchive(self.file, (self.file, self.start, self.end)))
+    def read(self) -> Checkpoint:
+        return zip_format.read(Archive(ZipArchive(self.file, Span(self.file, self.start, self.end))))
 
 
-class Chunk(Source, frozen=True, gc=False):
-    """Its own zip, a few seeks away, is opened only once its values are wanted."""
+class ChunkValues(Source, frozen=True, gc=False):
+    """The bytes of the tensor in a chunk. Opening its archive costs seeks, so that waits until they are wanted."""
 
-    piece: Piece
+    chunk: Chunk
     dtype: str
     shape: Shape
 
     def inputs(self) -> tuple[Source, ...]:
-        return (self.piece.file,)
+        return (self.chunk.file,)
 
     def resolved_inputs(self) -> tuple[Source, ...]:
-        return (_saved(self).source,)
+        return (_saved_tensor(self).source,)
 
     def read_into(self, out: memoryview, offset: int) -> None:
-        tensor = _saved(self)
+        tensor = _saved_tensor(self)
         tensor.source.read_into(out, tensor.offset + offset)
 
 
 @lru_cache(maxsize=1024)
-def _saved(chunk: Chunk) -> Tensor:
-    tensor = zip_format.read(chunk.piece.archive()).tensors.get("")
-    if tensor is None or (tensor.dtype, tensor.shape) != (chunk.dtype, chunk.shape):
-        raise TensorloupeError(f"{chunk.piece.file.path}: a chunk is not what .metadata says. {DOWNLOAD_AGAIN}")
+def _saved_tensor(values: ChunkValues) -> Tensor:
+    """Return the tensor in a chunk's archive, which must have the dtype and shape that the table gives it."""
+    tensor = values.chunk.read().tensors.get("")
+    if tensor is None or (tensor.dtype, tensor.shape) != (values.dtype, values.shape):
+        raise TensorloupeError("a chunk is not what .metadata says.", DOWNLOAD_AGAIN, where=values.chunk.file.path)
     return tensor
 
 
-class Table:
+class _Table:
+    """What the `.metadata` files of a folder say. There is one of them, or one for each rank."""
+
     def __init__(self, folder: Location) -> None:
+        self.folder = folder
         self.files = [path.open_blob() for path in folders.files_in(folder) if path.name.endswith(".metadata")]
-        self.entries: dict[str, list[Any]] = {}  # one for each rank that wrote a table
-        self.paths: dict[str, Any] = {}
-        self.pieces: dict[tuple[str, Shape], Piece | Missing] = {}
+        self.entries: dict[str, list[dict[str, Any]]] = {}  # Each name has an entry from each table.
+        self.keys: dict[str, Any] = {}  # These are the keys that led to each name in the nested state dict.
+        self.chunks: dict[tuple[str, tiling.Corner], Chunk | Missing] = {}
         self.data_files: dict[Location, None] = {}
         self.is_safetensors = cache(lambda file: Safetensors().matches_start(file.head(HEAD)))
-        open_data = cache(lambda name: self._open(folder, name))
+        self._data_file = cache(self._open_data_file)
         for file in self.files:
             with damage.parsing(file, "the table of chunks"):
-                table = fields(result_of(file, machine.run(file, 0, file.size)).state)
-                for name, entry in fields(table["state_dict_metadata"]).items():
-                    self.entries.setdefault(name, []).append(fields(entry.state))
-                self.paths |= fields(table.get("planner_data"))
-                for index, place in jobs.paced(pairs(table["storage_data"])):
-                    index, place = fields(index.state), fields(place.state)
-                    key = "" + index["fqn"], checked_shape(index.get("offset") or ())
-                    self.pieces[key] = _piece(open_data("" + place["relative_path"]), place)
+                self._add(file)
 
-    def _open(self, folder: Location, name: str) -> Blob | Missing:
+    def missing(self, cause: str, remedy: str = DOWNLOAD_AGAIN) -> Missing:
+        """Return the source of values that cannot be read because of what the table says."""
+        return Missing(cause, remedy, str(self.files[0].path))
+
+    def _add(self, file: Blob) -> None:
+        table = fields(result_of(file, machine.run(file, 0, file.size)).state)
+        for name, entry in fields(table["state_dict_metadata"]).items():
+            self.entries.setdefault(name, []).append(fields(entry.state))
+        self.keys |= fields(table.get("planner_data"))
+        for index_node, storage_node in jobs.paced(pairs(table["storage_data"])):
+            index, storage = fields(index_node.state), fields(storage_node.state)
+            name, corner = checked_text(index["fqn"]), checked_shape(index.get("offset") or ())
+            data_file = self._data_file(checked_text(storage["relative_path"]))
+            self.chunks[name, corner] = _chunk(data_file, storage)
+
+    def _open_data_file(self, name: str) -> Blob | Missing:
         try:
-            self.data_files[path := inside(folder, name)] = None
+            path = inside(self.folder, name)
+            self.data_files[path] = None
             return path.open_blob()
         except TensorloupeError as error:
             return Missing.from_error(error)
 
 
-def _piece(file: Blob | Missing, place: dict[str, Any]) -> Piece | Missing:
+def _chunk(file: Blob | Missing, storage: dict[str, Any]) -> Chunk | Missing:
+    """Return the chunk that the fields of one of torch's `_StorageInfo` objects place in a data file."""
     if isinstance(file, Missing):
         return file
-    start, length = checked_shape((place["offset"], place["length"]))
-    if place.get("transform_descriptors") or file.path.suffix == ".safetensors":
+    start, length = checked_shape((storage["offset"], storage["length"]))
+    if storage.get("transform_descriptors") or file.path.suffix == ".safetensors":
         return Missing("its chunks are compressed or not saved by torch.", "Save it with the defaults.", str(file.path))
     if start + length > file.size:
         return Missing("the file is cut short.", DOWNLOAD_AGAIN, str(file.path))
-    return Piece(file, start, start + length)
+    return Chunk(file, start, start + length)
 
 
-def pieces_in(file: Blob) -> list[Piece]:
-    pieces = Table(file.path.parent).pieces.values()
-    return list(dict.fromkeys(piece for piece in pieces if isinstance(piece, Piece) and piece.file.path == file.path))
+def chunk_ranges(file: Blob) -> list[range]:
+    """Return where the chunks of a data file are, according to the table in its folder."""
+    chunks = dict.fromkeys(_Table(file.path.parent).chunks.values())
+    in_file = [chunk for chunk in chunks if isinstance(chunk, Chunk) and chunk.file.path == file.path]
+    return [range(chunk.start, chunk.end) for chunk in in_file]
 
 
 def read_folder(folder: Location) -> Checkpoint:
-    table = Table(folder)
+    """Return the checkpoint of a folder, in which each tensor is joined from its chunks."""
+    table = _Table(folder)
     tensors = []
     values: dict[str, Any] = {}
     for name, entries in jobs.paced(table.entries.items()):
         with damage.parsing(table.files[0], f"the entry of {name}"):
             if "size" in entries[0]:
-                tensors.append(structs.replace(_tensor(name, entries, table), name=name, path=_path(name, table)))
-            elif isinstance(piece := table.pieces.get((name, ())), Piece) and len(values) < VALUES_READ:
-                with suppress(TensorloupeError):
-                    saved = zip_format.read(piece.archive()).values
-                    values |= {".".join(filter(None, (name, key))): value for key, value in saved.items()}
-    lost: dict[str, list[str]] = {}
+                tensor = _tensor(name, entries, table)
+                tensors.append(structs.replace(tensor, name=name, path=_container_path(name, table)))
+            elif len(values) < MOST_VALUES:
+                values |= _values(name, table)
+    lost_names = defaultdict(list)
     for tensor in tensors:
-        if reason := tensor.missing:
-            lost.setdefault(reason, []).append(tensor.name)
+        if missing := damage.missing_part(tensor):
+            lost_names[missing].append(tensor.name)
     return Checkpoint(
         path=folder,
         format="torch-distributed",
         tensors=by_name(tensors),
         files=(*(file.path for file in table.files), *table.data_files),
         values=values,
-        problems=tuple(
-            Problem(f"{reason} It hits {some(names)}.", kind="lost", tensors=(*names,))
-            for reason, names in lost.items()
-        ),
+        problems=tuple(damage.lost_tensors(missing, names) for missing, names in lost_names.items()),
     )
 
 
-def _path(name: str, table: Table) -> tuple[str | int, ...]:
-    keys = table.paths.get(name)
-    plain = type(keys) is tuple and len(keys) <= limits.NESTING and all(type(key) in (str, int) for key in keys)
-    return keys[:-1] if keys and plain and ".".join(map(str, keys)) == name else ()
+def _values(name: str, table: _Table) -> dict[str, Any]:
+    """Return the values of an entry that is not a tensor, or none if its chunk cannot be read."""
+    chunk = table.chunks.get((name, ()))
+    if isinstance(chunk, Chunk):
+        with suppress(TensorloupeError):
+            return {join_names(name, key): value for key, value in chunk.read().values.items()}
+    return {}
 
 
-def _tensor(name: str, entries: list[dict[str, Any]], table: Table) -> Tensor:
+def _container_path(name: str, table: _Table) -> ContainerPath:
+    """Return the keys of the containers around a tensor, if the table has keys that spell its name."""
+    keys = table.keys.get(name)
+    if type(keys) is not tuple or len(keys) > limits.NESTING or any(type(key) not in (str, int) for key in keys):
+        return ()
+    return keys[:-1] if ".".join(map(str, keys)) == name else ()
+
+
+def _tensor(name: str, entries: list[dict[str, Any]], table: _Table) -> Tensor:
+    """Return the nameless tensor that the entries of all ranks describe together."""
     properties = entries[0]["properties"].state
-    dtype = (properties[0] if type(properties) is tuple else fields(properties)["dtype"]).attribute
-    shape = checked_shape(entries[0]["size"])
+    dtype_node = properties[0] if type(properties) is tuple else fields(properties)["dtype"]
+    dtype, shape = dtype_node.attribute, checked_shape(entries[0]["size"])
     if dtype not in DTYPES or DTYPES[dtype].bits < 8:
-        missing = Missing(f"chunks of {dtype} are not supported.", damage.UPGRADE, str(table.files[0].path))
+        missing = table.missing(f"chunks of {dtype} are not supported.", damage.UPGRADE)
         return Tensor("", dtype if dtype in DTYPES else "unknown", shape, missing)
     if not numpy_types.array_bytes(dtype, shape):
         return Tensor("", dtype, shape, Memory(b""))
-    chunks = {}
-    for chunk in jobs.paced(fields(chunk.state) for entry in entries for chunk in entry["chunks"]):
-        corner, extent = checked_shape(chunk["offsets"]), checked_shape(chunk["sizes"])
-        if 0 not in extent:
-            piece = table.pieces.get((name, corner)) or Missing(
-                "a chunk is not stored.", DOWNLOAD_AGAIN, str(table.files[0].path)
-            )
-            if isinstance(piece, Piece) and table.is_safetensors(piece.file):
-                cause = "each rank's pieces are saved as safetensors, which Tensorloupe does not join."
-                piece = Missing(cause, GATHER, str(piece.file.path.parent))
-            chunks[corner] = Tensor(
-                "", dtype, extent, piece if isinstance(piece, Missing) else Chunk(piece, dtype, extent)
-            )
-    try:
-        whole = _assembled(list(chunks.items()), (0,) * len(shape))
-    except (ValueError, IndexError):
-        whole = None
-    if whole is None or whole.shape != shape:
-        return Tensor(
-            "", dtype, shape, Missing("chunks do not add up to their tensor.", DOWNLOAD_AGAIN, str(table.files[0].path))
-        )
+    tiles = {}  # Ranks that hold the same tile each list it.
+    for node in jobs.paced(node for entry in entries for node in entry["chunks"]):
+        description = fields(node.state)
+        corner, tile_shape = checked_shape(description["offsets"]), checked_shape(description["sizes"])
+        if 0 not in tile_shape:
+            source = _tile_source(table, table.chunks.get((name, corner)), dtype, tile_shape)
+            tiles[corner] = tiling.Tile(corner, Tensor("", dtype, tile_shape, source))
+    whole = tiling.assemble(list(tiles.values()), shape)
+    if whole is None:
+        return Tensor("", dtype, shape, table.missing("chunks do not add up to their tensor."))
     return whole
 
 
-def _assembled(chunks: list[tuple[Shape, Tensor]], corner: Shape) -> Tensor:
-    """Cut along an axis where no chunk is in the way, assemble each side, and join them."""
-    if len(chunks) == 1 and chunks[0][0] == corner:
-        return chunks[0][1]
-    for axis in range(len(corner)):
-        parts = []
-        at = corner[axis]
-        slabs = list(_slabs(chunks, axis))
-        for slab in slabs if len(slabs) > 1 else ():
-            parts.append(_assembled(slab, (*corner[:axis], at, *corner[axis + 1 :])))
-            at += parts[-1].shape[axis]
-        if parts:
-            return ops.concat(parts, axis)
-    raise ValueError("they overlap or leave a gap")
-
-
-def _slabs(chunks: list[tuple[Shape, Tensor]], axis: int) -> Iterator[list[tuple[Shape, Tensor]]]:
-    ordered = sorted(chunks, key=lambda chunk: chunk[0][axis])
-    reached = accumulate((corner[axis] + tensor.shape[axis] for corner, tensor in ordered), max)
-    first = 0
-    for number, end in enumerate(reached, 1):
-        if end <= (ordered[number][0][axis] if number < len(ordered) else math.inf):
-            yield ordered[first:number]
-            first = number
+def _tile_source(table: _Table, chunk: Chunk | Missing | None, dtype: str, shape: Shape) -> Source:
+    if chunk is None:
+        return table.missing("a chunk is not stored.")
+    if isinstance(chunk, Missing):
+        return chunk
+    if table.is_safetensors(chunk.file):
+        cause = "each rank's pieces are saved as safetensors, which Tensorloupe does not join."
+        return Missing(cause, GATHER, str(chunk.file.path.parent))
+    return ChunkValues(chunk, dtype, shape)

@@ -25,7 +25,7 @@ def code_finding(where: str) -> ScanFinding:
 
 
 class _TorchFormat(Format):
-    """Apart from its pickles, a file of torch's holds code only if it holds a program."""
+    """One of torch's formats. Apart from its pickles, such a file holds code only if it holds a program."""
 
     def inspect(self, checkpoint: Checkpoint) -> Iterable[ScanFinding]:
         return [code_finding(checkpoint.path.name)] if self.carries_code else []
@@ -55,6 +55,7 @@ class _ArchiveFormat(_TorchFormat):
         return archive.noting_appended(self.read_archive(archive))
 
     def read_archive(self, archive: "Archive") -> Checkpoint:
+        """Return the checkpoint of an archive that has one of this format's `markers`."""
         raise NotImplementedError
 
 
@@ -169,7 +170,9 @@ class Distributed(DataFormat):
         # Other programs call a file `.metadata` too.
         if ".metadata" in listing.files and marks.declares_pickle((folder / ".metadata").open_blob().head(2)):
             return folder / ".metadata"
-        return folder / "__0.metadata" if "__0.metadata" in listing.files else None
+        if "__0.metadata" in listing.files:
+            return folder / "__0.metadata"
+        return None
 
     def stands_for_folder(self, name: str) -> bool:
         return name in (".metadata", "__0.metadata") or name.endswith(".distcp")
@@ -180,10 +183,10 @@ class Distributed(DataFormat):
         return distributed.read_folder(folder.path)
 
     def embedded_files(self, blob: Blob) -> list[range] | None:
-        """Each chunk of a data file is what `torch.save` writes."""
+        """Return where a data file's chunks are, each of which is a file that `torch.save` wrote."""
         from tensorloupe.engine.readers.torch import distributed
 
         if blob.path.suffix == ".distcp":
             with suppress(TensorloupeError):  # Without its table, the file is scanned like any other.
-                return [range(piece.start, piece.end) for piece in distributed.pieces_in(blob)]
+                return distributed.chunk_ranges(blob)
         return None

@@ -1,4 +1,4 @@
-"""torch's first format: a tar of the storages, the tensors over them, and the pickle that refers to those."""
+"""The reader of torch's first format: a tar of the storages, the tensors over them, and the saved object's pickle."""
 
 import struct
 import tarfile
@@ -15,7 +15,7 @@ from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Persistent, Pickle
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
-from tensorloupe.engine.readers.pickles.storages import storage_bytes
+from tensorloupe.engine.readers.pickles.storages import reference_to, storage_of, view_of
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
 
@@ -23,66 +23,93 @@ PARTS = ("storages", "tensors", "pickle")
 
 
 class Tar(Rebuilder):
+    """A tar archive's members and, once `pickles` has been gone through, the tensors that its object refers to."""
+
     def __init__(self, file: Blob) -> None:
         super().__init__(str(file.path), self._locate)
-        self.file, self.at = file, 0
-        self.starts: dict[str, int] = {}
-        self.storages: dict[str, Persistent] = {}
-        self.tensors: dict[str, tuple[Any, ...]] = {}
+        self.file = file
+        self._at = 0  # The tables are read from this offset on.
+        self._storage_starts: dict[str, int] = {}
+        self._storages: dict[str, Persistent] = {}
+        self._tensor_arguments: dict[str, tuple[Any, ...]] = {}  # These are the arguments of `dense`.
         try:
             with tarfile.open(fileobj=file.stream(), mode="r:") as archive:
                 self.members = {member.name: member for member in jobs.paced(islice(archive, limits.TENSORS))}
         except (tarfile.TarError, MemoryError, *damage.MALFORMED) as error:
-            raise TensorloupeError(
-                f"{file.path}: this tar archive is damaged or cut short. {DOWNLOAD_AGAIN}"
-            ) from error
+            cause = "this tar archive is damaged or cut short."
+            raise TensorloupeError(cause, DOWNLOAD_AGAIN, where=file.path) from error
         except OSError as error:
             raise from_os(error, file.path) from error
 
     def pickles(self) -> Iterator[Pickle]:
-        """Each in the order that torch loads them, the object last. Going through them reads the tables."""
+        """Yield the pickles in the order in which torch loads them, which ends with the saved object.
+
+        Each is yielded before its result is used, so that the scan sees even one that makes the reading fail.
+        """
         with damage.parsing(self.file, "the archive"):
-            self.at = self.members["storages"].offset_data
-            yield (count := self._next())
-            for _ in range(result_of(self.file, count)):
-                yield (entry := self._next())
-                key, _, kind = result_of(self.file, entry)
-                reference = Persistent(("storage", kind, key, "cpu", *self._numbers("q")))
-                name, size = storage_bytes(reference)
-                self.storages[name], self.starts[name], self.at = reference, self.at, self.at + size
-            yield (views := self._next())
-            for key, root, first, length in result_of(self.file, views):
-                self.storages[_key(key)] = Persistent((*self.storages[_key(root)].id[:5], (key, first, length)))
+            yield from self._read_storages()
+            yield from self._read_tensors()
+            self._at = self.members["pickle"].offset_data
+            yield self._next_pickle()
 
-            self.at = self.members["tensors"].offset_data
-            yield (count := self._next())
-            for _ in range(result_of(self.file, count)):
-                yield (entry := self._next())
-                key, storage, _ = result_of(self.file, entry)
-                rank = min(self._numbers("ii")[0], limits.RANK + 1)
-                shape, strides, (first,) = (self._numbers(f"{length}q") for length in (rank, rank, 1))
-                self.tensors[_key(key)] = self.storages[_key(storage)], first, shape, strides
-            self.at = self.members["pickle"].offset_data
-            yield self._next()
+    def _read_storages(self) -> Iterator[Pickle]:
+        """Read a count, that many storages with their data, and then a list of views of them."""
+        self._at = self.members["storages"].offset_data
+        count = self._next_pickle()
+        yield count
+        for _ in range(result_of(self.file, count)):
+            entry = self._next_pickle()
+            yield entry
+            key, _device, storage_class = result_of(self.file, entry)
+            (length,) = self._next_numbers("q")
+            reference = reference_to(storage_class, key, length)
+            storage = storage_of(reference)
+            self._storages[storage.key] = reference
+            self._storage_starts[storage.key] = self._at
+            self._at += storage.size
+        views = self._next_pickle()
+        yield views
+        for key, root_key, offset, length in result_of(self.file, views):
+            self._storages[_key(key)] = view_of(self._storages[_key(root_key)], key, offset, length)
 
-    def whole_storage(self, reference: Persistent) -> Tensor | None:
-        if type(reference.id) is tuple:  # a class, with its source
+    def _read_tensors(self) -> Iterator[Pickle]:
+        """Read a count, and that many tensors with their shapes, strides and offsets."""
+        self._at = self.members["tensors"].offset_data
+        count = self._next_pickle()
+        yield count
+        for _ in range(result_of(self.file, count)):
+            entry = self._next_pickle()
+            yield entry
+            key, storage_key, _tensor_class = result_of(self.file, entry)
+            (rank,) = self._next_numbers("i4x")
+            rank = min(rank, limits.RANK + 1)  # One axis too many is enough to have the shape refused.
+            shape = self._next_numbers(f"{rank}q")
+            strides = self._next_numbers(f"{rank}q")
+            (offset,) = self._next_numbers("q")
+            self._tensor_arguments[_key(key)] = self._storages[_key(storage_key)], offset, shape, strides
+
+    def referenced_tensor(self, reference: Persistent) -> Tensor | None:
+        """Return the tensor or the storage whose key a reference is."""
+        if type(reference.id) is tuple:  # This is a class that was saved with its source.
             return None
         key = _key(reference.id)
-        return self.dense(*self.tensors[key]) if key in self.tensors else super().whole_storage(self.storages[key])
+        if key in self._tensor_arguments:
+            return self.dense(*self._tensor_arguments[key])
+        return super().referenced_tensor(self._storages[key])
 
     def _locate(self, key: str, size: int) -> tuple[Source, int]:
-        return self.file, self.starts[key]
+        return self.file, self._storage_starts[key]
 
-    def _next(self) -> Pickle:
-        pickle = machine.run(self.file, self.at, self.file.size)
-        self.at = pickle.end
+    def _next_pickle(self) -> Pickle:
+        pickle = machine.run(self.file, self._at, self.file.size)
+        self._at = pickle.end
         return pickle
 
-    def _numbers(self, layout: str) -> tuple[int, ...]:
+    def _next_numbers(self, layout: str) -> tuple[int, ...]:
         size = struct.calcsize("<" + layout)
-        self.at += size
-        return struct.unpack("<" + layout, self.file.read(self.at - size, size))
+        data = self.file.read(self._at, size)
+        self._at += size
+        return struct.unpack("<" + layout, data)
 
 
 def _key(key: Any) -> str:
@@ -92,10 +119,11 @@ def _key(key: Any) -> str:
 
 
 def read(file: Blob) -> Checkpoint:
+    """Return the checkpoint of a tar archive, or raise the error that says what else the archive holds."""
     tar = Tar(file)
     if not all(part in tar.members for part in PARTS):
-        raise TensorloupeError(f"{file.path}: {impostors.wrapper('tar', list(tar.members))}")
-    *_, last = tar.pickles()
+        raise impostors.other_archive("tar", list(tar.members)).as_error(file)
+    *_, saved_object = tar.pickles()
     contents = Contents(file, tar)
-    contents.visit(result_of(file, last))
+    contents.visit(result_of(file, saved_object))
     return contents.checkpoint("torch-tar")

@@ -1,4 +1,4 @@
-"""TorchScript: a pickled tree of modules, their source code, and constants. The code is only ever read as text."""
+"""The reader of TorchScript: a pickled tree of modules, their source code and constants. The code is only text here."""
 
 import re
 from collections.abc import Mapping
@@ -9,61 +9,78 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import Section, Text, TextsSection
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import ContainerPath, Role
-from tensorloupe.engine.readers.pickles.contents import Contents, result_of
-from tensorloupe.engine.readers.pickles.nodes import Call, Dict, fields
+from tensorloupe.engine.readers.pickles.contents import Contents
+from tensorloupe.engine.readers.pickles.nodes import Call, Dict, fields, first_or_none
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.torch.archive import Archive
 
 LONGEST_SOURCE = 32 << 20
-_MODULE = re.compile(
+_QUOTED = re.compile('"([^"]*)"')
+_MODULE_CLASS = re.compile(
     r"^class (\w+)\(Module\):\n +__parameters__ = \[(.*)\]\n(?: +__buffers__ = \[(.*)\])?", re.MULTILINE
 )
 
 
 class ScriptContents(Contents):
-    """Only the code tells a module's parameters and buffers from its other tensors."""
+    """The contents of a scripted module. Only its code tells its parameters and buffers from its other tensors."""
 
     def __init__(self, file: Blob, rebuilder: Rebuilder, texts: Mapping[str, Text]) -> None:
         super().__init__(file, rebuilder)
         self.texts = texts
         self.has_code = any(name.startswith("code/") for name in texts)
-        self.modules_in = cache(self._modules_in)
+        self._module_classes = cache(self._parse_module_classes)
 
-    def _modules_in(self, module: str) -> dict[str, dict[str, Role]]:
-        text = self.texts.get(f"code/{module.replace('.', '/')}.py")
-        modules: dict[str, dict[str, Role]] = {}
-        for name, parameters, buffers in _MODULE.findall(text.read(LONGEST_SOURCE) if text else ""):
-            modules[name] = dict.fromkeys(re.findall('"([^"]*)"', parameters), "weight")
-            modules[name] |= dict.fromkeys(re.findall('"([^"]*)"', buffers), "buffer")
-        return modules
+    def _parse_module_classes(self, python_module: str) -> dict[str, dict[str, Role]]:
+        """Return the roles of the parameters and buffers of each module class in one source file."""
+        text = self.texts.get(f"code/{python_module.replace('.', '/')}.py")
+        if text is None:
+            return {}
+        classes: dict[str, dict[str, Role]] = {}
+        for name, parameters, buffers in _MODULE_CLASS.findall(text.read(LONGEST_SOURCE)):
+            classes[name] = dict.fromkeys(_QUOTED.findall(parameters), "weight")
+            classes[name] |= dict.fromkeys(_QUOTED.findall(buffers), "buffer")
+        return classes
 
-    def roles(self, node: Any) -> dict[str, Role] | None:
-        """Of a module's attributes; None for anything that is not a module."""
+    def _attribute_roles(self, node: Any) -> dict[str, Role] | None:
+        """Return the roles of a module's parameters and buffers by name, or None if the node is not a module."""
         if not (type(node) is Call and node.name.startswith("__torch__.") and type(node.state) is Dict):
             return None
         if not self.has_code:
             return dict.fromkeys(fields(node.state), "weight")
-        return self.modules_in(node.function.module).get(node.function.attribute)
+        return self._module_classes(node.function.module).get(node.function.attribute)
 
-    def container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
-        if type(node) is Call and node.name.startswith("torch.jit._pickle.") and type(node.arguments) is tuple:
-            return self.visit((*node.arguments, None)[0], name, path, None, role)  # a list or a dict, with its type
-        if (roles := self.roles(node)) is None:
-            return super().container(node, name, path, "attribute", True)
+    def visit_container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
+        if is_typed_container(node) and type(node.arguments) is tuple:
+            self.visit(first_or_none(node.arguments), name, path, role=role)
+            return
+        roles = self._attribute_roles(node)
+        if roles is None:
+            super().visit_container(node, name, path, "attribute", in_module=True)
+            return
+        prefix = "" if name is None else name + "."
         for key, child in fields(node.state).items():
-            kind: Role = roles.get(key) or ("attribute" if self.roles(child) is None else "weight")
-            self.visit(
-                child, key if name is None else f"{name}.{key}", path, None, role if role == "attribute" else kind
-            )
+            child_role: Role = "attribute"
+            if role != "attribute" and key in roles:
+                child_role = roles[key]
+            elif role != "attribute" and self._attribute_roles(child) is not None:  # This is a submodule.
+                child_role = "weight"
+            self.visit(child, prefix + key, path, role=child_role)
 
     def add_constants(self, constants: Any, stem: str, rebuilder: Rebuilder) -> None:
-        """A frozen module's weights are here, without names."""
+        """Add a list of constants, each named by `stem` and its number. A frozen module keeps its weights there."""
         self.rebuilder = rebuilder
-        for number, constant in enumerate(constants if type(constants) in (tuple, list) else ()):
-            self.visit(constant, f"{stem}{number}", (), None, "attribute")
+        if type(constants) in (tuple, list):
+            for number, constant in enumerate(constants):
+                self.visit(constant, f"{stem}{number}", role="attribute")
 
 
-def texts_of(archive: Archive) -> dict[str, Text]:
+def is_typed_container(node: Any) -> bool:
+    """Return whether a node is a call that tags a list or a dict, its first argument, with a TorchScript type."""
+    return type(node) is Call and node.name.startswith("torch.jit._pickle.")
+
+
+def _texts_of(archive: Archive) -> dict[str, Text]:
+    """Return an archive's source files and extra files by name."""
     names = [name for name in archive.names("code/") if name.endswith(".py")] + archive.names("extra/")
     return {name: archive.text(name) for name in names}
 
@@ -74,21 +91,24 @@ def code_sections(texts: Mapping[str, Text]) -> tuple[Section, ...]:
 
 
 def script_details(module: Any, texts: Mapping[str, Text]) -> dict[str, Any]:
+    """Return a checkpoint's `details`: the class of its top module, and the sizes of its extra files."""
     extra = {name.removeprefix("extra/"): text.size for name, text in texts.items() if name.startswith("extra/")}
     return {"module": module.name if type(module) is Call else None, "extra_files": extra}
 
 
 def read_module(archive: Archive) -> tuple[ScriptContents, dict[str, Any]]:
-    contents = ScriptContents(archive.file, archive.rebuilder("data"), texts_of(archive))
-    module = result_of(archive.file, archive.pickle("data.pkl"))
+    """Return the contents and the `details` of the module in a TorchScript or mobile archive."""
+    contents = ScriptContents(archive.file, archive.rebuilder("data"), _texts_of(archive))
+    module = archive.root_node("data.pkl")
     contents.visit(module)
     if "constants.pkl" in archive.members:
-        constants = result_of(archive.file, archive.pickle("constants.pkl"))
+        constants = archive.root_node("constants.pkl")
         contents.add_constants(constants, "CONSTANTS.c", archive.rebuilder("constants"))
     return contents, script_details(module, contents.texts)
 
 
 def read(archive: Archive) -> Checkpoint:
+    """Return the checkpoint of an archive that `torch.jit.save` wrote."""
     contents, details = read_module(archive)
     return contents.checkpoint(
         "torchscript", archive.problems(contents.tensors), details=details, sections=code_sections(contents.texts)

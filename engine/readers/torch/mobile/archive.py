@@ -1,58 +1,72 @@
-"""A `.ptl` file of bytecode version 3 to 8: a TorchScript archive with `bytecode.pkl`."""
+"""The reader of a `.ptl` file of bytecode version 3 to 8, which is a TorchScript archive with a `bytecode.pkl`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sections import Method
 from tensorloupe.engine.readers.common import damage
-from tensorloupe.engine.readers.pickles.contents import result_of
 from tensorloupe.engine.readers.pickles.nodes import fields
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.readers.torch import torchscript
 from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.readers.torch.mobile import bytecode, methods
-from tensorloupe.engine.support.errors import Problem, TensorloupeError
+from tensorloupe.engine.readers.torch.mobile.methods import Complaints, ParsedMethod
+from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def read(archive: Archive) -> Checkpoint:
-    def value(name: str) -> Any:
-        return result_of(archive.file, archive.pickle(name)) if name in archive.members else None
-
-    metadata = {key: str(v) if isinstance(v, str) else render(v) for key, v in fields(value("metadata.pkl")).items()}
+    """Return a mobile model's checkpoint. Faults in its bytecode become problems, and leave the weights readable."""
+    metadata = _metadata(archive)
     try:
         contents, script = torchscript.read_module(archive)
     except TensorloupeError as error:
         error.metadata = metadata
         raise
-    complaints: dict[str, None] = {}
-    version, read_methods = 0, []
+    complaints = Complaints()
+    version, parsed_methods = 0, []
     try:
-        version, entries = bytecode.split_version(value("bytecode.pkl"))
-        read_methods = bytecode.read_methods(entries, complaints.setdefault)
+        version, entries = bytecode.split_version(_optional_node(archive, "bytecode.pkl"))
+        parsed_methods = bytecode.read_methods(entries, complaints)
     except (TensorloupeError, *damage.MALFORMED) as error:
-        complaints[f"bytecode.pkl is not a table of methods ({damage.cause(error)})"] = None
-    listed = [method for method, _ in read_methods]
-    try:
-        if debug := value("mobile_debug_handles.pkl") or value("mobile_debug.pkl"):
-            bytecode.add_debug_info(listed, debug, value("callstack_debug_map.pkl"), complaints.setdefault)
-    except (TensorloupeError, *damage.MALFORMED):
-        complaints["the debug info is malformed"] = None
-
-    # A method's tensors are usually those of constants.pkl over again, which are listed once.
-    folder = "bytecode" if archive.names("bytecode/") else "constants"
-    if "constants.pkl" not in archive.members or folder == "constants":
-        known, before = {tensor.storage for tensor in contents.tensors}, len(contents.tensors)
-        for method, constants in read_methods:
-            contents.add_constants(constants, f"{method.name.rpartition('.')[2]}.c", archive.rebuilder(folder))
-        contents.tensors[before:] = [tensor for tensor in contents.tensors[before:] if tensor.storage not in known]
+        complaints.add(f"bytecode.pkl is not a table of methods ({damage.describe(error)})")
+    all_methods = [parsed.method for parsed in parsed_methods]
+    _add_debug_info(archive, all_methods, complaints)
+    _add_constants(archive, contents, parsed_methods)
     return contents.checkpoint(
         "torch-mobile",
-        (*archive.problems(contents.tensors), *as_problems(archive.file.path, complaints)),
-        metadata=methods.named(metadata, script),
-        **methods.described(version, listed, script, contents.texts),
+        (*archive.problems(contents.tensors), *complaints.as_problems(archive.file)),
+        metadata=methods.with_model_name(metadata, script),
+        **methods.checkpoint_fields(version, all_methods, script, contents.texts),
     )
 
 
-def as_problems(path: object, complaints: dict[str, None]) -> Iterator[Problem]:
-    for complaint in list(complaints)[:50]:
-        yield Problem(f"{path}: {complaint}. The mobile runtime would refuse it: export the model again.")
+def _optional_node(archive: Archive, name: str) -> Any:
+    return archive.root_node(name) if name in archive.members else None
+
+
+def _metadata(archive: Archive) -> dict[str, str]:
+    entries = fields(_optional_node(archive, "metadata.pkl"))
+    return {key: str(value) if isinstance(value, str) else render(value) for key, value in entries.items()}
+
+
+def _add_debug_info(archive: Archive, all_methods: list[Method], complaints: Complaints) -> None:
+    try:
+        table = _optional_node(archive, "mobile_debug_handles.pkl") or _optional_node(archive, "mobile_debug.pkl")
+        if table:
+            callstacks = _optional_node(archive, "callstack_debug_map.pkl")
+            bytecode.add_debug_info(all_methods, table, callstacks, complaints)
+    except (TensorloupeError, *damage.MALFORMED):
+        complaints.add("the debug info is malformed")
+
+
+def _add_constants(archive: Archive, contents: torchscript.ScriptContents, parsed_methods: list[ParsedMethod]) -> None:
+    """Add the tensors among the methods' constants, except those that `constants.pkl` has listed already."""
+    folder = "bytecode" if archive.names("bytecode/") else "constants"
+    if folder == "bytecode" and "constants.pkl" in archive.members:
+        return  # These storages are copies of those in `constants/`.
+    known_storages = {tensor.storage for tensor in contents.tensors}
+    first_added = len(contents.tensors)
+    for parsed in parsed_methods:
+        contents.add_constants(parsed.constants, parsed.constants_stem, archive.rebuilder(folder))
+    added = contents.tensors[first_added:]
+    contents.tensors[first_added:] = [tensor for tensor in added if tensor.storage not in known_storages]

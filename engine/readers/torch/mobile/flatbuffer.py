@@ -1,4 +1,4 @@
-"""A mobile model of bytecode version 9. Its values become the nodes that a pickle of it would have given."""
+"""The reader of a mobile model of bytecode version 9, whose values become the nodes that a pickle would give."""
 
 import struct
 from typing import Any
@@ -8,167 +8,198 @@ from tensorloupe.engine.core.sections import Instruction, Method, Text
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage
-from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Persistent, named
+from tensorloupe.engine.readers.pickles.nodes import Call, Dict, named
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
-from tensorloupe.engine.readers.pickles.storages import storage_dtype, stored_size
+from tensorloupe.engine.readers.pickles.storages import reference_to, storage_dtype, stored_size
 from tensorloupe.engine.readers.torch import torchscript
-from tensorloupe.engine.readers.torch.mobile import methods
-from tensorloupe.engine.readers.torch.mobile.archive import as_problems
-from tensorloupe.engine.readers.torch.mobile.tables import Buffer, Table
+from tensorloupe.engine.readers.torch.mobile import methods, schema
+from tensorloupe.engine.readers.torch.mobile.methods import Argument, Complaints, ParsedMethod
+from tensorloupe.engine.readers.torch.mobile.schema import Tag
+from tensorloupe.engine.readers.torch.mobile.tables import Buffer, Table, Vector
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
-_SCALAR_TYPES = dict(
-    enumerate(
-        """Byte Char Short Int Long Half Float Double ComplexHalf ComplexFloat ComplexDouble Bool QInt8 QUInt8 QInt32
-        BFloat16 QUInt4x2 QUInt2x4 Bits1x8 Bits2x4 Bits4x2 Bits8 Bits16 Float8_e5m2 Float8_e4m3fn Float8_e5m2fnuz
-        Float8_e4m3fnuz UInt16 UInt32 UInt64""".split()  # noqa: SIM905
-    )
-) | {44: "Float8_e8m0fnu", 45: "Float4_e2m1fn_x2"}
-_OPCODES = dict(
-    enumerate(
-        """OP OPN LOAD MOVE STOREN STORE DROP DROPR LOADC JF JMP LOOP RET WAIT CALL GUARD TYPECHECK FAIL_GUARD
-        PROFILE_OP TAIL_CALL INTERFACE_CALL GET_ATTR SET_ATTR LIST_UNPACK TUPLE_CONSTRUCT NAMED_TUPLE_CONSTRUCT
-        LIST_CONSTRUCT DICT_CONSTRUCT CREATE_OBJECT ISINSTANCE TUPLE_SLICE TUPLE_INDEX RAISE_EXCEPTION DICT_INDEX
-        UNCHECKED_CAST __IS__ UN_INITIALIZED __ISNOT__ FORMAT DEVICE DTYPE DIM __NOT__ TO_LIST NUM_TO_TENSOR IS_CUDA
-        FORK WARN ENTER EXIT AWAITABLE""".split()  # noqa: SIM905
-    )
-)
-_SCALARS = {1: "<q", 2: "<?", 3: "<d"}
-_LISTS = {11: "q", 12: "d", 13: "?"}
+_SCALAR_LAYOUTS = {Tag.INT: "<q", Tag.BOOL: "<?", Tag.DOUBLE: "<d"}
+_LIST_ITEM_CODES = {Tag.INT_LIST: "q", Tag.DOUBLE_LIST: "d", Tag.BOOL_LIST: "?"}
+_INSTRUCTION = struct.Struct("<bxHi")
 
 
-class Module:
+class _Module:
+    """The root table of a file. Values, storages and classes are listed there, and are referred to by number."""
+
     def __init__(self, file: Blob) -> None:
-        self.file, self.buffer = file, Buffer(file)
+        self.file = file
+        self.buffer = Buffer(file)
         self.root = Table(self.buffer, self.buffer.follow(0))
-        self.entries, self.storages, self.classes = (self.root.targets(field) for field in (4, 6, 7))
-        self.values: dict[int, Any] = {}
+        self._value_places = self.root.targets(schema.Module.VALUES)
+        self._storage_places = self.root.targets(schema.Module.STORAGES)
+        self._class_places = self.root.targets(schema.Module.CLASSES)
+        self._nodes: dict[int, Any] = {}
 
-    def entry(self, number: int) -> tuple[int, int]:
-        """The tag of a value, and where it is."""
-        entry = Table(self.buffer, self.entries[number])
-        return entry.number(0, "B"), entry.target(1) or 0
+    def node(self, number: int) -> Any:
+        """Return the value with this number, as the node that a pickle of it would have given."""
+        if number not in self._nodes:
+            self._nodes[number] = None  # A value that contains itself finds this.
+            tag, at = self._tag_and_place(number)
+            self._nodes[number] = self._decode(tag, at)
+        return self._nodes[number]
 
-    def value(self, number: int) -> Any:
-        if number not in self.values:
-            self.values[number] = None  # what a cycle finds
-            self.values[number] = self._decode(*self.entry(number))
-        return self.values[number]
+    def _tag_and_place(self, number: int) -> tuple[int, int]:
+        entry = Table(self.buffer, self._value_places[number])
+        return entry.number(schema.Value.TAG, "B"), entry.target(schema.Value.CONTENT) or 0
 
     def _decode(self, tag: int, at: int) -> Any:
-        if tag in _SCALARS:
-            return self.buffer.read(at, _SCALARS[tag])[0]
-        if tag == 4:
+        """Return the node for the value of a type at an offset, or None for a type that is not known."""
+        if tag == Tag.NONE:
+            return None
+        if tag in _SCALAR_LAYOUTS:
+            return self.buffer.read(at, _SCALAR_LAYOUTS[tag])[0]
+        if tag == Tag.COMPLEX:
             return complex(*self.buffer.read(at, "<dd"))
-        table = Table(self.buffer, at) if tag else None
-        match tag, table:
-            case 5, Table():
+        table = Table(self.buffer, at)
+        match tag:
+            case Tag.TENSOR:
                 return self._tensor(table)
-            case 6 | 14 | 16, Table():
-                return table.string(0)
-            case 7 | 8, Table():
-                return [self.value(item) for item in table.numbers(0)]
-            case 9, Table():
-                return Dict(
-                    [self.value(item) for pair in zip(table.numbers(0), table.numbers(1), strict=True) for item in pair]
-                )
-            case 10, Table():
+            case Tag.STRING | Tag.DEVICE | Tag.FUNCTION:
+                return table.string(schema.Wrapper.CONTENT)
+            case Tag.LIST | Tag.TUPLE:
+                return [self.node(item) for item in table.numbers(schema.Wrapper.CONTENT)]
+            case Tag.DICT:
+                pairs = zip(table.numbers(schema.Dict.KEYS), table.numbers(schema.Dict.VALUES), strict=True)
+                return Dict([self.node(item) for pair in pairs for item in pair])
+            case Tag.OBJECT:
                 return self._object(table)
-            case 11 | 12 | 13, Table():
-                return list(table.numbers(0, _LISTS[tag]))
-            case 15, Table():
-                return self.value(table.number(1))
+            case Tag.INT_LIST | Tag.DOUBLE_LIST | Tag.BOOL_LIST:
+                return list(table.numbers(schema.Wrapper.CONTENT, _LIST_ITEM_CODES[tag]))
+            case Tag.ENUM:
+                return self.node(table.number(schema.Enum.VALUE))
         return None
 
     def _object(self, table: Table) -> Call:
-        kind = Table(self.buffer, self.classes[table.number(0)])
-        module, _, name = kind.string(0).rpartition(".")
-        attributes = zip(kind.strings(2), map(self.value, table.numbers(2)), strict=False)
-        state = (
-            Dict([part for pair in attributes for part in pair])
-            if kind.number(1, "B") == 1
-            else self.value(table.number(1))
-        )
+        object_class = Table(self.buffer, self._class_places[table.number(schema.Object.CLASS)])
+        module, _, name = object_class.string(schema.Class.NAME).rpartition(".")
+        if object_class.number(schema.Class.KIND, "B") == schema.CLASS_WITH_ATTRIBUTES:
+            names = object_class.strings(schema.Class.ATTRIBUTE_NAMES)
+            attributes = zip(names, map(self.node, table.numbers(schema.Object.ATTRIBUTES)), strict=False)
+            state = Dict([item for pair in attributes for item in pair])
+        else:
+            state = self.node(table.number(schema.Object.STATE))
         return Call(named(module, name), (), state=state)
 
     def _tensor(self, table: Table) -> Call:
-        scalar_type = table.number(1, "b")
-        kind = named("torch", f"{_SCALAR_TYPES.get(scalar_type, scalar_type)}Storage")
-        count = Table(self.buffer, self.storages[table.number(0)]).vector(0)[1] // stored_size(
-            storage_dtype(kind.attribute)
+        """Return the call of torch's rebuild function that would make a tensor."""
+        scalar_type = table.number(schema.Tensor.SCALAR_TYPE, "b")
+        storage_class = named("torch", f"{schema.SCALAR_TYPES.get(scalar_type, scalar_type)}Storage")
+        key = table.number(schema.Tensor.STORAGE)
+        count = self._storage_bytes(key).length // stored_size(storage_dtype(storage_class.attribute))
+        arguments = (
+            reference_to(storage_class, key, count),
+            table.number(schema.Tensor.OFFSET, "i"),
+            table.numbers(schema.Tensor.SIZES, "i"),
+            table.numbers(schema.Tensor.STRIDES, "i"),
         )
-        storage = Persistent(("storage", kind, table.number(0), "cpu", count))
-        layout = storage, table.number(2, "i"), table.numbers(3, "i"), table.numbers(4, "i")
-        if not (scheme := table.table(6)):
-            return Call(named("torch._utils", "_rebuild_tensor"), layout)
-        scales, zero_points = scheme.table(3), scheme.table(4)
-        parameters: tuple[Any, ...] = None, scheme.number(1, "d"), scheme.number(2, "i")
+        if quantisation := table.table(schema.Tensor.QUANTISATION):
+            return Call(named("torch._utils", "_rebuild_qtensor"), (*arguments, self._quantiser(quantisation)))
+        return Call(named("torch._utils", "_rebuild_tensor"), arguments)
+
+    def _quantiser(self, table: Table) -> tuple[Any, ...]:
+        """Return the parameters that `_rebuild_qtensor` takes. The first is the scheme, which the others imply."""
+        scales = table.table(schema.Quantisation.SCALES)
+        zero_points = table.table(schema.Quantisation.ZERO_POINTS)
         if scales and zero_points:
-            parameters = None, self._tensor(scales), self._tensor(zero_points), scheme.number(5, "i")
-        return Call(named("torch._utils", "_rebuild_qtensor"), (*layout, parameters))
+            return None, self._tensor(scales), self._tensor(zero_points), table.number(schema.Quantisation.AXIS, "i")
+        return None, table.number(schema.Quantisation.SCALE, "d"), table.number(schema.Quantisation.ZERO_POINT, "i")
+
+    def _storage_bytes(self, number: int) -> Vector:
+        return Table(self.buffer, self._storage_places[number]).vector(schema.Wrapper.CONTENT)
 
     def locate(self, key: str, size: int) -> tuple[Source, int]:
-        start = Table(self.buffer, self.storages[int(key)]).vector(0)[0]
-        return (
-            (self.file, start) if start + size <= self.file.size else (damage.cut_off(self.file, f"storage {key}"), 0)
-        )
+        """Return the source and the offset of a storage of `size` bytes."""
+        start = self._storage_bytes(int(key)).start
+        if start + size > self.file.size:
+            return damage.cut_off(self.file, f"storage {key}"), 0
+        return self.file, start
 
     def texts(self) -> dict[str, Text]:
-        files = [(f"extra/{table.string(0)}", table) for table in self.root.tables(1)]
-        files += [(f"code/{table.string(0).replace('.', '/')}.py", table) for table in self.root.tables(8)]
-        return {
-            name: Text(self.file, *table.vector(1)) for name, table in files if sum(table.vector(1)) <= self.file.size
-        }
+        """Return the extra files and the source files that are whole, under the names that an archive gives them."""
+        files = []
+        for table in self.root.tables(schema.Module.EXTRA_FILES):
+            files.append((f"extra/{table.string(schema.File.NAME)}", table))
+        for table in self.root.tables(schema.Module.SOURCES):
+            files.append((f"code/{table.string(schema.File.NAME).replace('.', '/')}.py", table))
+        texts = {}
+        for name, table in files:
+            content = table.vector(schema.File.CONTENT)
+            if content.start + content.length <= self.file.size:
+                texts[name] = Text(self.file, content.start, content.length)
+        return texts
 
-    def method(self, number: int) -> tuple[Method, list[Any]]:
-        table = Table(self.buffer, self.entry(number)[1])
-        constants = [self.value(item) for item in table.numbers(3)]
-        start, count = table.vector(1)
-        code = struct.iter_unpack("<bxHi", self.buffer.read(start, f"{8 * count}s")[0])
-        self.buffer.spent += 40 * count
+    def method(self, number: int) -> ParsedMethod:
+        """Return the method that is the value with this number."""
+        _, at = self._tag_and_place(number)
+        table = Table(self.buffer, at)
+        constants = [self.node(item) for item in table.numbers(schema.Function.CONSTANTS)]
+        instructions = self._instructions(table.vector(schema.Function.INSTRUCTIONS))
+        operators = [
+            methods.operator_name(operator.string(schema.Operator.NAME), operator.string(schema.Operator.OVERLOAD))
+            for operator in table.tables(schema.Function.OPERATORS)
+        ]
         method = Method(
-            table.string(0),
-            register_size=table.number(5, "i"),
-            operators=[methods.operator_name(operator.string(0), operator.string(1)) for operator in table.tables(2)],
+            table.string(schema.Function.NAME),
+            register_size=table.number(schema.Function.REGISTER_SIZE, "i"),
+            operators=operators,
             constants=[render(constant, 200) for constant in constants],
-            types=table.strings(4),
-            instructions=[Instruction(_OPCODES.get(opcode, str(opcode)), x, n) for opcode, n, x in code],
+            types=table.strings(schema.Function.TYPES),
+            instructions=instructions,
         )
-        if schema := table.table(6):
-            given = ((each.string(0), each.string(1), self.value(each.number(2))) for each in schema.tables(0))
-            arguments = [(name, kind, None if value is None else render(value, 80)) for name, kind, value in given]
-            method.schema = methods.schema_text(arguments, [each.string(1) for each in schema.tables(1)])
-        return method, constants
+        if signature := table.table(schema.Function.SIGNATURE):
+            method.schema = self._signature_text(signature)
+        return ParsedMethod(method, constants)
+
+    def _instructions(self, vector: Vector) -> list[Instruction]:
+        (data,) = self.buffer.read(vector.start, f"{_INSTRUCTION.size * vector.length}s")
+        self.buffer.spent += 40 * vector.length  # An instruction takes more room in memory than in the file.
+        unpacked = _INSTRUCTION.iter_unpack(data)
+        return [Instruction(schema.OPCODES.get(opcode, str(opcode)), x, n) for opcode, n, x in unpacked]
+
+    def _signature_text(self, signature: Table) -> str:
+        arguments = []
+        for table in signature.tables(schema.Signature.ARGUMENTS):
+            name, type_name = table.string(schema.Argument.NAME), table.string(schema.Argument.TYPE)
+            arguments.append(Argument(name, type_name, self.node(table.number(schema.Argument.DEFAULT))))
+        return_types = [table.string(schema.Argument.TYPE) for table in signature.tables(schema.Signature.RETURNS)]
+        return methods.schema_text(arguments, return_types)
 
 
 def read(file: Blob) -> Checkpoint:
+    """Return the checkpoint of a flatbuffer, or raise a `TensorloupeError` if its tables are damaged."""
     try:
         with many_reads(), damage.parsing(file, "the flatbuffer"):
-            return _read(Module(file))
+            return _read(_Module(file))
     except EOFError as error:
-        raise TensorloupeError(f"{file.path}: the flatbuffer is cut short or damaged. {DOWNLOAD_AGAIN}") from error
+        raise TensorloupeError("the flatbuffer is cut short or damaged.", DOWNLOAD_AGAIN, where=file.path) from error
 
 
-def _read(module: Module) -> Checkpoint:
-    file, state = module.file, module.value(module.root.number(3))
+def _read(module: _Module) -> Checkpoint:
+    file = module.file
+    state = module.node(module.root.number(schema.Module.STATE))
     rebuilder = Rebuilder(str(file.path), module.locate)
     contents = torchscript.ScriptContents(file, rebuilder, module.texts())
     contents.visit(state)
-    complaints: dict[str, None] = {}
-    listed = []
-    for method, constants in map(module.method, module.root.numbers(2)):
-        methods.resolve(method, complaints.setdefault)
-        contents.add_constants(constants, f"{method.name.rpartition('.')[2]}.c", rebuilder)
-        listed.append(method)
-    lost: dict[str, Exception] = {
-        tensor.name: ValueError("the file is cut short") for tensor in contents.tensors if tensor.missing
-    }
-    contents.faults = lost | contents.faults
+    complaints = Complaints()
+    all_methods = []
+    for number in module.root.numbers(schema.Module.METHODS):
+        parsed = module.method(number)
+        methods.explain_operands(parsed.method, complaints)
+        contents.add_constants(parsed.constants, parsed.constants_stem, rebuilder)
+        all_methods.append(parsed.method)
+    cut_off = {tensor.name: ValueError("the file is cut short") for tensor in contents.tensors if tensor.missing}
+    contents.faults = {**cut_off, **contents.faults}
     script = torchscript.script_details(state, contents.texts)
+    version = module.root.number(schema.Module.BYTECODE_VERSION)
     return contents.checkpoint(
         "torch-mobile-flatbuffer",
-        as_problems(file.path, complaints),
-        metadata=methods.named({}, script),
-        **methods.described(module.root.number(0), listed, script, contents.texts),
+        complaints.as_problems(file),
+        metadata=methods.with_model_name({}, script),
+        **methods.checkpoint_fields(version, all_methods, script, contents.texts),
     )
