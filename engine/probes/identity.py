@@ -43,17 +43,17 @@ class Identity(Struct, frozen=True):
     """
 
     kind: Kind = "unknown"
-    family: str | None = None  # for an adapter, its base
-    candidates: tuple[str, ...] = ()  # every family that the shapes allow
+    family: str | None = None
+    candidates: tuple[str, ...] = ()
     title: str = "Unknown model"
     traits: tuple[str, ...] = ()
     algorithm: str | None = None
-    rank: int | None = None  # this and alpha: None if the modules differ
+    rank: int | None = None
     alpha: float | None = None
     token_vector_length: int | None = None
     facts: dict[str, int] = {}
     evidence: tuple[Evidence, ...] = ()
-    conflicts: tuple[str, ...] = ()  # what the metadata claims against the shapes
+    conflicts: tuple[str, ...] = ()
 
 
 def identify(checkpoint: AnyModel) -> Identity:

@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 class Option(Struct, frozen=True):
     """A setting that gets past an error. The command line words it as a flag, and the window as a button."""
 
-    name: str  # as the Python functions spell it, such as `keep_dtype`
-    value: str | None = None  # None for a switch, and for a value that only the user can give
+    name: str  # This is spelt as the Python functions spell it, such as `keep_dtype`.
+    value: str | None = None  # This is None for a switch, and for a value that only the user can give.
 
 
 class TensorloupeError(Exception):
@@ -23,7 +23,7 @@ class TensorloupeError(Exception):
         options: The settings that would carry out the remedy. They are alternatives.
     """
 
-    metadata: Mapping[str, Any] = {}  # whatever could be read of the model before that
+    metadata: Mapping[str, Any] = {}  # This is whatever could be read of the model before the failure.
 
     def __init__(self, cause: str, remedy: str = "", *, where: object = None, options: Iterable[Option] = ()) -> None:
         super().__init__(cause)

@@ -9,8 +9,8 @@ from itertools import product
 from tensorloupe.engine.support import jobs
 
 MOST_PREFIX_SEGMENTS = 5
-MOST_PREFIXES = 8  # that vote for one ending, on each side
-MOST_CHARACTERS = 200  # that are searched for a shared run
+MOST_PREFIXES = 8  # This many prefixes on each side vote for one ending.
+MOST_CHARACTERS = 200  # This many characters of a name are searched for a shared run.
 
 
 def prefix_votes(old_names: Iterable[str], new_names: Iterable[str]) -> Iterator[tuple[str, str, str]]:
