@@ -15,7 +15,7 @@ from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.scan.verdict import Verdict
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.errors import Problem, TensorloupeError
 
 
 class LibraryEntry(Verdict, frozen=True):
@@ -25,6 +25,7 @@ class LibraryEntry(Verdict, frozen=True):
         name: What its owner calls it.
         format: Its format, or None if it does not open.
         problems: The messages of its problems, or of the error that kept it from opening.
+        causes: The cause of each of those, without its place and its remedy.
         files: The files of its weights.
         external_data: Those of the files that could be taken for models of their own.
         size: The total size of the files.
@@ -40,6 +41,7 @@ class LibraryEntry(Verdict, frozen=True):
     counts: ModelSize | None = None
     format: str | None = None
     problems: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
     external_data: tuple[Location, ...] = ()
     size: int = 0
@@ -129,13 +131,13 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
     file_sizes = {str(path.identity()): version.size for path, version in versions_of(files) if version}
     entry = structs.replace(entry, file_sizes=file_sizes)
     if isinstance(opened, TensorloupeError):
-        return structs.replace(entry, problems=(str(opened),))
-    problems = [problem.message for problem in opened.problems]
+        return structs.replace(entry, problems=(str(opened),), causes=(opened.cause,))
+    problems = list(opened.problems)
     try:
         identity = identify(opened)
     except TensorloupeError as error:  # One of the user's signatures has a mistake.
         identity = Identity()
-        problems.append(str(error))
+        problems.append(Problem.from_error(error))
     return structs.replace(
         entry,
         identity=identity,
@@ -144,5 +146,6 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
         external_data=opened.files[1:] if registry.named(opened.format).has_external_data else (),
         trigger_phrase=card.trigger_phrase(opened.metadata),
         possible_triggers=tuple(card.possible_triggers(opened.metadata)),
-        problems=tuple(problems),
+        problems=tuple(problem.message for problem in problems),
+        causes=tuple(problem.cause for problem in problems),
     )
