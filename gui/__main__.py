@@ -1,3 +1,5 @@
+"""`python -m tensorloupe.gui` starts the window."""
+
 import sys
 
 from tensorloupe.gui.app import main

@@ -5,16 +5,16 @@ import os
 import sys
 from pathlib import Path
 
-from PySide6.QtCore import QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler, qWarning
+from PySide6.QtCore import QMessageLogContext, QtMsgType, qInstallMessageHandler, qWarning
 from PySide6.QtWidgets import QApplication
 
 from tensorloupe.engine.api.core import from_os
 from tensorloupe.engine.api.terminal import cli, output
+from tensorloupe.gui.services import collector
 from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.styling import mark_focus
 
-FLOOD = 150_000
 USAGE = """usage: tensorloupe [PATH...]
        tensorloupe --add-launcher   on Linux, add it to the desktop's menu and to "Open with"
        tensorloupe --version
@@ -28,12 +28,12 @@ examples:
 
 
 def main() -> int:
+    """Open the window on the paths of the command line, and return the exit status once it has closed."""
     if {"-h", "--help", "--version", "--add-launcher"} & set(sys.argv[1:]):
         cli.run_and_exit(_answer_in_terminal)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine brings its own threads
-    sys.setswitchinterval(1e-4)  # each call from Qt has to win the interpreter back from the worker
-    # Left to itself, the collector could run on a worker, and there stall the window or destroy a widget.
-    gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The engine brings its own threads.
+    sys.setswitchinterval(1e-4)  # Each call from Qt has to win the interpreter back from the worker.
+    gc.disable()  # The `collector` module takes over, and says why.
     app = _connect_to_display()
     app.setApplicationName("Tensorloupe")
     app.setDesktopFileName("tensorloupe")
@@ -43,9 +43,7 @@ def main() -> int:
     sys.excepthook = lambda _kind, error, _traceback: window.report_unexpected(error)
     window.open([Path(argument) for argument in sys.argv[1:]])
     window.show()
-    collector = QTimer(app, interval=3000)
-    collector.timeout.connect(lambda: None if window.worker.busy else _collect())
-    collector.start()
+    collector.start(window.worker)
     return app.exec()
 
 
@@ -89,11 +87,3 @@ def _no_display_message(complaint: str) -> str:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         return f"There is no display to open the window on (neither DISPLAY nor WAYLAND_DISPLAY is set). {remedy}"
     return f"The display cannot be opened (Qt says: {' '.join(complaint.split())}). {remedy}"
-
-
-def _collect() -> None:
-    """A flood of new objects is a large model. That has no cycles, and looking through it would stall the window."""
-    if gc.get_count()[0] > FLOOD:
-        gc.freeze()
-    else:
-        gc.collect(1)

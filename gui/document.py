@@ -1,4 +1,4 @@
-"""The model that is being looked at, filled in step by step by the worker."""
+"""The model that is being browsed, and how the worker fills it in."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,11 +20,13 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Document:
+    """An open model, with all that has been found out about it so far."""
+
     model: LocatedModel
     checkpoint: Checkpoint | None = None
-    tensors: Sequence[Tensor] = ()  # in reading order
+    tensors: Sequence[Tensor] = ()  # These are in reading order.
     tree: Branch | None = None
-    entry: "LibraryEntry | None" = None  # the verdict and the identity
+    entry: "LibraryEntry | None" = None  # This has the verdict and the identity.
     error: TensorloupeError | None = None
     health: "Health | None" = None
     hashes: dict[Location, dict[str, str]] = field(default_factory=dict)
@@ -35,8 +37,11 @@ class Document:
         return self.model.name
 
 
-class Loader(QObject):
-    """Names come first, then the verdict and the identity, then the tree."""
+class DocumentLoader(QObject):
+    """Fills in one document at a time: first the tensors, then the verdict and the identity, then the tree.
+
+    The steps are methods, since closures that call each other make a cycle, which would keep a closed model in memory.
+    """
 
     changed = Signal(Document)
 
@@ -45,39 +50,39 @@ class Loader(QObject):
         self.channel = Channel(worker, "open")
 
     def load(self, model: LocatedModel) -> Document:
+        """Return an empty document for a model, and start to fill it in. `changed` is emitted after each step."""
         document = Document(model)
 
         def read() -> tuple[Checkpoint, list[Tensor]]:
             checkpoint = open_model(model)
             return checkpoint, in_reading_order(checkpoint.tensors.values())
 
-        self._then(document, read, self._listed)
+        self._submit(document, read, self._on_listed)
         return document
 
-    # Methods, since closures that call each other make a cycle, which would keep a closed model in memory.
-    def _then(self, document: Document, work: Callable[[], T], done: Callable[[Document, T], None]) -> None:
-        self.channel.submit(work, partial(done, document), partial(self._failed, document))
+    def _submit(self, document: Document, work: Callable[[], T], on_done: Callable[[Document, T], None]) -> None:
+        self.channel.submit(work, partial(on_done, document), partial(self._on_failed, document))
 
-    def _listed(self, document: Document, result: tuple[Checkpoint, list[Tensor]]) -> None:
+    def _on_listed(self, document: Document, result: tuple[Checkpoint, list[Tensor]]) -> None:
         document.checkpoint, document.tensors = result
         self.changed.emit(document)
-        self._then(document, partial(_describe, document), self._described)
+        self._submit(document, partial(_describe, document), self._on_described)
 
-    def _described(self, document: Document, entry: "LibraryEntry") -> None:
+    def _on_described(self, document: Document, entry: "LibraryEntry") -> None:
         document.entry = entry
         self.changed.emit(document)
-        self._then(document, partial(build_tree, document.tensors), self._grown)
+        self._submit(document, partial(build_tree, document.tensors), self._on_tree_built)
 
-    def _grown(self, document: Document, tree: Branch) -> None:
+    def _on_tree_built(self, document: Document, tree: Branch) -> None:
         document.tree = tree
         self.changed.emit(document)
 
-    def _failed(self, document: Document, error: TensorloupeError) -> None:
-        unread = not (document.checkpoint or document.error or isinstance(error, Stopped))
+    def _on_failed(self, document: Document, error: TensorloupeError) -> None:
+        failed_to_open = not (document.checkpoint or document.error or isinstance(error, Stopped))
         document.error = document.error or error
         self.changed.emit(document)
-        if unread:  # a file that does not open is still judged
-            self._then(document, partial(_describe, document), self._described)
+        if failed_to_open:  # A file that does not open is still scanned.
+            self._submit(document, partial(_describe, document), self._on_described)
 
 
 def _describe(document: Document) -> "LibraryEntry":

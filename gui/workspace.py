@@ -1,25 +1,60 @@
-"""What the window's commands need of whichever workspace is in view."""
+"""The two sides of the boundary between the main window and its workspaces, such as Browse, Compare and Export."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.api.core import DiskPath
+from tensorloupe.engine.api.core import DiskPath, Location
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.layouts import Panel
+from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
+class Shell(Protocol):
+    """What a workspace may ask of the main window."""
+
+    worker: Worker
+    status: StatusBar
+    drafts: dict[Location, str]  # Export steps that were written but not yet used, by their model's path.
+
+    def open(self, paths: Sequence[Path]) -> None:
+        """Add the models at some paths to the file tree, and show the first in Browse."""
+
+    def workspace(self) -> "Workspace | None":
+        """Return the workspace that is in view."""
+
+    def back(self) -> None:
+        """Leave the workspace, and return to Browse."""
+
+    def export(self, *, weights_only: bool = False) -> None:
+        """Open the Export workspace on the current model, or on all that are selected."""
+
+    def copy_model(self) -> None:
+        """Ask for a folder, and copy the current model there with all its files."""
+
+
 class Workspace(Panel):
+    """A page that fills the main window. The window's commands reach it through these methods."""
+
+    def __init__(self, shell: Shell, name: str = "workspace") -> None:
+        super().__init__(name)
+        self.shell = shell
+
     def filter_box(self) -> QLineEdit:
+        """Return the box that Ctrl+F goes to."""
         raise NotImplementedError
 
     def tab_bar(self) -> TabBar:
+        """Return the tabs that Ctrl+Tab turns."""
         raise NotImplementedError
 
     def take(self, paths: Sequence[DiskPath]) -> bool:
-        """Whether it has a use of its own for files that were dropped on it."""
+        """Use files that were dropped on the workspace. Return False to have the window open them instead."""
         return False
 
     def step_back(self) -> bool:
-        """Whether Esc has something to undo inside it, before it leaves."""
+        """Handle Esc inside the workspace. Return False to have the window leave the workspace instead."""
         return False

@@ -1,7 +1,6 @@
 """Statistics, health, pictures and comparisons of tensors' values. This module imports NumPy."""
 
 from tensorloupe.engine.analysis.chunks import colour_range as colour_range
-from tensorloupe.engine.analysis.chunks import is_readable as is_readable
 from tensorloupe.engine.analysis.comparison import Comparison as Comparison
 from tensorloupe.engine.analysis.comparison import compare as compare
 from tensorloupe.engine.analysis.coverage import Unchecked as Unchecked
@@ -12,6 +11,11 @@ from tensorloupe.engine.analysis.health_checks import HealthFinding as HealthFin
 from tensorloupe.engine.analysis.histogram import Histogram as Histogram
 from tensorloupe.engine.analysis.histogram import histogram as histogram
 from tensorloupe.engine.analysis.histogram import on_one_range as on_one_range
+from tensorloupe.engine.analysis.inspection import measure_missing as measure_missing
+from tensorloupe.engine.analysis.inspection import measure_once as measure_once
+from tensorloupe.engine.analysis.inspection import parse_index as parse_index
+from tensorloupe.engine.analysis.inspection import read_cells as read_cells
+from tensorloupe.engine.analysis.inspection import sparkline as sparkline
 from tensorloupe.engine.analysis.layers import Line as Line
 from tensorloupe.engine.analysis.layers import across_layers as across_layers
 from tensorloupe.engine.analysis.npy_file import npy_pieces as npy_pieces
@@ -28,8 +32,5 @@ from tensorloupe.engine.analysis.side_by_side import rows_of as rows_of
 from tensorloupe.engine.analysis.spectrum import Spectrum as Spectrum
 from tensorloupe.engine.analysis.spectrum import of_part as of_part
 from tensorloupe.engine.analysis.statistics import Stats as Stats
-from tensorloupe.engine.analysis.statistics import measure as measure
-from tensorloupe.engine.analysis.statistics import measure_all as measure_all
 from tensorloupe.engine.analysis.statistics import measure_checkpoint as measure_checkpoint
 from tensorloupe.engine.kernels.widening import Array as Array
-from tensorloupe.engine.kernels.widening import computable as computable

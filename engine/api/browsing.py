@@ -6,6 +6,11 @@ from tensorloupe.engine.locate.model import display_name as display_name
 from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
 from tensorloupe.engine.locate.opening import open_model as open_model
 from tensorloupe.engine.locate.searching import find_models as find_models
+from tensorloupe.engine.probes.traits import files_with_tensors as files_with_tensors
+from tensorloupe.engine.probes.traits import has_card_metadata as has_card_metadata
+from tensorloupe.engine.probes.traits import has_filters as has_filters
+from tensorloupe.engine.probes.traits import source_file_names as source_file_names
+from tensorloupe.engine.probes.traits import tied_to as tied_to
 from tensorloupe.engine.weights.filtering import matching_rows as matching_rows
 from tensorloupe.engine.weights.filtering import narrowed as narrowed
 from tensorloupe.engine.weights.structure import Branch as Branch

@@ -14,7 +14,6 @@ from tensorloupe.engine.core.sections import Method as Method
 from tensorloupe.engine.core.sections import Section as Section
 from tensorloupe.engine.core.sections import Text as Text
 from tensorloupe.engine.core.sections import TextsSection as TextsSection
-from tensorloupe.engine.core.sources.blob import Blob as Blob
 from tensorloupe.engine.core.tensor import Tensor as Tensor
 from tensorloupe.engine.core.tensor import is_matrix as is_matrix
 from tensorloupe.engine.places.disk import DiskPath as DiskPath
@@ -23,6 +22,7 @@ from tensorloupe.engine.support import jobs as jobs
 from tensorloupe.engine.support import working_folder as working_folder
 from tensorloupe.engine.support.errors import AlreadyExists as AlreadyExists
 from tensorloupe.engine.support.errors import Option as Option
+from tensorloupe.engine.support.errors import Problem as Problem
 from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
 from tensorloupe.engine.support.errors import from_os as from_os
 from tensorloupe.engine.support.jobs import Cancelled as Cancelled

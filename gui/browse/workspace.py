@@ -1,81 +1,195 @@
 """The main workspace. The file tree picks the model, the structure tree narrows the table, the table picks a tensor."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget
+from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Tensor
+from tensorloupe.engine.api.core import Problem, Tensor
 from tensorloupe.gui.browse.banner import Banner
+from tensorloupe.gui.detail.details import model_details, tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.document import Document, Loader
-from tensorloupe.gui.files.survey import Survey
+from tensorloupe.gui.detail.subjects import TensorSubject
+from tensorloupe.gui.document import Document, DocumentLoader
+from tensorloupe.gui.files.scan_queue import ScanQueue
 from tensorloupe.gui.files.tree import FileItem, FileTree
+from tensorloupe.gui.files.watcher import FolderWatcher
 from tensorloupe.gui.services.importing import importer
-from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.structure.tree import StructureTree
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import context_menus
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.workspace import Shell, Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.library.view import Library
 
 
-class Browser(Workspace):
-    changed = Signal()
-    counted = Signal(str)
+def _import_library() -> "type[Library]":
+    from tensorloupe.gui.library.view import Library
 
-    def __init__(self, worker: Worker, export: Callable[[], None], export_weights_only: Callable[[], None]) -> None:
-        super().__init__()
-        self.document: Document | None = None
+    return Library
+
+
+def _captioned(widget: QWidget, left: str, right: str = "") -> Panel:
+    caption = row(Label(left, "caption"), STRETCH, Label(right, "caption"), margins=(12, 12, 10, 6))
+    return Panel(layout=column(caption, widget))
+
+
+class BrowseWorkspace(Workspace):
+    """Shows the file tree's current item: a model with its tensors, or a folder as a library."""
+
+    changed = Signal()  # Another item was chosen, or more of its document has arrived.
+
+    def __init__(self, shell: Shell) -> None:
+        super().__init__(shell, name="")
         self.item: FileItem | None = None
-        self.export = export
-        self.worker, self.loader = worker, Loader(worker)
-        self.library: Library | None = None
-        self.files, self.structure = FileTree(), StructureTree()
-        self.survey = Survey(self.files, worker)
-        self.banner = Banner(lambda: self.show_model("Safety"), export, export_weights_only)
-        self.tensors, self.detail = TablePane(worker), DetailPane(worker)
+        self.document: Document | None = None
+        self.library: Library | None = None  # This is made when a folder is first shown.
+        self.loader = DocumentLoader(shell.worker)
+        self.files = FileTree()
+        self.scans = ScanQueue(self.files, shell.worker)
+        self.watcher = FolderWatcher(self.files, self.scans, shell.worker)
+        self.structure = StructureTree()
+        self.banner = Banner(shell, lambda: self.show_model("Safety"))
+        self.tensors = TablePane(shell.worker)
+        self.detail = DetailPane(shell.worker)
+        self._lay_out()
+        self._connect()
 
-        def captioned(widget: Panel | FileTree | StructureTree, left: str, right: str = "") -> Panel:
-            caption = row(Label(left, "caption"), STRETCH, Label(right, "caption"), margins=(12, 12, 10, 6))
-            return Panel(layout=column(caption, widget))
-
-        self.outline = captioned(self.structure, "STRUCTURE", "PARAMETERS")
-        trees = (captioned(self.files, "FILES"), 270), (self.outline, 450)
-        sidebar = Panel("sidebar", column(splitter("trees", *trees, vertical=True)))
-        panes = splitter("panes", (self.tensors, 610), (self.detail, 460))
-        self.content = Panel("content", column(self.banner, panes, grow=panes))
+    def _lay_out(self) -> None:
+        self.structure_panel = _captioned(self.structure, "STRUCTURE", "PARAMETERS")
+        trees = splitter("trees", (_captioned(self.files, "FILES"), 270), (self.structure_panel, 450), vertical=True)
+        self.panes = splitter("panes", (self.tensors, 610), (self.detail, 460))
+        self.model_page = Panel("content", column(self.banner, self.panes, grow=self.panes))
         self.stack = QStackedWidget()
-        self.stack.addWidget(self.content)
-        sides = splitter("sides", (sidebar, 290), (self.stack, 1060))
+        self.stack.addWidget(self.model_page)
+        sides = splitter("sides", (Panel("sidebar", column(trees)), 290), (self.stack, 1060))
         sides.setStretchFactor(1, 1)
         self.setLayout(column(sides))
+        self.splitters = [trees, self.panes, sides]
 
-        self.splitters = [sidebar.findChildren(QSplitter)[0], panes, sides]
-
+    def _connect(self) -> None:
         self.files.chosen.connect(self.load)
-        self.survey.replaced.connect(self.load)
-        self.tensors.counted.connect(self.counted)
-        self.detail.export_asked.connect(export_weights_only)
+        self.watcher.current_changed.connect(self.load)
         self.loader.changed.connect(self._on_loaded)
         self.structure.chosen.connect(self.tensors.narrow)
-        self.tensors.chosen.connect(self._on_tensor)
+        self.tensors.chosen.connect(self._show_details)
+        self.tensors.counted.connect(self.shell.status.show_count)
+        self.tensors.outgrown.connect(self._widen_table)
         self.detail.left_tensor.connect(self.show_model)
-        self.tensors.outgrown.connect(
-            lambda more: panes.setSizes([panes.sizes()[0] + more, max(1, panes.sizes()[1] - more)])
-        )
+        self.detail.tensor_chosen.connect(self.reveal)
         self.detail.branch_chosen.connect(self.structure.reveal)
-        self.detail.asked_for.connect(self.reveal)
+        self.detail.export_asked.connect(lambda: self.shell.export(weights_only=True))
+        self.detail.copy_asked.connect(self.shell.copy_model)
         context_menus.attach(self.tensors.table, self._tensor_menu)
         context_menus.attach(self.files, lambda: self._file_menu(self.item))
+
+    def load(self, item: FileItem | None) -> None:
+        """Show a model, a folder, or nothing."""
+        previous, self.item = self.item, item
+        if previous and previous is not item and previous.model and not previous.entry:
+            self.scans.add([previous])  # It was left before its verdict arrived.
+        self.loader.channel.drop()
+        self.document = self.loader.load(item.model) if item and item.model else None
+        self._present_document()
+        self.structure_panel.setVisible(bool(self.document))
+        if item and not item.model:
+            self.loader.channel.submit(importer(_import_library), partial(self._show_library, item))
+        else:
+            self.stack.setCurrentWidget(self.model_page)
+
+    def reload(self) -> None:
+        """Read the current model again or, for a folder, scan the models that still have no verdict."""
+        if self.item and not self.item.model:
+            self.scans.add(self.files.below(self.item))
+        self.load(self.item)
+
+    def recount(self) -> None:
+        """Refresh the table in view, which puts its count back into the status bar."""
+        if library := self._visible_library():
+            library.refresh()
+        else:
+            self.tensors.refilter()
+
+    def tab_bar(self) -> TabBar:
+        return self.detail.bar
+
+    def filter_box(self) -> QLineEdit:
+        library = self._visible_library()
+        return library.filter if library else self.tensors.filter
+
+    def selected_models(self) -> list[LocatedModel]:
+        """Return the models that are selected in the library or, if that is not in view, in the file tree."""
+        if library := self._visible_library():
+            return [item.model for item in library.table.selected() if item.model]
+        return self.files.selected_models()
+
+    def show_model(self, tab: str = "") -> None:
+        """Deselect the tensor, so that the detail pane describes the model. `tab` is the title of a tab to open."""
+        self.tensors.table.selectionModel().clear()
+        self._show_details(None, tab=tab)
+
+    def reveal(self, name: str, position: tuple[int, ...] | None = None) -> None:
+        """Select a tensor by name, even if a filter hides it. With a position, show the value that is there."""
+        tensors = self.document.tensors if self.document else ()
+        number = next((number for number, tensor in enumerate(tensors) if tensor.name == name), None)
+        if number is None:
+            return
+        branch = self.tensors.branch
+        if branch and not branch.start <= number < branch.stop:
+            self.structure.choose_all()
+        self.tensors.reveal(number)
+        self._show_details(tensors[number], position, "Values" if position else "")
+
+    def _visible_library(self) -> "Library | None":
+        return self.library if self.library and self.library.isVisible() else None
+
+    def _show_library(self, folder: FileItem, library_class: "type[Library]") -> None:
+        if not self.library:
+            self.library = library = library_class(self.files, self.shell)
+            self.scans.changed.connect(library.refresh_soon)
+            self.watcher.changed.connect(library.refresh_soon)
+            context_menus.attach(library.table, lambda: self._file_menu(library.table.current()))
+            self.stack.addWidget(library)
+        self.stack.setCurrentWidget(self.library)
+        self.library.present(folder)
+
+    def _on_loaded(self, document: Document) -> None:
+        assert self.item
+        self.item.entry = document.entry or self.item.entry
+        self.item.problem = Problem.from_error(document.error) if document.error else None
+        self.item.redraw()
+        self._present_document()
+        # The tree is the step after the verdict, so this turns to Safety only once.
+        if document.entry and document.entry.verdict == "dangerous" and document.tree is None:
+            self.show_model("Safety")
+
+    def _present_document(self) -> None:
+        self.banner.present(self.document)
+        self.tensors.present(self.document)
+        self.structure.present(self.document.tree if self.document else None)
+        self._show_details(self.tensors.table.current())
+        self.changed.emit()
+
+    def _show_details(self, tensor: Tensor | None, position: tuple[int, ...] | None = None, tab: str = "") -> None:
+        """Show a tensor in the detail pane or, without one, the model."""
+        document = self.document
+        if document is None:
+            self.detail.present(None)
+        elif tensor and document.checkpoint:
+            subject = TensorSubject(tensor, document.stats, position, checkpoint=document.checkpoint)
+            self.detail.present(tensor_details(subject, document.checkpoint.nodes), tab)
+        else:
+            self.detail.present(model_details(document, self.tensors.branch), tab)
+
+    def _widen_table(self, pixels: int) -> None:
+        table_width, detail_width = self.panes.sizes()
+        self.panes.setSizes([table_width + pixels, max(1, detail_width - pixels)])
 
     def _tensor_menu(self) -> context_menus.Entries:
         tensor = self.tensors.table.current()
@@ -83,84 +197,3 @@ class Browser(Workspace):
 
     def _file_menu(self, item: FileItem | None) -> context_menus.Entries:
         return context_menus.for_file(item.path) if item else {}
-
-    def load(self, item: FileItem | None) -> None:
-        if self.item and self.item.model and not self.item.entry and self.item is not item:
-            self.survey.enqueue(self.item)
-        self.item = item
-        self.loader.channel.drop()
-        self.document = self.loader.load(item.model) if item and item.model else None
-        self._present()
-        self.outline.setVisible(bool(self.document))
-        if item and not item.model:
-            self.loader.channel.submit(
-                importer("tensorloupe.gui.library.view"), lambda view: self._show_library(view.Library)
-            )
-        else:
-            self.stack.setCurrentWidget(self.content)
-
-    def _show_library(self, kind: "type[Library]") -> None:
-        assert self.item
-        if not self.library:
-            self.library = kind(self.files, self.worker)
-            self.library.chosen.connect(self.files.choose)
-            self.library.export_asked.connect(self.export)
-            self.library.counted.connect(self.counted)
-            self.survey.changed.connect(self.library.refresh_soon)
-            table = self.library.table
-            context_menus.attach(table, lambda: self._file_menu(table.current()))
-            self.stack.addWidget(self.library)
-        self.stack.setCurrentWidget(self.library)
-        self.library.present(self.item)
-
-    def reload(self) -> None:
-        """Of a folder, that goes on with a scan that was cancelled."""
-        if self.item and not self.item.model:
-            self.survey.enqueue(*self.files.below(self.item))
-        self.load(self.item)
-
-    def recount(self) -> None:
-        self.library.refresh() if self.library and self.library.isVisible() else self.tensors.refilter()
-
-    def tab_bar(self) -> TabBar:
-        return self.detail.bar
-
-    def filter_box(self) -> QLineEdit:
-        return self.library.filter if self.library and self.library.isVisible() else self.tensors.filter
-
-    def selected_models(self) -> list[LocatedModel]:
-        if self.library and self.library.isVisible():
-            return [item.model for item in self.library.table.selected() if item.model]
-        return self.files.selected_models()
-
-    def show_model(self, tab: str = "") -> None:
-        self.tensors.table.selectionModel().clear()
-        self.detail.present(Subject(self.document, branch=self.tensors.branch) if self.document else None, tab)
-
-    def reveal(self, name: str, position: tuple[int, ...] | None = None) -> None:
-        tensors = self.document.tensors if self.document else ()
-        number = next((number for number, tensor in enumerate(tensors) if tensor.name == name), None)
-        if self.document and number is not None:
-            if (branch := self.tensors.branch) and not branch.start <= number < branch.stop:
-                self.structure.reset_choice()
-            self.tensors.reveal(number)
-            self.detail.present(Subject(self.document, tensors[number], position), "Values" if position else "")
-
-    def _on_loaded(self, document: Document) -> None:
-        assert self.item
-        newly_judged = document.entry is not None and document.tree is None
-        self.item.entry, self.item.error = document.entry or self.item.entry, str(document.error or "")
-        self.item.redraw()
-        self._present()
-        if newly_judged and document.entry and document.entry.verdict == "dangerous":
-            self.show_model("Safety")
-
-    def _present(self) -> None:
-        self.banner.present(self.document)
-        self.tensors.present(self.document)
-        self.structure.present(self.document.tree if self.document else None)
-        self._on_tensor(self.tensors.table.current())
-        self.changed.emit()
-
-    def _on_tensor(self, tensor: Tensor | None) -> None:
-        self.detail.present(Subject(self.document, tensor, branch=self.tensors.branch) if self.document else None)

@@ -1,30 +1,25 @@
-"""A comparison as a document, whose tensors are the differences, so that the usual views can show them."""
+"""The result that the Compare workspace shows."""
 
-from dataclasses import dataclass, field
-
-from msgspec import structs
+from dataclasses import dataclass
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
-from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Checkpoint, jobs
-from tensorloupe.gui.document import Document
+from tensorloupe.engine.api.browsing import open_checkpoint
+from tensorloupe.engine.api.export import remap_checkpoint
 
 
-@dataclass(eq=False, kw_only=True)
-class Compared(Document):
+@dataclass(frozen=True, eq=False)
+class ComparisonResult:
+    """A comparison, and its tensors side by side as the rows of the table."""
+
     comparison: Comparison
     rows: list[ComparisonRow]
-    current: ComparisonRow = field(default_factory=lambda: ComparisonRow(None, None))
-
-    @property
-    def name(self) -> str:
-        return "The comparison"
 
 
-def compared(a: Checkpoint, b: Checkpoint) -> Compared:
-    """For the worker."""
+def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonResult:
+    """Open two checkpoints, apply the recipe to A if there is one, and compare them. This runs on the worker."""
+    a = open_checkpoint(path_a)
+    if recipe:
+        a = remap_checkpoint(a, recipe)
+    b = open_checkpoint(path_b)
     comparison = compare(a, b)
-    rows = rows_of(a, b, comparison)
-    tensors = [row.a for row in jobs.paced(rows) if row.a]
-    nameless = structs.replace(a, tensors={})  # a difference belongs to no adapter module
-    return Compared(LocatedModel(a.path, a.path), nameless, tensors, comparison=comparison, rows=rows)
+    return ComparisonResult(comparison, rows_of(a, b, comparison))

@@ -1,93 +1,101 @@
 """The detail pane's views of a comparison and of one pair."""
 
+from functools import partial
 from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.analysis import on_one_range
+from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, Line, across_layers, on_one_range
+from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.text import number_text, shape_text, shorten
-from tensorloupe.gui.compare.result import Compared
-from tensorloupe.gui.detail.layers import Layers
-from tensorloupe.gui.detail.page import LINE_BREAK, PageView, joined, styled
+from tensorloupe.gui.compare.result import ComparisonResult
+from tensorloupe.gui.detail.layers import LayersView
+from tensorloupe.gui.detail.page import LINE_BREAK, Markup, PageView, joined, styled
 from tensorloupe.gui.detail.unchecked import write_unchecked
-from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.document import Document
-from tensorloupe.gui.plots.histogram import COLOURS, HistogramPlot
+from tensorloupe.gui.plots.histogram import HISTOGRAM_COLOURS, HistogramPlot
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
-
-def _compared(document: Document) -> Compared:
-    assert isinstance(document, Compared)
-    return document
-
-
-class Change(Layers):
-    MEASURES = (
-        ("Relative norm of the change", "relative_norm"),
-        ("Largest difference", "max_abs"),
-        ("Cosine", "cosine"),
-    )
-
-    def values(self, document: Document, field: str) -> dict[str, float | None]:
-        return {pair.a: getattr(pair, field) for pair in _compared(document).comparison.pairs}
+_COLOUR_A, _COLOUR_B = HISTOGRAM_COLOURS
+_LABEL_A = styled("A  ", _COLOUR_A, bold=True)
+_LABEL_B = styled("B  ", _COLOUR_B, bold=True)
+_CHANGES = {"Relative norm of the change": "relative_norm", "Largest difference": "max_abs", "Cosine": "cosine"}
 
 
-class Settings(PageView):
-    def write(self, subject: Subject) -> None:
-        comparison = _compared(subject.document).comparison
+class ChangeByLayer(LayersView[ComparisonResult]):
+    """Plots how much each layer has changed."""
 
-        def side(letter: str, colour: str, value: Any) -> str:
-            return joined(
-                styled(f"{letter}  ", colour, bold=True),
-                styled("not there", "muted") if value is None else shorten(str(value), 300),
-            )
+    MEASURES = _CHANGES
 
-        for title, entries in (("Metadata", comparison.metadata), ("Config", comparison.config)):
+    def lines(self, subject: ComparisonResult, field: str) -> list[Line]:
+        values = {pair.a: getattr(pair, field) for pair in subject.comparison.pairs}
+        return across_layers(values, {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a})
+
+
+class MetadataDifferences(PageView[Comparison]):
+    """Lists the entries of the metadata and the config that differ between A and B."""
+
+    def write(self, subject: Comparison) -> None:
+        for title, differences in (("Metadata", subject.metadata), ("Config", subject.config)):
             self.page.heading(title)
-            rows = (
-                (key, joined(side("A", COLOURS[0], a), LINE_BREAK, side("B", COLOURS[1], b)))
-                for key, (a, b) in entries.items()
-            )
-            self.page.facts(rows) if entries else self.page.paragraph("The same on both sides.")
+            if differences:
+                self.page.facts((key, _both_values(a, b)) for key, (a, b) in differences.items())
+            else:
+                self.page.paragraph("The same on both sides.")
 
 
-class NotCompared(PageView):
-    def write(self, subject: Subject) -> None:
-        document = _compared(subject.document)
-        write_unchecked(self, document.comparison.not_compared, {pair.a for pair in document.comparison.pairs})
+def _both_values(a: Any, b: Any) -> Markup:
+    return joined(_LABEL_A, _value_text(a), LINE_BREAK, _LABEL_B, _value_text(b))
 
 
-class PairView(PageView):
-    """Both histograms, overlaid on one range, and the numbers of the difference."""
+def _value_text(value: Any) -> str:
+    return styled("not there", "muted") if value is None else shorten(str(value), 300)
+
+
+class NotComparedView(PageView[Comparison]):
+    """Lists what the comparison does not cover, and why."""
+
+    def write(self, subject: Comparison) -> None:
+        write_unchecked(self, subject.not_compared, {pair.a for pair in subject.pairs})
+
+
+class PairView(PageView[ComparisonRow]):
+    """Shows both tensors' histograms, overlaid on one range, and the numbers of their difference."""
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.plot, self.logarithmic = HistogramPlot(), QCheckBox("Logarithmic")
+        self.plot = HistogramPlot()
         self.plot.setFixedHeight(260)
+        self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
         tools = row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0))
         self.histograms = Panel(layout=column(tools, self.plot))
         self.box.insertWidget(0, self.histograms)
 
-    def write(self, subject: Subject) -> None:
-        current, page = _compared(subject.document).current, self.page
-        sides = (current.a, current.b)
-        self.histograms.setVisible(current.word != "not compared")
+    def present(self, subject: ComparisonRow) -> None:
+        self.histograms.setVisible(subject.word != "not compared")
         self.plot.present()
-        self.channel.submit(lambda: on_one_range(sides), lambda both: self.plot.present(*both), lambda _: None)
-        for letter, colour, tensor in zip("AB", COLOURS, sides, strict=True):
+        count = partial(on_one_range, (subject.a, subject.b))
+        # The page already says why a tensor cannot be read, so an error only leaves the plot empty.
+        self.channel.submit(count, lambda histograms: self.plot.present(*histograms), lambda _: None)
+        super().present(subject)
+
+    def write(self, subject: ComparisonRow) -> None:
+        page, pair = self.page, subject.pair
+        for label, tensor in ((_LABEL_A, subject.a), (_LABEL_B, subject.b)):
             if tensor:
                 facts = styled(f"{shape_text(tensor.shape)}  ·  {tensor.dtype}", "muted")
-                page.paragraph(styled(f"{letter}  ", colour, bold=True), tensor.name, LINE_BREAK, facts)
-        page.heading(current.word)
-        if (pair := current.pair) and pair.status == "changed":
-            rows = [
+                page.paragraph(label, tensor.name, LINE_BREAK, facts)
+        page.heading(subject.word)
+        if pair and pair.status == "changed":
+            numbers = [
                 ("Largest difference", number_text(pair.max_abs)),
                 ("Relative norm", number_text(pair.relative_norm)),
+                ("Cosine", "–" if pair.cosine is None else f"{pair.cosine:.8g}"),
             ]
-            rows += [("Cosine", "–" if pair.cosine is None else f"{pair.cosine:.8g}")]
-            page.facts(rows + [("NaN or Inf on one side", f"{pair.non_finite:,}")] * bool(pair.non_finite))
+            if pair.non_finite:
+                numbers.append(("NaN or Inf on one side", f"{pair.non_finite:,}"))
+            page.facts(numbers)
             if pair.rounding:
                 page.paragraph("The values are the same, up to the rounding from one dtype to the other.")
         elif pair and pair.reason:

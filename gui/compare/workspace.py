@@ -1,118 +1,86 @@
-"""Tools ▸ Compare: two checkpoints, one sentence, and every pair."""
+"""Tools ▸ Compare: two checkpoints, one sentence on how they differ, and every pair of tensors."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit
+from PySide6.QtWidgets import QCheckBox, QLineEdit
 
-from tensorloupe.engine.api.analysis import ComparisonRow
-from tensorloupe.engine.api.browsing import display_name, narrowed, open_checkpoint
-from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
-from tensorloupe.engine.api.export import recipe_files, remap_checkpoint
-from tensorloupe.engine.api.learning import learn_recipe
-from tensorloupe.engine.api.text import natural
-from tensorloupe.gui.compare.learnt import LearntDialog
-from tensorloupe.gui.compare.result import Compared, compared
+from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
+from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError
+from tensorloupe.engine.api.export import recipe_files
+from tensorloupe.gui.compare.columns import PAIR_COLUMNS, row_name
+from tensorloupe.gui.compare.details import comparison_details, row_details
+from tensorloupe.gui.compare.learnt_dialog import LearntDialog
+from tensorloupe.gui.compare.result import ComparisonResult, compare_paths
+from tensorloupe.gui.compare.side_picker import SidePicker
 from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.detail.tabs import Tab
-from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.services.worker import Channel, Stopped
 from tensorloupe.gui.widgets import context_menus, dialogs
 from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button, combo_box
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
-from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.records import RecordTable
 from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.workspace import Shell, Workspace
 
 if TYPE_CHECKING:
-    from tensorloupe.gui.shell.window import Window
-
-BROWSE = "browse"
-_COLOURS = {
-    "same": "muted",
-    "renamed": "accent",
-    "rounded": "accent",
-    "changed": "unverified",
-    "not compared": "unreadable",
-}
-
-
-def _name(row: ComparisonRow) -> str:
-    return "  →  ".join(dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor))
-
-
-def _number(title: str, field: str, digits: int) -> Column[ComparisonRow]:
-    def value(row: ComparisonRow) -> Any:
-        return getattr(row.pair, field) if row.pair and row.pair.status == "changed" else None
-
-    return Column(title, lambda row: "" if value(row) is None else f"{value(row):.{digits}g}", value, "8.88e-08", True)
-
-
-COLUMNS = [
-    Column[ComparisonRow]("Key", _name, lambda row: natural(_name(row))),
-    Column[ComparisonRow](
-        "Status", lambda row: row.word, width="not compared", colour=lambda row: _COLOURS.get(row.word, "dangerous")
-    ),
-    _number("Largest", "max_abs", 3),
-    _number("Relative", "relative_norm", 3),
-    _number("Cosine", "cosine", 6),
-]
-
-
-def _tabs(subject: Subject) -> list[Tab]:
-    assert isinstance(subject.document, Compared)
-    if not subject.tensor:
-        tabs = [Tab("Layers", ".compare.views.Change"), Tab("Metadata and Config", ".compare.views.Settings")]
-        if subject.document.comparison.not_compared:
-            tabs.append(Tab("Not Compared", ".compare.views.NotCompared"))
-        return tabs
-    pair = subject.document.current.pair
-    of_difference = [Tab("Map of B − A", "map.Map"), Tab("Values of B − A", "values.Values")]
-    return [
-        Tab("Pair", ".compare.views.PairView"),
-        *(of_difference if pair and pair.max_abs is not None and subject.tensor.count else ()),
-    ]
+    from tensorloupe.engine.api.learning import Learnt
 
 
 class CompareWorkspace(Workspace):
-    def __init__(self, paths: Sequence[Location], known: Sequence[Location], window: "Window") -> None:
-        super().__init__("workspace")
-        self.host, self.channel = window, Channel(window.worker, "long", self)
-        self.result: Compared | None = None
-        self.sides, self.recipe = (
-            (combo_box("Checkpoint A"), combo_box("Checkpoint B")),
-            combo_box("Recipe to apply to A first"),
-        )
-        self.table, self.detail = RecordTable("Pairs", COLUMNS, window.worker), DetailPane(window.worker, _tabs)
-        self.sentence, self.filter = (
-            ElidedLabel("headline"),
-            SearchBox("Filter the pairs", "Filter: attention changed", self.table),
-        )
-        self.only_different = QCheckBox("Only differences")
+    """Compares checkpoints A and B whenever both are chosen."""
+
+    def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
+        """Start with up to two `paths` as A and B. `listed` are the models to offer for either side."""
+        super().__init__(shell)
+        self.channel = Channel(shell.worker, "long", self)
+        self.result: ComparisonResult | None = None
+        self.side_a = SidePicker("Checkpoint A", listed)
+        self.side_b = SidePicker("Checkpoint B", listed)
+        self.recipe = combo_box("Recipe to apply to A first")
+        self.recipe.addItem("No recipe", None)
+        self.sentence = ElidedLabel("headline")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
-        self.recipe.addItem("No recipe", None)
-        window.worker.submit("view", recipe_files, self._offer_recipes).owner = self
-        for number, side in enumerate(self.sides):
-            side.addItem("Drop a file, or choose…", None)
-            side.addItem("Another file…", BROWSE)
-            for path in known[:500]:
-                self._item_for(number, path)
-            side.activated.connect(lambda _, number=number: self._on_side(number))
+        self.table = RecordTable("Pairs", PAIR_COLUMNS, shell.worker)
+        self.filter = SearchBox("Filter the pairs", "Filter: attention changed", self.table)
+        self.only_different = QCheckBox("Only differences")
+        self.detail = DetailPane(shell.worker)
         self._lay_out()
+        self._connect()
+        Channel(shell.worker, "view", self).submit(recipe_files, self._offer_recipes)
+        if len(paths) > 1:
+            self.setFocusProxy(self.filter)
+        else:
+            self.setFocusProxy(self.side_b if paths else self.side_a)
+        self.take(paths)
+
+    def _lay_out(self) -> None:
+        back = IconButton("back", "Back (Esc)", self.shell.back)
+        top = row(back, self.sentence, self.learn, grow=self.sentence)
+        label_a, label_b, swap = Label("A", "title"), Label("B", "title"), button("Swap", self._swap, "link")
+        sides = row(label_a, self.side_a, self.recipe, swap, label_b, self.side_b, margins=(34, 0, 0, 0))
+        for box, share in ((self.side_a, 3), (self.recipe, 1), (self.side_b, 3)):
+            sides.setStretchFactor(box, share)
+        head = Panel("bar", column(top, sides, margins=(10, 12, 14, 12), spacing=8))
+        filters = row(self.filter, self.only_different, margins=(10, 10, 10, 4), spacing=14)
+        body = splitter("", (Panel(layout=column(filters, self.table)), 860), (self.detail, 540))
+        self.setLayout(column(head, body, grow=body))
+
+    def _connect(self) -> None:
+        self.side_a.picked.connect(self.compare)
+        self.side_b.picked.connect(self.compare)
         self.recipe.activated.connect(self.compare)
         self.filter.textChanged.connect(self._filter)
         self.only_different.toggled.connect(self._filter)
-        self.table.selectionModel().currentRowChanged.connect(self._on_row)
+        self.table.selectionModel().currentRowChanged.connect(self._show_details)
         self.table.on_shown = self._on_shown
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
-        self.detail.asked_for.connect(self._reveal)
+        self.detail.tensor_chosen.connect(self._reveal)
         context_menus.attach(self.table, self._row_menu)
-        self.setFocusProxy(self.filter if len(paths) > 1 else self.sides[len(paths)])
-        self.take(paths)
 
     def step_back(self) -> bool:
         had_row = self.table.current() is not None
@@ -125,130 +93,109 @@ class CompareWorkspace(Workspace):
     def tab_bar(self) -> TabBar:
         return self.detail.bar
 
-    def _row_menu(self) -> context_menus.Entries:
-        if not ((current := self.table.current()) and (tensor := current.a or current.b)):
-            return {}
-        remapped = current.a and self.recipe.currentData()  # then no file holds it under that name
-        path = None if remapped else DiskPath(self.sides[current.a is None].currentData())
-        return context_menus.for_tensor(tensor, path)
+    def take(self, paths: Sequence[Location]) -> bool:
+        """Use two paths as A and B. Use one as B, unless there is no A yet."""
+        sides = [self.side_a, self.side_b]
+        if len(paths) == 1 and self.side_a.path():
+            sides = [self.side_b]
+        for side, path in zip(sides, paths, strict=False):
+            side.choose(path)
+        self.compare()
+        return True
 
-    def _lay_out(self) -> None:
-        a, b = self.sides
-        top = row(IconButton("back", "Back (Esc)", self.host.back), self.sentence, self.learn, grow=self.sentence)
-        picks = row(
-            Label("A", "title"),
-            a,
-            self.recipe,
-            button("Swap", self._swap, "link"),
-            Label("B", "title"),
-            b,
-            margins=(34, 0, 0, 0),
-        )
-        for box, share in ((a, 3), (self.recipe, 1), (b, 3)):
-            picks.setStretchFactor(box, share)
-        head = Panel("bar", column(top, picks, margins=(10, 12, 14, 12), spacing=8))
-        pairs = Panel(
-            layout=column(row(self.filter, self.only_different, margins=(10, 10, 10, 4), spacing=14), self.table)
-        )
-        body = splitter("", (pairs, 860), (self.detail, 540))
-        self.setLayout(column(head, body, grow=body))
+    def compare(self) -> None:
+        """Start comparing the chosen sides, or say which is still missing."""
+        a, b = self.side_a.path(), self.side_b.path()
+        self.channel.drop()
+        if not a:
+            self._show(None, "Drop two checkpoints here")
+        elif not b:
+            self._show(None, "Drop a second checkpoint here, or choose it as B")
+        else:
+            self._show(None, "Comparing…")
+            work = partial(compare_paths, a, b, self.recipe.currentData())
+            self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._on_failed)
+
+    def _swap(self) -> None:
+        a, b = self.side_a.path(), self.side_b.path()
+        if a and b:
+            self.take([DiskPath(b), DiskPath(a)])
 
     def _offer_recipes(self, recipes: dict[str, Path]) -> None:
         for name in recipes:
             self.recipe.addItem(cell_text(f"after {name}"), name)
 
-    def _item_for(self, number: int, path: Location) -> int:
-        side = self.sides[number]
-        if side.findData(str(path)) < 0:
-            side.insertItem(side.count() - 1, cell_text(display_name(as_location(path))), str(path))
-        return side.findData(str(path))
-
-    def take(self, paths: Sequence[Location]) -> bool:
-        """Two are A and B. One is B, unless there is no A yet."""
-        first = int(len(paths) == 1 and self.sides[0].currentData() is not None)
-        for number, path in enumerate(paths[:2], first):
-            self.sides[number].setCurrentIndex(self._item_for(number, path))
-        self.compare()
-        return True
-
-    def _on_side(self, number: int) -> None:
-        if self.sides[number].currentData() == BROWSE:
-            name = QFileDialog.getOpenFileName(self, "Compare", dialogs.last_folder())[0]
-            self.sides[number].setCurrentIndex(self._item_for(number, DiskPath(name)) if name else 0)
-        self.compare()
-
-    def _swap(self) -> None:
-        if all(paths := [side.currentData() for side in reversed(self.sides)]):
-            self.take([DiskPath(path) for path in paths])
-
-    def compare(self) -> None:
-        (a, b), recipe = (side.currentData() for side in self.sides), self.recipe.currentData()
-
-        def work() -> Compared:
-            first = open_checkpoint(a)
-            return compared(remap_checkpoint(first, recipe) if recipe else first, open_checkpoint(b))
-
-        self.channel.drop()
-        self._show(
-            None,
-            "Comparing…"
-            if a and b
-            else "Drop a second checkpoint here, or choose it as B"
-            if a
-            else "Drop two checkpoints here",
-        )
-        if a and b:
-            self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._fail)
-
     def _learn(self) -> None:
-        a, b = (side.currentData() for side in self.sides)
-        self.channel.submit(
-            lambda: learn_recipe(open_checkpoint(a), open_checkpoint(b)),
-            lambda learnt: LearntDialog(learnt, self, self.host.worker).open(),
-            lambda error: None if isinstance(error, Stopped) else dialogs.warn(self, str(error)),
-        )
+        """Work out the recipe that turns A into B, and show it in a dialog."""
+        a, b = self.side_a.path(), self.side_b.path()
 
-    def _fail(self, error: TensorloupeError) -> None:
+        def work() -> "Learnt":
+            from tensorloupe.engine.api.learning import learn_recipe
+
+            return learn_recipe(open_checkpoint(a), open_checkpoint(b))
+
+        def on_done(learnt: "Learnt") -> None:
+            LearntDialog(learnt.summary, learnt.text, self, self.shell.worker).open()
+
+        def on_error(error: TensorloupeError) -> None:
+            if not isinstance(error, Stopped):
+                dialogs.warn(self, str(error))
+
+        self.channel.submit(work, on_done, on_error)
+
+    def _on_failed(self, error: TensorloupeError) -> None:
         self._show(None, "They could not be compared")
         self.detail.say(str(error))
 
-    def _show(self, result: Compared | None, sentence: str) -> None:
+    def _show(self, result: ComparisonResult | None, sentence: str) -> None:
         self.result = result
         self.learn.setEnabled(result is not None)
         self.sentence.setText(sentence)
         self._filter()
-        self._on_row()
+        self._show_details()
 
     def _filter(self) -> None:
-        rows, text, only_different = (
-            self.result.rows if self.result else (),
-            self.filter.text(),
-            self.only_different.isChecked(),
-        )
+        rows = self.result.rows if self.result else ()
+        text, only_different = self.filter.text(), self.only_different.isChecked()
+
+        def matches(word: str, number: int) -> bool:
+            return word in f"{row_name(rows[number])} {rows[number].word}".lower()
 
         def choose() -> Sequence[int]:
             numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
-            return narrowed(
-                numbers, text, lambda word: lambda n: word.lower() in f"{_name(rows[n])} {rows[n].word}".lower()
-            )
+            return narrowed(numbers, text, lambda word: partial(matches, word.lower()))
 
         self.table.present(rows, choose)
 
     def _on_shown(self, error: str | None) -> None:
         restyle(self.filter, invalid=bool(error))
-        self.host.status.show_count(self.table.count("row") if self.result else "")
+        self.shell.status.show_count(self.table.count("row") if self.result else "")
         if self.result and not self.table.current():
-            self._on_row()
+            self._show_details()
 
-    def _on_row(self) -> None:
+    def _show_details(self) -> None:
         current = self.table.current()
-        if self.result and current:
-            self.result.current = current
-            self.result.stats = {}
-        self.detail.present(Subject(self.result, current.shown if current else None) if self.result else None)
+        if self.result is None:
+            self.detail.present(None)
+        elif current:
+            self.detail.present(row_details(current))
+        else:
+            self.detail.present(comparison_details(self.result, self.side_a.path()))
 
     def _reveal(self, name: str) -> None:
+        """Clear the filters, and select the row of one of A's tensors."""
         self.filter.clear()
         self.only_different.setChecked(False)
-        self.table.wanted = next((n for n, row in enumerate(self.table.records) if row.a and row.a.name == name), None)
+        numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
+        self.table.wanted = next(numbers, None)
         self.table.refresh()
+
+    def _row_menu(self) -> context_menus.Entries:
+        current = self.table.current()
+        if current and current.a:
+            # After a recipe, no file holds A's tensor under this name.
+            path = None if self.recipe.currentData() else DiskPath(self.side_a.path())
+            return context_menus.for_tensor(current.a, path)
+        if current and current.b:
+            return context_menus.for_tensor(current.b, DiskPath(self.side_b.path()))
+        return {}

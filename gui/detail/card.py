@@ -1,4 +1,6 @@
-"""The model card: how to use a model, how it was trained, its tags, and its hashes."""
+"""The Card tab: how to use a model, how it was trained, and the tags of its captions."""
+
+from functools import partial
 
 from PySide6.QtCore import QBuffer, QByteArray, Qt
 from PySide6.QtGui import QImage, QImageReader
@@ -7,56 +9,61 @@ from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.library import Card, read_card
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import PageView, styled
-from tensorloupe.gui.detail.view import Subject
 from tensorloupe.gui.services.worker import Worker
 
-_IMAGE_KINDS = {b"\x89PNG": b"png", b"\xff\xd8\xff": b"jpeg", b"RIFF": b"webp"}  # never SVG, which can name other files
+# SVG is left out, because it can name other files.
+_IMAGE_FORMATS = {b"\x89PNG": b"png", b"\xff\xd8\xff": b"jpeg", b"RIFF": b"webp"}
+_MOST_PIXELS = 4096 * 4096
+TAGS_SHOWN = 20
 
 
-def _image(data: bytes | None) -> QImage | None:
-    kind = next((kind for magic, kind in _IMAGE_KINDS.items() if data and data.startswith(magic)), None)
-    if not (data and kind):
+def _decode_thumbnail(data: bytes) -> QImage | None:
+    """Return a picture scaled for the card, or None if it is too large, damaged or in another format."""
+    image_format = next((name for magic, name in _IMAGE_FORMATS.items() if data.startswith(magic)), None)
+    if image_format is None:
         return None
     buffer = QBuffer()
     buffer.setData(QByteArray(data))
-    reader = QImageReader(buffer, kind)
+    reader = QImageReader(buffer, image_format)
     reader.setAutoDetectImageFormat(False)
-    if not 0 < reader.size().width() * reader.size().height() <= 4096 * 4096 or (image := reader.read()).isNull():
+    if not 0 < reader.size().width() * reader.size().height() <= _MOST_PIXELS:
+        return None
+    image = reader.read()
+    if image.isNull():
         return None
     return image.scaled(400, 400, Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation)
 
 
-class CardView(PageView):
+def _read(checkpoint: Checkpoint) -> tuple[Card, QImage | None]:
+    card = read_card(checkpoint)
+    return card, _decode_thumbnail(card.thumbnail or b"")
+
+
+class CardView(PageView[Checkpoint]):
+    """Reads a checkpoint's card once, and shows it."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.checkpoint: Checkpoint | None = None
-        self.card: tuple[Card, QImage | None] | None = None
+        self.card: Card | None = None
+        self.thumbnail: QImage | None = None
 
-    def present(self, subject: Subject) -> None:
-        checkpoint = subject.document.checkpoint
-        assert checkpoint
-        if checkpoint is not self.checkpoint:
-            self.checkpoint, self.card = checkpoint, None
-        self._redraw()
-        if not self.card:
-            self.channel.submit(
-                lambda: (card := read_card(checkpoint), _image(card.thumbnail)), self._arrived, self.fail
-            )
+    def present(self, subject: Checkpoint) -> None:
+        if subject is not self.subject:
+            self.card = None
+        super().present(subject)
+        if self.card is None:
+            self.channel.submit(partial(_read, subject), self._on_read, self.fail)
 
-    def _arrived(self, card: tuple[Card, QImage | None]) -> None:
-        self.card = card
-        self._redraw()
+    def _on_read(self, result: tuple[Card, QImage | None]) -> None:
+        self.card, self.thumbnail = result
+        self.rewrite()
 
-    def _redraw(self) -> None:
-        self.page.start()
-        if self.card:
-            self._write_card(*self.card)
-        self.page.finish()
-
-    def _write_card(self, card: Card, thumbnail: QImage | None) -> None:
-        page = self.page
-        if thumbnail:
-            page.picture(thumbnail)
+    def write(self, subject: Checkpoint) -> None:
+        page, card = self.page, self.card
+        if card is None:
+            return
+        if self.thumbnail:
+            page.picture(self.thumbnail)
         if card.trigger_phrase:
             page.heading("Trigger phrase")
             page.paragraph(page.copyable(card.trigger_phrase))
@@ -64,14 +71,15 @@ class CardView(PageView):
             page.heading("Possible triggers")
             page.paragraph(page.copyable(", ".join(card.possible_triggers)))
             page.paragraph(styled("A guess: the file declares none, but these were in every caption.", "muted"))
-        parts = {part: plural(count, "module") for part, count in card.parts.items()}
-        for title, entries in (("About", card.about), ("Trains", parts)):
-            if entries:
-                page.heading(title)
-                page.facts(entries.items())
+        if card.about:
+            page.heading("About")
+            page.facts(card.about.items())
+        if card.parts:
+            page.heading("Trains")
+            page.facts((part, plural(count, "module")) for part, count in card.parts.items())
         if card.tags:
             page.heading("Tags in the captions")
-            page.bars(card.tags[:20])
+            page.bars(card.tags[:TAGS_SHOWN])
         if card.training:
             page.heading("Training")
             page.facts(card.training.items())

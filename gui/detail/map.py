@@ -1,14 +1,18 @@
-"""A heat map of a tensor. Zoomed out, each cell shows the extreme of its block; zoomed in, the real values."""
+"""The Map tab: a heat map of a tensor. Zoomed out, a cell shows the extreme of its block; zoomed in, one value."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QTimer
 
-from tensorloupe.engine.api.analysis import Plane, Pooled, computable, pooled
+from tensorloupe.engine.api.analysis import Plane, Pooled, pooled, read_cells
 from tensorloupe.gui.detail.slicer import Slicer
-from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.detail.subjects import ValuesSubject
+from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
@@ -16,117 +20,132 @@ from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import ElidedLabel
 from tensorloupe.gui.widgets.layouts import column, row
 
-CELL = 2  # pixels, so that a single cell can be seen
-RINGS = 60
+CELL_PIXELS = 2  # A single cell can then still be seen.
+MOST_RINGS = 60
 
 
-def _place(picture: Pooled) -> QRectF:
+def _area(picture: Pooled) -> QRectF:
+    """Return the part of the plot that a picture covers. A value's cell is centred on its row and column."""
     height, width = picture.values.shape
     return QRectF(
         picture.columns.start - 0.5, picture.rows.start - 0.5, width * picture.columns.step, height * picture.rows.step
     )
 
 
-class Map(View):
+def _indexes_between(low: float, high: float, length: int) -> range:
+    """Return the indexes of an axis whose cells are at least partly between two coordinates."""
+    return range(max(0, math.floor(low + 0.5)), min(length, math.ceil(high + 0.5)))
+
+
+class MapView(View[ValuesSubject]):
+    """Draws a picture of a whole plane and, over it, a finer one of the part that is zoomed into."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.plane: Plane | None = None
         self.whole: Pooled | None = None
-        self.pointer = Channel(worker, "view", self)
-        self.slicer, self.plot, self.readout = Slicer(), PicturePlot("Map", "column", "row"), ElidedLabel("muted")
-        self.overview, self.closeup = self.plot.layer(), self.plot.layer()
+        self.pointer_channel = Channel(worker, "view", self)
+        self.slicer = Slicer()
+        self.slicer.changed.connect(self._show_plane)
+        self.readout = ElidedLabel("muted")
+        self.plot = PicturePlot("Map", "column", "row")
+        self.overview = self.plot.add_layer()
+        self.closeup = self.plot.add_layer()
         self.rings = pg.ScatterPlotItem(size=15, brush=None)
         self.plot.addItem(self.rings, ignoreBounds=True)
         self.plot.hideButtons()
-        self.settle = QTimer(self, singleShot=True, interval=80)
-        self.settle.timeout.connect(self.look_closer)
-        self.plot.getViewBox().sigRangeChanged.connect(lambda: self.settle.start())
-        self.plot.scene().sigMouseMoved.connect(self._point)
-        self.slicer.changed.connect(self._show_plane)
-        tools = row(
-            self.readout,
-            button("Fit", self._fit, "link"),
-            self.plot.save_button(worker),
-            margins=(14, 0, 10, 6),
-            grow=self.readout,
-        )
+        self.zoom_timer = QTimer(self, singleShot=True, interval=80)
+        self.zoom_timer.timeout.connect(self.look_closer)
+        self.plot.getViewBox().sigRangeChanged.connect(lambda: self.zoom_timer.start())
+        self.plot.scene().sigMouseMoved.connect(self._on_pointer)
+        fit, save = button("Fit", self._fit, "link"), self.plot.save_button(worker)
+        tools = row(self.readout, fit, save, margins=(14, 0, 10, 6), grow=self.readout)
         self.setLayout(column(self.slicer, self.plot, tools, grow=self.plot))
         self.plot.recolour()
 
-    def present(self, subject: Subject) -> None:
-        assert subject.tensor
+    def present(self, subject: ValuesSubject) -> None:
         self._show_plane(self.slicer.present(subject.tensor, subject.position))
 
-    def _cells(self) -> tuple[int, int]:
-        return max(100, self.height() - 100) // CELL, max(100, self.width() - 150) // CELL
+    def look_closer(self) -> None:
+        """Draw the part that is in view at the screen's resolution."""
+        if not (self.plane and self.whole and self.isVisible()):
+            return
+        height, width = self.plane.shape
+        (left, right), (top, bottom) = self.plot.viewRange()
+        rows = _indexes_between(top, bottom, height)
+        columns = _indexes_between(left, right, width)
+        if rows and columns and (len(rows), len(columns)) != (height, width):
+            self._pool(self.plane, rows, columns, partial(self._draw, self.closeup))
+        else:
+            self.channel.drop()
+            self.plot.clear_layer(self.closeup)
+            self._annotate(self.whole)
+
+    def _pool(self, plane: Plane, rows: range, columns: range, on_done: Callable[[Pooled], None]) -> None:
+        """Have the worker reduce part of a plane to as many cells as the view has room for."""
+        cells_down = max(100, self.height() - 100) // CELL_PIXELS
+        cells_across = max(100, self.width() - 150) // CELL_PIXELS
+        self.channel.submit(partial(pooled, plane, rows, columns, cells_down, cells_across), on_done, self.fail)
 
     def _show_plane(self, plane: Plane) -> None:
-        self.plane, self.whole, cells = plane, None, self._cells()
-        for layer in (self.overview, self.closeup):
-            self.plot.draw(layer, None)
+        self.plane = plane
+        self.whole = None
+        self.plot.clear_layer(self.overview)
+        self.plot.clear_layer(self.closeup)
         self.rings.clear()
         self.readout.setText("")
-        self.plot.labels = {
-            side: f"axis {axis}" for side, axis in zip(("left", "bottom"), (*plane.axes, "–", "–"), strict=False)
-        }
-        self.channel.submit(
-            lambda: pooled(plane, range(plane.shape[0]), range(plane.shape[1]), *cells), self._show_whole, self.fail
-        )
+        sides = zip_longest(("left", "bottom"), plane.axes, fillvalue="–")
+        self.plot.labels = {side: f"axis {axis}" for side, axis in sides}
+        height, width = plane.shape
+        self._pool(plane, range(height), range(width), self._show_whole)
 
     def _show_whole(self, picture: Pooled) -> None:
-        self.whole, self.plot.limit = picture, largest_finite(picture.values)
+        self.whole = picture
+        self.plot.limit = largest_finite(picture.values)
         self.plot.recolour()
         self._draw(self.overview, picture)
         self._fit()
 
     def _fit(self) -> None:
+        """Zoom out to the whole plane."""
         if self.plane:
             rows, columns = self.plane.shape
             limits = {"xMin": -0.5, "xMax": columns - 0.5, "yMin": -0.5, "yMax": rows - 0.5}
             self.plot.setLimits(**limits, minXRange=min(4, columns), minYRange=min(4, rows))
             self.plot.setRange(QRectF(-0.5, -0.5, columns, rows), padding=0)
 
-    def look_closer(self) -> None:
-        if not (self.plane and self.whole and self.isVisible()):
-            return
-        plane, cells = self.plane, self._cells()
-        columns, rows = (
-            range(max(0, math.floor(low + 0.5)), min(length, math.ceil(high + 0.5)))
-            for (low, high), length in zip(self.plot.viewRange(), reversed(plane.shape), strict=True)
-        )
-        if (len(rows), len(columns)) == plane.shape or not (rows and columns):
-            self.channel.drop()
-            self.plot.draw(self.closeup, None)
-            self._annotate(self.whole)
-        else:
-            self.channel.submit(
-                lambda: pooled(plane, rows, columns, *cells), lambda part: self._draw(self.closeup, part), self.fail
-            )
-
     def _draw(self, layer: pg.ImageItem, picture: Pooled) -> None:
-        self.plot.draw(layer, picture.values, _place(picture))
+        self.plot.draw(layer, picture.values, _area(picture))
         self._annotate(picture)
 
     def _annotate(self, picture: Pooled) -> None:
-        """A ring around each NaN or Inf, unless there are so many that they show by themselves."""
-        bad, place = np.argwhere(~np.isfinite(picture.values)), _place(picture)
-        steps = picture.rows.step, picture.columns.step
-        rows, columns = ((bad if len(bad) <= RINGS else bad[:0]) + 0.5).T * np.array(steps)[:, None]
-        self.rings.setData(place.left() + columns, place.top() + rows, pen=pg.mkPen(theme.colour("bad_value"), width=2))
-        block = f"Extremes of {steps[0]:,}×{steps[1]:,}. Scroll to zoom."
-        self.readout.setText(block if steps != (1, 1) else "Each cell is one value.")
+        """Say what a cell stands for, and ring each NaN or Inf unless there are so many that they show anyway."""
+        block_height, block_width = picture.rows.step, picture.columns.step
+        rows, columns = np.nonzero(~np.isfinite(picture.values))
+        if len(rows) > MOST_RINGS:
+            self.rings.clear()
+        else:
+            area = _area(picture)
+            x = area.left() + (columns + 0.5) * block_width
+            y = area.top() + (rows + 0.5) * block_height
+            self.rings.setData(x, y, pen=pg.mkPen(theme.colour("bad_value"), width=2))
+        if block_height == block_width == 1:
+            self.readout.setText("Each cell is one value.")
+        else:
+            self.readout.setText(f"Extremes of {block_height:,}×{block_width:,}. Scroll to zoom.")
 
-    def _point(self, at: QPointF) -> None:
-        point, plane = self.plot.getViewBox().mapSceneToView(at), self.plane
+    def _on_pointer(self, scene_position: QPointF) -> None:
+        """Show the value that is under the mouse pointer."""
+        plane, box = self.plane, self.plot.getViewBox()
+        if not (plane and box.sceneBoundingRect().contains(scene_position)):
+            return
+        point = box.mapSceneToView(scene_position)
         down, across = round(point.y()), round(point.x())
-        if (
-            plane
-            and self.plot.getViewBox().sceneBoundingRect().contains(at)
-            and 0 <= down < plane.shape[0]
-            and 0 <= across < plane.shape[1]
-        ):
-            cell = plane.part(range(down, down + 1), range(across, across + 1))
-            self.pointer.submit(
-                lambda: f"{list(plane.index(down, across))} = {computable(cell.numpy())[0, 0]!s}",
-                self.readout.setText,
-            )
+        height, width = plane.shape
+
+        def read() -> str:
+            value = read_cells(plane, range(down, down + 1), range(across, across + 1))[0, 0]
+            return f"{list(plane.index(down, across))} = {value!s}"
+
+        if 0 <= down < height and 0 <= across < width:
+            self.pointer_channel.submit(read, self.readout.setText)

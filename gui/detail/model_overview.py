@@ -1,74 +1,104 @@
-"""What a model is, why we think so, and what is wrong with it."""
+"""A model's Overview tab: what is wrong with it, what it is and why we think so, its files and their hashes."""
 
-from tensorloupe.engine.api.core import Location
-from tensorloupe.engine.api.library import file_hashes, identity_rows
+from functools import partial
+from itertools import islice
+
+from tensorloupe.engine.api.browsing import files_with_tensors
+from tensorloupe.engine.api.core import Checkpoint, Location
+from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
 from tensorloupe.engine.api.text import shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
-from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Worker
 
+PROBLEMS_SHOWN = 20
+HASHED_FILES_SHOWN = 100
 
-class ModelOverview(PageView):
+
+class ModelOverview(PageView[Document]):
+    """Shows as much of a document as has arrived."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.hasher = Channel(worker, "long")
+        self.hash_channel = Channel(worker, "long")  # It has no owner, so hashing goes on while other tabs are open.
 
-    def compute_hashes(self, subject: Subject) -> None:
-        document = subject.document
-        paths = [path for path in document.checkpoint.files if path.suffix != ".json"] if document.checkpoint else []
+    def compute_hashes(self, document: Document) -> None:
+        """Hash a model's files, and keep the hashes in its document."""
+        paths = files_with_tensors(document.checkpoint) if document.checkpoint else []
 
-        def computed(hashes: dict[Location, dict[str, str]]) -> None:
+        def on_done(hashes: dict[Location, dict[str, str]]) -> None:
             document.hashes = hashes
-            if self.subject and self.subject.document is document:
-                self.present(self.subject)
+            if self.subject is document:
+                self.rewrite()
 
-        self.hasher.submit(lambda: {path: file_hashes(path) for path in paths}, computed)
+        self.hash_channel.submit(lambda: {path: file_hashes(path) for path in paths}, on_done)
 
-    def write(self, subject: Subject) -> None:
-        page, document = self.page, subject.document
-        checkpoint, entry = document.checkpoint, document.entry
-        problems = [str(document.error)] if document.error else []
-        problems += [problem.message for problem in checkpoint.problems] if checkpoint else []
-        if problems:
-            page.heading("Problems")
-        for problem in problems[:20]:
-            page.paragraph(styled(problem, "dangerous"))
-        if entry and (trigger := entry.trigger_phrase or ", ".join(entry.possible_triggers)):
-            page.heading("Trigger phrase" if entry.trigger_phrase else "Possible triggers, from the captions")
-            page.paragraph(page.copyable(trigger))
-        if entry and entry.counts:
-            page.heading("Identity")
-            page.facts(identity_rows(entry.identity, entry.counts))
-            for conflict in entry.identity.conflicts:
-                page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
-            if entry.identity.evidence:
-                page.heading("Evidence")
-            for evidence in entry.identity.evidence:
-                shows = styled(f"{shape_text(evidence.shape)}  ·  {evidence.shows}", "muted")
-                page.paragraph(self.tensor_link(evidence.tensor), LINE_BREAK, shows)
-        if checkpoint:
-            page.heading("Files")
-            folder = checkpoint.model_files.home
-            files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
-            details = ((key, value) for key, value in checkpoint.details.items() if type(value) in (str, int))
-            rows = [
-                ("Format", checkpoint.format),
-                *((key.replace("_", " ").capitalize().replace("Ir ", "IR "), str(value)) for key, value in details),
-            ]
-            rows += [("Folder", str(folder))]
-            names_by_role: dict[str, list[str]] = {}
-            for file in files:
-                names_by_role.setdefault(file.role, []).append(file.name)
-            rows += [(role.capitalize(), some(names, 40)) for role, names in names_by_role.items()]
-            page.facts(rows)
-            if len(files) > 1:
-                page.paragraph(page.link("Copy the model with all its files…", self.copy_asked.emit))
-            page.heading("Hashes")
-            if not document.hashes:
-                page.paragraph(
-                    page.link("Compute SHA-256, AutoV1, AutoV2 and AutoV3", lambda: self.compute_hashes(subject))
-                )
-            for path, hashes in list(document.hashes.items())[:100]:
-                if len(document.hashes) > 1:
-                    page.paragraph(path.name)
-                page.facts((name, page.copyable(value)) for name, value in hashes.items())
+    def write(self, subject: Document) -> None:
+        self._write_problems(subject)
+        if subject.entry:
+            self._write_trigger(subject.entry)
+            self._write_identity(subject.entry)
+        if subject.checkpoint:
+            self._write_files(subject.checkpoint)
+            self._write_hashes(subject)
+
+    def _write_problems(self, document: Document) -> None:
+        messages = [str(document.error)] if document.error else []
+        if document.checkpoint:
+            messages += [problem.message for problem in document.checkpoint.problems]
+        if messages:
+            self.page.heading("Problems")
+        for message in messages[:PROBLEMS_SHOWN]:
+            self.page.paragraph(styled(message, "dangerous"))
+
+    def _write_trigger(self, entry: LibraryEntry) -> None:
+        if entry.trigger_phrase:
+            self.page.heading("Trigger phrase")
+            self.page.paragraph(self.page.copyable(entry.trigger_phrase))
+        elif entry.possible_triggers:
+            self.page.heading("Possible triggers, from the captions")
+            self.page.paragraph(self.page.copyable(", ".join(entry.possible_triggers)))
+
+    def _write_identity(self, entry: LibraryEntry) -> None:
+        if not entry.counts:
+            return
+        page, identity = self.page, entry.identity
+        page.heading("Identity")
+        page.facts(identity_rows(identity, entry.counts))
+        for conflict in identity.conflicts:
+            page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
+        if identity.evidence:
+            page.heading("Evidence")
+        for evidence in identity.evidence:
+            shows = styled(f"{shape_text(evidence.shape)}  ·  {evidence.shows}", "muted")
+            page.paragraph(self.tensor_link(evidence.tensor), LINE_BREAK, shows)
+
+    def _write_files(self, checkpoint: Checkpoint) -> None:
+        files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
+        names_by_role: dict[str, list[str]] = {}
+        for file in files:
+            names_by_role.setdefault(file.role, []).append(file.name)
+        rows = [("Format", checkpoint.format)]
+        rows += [(_label(key), str(value)) for key, value in checkpoint.details.items() if type(value) in (str, int)]
+        rows.append(("Folder", str(checkpoint.model_files.home)))
+        rows += [(role.capitalize(), some(names, 40)) for role, names in names_by_role.items()]
+        self.page.heading("Files")
+        self.page.facts(rows)
+        if len(files) > 1:
+            self.page.paragraph(self.page.link("Copy the model with all its files…", self.copy_asked.emit))
+
+    def _write_hashes(self, document: Document) -> None:
+        page = self.page
+        page.heading("Hashes")
+        if not document.hashes:
+            compute = partial(self.compute_hashes, document)
+            page.paragraph(page.link("Compute SHA-256, AutoV1, AutoV2 and AutoV3", compute))
+        for path, hashes in islice(document.hashes.items(), HASHED_FILES_SHOWN):
+            if len(document.hashes) > 1:
+                page.paragraph(path.name)
+            page.facts((name, page.copyable(value)) for name, value in hashes.items())
+
+
+def _label(key: str) -> str:
+    """Return a key of `Checkpoint.details` as words, such as `IR version` for `ir_version`."""
+    return key.replace("_", " ").capitalize().replace("Ir ", "IR ")

@@ -1,37 +1,37 @@
-"""An adapter's modules, with the rank and alpha of each."""
+"""The Modules tab: an adapter's modules, with the rank and alpha of each."""
 
+from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.library import ALGORITHM_TITLES, AdapterModule, adapter_modules
 from tensorloupe.engine.api.text import natural, number_text
-from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import context_menus
 from tensorloupe.gui.widgets.layouts import column
-from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.records import Column, RecordTable, muted
 
-COLUMNS = [
-    Column[AdapterModule]("Module", lambda module: module.name, lambda module: natural(module.name)),
-    Column[AdapterModule](
-        "Kind", lambda module: ALGORITHM_TITLES[module.algorithm][:5], width="LoCon", colour=lambda _: "muted"
-    ),
-    Column[AdapterModule]("Rank", lambda module: number_text(module.rank), lambda module: module.rank, "888", True),
-    Column[AdapterModule]("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, "888", True),
+_COLUMNS: list[Column[AdapterModule]] = [
+    Column("Module", lambda module: module.name, key=lambda module: natural(module.name)),
+    Column("Kind", lambda module: ALGORITHM_TITLES[module.algorithm][:5], width="LoCon", colour=muted),
+    Column("Rank", lambda module: number_text(module.rank), lambda module: module.rank, width="888", numeric=True),
+    Column("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, width="888", numeric=True),
 ]
 
 
-class Modules(View):
+class ModulesView(View[Checkpoint]):
+    """A table of modules. Activating one selects its largest tensor."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.table = RecordTable("Modules", COLUMNS, worker)
-        context_menus.for_copying(self.table, "Name", self.table.copy)
+        self.table = RecordTable("Modules", _COLUMNS, worker)
+        context_menus.attach_copy(self.table, "Name", self.table.copy)
         self.table.activated.connect(self._go_to_module)
         self.setLayout(column(self.table))
 
-    def present(self, subject: Subject) -> None:
-        checkpoint = subject.document.checkpoint
-        assert checkpoint
+    def present(self, subject: Checkpoint) -> None:
         self.table.present(())
-        self.channel.submit(lambda: adapter_modules(checkpoint), self.table.present, self.fail)
+        self.channel.submit(lambda: adapter_modules(subject), self.table.present, self.fail)
 
     def _go_to_module(self) -> None:
         if module := self.table.current():
-            self.asked_for.emit(max(module.parts.values(), key=lambda tensor: tensor.count).name, None)
+            largest = max(module.parts.values(), key=lambda tensor: tensor.count)
+            self.tensor_chosen.emit(largest.name, None)

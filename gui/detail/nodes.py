@@ -1,11 +1,12 @@
-"""The nodes of a graph: all of them, or those that use one weight."""
+"""The Nodes and Used By tabs: the nodes of a graph, or those that use one weight."""
 
 from functools import partial
 
 from tensorloupe.engine.api.core import Node, jobs
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page
-from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.detail.subjects import NodesSubject
+from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import context_menus
 from tensorloupe.gui.widgets.controls import SearchBox
@@ -13,58 +14,61 @@ from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
 
-COLUMNS = [
-    Column[Node]("Operator", lambda node: node.operator, width="LayerNormalization"),
-    Column[Node]("Name", lambda node: node.name, is_name=True),
+_COLUMNS: list[Column[Node]] = [
+    Column("Operator", lambda node: node.operator, width="LayerNormalization"),
+    Column("Name", lambda node: node.name, is_name=True),
 ]
 
 
-class Nodes(View):
+class NodesView(View[NodesSubject]):
+    """A searchable table of nodes, with the current node's inputs and outputs below it."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.subject: Subject | None = None
-        self.table, self.page, self.count = RecordTable("Nodes", COLUMNS, worker), Page("Node"), Label(role="muted")
+        self.subject = NodesSubject(nodes=(), tensor_names=())
+        self.table = RecordTable("Nodes", _COLUMNS, worker)
+        self.table.on_shown = self._on_shown
+        self.table.selectionModel().currentRowChanged.connect(self._describe_current)
+        context_menus.attach_copy(self.table, "Name", self.table.copy)
+        self.page = Page("Node")
+        self.count = Label(role="muted")
         self.search = SearchBox("Search the nodes", "Operator, name, input or output", self.table)
         self.search.textChanged.connect(self._filter)
-        context_menus.for_copying(self.table, "Name", self.table.copy)
-        self.table.on_shown = self._on_shown
-        self.table.selectionModel().currentRowChanged.connect(self._describe)
         parts = splitter("", (self.table, 400), (self.page, 180), vertical=True)
         self.setLayout(column(row(self.search, self.count, margins=(12, 8, 12, 2)), parts, grow=parts))
 
-    def present(self, subject: Subject) -> None:
+    def present(self, subject: NodesSubject) -> None:
         self.subject = subject
         self._filter()
 
     def _filter(self) -> None:
-        assert self.subject and self.subject.document.checkpoint
-        nodes, tensor, words = (
-            self.subject.document.checkpoint.nodes,
-            self.subject.tensor,
-            self.search.text().lower().split(),
-        )
+        nodes, weight = self.subject.nodes, self.subject.weight
+        words = self.search.text().lower().split()
 
-        def fits(node: Node) -> bool:
+        def matches(node: Node) -> bool:
+            if weight is not None and weight not in node.inputs:
+                return False
             text = " ".join((node.operator, node.name, *node.inputs, *node.outputs)).lower()
-            return (tensor is None or tensor.name in node.inputs) and all(word in text for word in words)
+            return all(word in text for word in words)
 
-        self.table.present(nodes, lambda: [number for number, node in jobs.paced(enumerate(nodes)) if fits(node)])
+        self.table.present(nodes, lambda: [number for number, node in jobs.paced(enumerate(nodes)) if matches(node)])
 
-    def _on_shown(self, _: str | None) -> None:
+    def _on_shown(self, _error: str | None) -> None:
         self.count.setText(plural(self.table.source.rowCount(), "node"))
         if not self.table.current():
             self.table.setCurrentIndex(self.table.source.index(0, 0))
-        self._describe()
+        self._describe_current()
 
-    def _describe(self) -> None:
-        assert self.subject and self.subject.document.checkpoint
-        page, weights = self.page, self.subject.document.checkpoint.tensors
-        page.start()
+    def _describe_current(self) -> None:
+        self.page.start()
         if node := self.table.current():
-            page.heading(node.operator)
-            links = (
-                page.link(name, partial(self.asked_for.emit, name, None)) if name in weights else name
-                for name in node.inputs
-            )
-            page.facts([*(("Input", link) for link in links), *(("Output", name) for name in node.outputs)])
-        page.finish()
+            inputs = [("Input", self._link_if_tensor(name)) for name in node.inputs]
+            outputs = [("Output", name) for name in node.outputs]
+            self.page.heading(node.operator)
+            self.page.facts(inputs + outputs)
+        self.page.finish()
+
+    def _link_if_tensor(self, name: str) -> str:
+        if name in self.subject.tensor_names:
+            return self.page.link(name, partial(self.tensor_chosen.emit, name, None))
+        return name

@@ -1,14 +1,14 @@
-"""The detail pane: a title, the tabs that suit its subject, and one view at a time."""
+"""The detail pane: a title, a row of tabs, and one view at a time."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from importlib.util import resolve_name
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
-from tensorloupe.gui.detail.tabs import Tab, tabs_for
-from tensorloupe.gui.detail.view import Subject, View
+from tensorloupe.gui.detail.details import Details, Tab
+from tensorloupe.gui.detail.view import View, ViewFactory
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets.controls import IconButton
@@ -18,19 +18,22 @@ from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
 class DetailPane(Panel):
-    left_tensor = Signal()
-    asked_for = Signal(str, object)
+    """Shows `Details`. It imports and makes each view on first use, and passes on the views' signals."""
+
+    left_tensor = Signal()  # The back button was pressed.
+    tensor_chosen = Signal(str, object)
+    branch_chosen = Signal(object)
     export_asked = Signal()
     copy_asked = Signal()
-    branch_chosen = Signal(object)
 
-    def __init__(self, worker: Worker, tabs: Callable[[Subject], list[Tab]] = tabs_for) -> None:
+    def __init__(self, worker: Worker) -> None:
         super().__init__("detailPane")
-        self.worker, self.importer, self.tabs_for = worker, Channel(worker, "measure", self), tabs
-        self.subject: Subject | None = None
-        self.tabs: list[Tab] = []
-        self.views: dict[str, View] = {}
-        self.preferred: dict[bool, str] = {}  # the tab last chosen for a tensor, and for a model
+        self.worker = worker
+        self.channel = Channel(worker, "measure", self)
+        self.details: Details | None = None
+        self.views: dict[Callable[[], ViewFactory[Any]], View[Any]] = {}  # The key is a tab's `import_view`.
+        self.last_tensor_tab = ""
+        self.last_model_tab = ""
         self.title = ElidedLabel("title", Qt.TextElideMode.ElideMiddle)
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
@@ -48,67 +51,75 @@ class DetailPane(Panel):
         self.setLayout(column(self.head, self.stack, grow=self.stack))
         self.head.hide()
 
-    def present(self, subject: Subject | None, tab: str = "") -> None:
-        previous, self.subject = self.subject, subject
-        if (
-            subject
-            and previous
-            and subject.tensor
-            and subject.tensor is previous.tensor
-            and not (tab or subject.position)
-        ):
+    @property
+    def tabs(self) -> Sequence[Tab[Any]]:
+        return self.details.tabs if self.details else ()
+
+    def present(self, details: Details | None, tab: str = "") -> None:
+        """Show details, or nothing.
+
+        Args:
+            details: What to show.
+            tab: The title of the tab to open. By default the open tab stays if the details are about the same thing
+                as before, and otherwise it is the one last chosen for a tensor or for a model.
+        """
+        is_same_thing = bool(details and self.details and details.about is self.details.about)
+        if details and details.is_tensor and is_same_thing and not tab:
+            return  # Unlike a model, a tensor gains nothing over time, so its view is left as the user has it.
+        self.details = details
+        self.head.setVisible(details is not None)
+        if details is None:
+            self.say("")
             return
-        self.head.setVisible(subject is not None)
-        if subject is None:
-            return self.say("")
-        tensor = subject.tensor
-        self.title.setText((tensor.name or "(no name)") if tensor else subject.document.name)
-        self.back.setVisible(tensor is not None)
-        self.tabs = self.tabs_for(subject)
-        titles = [tab.title for tab in self.tabs]
-        wanted = tab or self.preferred.get(tensor is not None)
-        if tab and tensor:
-            self.preferred[True] = tab
-        elif not tab and previous and not (tensor or previous.tensor) and previous.document is subject.document:
-            wanted = self.bar.titles[self.bar.currentIndex()] if self.bar.titles else None
-        self.bar.present(titles, titles.index(wanted) if wanted in titles else 0)
+        self.title.setText(details.title)
+        self.back.setVisible(details.is_tensor)
+        if details.is_tensor:
+            tab = self.last_tensor_tab = tab or self.last_tensor_tab
+        elif not tab:
+            tab = self.bar.titles[self.bar.currentIndex()] if is_same_thing else self.last_model_tab
+        titles = [offered.title for offered in details.tabs]
+        self.bar.present(titles, titles.index(tab) if tab in titles else 0)
         self._show_view()
 
     def say(self, message: str) -> None:
+        """Show a message in place of the view."""
         self.worker.forget(self)
         self.message.setText(message)
         self.stack.setCurrentWidget(self.message)
 
     def _on_tab(self, number: int) -> None:
-        if self.subject:
-            if self.tabs[number].sticks:
-                self.preferred[self.subject.tensor is not None] = self.tabs[number].title
-            self._show_view()
+        if self.details is None:
+            return
+        tab = self.details.tabs[number]
+        if tab.is_remembered and self.details.is_tensor:
+            self.last_tensor_tab = tab.title
+        elif tab.is_remembered:
+            self.last_model_tab = tab.title
+        self._show_view()
 
     def _show_view(self) -> None:
-        assert self.subject
-        tab = self.tabs[self.bar.currentIndex()]
-        if view := self.views.get(tab.view):
-            self.worker.forget(self)  # whatever the last view was still waiting for
+        assert self.details
+        tab = self.details.tabs[self.bar.currentIndex()]
+        if view := self.views.get(tab.import_view):
+            self.worker.forget(self)  # The previous view may still be waiting for an answer.
             self.stack.setCurrentWidget(view)
-            return view.present(replace(self.subject, section=tab.section) if tab.section else self.subject)
-        module, name = tab.view.rsplit(".", 1)
+            view.present(tab.subject)
+            return
         self.say("")
-        if self.subject.document.checkpoint or self.subject.document.error:  # the table comes first
-            load = importer(resolve_name(f".{module}", __package__))
-            self.importer.submit(load, lambda loaded: self._add(tab, getattr(loaded, name)))
+        if not self.details.is_loading:
+            self.channel.submit(importer(tab.import_view), partial(self._add_view, tab))
 
-    def _add(self, tab: Tab, kind: Callable[[Worker], View]) -> None:
-        view = self.views[tab.view] = kind(self.worker)
-        view.asked_for.connect(self.asked_for)
+    def _add_view(self, tab: Tab[Any], make_view: ViewFactory[Any]) -> None:
+        view = self.views[tab.import_view] = make_view(self.worker)
+        view.setAccessibleName(tab.title)
+        view.tensor_chosen.connect(self.tensor_chosen)
+        view.branch_chosen.connect(self.branch_chosen)
         view.export_asked.connect(self.export_asked)
         view.copy_asked.connect(self.copy_asked)
-        view.setAccessibleName(tab.title)
-        view.branch_chosen.connect(self.branch_chosen)
         view.failed.connect(self.say)
         self.stack.addWidget(view)
         self._show_view()
 
     def _copy_name(self) -> None:
-        if subject := self.subject:
-            copy_text(subject.tensor.name if subject.tensor else str(subject.document.model.path))
+        if self.details:
+            copy_text(self.details.copied_text)

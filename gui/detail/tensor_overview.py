@@ -1,73 +1,100 @@
-"""A tensor at a glance: its histogram, its statistics and how it is stored."""
+"""A tensor's Overview tab: its histogram, its statistics and how it is stored."""
 
-from tensorloupe.engine.api.analysis import Histogram, Stats, histogram
-from tensorloupe.engine.api.core import Blob, TensorloupeError, jobs
+from functools import partial
+from typing import NamedTuple
+
+from tensorloupe.engine.api.analysis import Histogram, Stats, histogram, measure_once
+from tensorloupe.engine.api.browsing import in_reading_order, source_file_names, tied_to
+from tensorloupe.engine.api.core import Tensor, TensorloupeError, jobs
 from tensorloupe.engine.api.text import number_text, plural, shape_text, size_text
-from tensorloupe.gui.detail.page import PageView, joined, styled
-from tensorloupe.gui.detail.view import Subject
+from tensorloupe.gui.detail.page import Markup, PageView, joined, styled
+from tensorloupe.gui.detail.subjects import TensorSubject
 from tensorloupe.gui.plots.histogram import HistogramPlot
 from tensorloupe.gui.services.worker import Worker
 
-ROLES = {"buffer": "a buffer", "attribute": "outside the state dict", "optimiser": "optimiser state"}
+TIES_SHOWN = 8
+_ROLE_TEXTS = {"buffer": "a buffer", "attribute": "outside the state dict", "optimiser": "optimiser state"}
+_STATISTIC_LABELS = ("Minimum", "Maximum", "Mean", "Standard deviation", "Norm", "Zeros", "NaN and Inf")
 
 
-class TensorOverview(PageView):
+class _Measurements(NamedTuple):
+    """What the worker finds out about a tensor."""
+
+    stats: Stats
+    histogram: Histogram | None
+    tied: list[Tensor]
+
+
+def _measure(subject: TensorSubject) -> _Measurements:
+    tensor = subject.tensor
+    stats = measure_once(tensor, subject.known_stats)
+    jobs.begin_phase("Counting", tensor.count)
+    tied = in_reading_order(tied_to(tensor, subject.checkpoint.tensors.values()))
+    return _Measurements(stats, histogram(tensor, stats), tied)
+
+
+class TensorOverview(PageView[TensorSubject]):
+    """Shows how a tensor is stored at once, and its statistics when they have been measured."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
+        self.measured: _Measurements | None = None
+        self.error: TensorloupeError | None = None
         self.plot = HistogramPlot()
         self.plot.setFixedHeight(220)
         self.box.insertWidget(0, self.plot)
 
-    def present(self, subject: Subject) -> None:
-        tensor, tensors = subject.tensor, subject.document.tensors
-        assert tensor
+    def present(self, subject: TensorSubject) -> None:
+        self.measured = self.error = None
+        self.plot.present()
+        self.plot.show()
+        super().present(subject)
+        self.channel.submit(partial(_measure, subject), self._on_measured, self._on_failed)
 
-        def measure() -> tuple[Stats, Histogram | None, list[str]]:
-            stats = subject.stats()
-            jobs.begin_phase("Counting", tensor.count)
-            alike = (other for other in jobs.paced(tensors) if other.offset == tensor.offset and other is not tensor)
-            tied = [other.name for other in alike if other.storage == tensor.storage and tensor.count]
-            return stats, histogram(tensor, stats), tied
+    def _on_measured(self, measured: _Measurements) -> None:
+        self.measured = measured
+        self.plot.present(measured.histogram)
+        self.rewrite()
 
-        def measured(result: tuple[Stats, Histogram | None, list[str]]) -> None:
-            self.plot.present(result[1])
-            self._write(subject, result[0], result[2])
+    def _on_failed(self, error: TensorloupeError) -> None:
+        self.error = error
+        self.plot.hide()
+        self.rewrite()
 
-        self.plot.present(None)
-        self._write(subject, None, [])
-        self.channel.submit(measure, measured, lambda error: self._write(subject, error, []))
-
-    def _write(self, subject: Subject, stats: Stats | TensorloupeError | None, tied: list[str]) -> None:
-        page, tensor = self.page, subject.tensor
-        assert tensor
-        page.start()
+    def write(self, subject: TensorSubject) -> None:
+        page = self.page
         page.heading("Values")
-        self.plot.setVisible(not isinstance(stats, TensorloupeError))
-        if isinstance(stats, TensorloupeError):
-            page.paragraph(styled(str(stats), "dangerous"))
+        if self.error:
+            page.paragraph(styled(str(self.error), "dangerous"))
+        elif self.measured:
+            page.facts(zip(_STATISTIC_LABELS, self._statistic_texts(self.measured.stats), strict=True))
         else:
-            page.facts(self._statistics(stats))
+            page.facts((label, styled("…", "muted")) for label in _STATISTIC_LABELS)
         page.heading("Tensor")
-        values = f", read as {tensor.decoded.dtype}" if tensor.decoded else ""
+        page.facts(self._storage_rows(subject.tensor))
+
+    def _statistic_texts(self, stats: Stats) -> list[str]:
+        """Return a text for each of `_STATISTIC_LABELS`."""
+        numbers = map(number_text, (stats.min, stats.max, stats.mean, stats.std, stats.norm))
+        zeros = f"{stats.zeros:,}  ({stats.zeros / stats.count:.2%})" if stats.zeros else "none"
+        return [*numbers, zeros, self._non_finite_text(stats)]
+
+    def _non_finite_text(self, stats: Stats) -> Markup:
+        position = stats.first_bad
+        if position is None:
+            return styled("none", "safe")
+        link = self.page.link(str(list(position)), lambda: self.tensor_chosen.emit(stats.name, position))
+        return joined(styled(f"{stats.nan:,} NaN, {stats.inf:,} Inf", "dangerous", bold=True), ", first at ", link)
+
+    def _storage_rows(self, tensor: Tensor) -> list[tuple[str, str]]:
         rows = [
             ("Shape", f"{shape_text(tensor.shape)}  ({plural(tensor.count, 'value')})"),
-            ("Type", tensor.dtype + values),
+            ("Type", f"{tensor.dtype}, read as {tensor.decoded.dtype}" if tensor.decoded else tensor.dtype),
+            ("Size", size_text(tensor.nbytes)),
         ]
-        rows += [("Size", size_text(tensor.nbytes))] + [("Role", ROLES.get(tensor.role, ""))] * (tensor.role in ROLES)
-        rows += [
-            ("File", name) for name in {leaf.path.name for leaf in tensor.source.leaves() if isinstance(leaf, Blob)}
-        ]
-        page.facts(rows + [("Tied to", self.tensor_link(name)) for name in tied[:8]])
-        page.finish()
-
-    def _statistics(self, stats: Stats | None) -> list[tuple[str, str]]:
-        labels = ("Minimum", "Maximum", "Mean", "Standard deviation", "Norm", "Zeros", "NaN and Inf")
-        if stats is None:
-            return [(label, styled("…", "muted")) for label in labels]
-        bad: str = styled("none", "safe")
-        if (position := stats.first_bad) is not None:
-            first = self.page.link(str(list(position)), lambda: self.asked_for.emit(stats.name, position))
-            bad = joined(styled(f"{stats.nan:,} NaN, {stats.inf:,} Inf", "dangerous", bold=True), ", first at ", first)
-        zeros = f"{stats.zeros:,}  ({stats.zeros / stats.count:.2%})" if stats.zeros else "none"
-        numbers = map(number_text, (stats.min, stats.max, stats.mean, stats.std, stats.norm))
-        return list(zip(labels, (*numbers, zeros, bad), strict=True))
+        if tensor.role in _ROLE_TEXTS:
+            rows.append(("Role", _ROLE_TEXTS[tensor.role]))
+        rows += [("File", name) for name in source_file_names(tensor)]
+        if self.measured:
+            rows += [("Tied to", self.tensor_link(other.name)) for other in self.measured.tied[:TIES_SHOWN]]
+        return rows

@@ -1,6 +1,7 @@
 """The list of what an answer does not cover, as the Health tab and a comparison show it."""
 
 from collections.abc import Container, Iterable
+from typing import Any
 
 from tensorloupe.engine.api.analysis import Unchecked, by_reason
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
@@ -9,7 +10,7 @@ REASONS_SHOWN = 20
 NAMES_SHOWN = 8
 
 
-def write_unchecked(view: PageView, entries: Iterable[Unchecked], tensors: Container[str]) -> None:
+def write_unchecked(view: PageView[Any], entries: Iterable[Unchecked], tensors: Container[str]) -> None:
     """Write a paragraph for each reason. The names that are among `tensors` become links."""
     groups = list(by_reason(entries).items())
     for reason, names in groups[:REASONS_SHOWN]:

@@ -1,6 +1,7 @@
 """Nested values as a tree, built a page at a time as it is opened. JSON inside a string is opened too."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,59 +15,76 @@ from tensorloupe.gui.widgets import context_menus, theme
 from tensorloupe.gui.widgets.labels import cell_text, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, splitter
 
-PAGE = 200
+PAGE_LENGTH = 200
+KEY_COLUMN, VALUE_COLUMN, TYPE_COLUMN = range(3)
 
 
 def _is_nested(value: Any) -> bool:
     return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes) and len(value) > 0
 
 
-def _page(value: Any, start: int) -> list[tuple[str, Any]]:
-    """For the worker: a long array may have to be read from the file."""
-    if isinstance(value, Mapping):
-        entries = list(islice(value.items(), start, start + PAGE))
+def _read_page(container: Any, start: int) -> list[tuple[str, Any]]:
+    """Return a page of keys and values. This runs on the worker, since a long array may still be in its file."""
+    if isinstance(container, Mapping):
+        entries = list(islice(container.items(), start, start + PAGE_LENGTH))
     else:
-        entries = list(enumerate(value[start : start + PAGE], start))
-    return [(str(key), json_inside(inner) or inner) for key, inner in entries]
+        entries = list(enumerate(container[start : start + PAGE_LENGTH], start))
+    return [(str(key), json_inside(value) or value) for key, value in entries]
 
 
 def _summary(value: Any) -> str:
+    """Return a value as one text: a short flat list in full, and any other container as its length."""
     if not _is_nested(value):
         return str(value)
-    short = isinstance(value, list | tuple) and len(value) <= 8 and not any(map(_is_nested, value))
-    return ", ".join(map(str, value)) if short else plural(len(value), "item")
+    if isinstance(value, list | tuple) and len(value) <= 8 and not any(map(_is_nested, value)):
+        return ", ".join(map(str, value))
+    return plural(len(value), "item")
 
 
-class ValueItem(QTreeWidgetItem):
-    def __init__(self, key: str, value: Any, start: int | None = None) -> None:
-        """With a `start`, it stands for the rest of its parent's value."""
-        super().__init__([cell_text(key), "" if start else cell_text(_summary(value))])
-        self.value, self.start, self.filled = value, start, False
-        if _is_nested(value) and start is None:
+class _ValueItem(QTreeWidgetItem):
+    """The row of one key and its value. Its children are added when it is first opened."""
+
+    def __init__(self, key: str, value: Any) -> None:
+        super().__init__([cell_text(key), cell_text(_summary(value))])
+        self.value = value
+        self.was_opened = False
+        if _is_nested(value):
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
 
 
-class _Tree(QTreeWidget):
+class _MoreItem(QTreeWidgetItem):
+    """The row that stands for its parent's entries from `start` on, and adds a page of them when it is chosen."""
+
+    def __init__(self, start: int, length: int) -> None:
+        super().__init__([f"{length - start:,} more…"])
+        self.start = start
+
+
+class _CopyingTree(QTreeWidget):
+    """A tree from which Edit ▸ Copy takes the current value."""
+
     def copy(self) -> None:
-        if isinstance(item := self.currentItem(), ValueItem):
+        if isinstance(item := self.currentItem(), _ValueItem):
             copy_text(_summary(item.value))
 
 
 class ValueTree(Panel):
+    """A tree of keys and values, with the whole of a long string shown below it."""
+
     def __init__(self, name: str, worker: Worker) -> None:
         super().__init__()
         self.worker = worker
-        self.tree = _Tree()
+        self.types: Mapping[str, str] = {}
+        self.tree = _CopyingTree()
         self.tree.setAccessibleName(name)
         self.tree.setHeaderLabels(["Key", "Value", "Type"])
-        self.tree.header().moveSection(2, 1)
-        self.types: Mapping[str, str] = {}
+        self.tree.header().moveSection(TYPE_COLUMN, VALUE_COLUMN)
         self.tree.setUniformRowHeights(True)
         self.tree.setIndentation(14)
-        self.tree.setColumnWidth(0, 210)
+        self.tree.setColumnWidth(KEY_COLUMN, 210)
         self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        context_menus.for_copying(self.tree, "Value", self.tree.copy)
-        self.tree.itemExpanded.connect(self._fill)
+        context_menus.attach_copy(self.tree, "Value", self.tree.copy)
+        self.tree.itemExpanded.connect(self._on_expanded)
         self.tree.currentItemChanged.connect(self._on_current)
         self.text = QPlainTextEdit(readOnly=True)
         self.text.setAccessibleName("The whole value")
@@ -74,41 +92,46 @@ class ValueTree(Panel):
         self.text.hide()
         self.setLayout(column(splitter("", (self.tree, 300), (self.text, 200), vertical=True)))
 
-    def present(self, sections: Mapping[str, Any], types: Mapping[str, str]) -> None:
-        """`types` names the type of the keys that have one."""
+    def present(self, groups: Mapping[str, Any], types: Mapping[str, str]) -> None:
+        """Show each group of values under its title. `types` gives the type of the groups' keys that have one."""
         self.types = types
-        self.tree.setColumnHidden(2, not types)
+        self.tree.setColumnHidden(TYPE_COLUMN, not types)
         self.worker.forget(self)
         self.tree.clear()
         bold = self.font()
         bold.setBold(True)
-        for title, value in sections.items():
-            item = ValueItem(title, value)
-            item.setFont(0, bold)
+        for title, values in groups.items():
+            item = _ValueItem(title, values)
+            item.setFont(KEY_COLUMN, bold)
             self.tree.addTopLevelItem(item)
             item.setExpanded(True)
 
-    def _fill(self, item: QTreeWidgetItem, start: int = 0) -> None:
-        assert isinstance(item, ValueItem)
-        if item.filled and not start:
-            return
-        item.filled, value = True, item.value
+    def _on_expanded(self, item: QTreeWidgetItem) -> None:
+        if isinstance(item, _ValueItem) and not item.was_opened:
+            item.was_opened = True
+            self._add_page(item, 0)
 
-        def add(entries: list[tuple[str, Any]]) -> None:
-            children = [ValueItem(key, inner) for key, inner in entries]
-            for child, (key, _) in zip(children, entries, strict=True):
-                child.setText(2, "" if item.parent() else self.types.get(key, ""))
-            item.addChildren(children)
-            if (left := len(value) - start - PAGE) > 0:
-                item.addChild(ValueItem(f"{left:,} more…", value, start + PAGE))
+    def _add_page(self, parent: _ValueItem, start: int) -> None:
+        """Read a page of a row's entries on the worker, and add them as its children."""
 
-        Channel(self.worker, "view", self).submit(lambda: _page(value, start), add)
+        def on_read(entries: list[tuple[str, Any]]) -> None:
+            types = {} if parent.parent() else self.types
+            children: list[QTreeWidgetItem] = []
+            for key, value in entries:
+                child = _ValueItem(key, value)
+                child.setText(TYPE_COLUMN, types.get(key, ""))
+                children.append(child)
+            if start + PAGE_LENGTH < len(parent.value):
+                children.append(_MoreItem(start + PAGE_LENGTH, len(parent.value)))
+            parent.addChildren(children)
+
+        Channel(self.worker, "view", self).submit(partial(_read_page, parent.value, start), on_read)
 
     def _on_current(self, item: QTreeWidgetItem | None) -> None:
-        value = item.value if isinstance(item, ValueItem) else None
-        if isinstance(item, ValueItem) and item.start and (parent := item.parent()):
+        if isinstance(item, _MoreItem) and isinstance(parent := item.parent(), _ValueItem):
             item.setHidden(True)
-            self._fill(parent, item.start)
+            self._add_page(parent, item.start)
+        value = item.value if isinstance(item, _ValueItem) else None
         is_long = isinstance(value, str) and (len(value) > 30 or "\n" in value)
         self.text.setVisible(is_long)
         self.text.setPlainText(printable_lines(shorten(str(value), 20_000)) if is_long else "")

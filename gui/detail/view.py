@@ -1,56 +1,37 @@
-"""What the detail pane's views have in common."""
+"""The base class of the detail pane's views."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.engine.api.browsing import Branch
-from tensorloupe.engine.api.core import Section, Tensor, TensorloupeError, jobs
-from tensorloupe.gui.document import Document
+from tensorloupe.engine.api.core import TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Lane, Worker
 
-if TYPE_CHECKING:
-    from tensorloupe.engine.api.analysis import Stats
+S = TypeVar("S")
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A model, one of its tensors, or a position in that."""
+class View(QWidget, Generic[S]):
+    """The contents of one tab. It is made once, and then shows one subject of the type `S` after another."""
 
-    document: Document
-    tensor: Tensor | None = None
-    position: tuple[int, ...] | None = None
-    branch: Branch | None = None  # the structure tree's
-    section: Section | None = None  # what the chosen tab shows, if it is one of the format's own
-
-    def stats(self) -> "Stats":
-        """For the worker."""
-        from tensorloupe.engine.api.analysis import measure
-
-        assert self.tensor
-        for leaf in self.tensor.source.leaves():
-            leaf.read(0, 0)  # what was measured before does not stand for a file that has changed
-        if self.tensor.name not in self.document.stats:
-            jobs.begin_phase("Measuring", self.tensor.count)
-            self.document.stats[self.tensor.name] = measure(self.tensor)
-        return self.document.stats[self.tensor.name]
-
-
-class View(QWidget):
-    asked_for = Signal(str, object)  # a tensor's name, and a position in it or None
-    failed = Signal(str)
+    tensor_chosen = Signal(str, object)  # A tensor's name, and a position in it or None.
+    branch_chosen = Signal(object)
     export_asked = Signal()
     copy_asked = Signal()
-    branch_chosen = Signal(object)
+    failed = Signal(str)  # A message that the pane shows in place of the view.
 
     def __init__(self, worker: Worker, lane: Lane = "measure") -> None:
         super().__init__()
-        self.worker, self.channel = worker, Channel(worker, lane, self)
+        self.worker = worker
+        self.channel = Channel(worker, lane, self)  # Its request is dropped when the pane moves on.
 
-    def present(self, subject: Subject) -> None:
+    def present(self, subject: S) -> None:
+        """Show a subject. Whatever has to be read or computed goes through `channel`."""
         raise NotImplementedError
 
     def fail(self, error: TensorloupeError) -> None:
         self.failed.emit(str(error))
+
+
+ViewFactory = Callable[[Worker], View[S]]

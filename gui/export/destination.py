@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit
@@ -18,53 +17,59 @@ from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
-
-if TYPE_CHECKING:
-    from tensorloupe.gui.shell.window import Window
+from tensorloupe.gui.workspace import Shell
 
 
 class Destination(Panel):
+    """The path to save to, the Save button, and a line on the export's size or outcome."""
+
     changed = Signal()
     saved = Signal()
     noted = Signal(list)  # The notes of a finished export, which may say more than its preview did.
-    failed = Signal(list)
+    failed = Signal(list)  # The errors of an export.
 
-    def __init__(self, window: "Window") -> None:
+    def __init__(self, shell: Shell) -> None:
         super().__init__("foot")
-        self.host, self.writer = window, Channel(window.worker, "write")
-        self.preview: Preview | None = None  # None while it is being worked out
-        self.is_asked = False  # to save as soon as it is
-        self.could_save = False  # by the latest preview that has arrived
-        self.target, self.summary = QLineEdit(), ElidedLabel("muted")
+        self.shell = shell
+        self.writer = Channel(shell.worker, "write")  # It has no owner, so an export outlives its workspace.
+        self.preview: Preview | None = None  # This is None while a new one is being worked out.
+        self.is_asked = False  # Whether to save as soon as that preview arrives.
+        self.could_save = False  # Whether the last preview to arrive could be saved.
+        self.summary = ElidedLabel("muted")
+        self.target = QLineEdit()
         self.target.setAccessibleName("Save to")
         self.target.setToolTip("A .safetensors file, or else a folder, which also gets the config")
         self.target.textEdited.connect(self.changed)
         self.target.returnPressed.connect(self.ask)
         self.save = button("Save", self.ask, "primary")
         self.save.setToolTip("Ctrl+Enter")
-        self.show_result = button("Open the result", lambda: window.open([Path(self.path() or "")]))
+        self.show_result = button("Open the result", lambda: shell.open([Path(self.path() or "")]))
         label = Label("&Save to", "muted")
         label.setBuddy(self.target)
-        where = row(label, self.target, button("Browse…", self._browse), self.show_result, self.save)
-        self.setLayout(column(where, self.summary, margins=(16, 10, 16, 8), spacing=6))
+        controls = row(label, self.target, button("Browse…", self._browse), self.show_result, self.save)
+        self.setLayout(column(controls, self.summary, margins=(16, 10, 16, 8), spacing=6))
         self.expect()
 
     def path(self) -> Path | None:
-        return Path(os.path.expanduser(typed)) if (typed := self.target.text().strip()) else None
+        typed = self.target.text().strip()
+        return Path(os.path.expanduser(typed)) if typed else None
 
     def expect(self) -> None:
         """Wait for a new preview.
 
         Save stays enabled meanwhile: a click on it closes a cell editor, and that edit must not swallow the click.
         """
-        self.preview, self.is_asked = None, False
+        self.preview = None
+        self.is_asked = False
         self.show_result.hide()
-        self._enable()
+        self._update_save_button()
 
     def present(self, preview: Preview) -> None:
-        self.preview, self.could_save = preview, preview.export is not None
-        self._say(_size_of(preview))
-        self._enable()
+        """Take a new preview, and save it if that was asked for meanwhile."""
+        self.preview = preview
+        self.could_save = preview.export is not None
+        self._say(_size_text(preview))
+        self._update_save_button()
         if self.is_asked:
             self.ask()
 
@@ -75,9 +80,9 @@ class Destination(Panel):
         if self.preview and self.save.isEnabled():
             self._write(self.preview, force=False)
 
-    def _enable(self) -> None:
+    def _update_save_button(self) -> None:
         can_save = self.could_save and not self.writer.busy
-        if self.save.hasFocus() and not can_save:  # or the focus would jump to Back
+        if self.save.hasFocus() and not can_save:  # Otherwise the focus would jump to Back.
             self.target.setFocus()
         self.save.setEnabled(can_save)
 
@@ -86,64 +91,96 @@ class Destination(Panel):
         restyle(self.summary, role=role)
 
     def _browse(self) -> None:
-        options = QFileDialog.Option.DontConfirmOverwrite  # Save asks, for a folder's files too
-        if name := QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)[0]:
+        options = QFileDialog.Option.DontConfirmOverwrite  # Save asks that, and about a folder's files too.
+        name, _ = QFileDialog.getSaveFileName(self, "Save To", self.target.text(), "", options=options)
+        if name:
             self.target.setText(name)
             self.changed.emit()
 
     def _write(self, preview: Preview, force: bool) -> None:
-        """All from the preview, since the form may have changed by the time that a replacement is confirmed."""
-        request, host, page = preview.request, self.host, self.host.workspace()
-        assert request and request.destination
-        destination = request.destination
+        """Write what a preview describes. The tabs are not read, since they may change before Replace is confirmed."""
+        shell, window, workspace = self.shell, self.window(), self.shell.workspace()
 
-        def ended(results: Sequence[Export | TensorloupeError]) -> None:
-            done = [each for each in results if isinstance(each, Export)]
-            errors = [each for each in results if isinstance(each, TensorloupeError) and not isinstance(each, Stopped)]
-            message = _outcome(results, done, destination, bool(request.batch))
-            notes = _notes_of(done, bool(request.batch))
-            is_current = host.workspace() is page and self.preview is preview and not errors
-            if is_current and not request.batch:
-                self.noted.emit(notes)
-            elif unseen := [note for note in notes if not (preview.export and note in preview.export.notes)]:
-                dialogs.inform(host, message, unseen)
-            if host.workspace() is not page:  # an export goes on when its workspace is left
-                return host.status.tell(str(errors[0]) if errors else message, "error" if errors else "success")
-            self._say(message, "success" if done and not errors else "muted")
-            self._enable()
-            self.show_result.setVisible(bool(done) and self.preview is preview)
-            if errors and not done and all(isinstance(error, AlreadyExists) for error in errors):
-                dialogs.confirm_replacing(self, destination, lambda: self._write(preview, force=True))
-            elif errors:
-                self.failed.emit(errors)
-            elif done and self.preview is preview:
-                self.saved.emit()
+        def on_done(results: Sequence[Export | TensorloupeError]) -> None:
+            outcome = _Outcome(preview, results)
+            is_in_view = shell.workspace() is workspace  # If it is not, this widget has been deleted.
+            if is_in_view and self.preview is preview and not (outcome.errors or outcome.is_batch):
+                self.noted.emit(outcome.notes())
+            elif new_notes := outcome.new_notes():
+                dialogs.inform(window, outcome.message(), new_notes)
+            if is_in_view:
+                self._show_outcome(outcome)
+            elif outcome.errors:
+                shell.status.tell(str(outcome.errors[0]), "error")
+            else:
+                shell.status.tell(outcome.message())
 
-        self.writer.submit(lambda: write_previewed(preview, force), ended, lambda error: ended([error]))
+        self.writer.submit(lambda: write_previewed(preview, force), on_done, lambda error: on_done([error]))
         self._say("Saving…")
-        self._enable()
+        self._update_save_button()
+
+    def _show_outcome(self, outcome: "_Outcome") -> None:
+        """Say how an export went. If only existing files stood in its way, offer to replace them."""
+        errors = outcome.errors
+        saved_what_is_shown = bool(outcome.exports) and self.preview is outcome.preview
+        self._say(outcome.message(), "success" if outcome.exports and not errors else "muted")
+        self._update_save_button()
+        self.show_result.setVisible(saved_what_is_shown)
+        if errors and not outcome.exports and all(isinstance(error, AlreadyExists) for error in errors):
+            dialogs.confirm_replacing(self, outcome.destination, lambda: self._write(outcome.preview, force=True))
+        elif errors:
+            self.failed.emit(errors)
+        elif saved_what_is_shown:
+            self.saved.emit()
 
 
-def _size_of(preview: Preview) -> str:
-    if not (export := preview.export):
+class _Outcome:
+    """What became of writing a preview: an export or an error for each model."""
+
+    def __init__(self, preview: Preview, results: Sequence[Export | TensorloupeError]) -> None:
+        assert preview.request and preview.request.destination
+        self.preview = preview
+        self.destination = preview.request.destination
+        self.is_batch = bool(preview.request.batch)
+        self.models = len(results)
+        self.exports = [result for result in results if isinstance(result, Export)]
+        self.errors = [result for result in results if not isinstance(result, Export | Stopped)]
+        self.was_cancelled = any(isinstance(result, Stopped) for result in results)
+
+    def message(self) -> str:
+        if self.was_cancelled and self.is_batch:
+            return "Cancelled. The models that were finished are kept."
+        if self.was_cancelled:
+            return "Cancelled. Nothing was written."
+        if not self.exports:
+            return "Nothing was written."
+        if self.is_batch:
+            saved = f"{len(self.exports)} of {self.models} models"
+        else:
+            saved = plural(self.exports[0].tensors, "tensor")
+        return f"Saved {saved}, {size_text(sum(export.bytes for export in self.exports))}, to {self.destination}"
+
+    def notes(self) -> list[str]:
+        """Return the exports' notes. In a batch, each starts with its model's name."""
+        if self.is_batch:
+            return [f"{export.target.name}: {note}" for export in self.exports for note in export.notes]
+        return [note for export in self.exports for note in export.notes]
+
+    def new_notes(self) -> list[str]:
+        """Return the notes that the preview did not have."""
+        previewed = self.preview.export.notes if self.preview.export else ()
+        return [note for note in self.notes() if note not in previewed]
+
+
+def _size_text(preview: Preview) -> str:
+    """Return how much a preview would write."""
+    export = preview.export
+    if export is None:
         return "Nothing can be saved yet."
-    shards = sum(path.suffix == ".safetensors" for path in export.files)
-    size = f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}" + f", in {shards} shards" * (shards > 1)
-    batch = preview.request.batch if preview.request else ()
-    return f"{plural(len(batch), 'model')}. The one shown has {size}" if batch else size
-
-
-def _notes_of(exports: Sequence[Export], is_batch: bool) -> list[str]:
-    """Return the notes of some exports. In a batch, each starts with its model's name."""
-    if is_batch:
-        return [f"{export.target.name}: {note}" for export in exports for note in export.notes]
-    return [note for export in exports for note in export.notes]
-
-
-def _outcome(results: Sequence[object], done: Sequence[Export], destination: Path, is_batch: bool) -> str:
-    if any(isinstance(result, Stopped) for result in results):
-        return "Cancelled. " + ("The models that were finished are kept." if is_batch else "Nothing was written.")
-    if not done:
-        return "Nothing was written."
-    what = f"{len(done)} of {len(results)} models" if is_batch else plural(done[0].tensors, "tensor")
-    return f"Saved {what}, {size_text(sum(each.bytes for each in done))}, to {destination}"
+    size = f"{plural(export.tensors, 'tensor')}, {size_text(export.bytes)}"
+    shards = [path for path in export.files if path.suffix == ".safetensors"]
+    if len(shards) > 1:
+        size += f", in {len(shards)} shards"
+    if preview.request and preview.request.batch:
+        return f"{plural(len(preview.request.batch), 'model')}. The one shown has {size}"
+    return size

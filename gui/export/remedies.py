@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
@@ -22,14 +23,18 @@ class Remedies:
     def __init__(
         self, form: ExportForm, side_files: SideFilesPane, metadata: MetadataPane, show_tab: Callable[[str], None]
     ) -> None:
-        self.form, self.side_files, self.metadata, self.show_tab = form, side_files, metadata, show_tab
+        self.form = form
+        self.side_files = side_files
+        self.metadata = metadata
+        self.show_tab = show_tab
 
     def offer(self, options: Iterable[Option]) -> dict[str, Remedy]:
         """Return a button's label and its action for each option that the workspace has a control for."""
         remedies = dict(filter(None, map(self._remedy, options)))
-        return dict(list(remedies.items())[:MOST_BUTTONS])
+        return dict(islice(remedies.items(), MOST_BUTTONS))
 
     def _remedy(self, option: Option) -> tuple[str, Remedy] | None:
+        """Return the label and the action of an option's button, or None if no control sets that option."""
         form, value = self.form, option.value
         shown = cell_text(shorten(value or "", 40))
         match option.name:
@@ -43,14 +48,18 @@ class Remedies:
                 return "Export only those", partial(self._add_pattern, form.select, value)
             case "select":
                 return "Choose what to export", partial(self._focus, form.select)
+            case "root" if value == EVERYTHING:
+                return "Take everything", partial(self._take_root, EVERYTHING)
             case "root" if value:
-                return "Take everything" if value == EVERYTHING else f"Take {shown}", partial(self._take_root, value)
+                return f"Take {shown}", partial(self._take_root, value)
             case "root":
                 return "Choose the weights", partial(self._focus, form.root)
             case "max_shard_size":
                 return "Choose a shard size", partial(self._focus, form.shards)
-            case "overrides" if value and (field := value.partition("=")[0]) in form.editors:
-                return f"Type in {cell_text(field)}", partial(self._focus, form.editors[field][0])
+            case "overrides" if value:
+                field, _, _ = value.partition("=")
+                if field in form.editors:
+                    return f"Type in {cell_text(field)}", partial(self._focus, form.editors[field].box)
             case "ignore_checksums":
                 return "Ignore the checksums", self._ignore_checksums
             case "strip_metadata":

@@ -9,18 +9,20 @@ from PySide6.QtWidgets import QCheckBox, QHeaderView, QTreeWidget, QTreeWidgetIt
 from tensorloupe.engine.api.export import SideFile
 from tensorloupe.engine.api.text import plural, size_text
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.item_views import Role
+from tensorloupe.gui.widgets.item_views import RIGHT, Role
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import Panel, column
 
 MOST_ROWS = 400
+NAME_COLUMN, SIZE_COLUMN = range(2)
 
 
 class SideFilesPane(Panel):
+    """The list of side files. In a batch the ticks cannot be changed, since each model has files of its own."""
+
     changed = Signal()
 
     def __init__(self, weights_only: bool, is_batch: bool) -> None:
-        """In a batch the ticks cannot be changed, since each model has files of its own."""
         super().__init__()
         self.is_batch = is_batch
         self.files: Sequence[SideFile] = ()
@@ -36,8 +38,8 @@ class SideFilesPane(Panel):
         self.tree.setAccessibleName("Side files")
         self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.tree.header().setStretchLastSection(False)
-        self.tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.tree.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
+        self.tree.header().setSectionResizeMode(NAME_COLUMN, QHeaderView.ResizeMode.Stretch)
+        self.tree.header().setSectionResizeMode(SIZE_COLUMN, QHeaderView.ResizeMode.ResizeToContents)
         self.tree.itemChanged.connect(self._on_tick)
         self.setLayout(column(self.weights_only, self.summary, self.tree, margins=12, spacing=8, grow=self.tree))
 
@@ -68,7 +70,7 @@ class SideFilesPane(Panel):
         for file in files[:MOST_ROWS]:
             groups.setdefault(file.reason, []).append(file)
         current = self.tree.currentItem()
-        current_name = current.data(0, Role.UserRole) if current else None
+        current_name = current.data(NAME_COLUMN, Role.UserRole) if current else None
         with QSignalBlocker(self.tree):
             self.tree.clear()
             for reason, members in groups.items():
@@ -81,34 +83,34 @@ class SideFilesPane(Panel):
         item = QTreeWidgetItem(self.tree, [text])
         item.setFlags(Qt.ItemFlag.ItemIsEnabled)
         item.setFirstColumnSpanned(True)
-        font = item.font(0)
+        font = item.font(NAME_COLUMN)
         font.setBold(True)
-        item.setFont(0, font)
+        item.setFont(NAME_COLUMN, font)
 
     def _add_file(self, file: SideFile, is_current: bool) -> None:
         is_code = file.role == "code"
         size = "" if file.name.endswith("/") else size_text(file.size)
         item = QTreeWidgetItem(self.tree, [cell_text(file.name), f"code, {size}" if is_code else size])
-        item.setData(0, Role.UserRole, file.name)
-        item.setToolTip(0, tooltip(f"{file.name}\n{file.role.capitalize()}"))
-        item.setCheckState(0, Qt.CheckState.Checked if file.is_carried else Qt.CheckState.Unchecked)
-        item.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        item.setForeground(1, theme.colour("unverified" if is_code else "muted"))
+        item.setData(NAME_COLUMN, Role.UserRole, file.name)
+        item.setToolTip(NAME_COLUMN, tooltip(f"{file.name}\n{file.role.capitalize()}"))
+        item.setCheckState(NAME_COLUMN, Qt.CheckState.Checked if file.is_carried else Qt.CheckState.Unchecked)
+        item.setTextAlignment(SIZE_COLUMN, RIGHT)
+        item.setForeground(SIZE_COLUMN, theme.colour("unverified" if is_code else "muted"))
         item.setDisabled(self.is_batch or not file.can_carry)
         if is_current:
             self.tree.setCurrentItem(item)
 
     def _on_tick(self, item: QTreeWidgetItem) -> None:
-        name = item.data(0, Role.UserRole)
+        name = item.data(NAME_COLUMN, Role.UserRole)
         if name in self.ticks:  # A second click goes back to the default.
             del self.ticks[name]
         else:
-            self.ticks[name] = item.checkState(0) == Qt.CheckState.Checked
+            self.ticks[name] = item.checkState(NAME_COLUMN) == Qt.CheckState.Checked
         self.files = ()  # The tick on screen no longer matches them, so the next preview must be drawn.
         self.changed.emit()
 
     def _on_weights_only(self) -> None:
-        """Code follows this box, whatever was ticked before."""
+        """Forget the ticks on code files, so that they follow the box."""
         for file in self.files:
             if file.role == "code":
                 self.ticks.pop(file.name, None)

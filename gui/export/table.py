@@ -11,89 +11,95 @@ from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.controls import SearchBox, button
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
-from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.records import Column, RecordTable, muted
 from tensorloupe.gui.widgets.styling import restyle
 
-_COLOURS = {"unmatched": "unverified", "dropped": "muted", "": "muted"}
+SOURCES_SHOWN = 12
+_STATUS_COLOURS = {"unmatched": "unverified", "dropped": "muted", "": "muted"}
 
 
 def sources_text(names: Sequence[str]) -> str:
-    """`a.{q, k, v}.weight` for names that differ in one place."""
-    parts = [name.split(".") for name in names[:12]]
-    if len({len(part) for part in parts}) != 1:
-        return " + ".join(names[:12])
-    options = (list(dict.fromkeys(segments)) for segments in zip(*parts, strict=True))
-    return ".".join(each[0] if len(each) == 1 else f"{{{', '.join(each)}}}" for each in options)
+    """Return several names as one text, such as `a.{q, k, v}.weight` if they have equally many segments."""
+    names = names[:SOURCES_SHOWN]
+    split_names = [name.split(".") for name in names]
+    if len({len(segments) for segments in split_names}) != 1:
+        return " + ".join(names)
+    merged = []
+    for segments in zip(*split_names, strict=True):
+        variants = list(dict.fromkeys(segments))
+        merged.append(variants[0] if len(variants) == 1 else "{" + ", ".join(variants) + "}")
+    return ".".join(merged)
 
 
 def _old_shape(row: Row) -> str:
-    return (f"{len(row.old)} of " if len(row.old) > 1 else "") + shape_text(row.old[0].shape) if row.old else ""
+    if not row.old:
+        return ""
+    shape = shape_text(row.old[0].shape)
+    return f"{len(row.old)} of {shape}" if len(row.old) > 1 else shape
 
 
-COLUMNS = [
-    Column[Row](
-        "From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=lambda _: "muted", needs=700
-    ),
-    Column[Row](
+def _status_or_rule(row: Row) -> str:
+    """Return a row's status if it needs a look, and otherwise its first rule's label without the brackets."""
+    label, _, _ = row.rule.partition("] ")
+    return row.status or label.strip("[]")
+
+
+_COLUMNS: list[Column[Row]] = [
+    Column("From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=muted, needs=700),
+    Column(
         "Shape",
-        _old_shape,
-        lambda row: sum(t.count for t in row.old),
-        "3 of 888×888",
-        True,
-        lambda _: "muted",
+        text=_old_shape,
+        key=lambda row: sum(tensor.count for tensor in row.old),
+        width="3 of 888×888",
+        numeric=True,
+        colour=muted,
         needs=700,
     ),
-    Column[Row]("New name", lambda row: row.name, lambda row: natural(row.name), is_name=True),
-    Column[Row](
+    Column("New name", lambda row: row.name, key=lambda row: natural(row.name), is_name=True),
+    Column(
         "Shape",
-        lambda row: shape_text(row.new.shape) if row.new else "",
-        lambda row: row.new and row.new.count,
-        "8888×8888",
-        True,
+        text=lambda row: shape_text(row.new.shape) if row.new else "",
+        key=lambda row: row.new.count if row.new else None,
+        width="8888×8888",
+        numeric=True,
     ),
-    Column[Row](
-        "Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=lambda _: "muted", needs=560
-    ),
-    Column[Row](
+    Column("Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=muted, needs=560),
+    Column(
         "Rule",
-        lambda row: row.status or row.rule.partition("] ")[0].rstrip("]").strip("["),
+        text=_status_or_rule,
         hint=lambda row: row.rule,
         width="wrong shape",
-        colour=lambda row: _COLOURS.get(row.status, "dangerous"),
+        colour=lambda row: _STATUS_COLOURS.get(row.status, "dangerous"),
     ),
 ]
 
 
 class PreviewPane(Panel):
+    """The preview's table. Above it, a count for each status filters it; below it are notes or an error."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__()
         self.rows: Sequence[Row] = ()
-        self.status: str | None = None  # the only one shown
-        self.table = RecordTable("Export", COLUMNS, worker)
+        self.status: str | None = None  # If this is set, only the rows with this status are shown.
+        self.table = RecordTable("Export", _COLUMNS, worker)
         self.filter = SearchBox("Filter the preview", "Filter", self.table)
         self.counts = {status: button("", partial(self._toggle, status), "link") for status in STATUSES}
         self.notes = Label(role="muted", wrap=True)
         self.notes.setObjectName("notes")
         self.remedies = row(margins=(12, 0, 12, 0), spacing=8)
         self.filter.textChanged.connect(self._refilter)
-        self.setLayout(
-            column(
-                row(self.filter, *self.counts.values(), margins=(10, 10, 10, 4), spacing=4),
-                self.table,
-                self.notes,
-                self.remedies,
-                grow=self.table,
-            )
-        )
+        filters = row(self.filter, *self.counts.values(), margins=(10, 10, 10, 4), spacing=4)
+        self.setLayout(column(filters, self.table, self.notes, self.remedies, grow=self.table))
         self.present(Preview())
 
     def present(self, preview: Preview) -> None:
-        """A mistake that is half typed leaves the last rows in view, greyed out."""
+        """Show a preview's rows. If it has none, as while a mistake is half typed, the last ones stay, greyed out."""
         self.table.setEnabled(bool(preview.rows))
         if self.rows and (not preview.rows or preview.rows is self.rows):
             return
         self.rows = preview.rows
-        self.status = self.status if preview.counts[self.status or "all"] else None
+        if self.status and not preview.counts[self.status]:
+            self.status = None
         for status, count in self.counts.items():
             count.setText(f"{preview.counts[status]:,} {status}")
             count.setVisible(preview.counts[status] > 0)
@@ -115,7 +121,7 @@ class PreviewPane(Panel):
         restyle(self.notes, role=role)
 
     def selected_names(self) -> list[str]:
-        """In the order in which they were picked, which is the order in which they would be fused."""
+        """Return the selected rows' new names in the order of their selection, which is the order for fusing."""
         return [row.name for row in self.table.selected(as_picked=True) if row.new]
 
     def _toggle(self, status: str) -> None:
@@ -123,21 +129,20 @@ class PreviewPane(Panel):
         self._refilter()
 
     def _refilter(self) -> None:
-        rows, status, text = self.rows, self.status, self.filter.text()
-        for each, count in self.counts.items():
-            count.setChecked(each == status)
+        rows, only_status, text = self.rows, self.status, self.filter.text()
+        for status, count in self.counts.items():
+            count.setChecked(status == only_status)
 
-        def has(word: str, number: int) -> bool:
-            return any(
-                word in name.lower() for name in (rows[number].name, *(tensor.name for tensor in rows[number].old))
-            )
+        def matches(word: str, number: int) -> bool:
+            row = rows[number]
+            return word in row.name.lower() or any(word in tensor.name.lower() for tensor in row.old)
 
         def choose() -> Sequence[int]:
-            shown = [
-                n
-                for n, row in jobs.paced(enumerate(rows))
-                if (row.status == status if status else row.status != "dropped")
-            ]
-            return narrowed(shown, text, lambda word: partial(has, word.lower()))
+            numbered = jobs.paced(enumerate(rows))
+            if only_status:
+                numbers = [number for number, row in numbered if row.status == only_status]
+            else:
+                numbers = [number for number, row in numbered if row.status != "dropped"]
+            return narrowed(numbers, text, lambda word: partial(matches, word.lower()))
 
         self.table.present(rows, choose)

@@ -1,4 +1,4 @@
-"""The model that an export is meant for: another checkpoint, or PyTorch's error on loading this one."""
+"""The Target tab: the model that an export is meant for, given as a checkpoint or as PyTorch's error on loading."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
-from tensorloupe.engine.api.core import Checkpoint, TensorloupeError
+from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.export import Fit, Proposal, Target, describe, load_target, target_from_error
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page, styled
@@ -15,18 +15,23 @@ from tensorloupe.gui.widgets import dialogs
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
+ALTERNATIVES_SHOWN = 20
+
 
 class TargetPane(Panel):
+    """Loads a target, and shows how the plan fits it and which steps would make it fit."""
+
     changed = Signal()
-    accepted = Signal(object)  # a Proposal
+    accepted = Signal(object)  # The `Proposal` whose steps the user wants added.
 
     def __init__(self, source: Checkpoint, worker: Worker) -> None:
         super().__init__()
-        self.source, self.channel = source, Channel(worker, "view", self)
+        self.source = source
+        self.channel = Channel(worker, "view", self)
         self.target: Target | None = None
         self.path: Path | None = None
         self.proposal: Proposal | None = None
-        self.error = ""
+        self.error = ""  # Why the target could not be loaded.
         self.pasted = QPlainTextEdit(
             placeholderText='Paste a "Missing key(s) in state_dict" error here', tabChangesFocus=True
         )
@@ -46,51 +51,62 @@ class TargetPane(Panel):
         self.present(None, None)
 
     def use_file(self, path: Path) -> None:
+        """Take the checkpoint at a path as the target."""
         self.pasted.clear()
         self.path = path
         self._load(lambda: load_target(path, self.source))
 
     def present(self, fit: Fit | None, proposal: Proposal | None) -> None:
-        page, self.proposal = self.page, proposal
-        page.start()
+        self.proposal = proposal
+        self.page.start()
+        self._write_fit(fit)
+        if proposal:
+            self._write_proposal(proposal)
+        self.page.finish()
+        self.apply.setVisible(proposal is not None)
+        self.apply.setEnabled(not self.channel.busy)
+
+    def _write_fit(self, fit: Fit | None) -> None:
+        page = self.page
         if self.error:
             page.paragraph(styled(self.error, "dangerous"))
         elif not fit:
-            page.paragraph(
-                styled("With a target, this shows what would be missing, unexpected or the wrong shape.", "muted")
-            )
+            hint = "With a target, this shows what would be missing, unexpected or the wrong shape."
+            page.paragraph(styled(hint, "muted"))
         else:
             page.heading(f"Against {self.path.name if self.path else 'the error'}")
             page.paragraph(styled("It fits.", "safe", bold=True) if fit.is_exact else f"{fit}.")
-        if proposal:
-            page.heading(f"A guess: {plural(len(proposal.steps), 'step')}", "unverified")
-            page.code("\n".join(map(describe, proposal.steps)))
-            outcome = "Then it would fit." if proposal.fit.is_exact else f"That would still leave {proposal.fit}."
-            page.paragraph(outcome, styled(" This goes by names and shapes alone, so check it.", "muted"))
-            if proposal.alternatives:
-                page.heading("Or perhaps")
-            for alternative in proposal.alternatives[:20]:
-                page.paragraph(alternative)
-        page.finish()
-        self.apply.setVisible(proposal is not None)
-        self.apply.setEnabled(not self.channel.busy)
+
+    def _write_proposal(self, proposal: Proposal) -> None:
+        page = self.page
+        page.heading(f"A guess: {plural(len(proposal.steps), 'step')}", "unverified")
+        page.code("\n".join(map(describe, proposal.steps)))
+        outcome = "Then it would fit." if proposal.fit.is_exact else f"That would still leave {proposal.fit}."
+        page.paragraph(outcome, styled(" This goes by names and shapes alone, so check it.", "muted"))
+        if proposal.alternatives:
+            page.heading("Or perhaps")
+        for alternative in proposal.alternatives[:ALTERNATIVES_SHOWN]:
+            page.paragraph(alternative)
 
     def withdraw_proposal(self) -> None:
         """Disable the proposed steps until `present` brings those for the new plan or target."""
         self.apply.setEnabled(False)
 
     def _choose(self) -> None:
-        if name := QFileDialog.getOpenFileName(self, "Choose a Checkpoint to Match", dialogs.last_folder())[0]:
+        name, _ = QFileDialog.getOpenFileName(self, "Choose a Checkpoint to Match", dialogs.last_folder())
+        if name:
             self.use_file(Path(name))
 
     def _on_pasted(self) -> None:
-        self.path, text = None, self.pasted.toPlainText()
+        self.path = None
+        text = self.pasted.toPlainText()
         self._load(lambda: target_from_error(text, self.source) if text.strip() else None)
 
     def _load(self, work: Callable[[], Target | None]) -> None:
-        def loaded(result: Target | TensorloupeError | None) -> None:
-            self.target, self.error = (None, str(result)) if isinstance(result, TensorloupeError) else (result, "")
-            self.changed.emit()
-
         self.withdraw_proposal()
-        self.channel.submit(work, loaded, loaded)
+        self.channel.submit(work, self._on_loaded, lambda error: self._on_loaded(None, str(error)))
+
+    def _on_loaded(self, target: Target | None, error: str = "") -> None:
+        self.target = target
+        self.error = error
+        self.changed.emit()

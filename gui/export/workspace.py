@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
-from tensorloupe.engine.api.core import DiskPath, Location, Root, TensorloupeError, find_roots
+from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
     Conversion,
     ExportRequest,
@@ -25,9 +25,9 @@ from tensorloupe.engine.api.export import (
 )
 from tensorloupe.engine.api.library import identify
 from tensorloupe.engine.api.text import plural, shorten
+from tensorloupe.gui.detail.details import tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.detail.view import Subject
-from tensorloupe.gui.document import Document
+from tensorloupe.gui.detail.subjects import TensorSubject
 from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
@@ -43,13 +43,28 @@ from tensorloupe.gui.widgets.controls import IconButton, button
 from tensorloupe.gui.widgets.labels import ElidedLabel, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.workspace import Shell, Workspace
 
 if TYPE_CHECKING:
-    from tensorloupe.gui.shell.window import Window
+    from tensorloupe.engine.api.analysis import Stats
 
-Offer = tuple[list[Root], list[tuple[Recipe, bool]], Path]
 TABS = ["Options", "Files", "Steps", "Target", "Metadata"]
+ERRORS_SHOWN = 8
+
+
+class _Suggestions(NamedTuple):
+    """What the workspace offers for a model, before the user has chosen anything."""
+
+    roots: list[Root]
+    recipes: list[tuple[Recipe, bool]]  # Each comes with whether it suits the model.
+    destination: Path
+
+
+class _SavedSteps(NamedTuple):
+    """The file that holds the user's own steps for a copied command line, and the text that was saved there."""
+
+    text: str
+    path: Path
 
 
 def _brief(notes: Sequence[str]) -> str:
@@ -58,62 +73,60 @@ def _brief(notes: Sequence[str]) -> str:
 
 
 class ExportWorkspace(Workspace):
+    """Previews an export after every change to its tabs, and saves what was previewed.
+
+    Args:
+        shell: The main window.
+        name: The model's name, for the heading.
+        checkpoint: The model to preview.
+        batch: The paths of several models to export with the same steps, or none to export only `checkpoint`.
+        tab: The one of `TABS` to open.
+        weights_only: Whether to leave the model's code behind at first.
+    """
+
     def __init__(
-        self, document: Document, window: "Window", batch: Sequence[Location], tab: str, weights_only: bool
+        self, shell: Shell, name: str, checkpoint: Checkpoint, batch: Sequence[Location], tab: str, weights_only: bool
     ) -> None:
-        """With a `batch`, the same steps export each of those, and `document` is the one that is previewed."""
-        super().__init__("workspace")
-        assert document.checkpoint
-        self.document, self.checkpoint, self.host, self.batch = document, document.checkpoint, window, batch
-        self.planner = Channel(window.worker, "long", self)
+        super().__init__(shell)
+        self.checkpoint = checkpoint
+        self.batch = batch
+        self.planner = Channel(shell.worker, "long", self)
         self.preview = Preview()
-        self.remapped: Document | None = None  # the plan, for the detail pane
-        self.saved_steps: tuple[str, Path] | None = None
-        self.form, self.result = ExportForm(), PreviewPane(window.worker)
-        self.steps = StepsPane(window.worker, self.result.selected_names, self.save_recipe)
-        self.fitting, self.metadata = TargetPane(self.checkpoint, window.worker), MetadataPane(self.checkpoint.metadata)
-        self.side_files = SideFilesPane(weights_only, bool(batch))
+        self.plan_stats: dict[str, Stats] = {}  # What the detail pane has measured of the plan's tensors.
+        self.saved_steps: _SavedSteps | None = None
+        self.form = ExportForm()
+        self.result = PreviewPane(shell.worker)
+        self.table = self.result.table
+        self.steps = StepsPane(shell.worker, self.result.selected_names, self.save_recipe)
+        self.fitting = TargetPane(checkpoint, shell.worker)
+        self.metadata = MetadataPane(checkpoint.metadata)
+        self.side_files = SideFilesPane(weights_only, is_batch=bool(batch))
         self.remedies = Remedies(self.form, self.side_files, self.metadata, self.show_tab)
-        self.table, self.detail = self.result.table, DetailPane(window.worker)
-        self.foot = Destination(window)
-        self._lay_out(
-            f"Export {plural(len(batch), 'model')}, previewing {document.name}" if batch else f"Export {document.name}"
-        )
+        self.detail = DetailPane(shell.worker)
+        self.foot = Destination(shell)
+        self._lay_out(f"Export {plural(len(batch), 'model')}, previewing {name}" if batch else f"Export {name}")
         self.detail.hide()
-        if draft := window.drafts.get(self.checkpoint.path):
+        if draft := shell.drafts.get(checkpoint.path):
             self.steps.editor.setPlainText(draft)
-        for part in (self.form, self.side_files, self.steps, self.metadata, self.foot):
-            part.changed.connect(self.replan)
-        self.fitting.changed.connect(self._on_target)
-        for keys in ("Ctrl+Return", "Ctrl+Enter"):
-            QShortcut(QKeySequence(keys), self, self.foot.ask)
-        self.foot.saved.connect(lambda: window.drafts.pop(self.checkpoint.path, None))
-        self.foot.noted.connect(lambda notes: self.result.say(_brief(notes), "muted"))
-        self.foot.failed.connect(self._show_errors)
-        self.steps.refused.connect(lambda error: self._show_errors([error]))
-        self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
-        self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
-        self.table.selectionModel().currentRowChanged.connect(self._on_row)
-        context_menus.attach(self.table, self._row_menu)
-        self.detail.left_tensor.connect(self.table.selectionModel().clear)
-        self.tabs.setCurrentIndex(TABS.index("Steps" if draft and tab == "Options" else tab))
+        self._connect()
+        self.show_tab("Steps" if draft and tab == "Options" else tab)
         self.setEnabled(False)
-        window.status.show_count("")
-        self.planner.submit(self._offer, self._take_offer)
+        shell.status.show_count("")
+        self.planner.submit(self._find_suggestions, self._offer)
 
     def _lay_out(self, heading: str) -> None:
         title = ElidedLabel("headline")
         title.setText(heading)
+        back = IconButton("back", "Back (Esc)", self.shell.back)
         command = button("Copy the command line", self.copy_command, "link")
-        head = Panel(
-            "bar",
-            row(IconButton("back", "Back (Esc)", self.host.back), title, command, margins=(10, 12, 14, 12), grow=title),
-        )
-        options, self.tabs, self.pages = QScrollArea(widgetResizable=True), TabBar(), QStackedWidget()
+        head = Panel("bar", row(back, title, command, margins=(10, 12, 14, 12), grow=title))
+        options = QScrollArea(widgetResizable=True)
         options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.pages = QStackedWidget()
         for page in (options, self.side_files, self.steps, self.fitting, self.metadata):
             self.pages.addWidget(page)
+        self.tabs = TabBar()
         self.tabs.present(TABS, 0)
         self.tabs.chosen.connect(self.pages.setCurrentIndex)
         side = Panel(layout=column(Panel("bar", row(self.tabs, margins=(8, 8, 8, 1))), self.pages, grow=self.pages))
@@ -121,28 +134,54 @@ class ExportWorkspace(Workspace):
         body.setStretchFactor(1, 1)
         self.setLayout(column(head, body, self.foot, grow=body))
 
-    def _offer(self) -> Offer:
-        checkpoint = self.checkpoint
-        place = suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint)
-        return find_roots(checkpoint.tensors.values()), available_recipes(identify(checkpoint), checkpoint), place
+    def _connect(self) -> None:
+        for part in (self.form, self.side_files, self.steps, self.metadata, self.foot):
+            part.changed.connect(self.replan)
+        self.fitting.changed.connect(self._on_target)
+        for keys in ("Ctrl+Return", "Ctrl+Enter"):
+            QShortcut(QKeySequence(keys), self, self.foot.ask)
+        self.foot.saved.connect(lambda: self.shell.drafts.pop(self.checkpoint.path, None))
+        self.foot.noted.connect(lambda notes: self.result.say(_brief(notes), "muted"))
+        self.foot.failed.connect(self._show_errors)
+        self.steps.refused.connect(lambda error: self._show_errors([error]))
+        self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
+        self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
+        self.table.selectionModel().currentRowChanged.connect(self._show_details)
+        context_menus.attach(self.table, self._row_menu)
+        self.detail.left_tensor.connect(self.table.selectionModel().clear)
 
-    def _take_offer(self, offer: Offer) -> None:
-        self.form.offer(offer[0], offer[1], len(self.checkpoint.tensors), list(self.checkpoint.parts))
-        self.foot.target.setText(str(offer[2]))
+    def _find_suggestions(self) -> _Suggestions:
+        """Return what to offer for the model. This runs on the worker."""
+        checkpoint = self.checkpoint
+        return _Suggestions(
+            roots=find_roots(checkpoint.tensors.values()),
+            recipes=available_recipes(identify(checkpoint), checkpoint),
+            destination=suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint),
+        )
+
+    def _offer(self, suggestions: _Suggestions) -> None:
+        self.form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
+        self.form.offer_recipes(suggestions.recipes)
+        self.foot.target.setText(str(suggestions.destination))
         self.setEnabled(True)
-        (self.fitting.pasted if self.fitting.isVisible() else self.foot.target).setFocus()  # where Enter saves
+        if self.fitting.isVisible():
+            self.fitting.pasted.setFocus()
+        else:
+            self.foot.target.setFocus()  # Enter then saves.
         self.replan()
 
     def take(self, paths: Sequence[DiskPath]) -> bool:
-        """What is dropped on the Target tab is the target."""
-        if wanted := bool(paths) and self.fitting.isVisible():
-            self.fitting.use_file(paths[0])
-        return wanted
+        """Use a file that is dropped on the Target tab as the target."""
+        if not (paths and self.fitting.isVisible()):
+            return False
+        self.fitting.use_file(paths[0])
+        return True
 
     def step_back(self) -> bool:
-        if had_row := self.detail.isVisible():
-            self.table.selectionModel().clear()
-        return had_row
+        if not self.detail.isVisible():
+            return False
+        self.table.selectionModel().clear()
+        return True
 
     def filter_box(self) -> QLineEdit:
         return self.result.filter
@@ -151,12 +190,14 @@ class ExportWorkspace(Workspace):
         return self.detail.bar if self.detail.isVisible() and self.table.hasFocus() else self.tabs
 
     def request(self) -> ExportRequest:
+        """Return all that the user has chosen."""
         conversion = Conversion(**self.form.options(), **self.side_files.options(), **self.metadata.options())
         return ExportRequest(conversion, self.steps.editor.toPlainText(), self.foot.path(), self.batch)
 
     def replan(self) -> None:
+        """Work out a new preview for the present choices."""
         request, target, previous = self.request(), self.fitting.target, self.preview
-        self.host.drafts[self.checkpoint.path] = request.steps_text if request.has_steps else ""
+        self.shell.drafts[self.checkpoint.path] = request.steps_text if request.has_steps else ""
         self.foot.expect()
         self.fitting.withdraw_proposal()
         if mistake := self.metadata.mistake():
@@ -170,7 +211,7 @@ class ExportWorkspace(Workspace):
         )
 
     def _on_target(self) -> None:
-        """A target changes nothing that is written, so a Save that was waiting for the preview still stands."""
+        """Preview again. A target changes nothing that is written, so a Save that was waiting still stands."""
         was_asked = self.foot.is_asked
         self.replan()
         if was_asked:
@@ -178,14 +219,15 @@ class ExportWorkspace(Workspace):
 
     def _show(self, preview: Preview) -> None:
         is_new_plan = preview.plan is not self.preview.plan
-        self.preview, plan, export, error = preview, preview.plan, preview.export, preview.error
+        self.preview = preview
+        plan, export, error = preview.plan, preview.export, preview.error
         self.result.present(preview)
         self.fitting.present(preview.fit, preview.proposal)
         self.steps.mark(error)
         if is_new_plan:
-            self.remapped = Document(self.document.model, plan and structs.replace(plan, nodes=()), preview.tensors)
+            self.plan_stats = {}
             self.steps.present(preview.tensors)
-            self._on_row()
+            self._show_details()
         if isinstance(error, RecipeFailed):
             self.form.show_fields(error.fields, error.needed)
         elif plan:
@@ -198,8 +240,9 @@ class ExportWorkspace(Workspace):
         self.foot.present(preview)
 
     def _show_errors(self, errors: Sequence[TensorloupeError]) -> None:
+        """Show errors below the table, with a button for each option that would get past them."""
         options = [option for error in errors for option in error.options]
-        self.result.say("\n".join(map(self._wording, errors[:8])), "error", self.remedies.offer(options))
+        self.result.say("\n".join(map(self._wording, errors[:ERRORS_SHOWN])), "error", self.remedies.offer(options))
 
     def show_tab(self, tab: str) -> None:
         self.tabs.setCurrentIndex(TABS.index(tab))
@@ -210,66 +253,81 @@ class ExportWorkspace(Workspace):
             return str(error)
         return f"{error.cause[:1].upper()}{error.cause[1:]} {error.remedy}".rstrip()
 
-    def _on_row(self) -> None:
-        current, document = self.table.current(), self.remapped
-        subject = (
-            Subject(document, current.new) if document and document.checkpoint and current and current.new else None
-        )
-        self.detail.setVisible(subject is not None)
-        self.detail.present(subject)
+    def _show_details(self) -> None:
+        """Show the current row's new tensor in the detail pane, which is hidden if there is none."""
+        current, plan = self.table.current(), self.preview.plan
+        details = None
+        if plan and current and current.new:
+            details = tensor_details(TensorSubject(current.new, self.plan_stats, checkpoint=plan))
+        self.detail.setVisible(details is not None)
+        self.detail.present(details)
 
     def _row_menu(self) -> context_menus.Entries:
-        def add(step: QAction) -> None:
-            self.show_tab("Steps")
-            step.trigger()
+        entries: context_menus.Entries = {"Copy the &Name": self.table.copy}
+        for action in self.steps.menu.actions():
+            entries[action.text()] = partial(self._add_step, action)
+        return entries
 
-        return {"Copy the &Name": self.table.copy} | {s.text(): partial(add, s) for s in self.steps.menu.actions()}
+    def _add_step(self, action: QAction) -> None:
+        self.show_tab("Steps")
+        action.trigger()
 
-    def save_recipe(self, whole: bool = True) -> Path | None:
-        """`whole` puts the selection and the chosen recipe before the user's own steps."""
+    def save_recipe(self) -> None:
+        """Save the selection, the chosen recipe and the user's own steps as one recipe."""
         commit_edits(self)
         request = self.request()
         try:
-            text = request.as_recipe() if whole else request.steps_text
+            text = request.as_recipe()
         except TensorloupeError as error:
             self._show_errors([error])
-            return None
+            return
+        left_out = ", ".join(request.left_out_of_recipe())
+        if self._ask_and_save_recipe(text) and left_out:
+            self.result.say(f"A recipe cannot hold {left_out}. Copy the command line to keep every choice.", "title")
+
+    def _ask_and_save_recipe(self, text: str) -> Path | None:
+        """Save a recipe's text where the user says, and return that path. Return None if the user cancels."""
         path = saving.ask_and_save(
             self,
-            self.host.worker,
+            self.shell.worker,
             "my-recipe.toml",
             "Recipe (*.toml)",
             lambda _: [text.encode()],
             "Save the Steps as a Recipe",
         )
         if path:
-            self.saved_steps = None  # this may be their file
-        if path and whole and (left_out := request.left_out_of_recipe()):
-            self.result.say(
-                f"A recipe cannot hold {', '.join(left_out)}. Copy the command line to keep every choice.", "title"
-            )
+            self.saved_steps = None  # Their file may just have been replaced.
         return path
 
     def copy_command(self) -> None:
-        """The user's own steps have to be in a file for that."""
+        """Copy the command line that does this export. The user's own steps are first saved to a file for it."""
         commit_edits(self)
         request = self.request()
-        if mistake := self.metadata.mistake():
-            return self.result.say(str(mistake), "error")
-        if odd := next((key for key in request.conversion.metadata if "=" in key), None):
-            return self.result.say(
-                f"The command line cannot spell the metadata key {odd}, which has an = in it.", "error"
-            )
-        if request.has_steps and (not self.saved_steps or self.saved_steps[0] != request.steps_text):
-            if not (path := self.save_recipe(whole=False)):
-                return
-            self.saved_steps = request.steps_text, path
         conversion = request.conversion
-        if self.saved_steps and request.has_steps:
-            conversion = structs.replace(conversion, steps=[*conversion.steps, self.saved_steps[1]])
+        if mistake := self.metadata.mistake():
+            self.result.say(str(mistake), "error")
+            return
+        for key in conversion.metadata:
+            if "=" in key:
+                self.result.say(f"The command line cannot spell the metadata key {key}, which has an = in it.", "error")
+                return
+        if request.has_steps:
+            steps_file = self._steps_file(request.steps_text)
+            if steps_file is None:
+                return
+            conversion = structs.replace(conversion, steps=[*conversion.steps, steps_file])
         sources = self.batch or [self.checkpoint.path]
         copy_text(command_line(sources, request.destination, conversion, self._fitted_target()))
-        self.host.status.tell("Copied the command line.")
+        self.shell.status.tell("Copied the command line.")
+
+    def _steps_file(self, text: str) -> Path | None:
+        """Return a file that holds these steps, saving one if need be. Return None if the user cancels."""
+        if self.saved_steps and self.saved_steps.text == text:
+            return self.saved_steps.path
+        path = self._ask_and_save_recipe(text)
+        if path:
+            self.saved_steps = _SavedSteps(text, path)
+        return path
 
     def _fitted_target(self) -> Path | None:
         """Return the target's file if the plan is known to fit it. The command would refuse another; Save does not."""

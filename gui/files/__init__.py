@@ -1,1 +1,1 @@
-"""The files that have been opened."""
+"""The file tree: the models that have been opened, their verdicts, and their changes on disk."""

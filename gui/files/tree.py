@@ -8,7 +8,7 @@ from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tensorloupe.engine.api.browsing import LocatedModel, display_name
-from tensorloupe.engine.api.core import Location
+from tensorloupe.engine.api.core import Location, Problem
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.item_views import NO_INDEX, Index, Role
 from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
@@ -16,41 +16,61 @@ from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 if TYPE_CHECKING:
     from tensorloupe.engine.api.library import LibraryEntry
 
-
-REMARK, REMARK_COLOUR = Role.UserRole, Role.UserRole + 1
+# These roles hold an item's second line, and the name of its colour.
+REMARK = Role.UserRole
+REMARK_COLOUR = Role.UserRole + 1
 
 
 class FileItem(QTreeWidgetItem):
-    """A model, or without one a folder."""
+    """A row of the file tree: a model or, if `model` is None, a folder."""
 
     def __init__(self, path: Location, model: LocatedModel | None = None) -> None:
         super().__init__([cell_text(model.name if model else display_name(path))])
-        self.path, self.model = path, model
+        self.path = path
+        self.model = model
         self.entry: LibraryEntry | None = None
-        self.error = ""
-        self.state: object = None  # of its files, when they were last seen
+        self.problem: Problem | None = None  # Why it could not be opened or searched.
+        self.versions: object = None  # The versions of its files when they were last seen.
         self.redraw()
 
     def redraw(self) -> None:
-        entry = self.entry
-        problem = self.error or (entry.problems[0] if entry and entry.problems else "")
-        level = entry.verdict if entry else "unreadable" if problem else None
-        self.setIcon(0, icons.icon(level, level) if level else icons.icon("pending" if self.model else "folder"))
-        known = entry.identity.title if entry and entry.identity.kind != "unknown" else ""
-        alarming = level if problem or level == "dangerous" else None
-        remark = "Dangerous" if level == "dangerous" else cause(problem, self.path) or known or (entry and entry.format)
-        self.setData(0, REMARK, cell_text(remark or ("Not checked" if self.model else "Folder")))
-        self.setData(0, REMARK_COLOUR, alarming or "muted")
-        told = "\n".join(filter(None, (str(self.path), level and level.capitalize(), known, problem)))
-        self.setToolTip(0, tooltip(told))
-        self.setData(0, Qt.ItemDataRole.AccessibleDescriptionRole, told)
+        """Bring the icon, the remark and the tooltip up to date."""
+        verdict = self._verdict()
+        cause, message = self._first_problem()
+        identity = self.entry.identity.title if self.entry and self.entry.identity.kind != "unknown" else ""
+        if verdict:
+            self.setIcon(0, icons.icon(verdict, verdict))
+        else:
+            self.setIcon(0, icons.icon("pending" if self.model else "folder"))
+        if verdict == "dangerous":
+            remark, colour = "Dangerous", verdict
+        elif cause:
+            remark, colour = cause, verdict
+        else:
+            remark, colour = identity or self._plain_remark(), "muted"
+        self.setData(0, REMARK, cell_text(remark))
+        self.setData(0, REMARK_COLOUR, colour)
+        description = "\n".join(filter(None, (str(self.path), verdict.capitalize(), identity, message)))
+        self.setToolTip(0, tooltip(description))
+        self.setData(0, Role.AccessibleDescriptionRole, description)
 
+    def _verdict(self) -> str:
+        if self.entry:
+            return self.entry.verdict
+        return "unreadable" if self.problem else ""
 
-def cause(message: str, path: Location) -> str:
-    """The row already names the file."""
-    cause = message.partition(": ")[2] if message.startswith(str(path.parent)) else message
-    cause = cause.removeprefix("this is ").removeprefix("the file is ")
-    return cause[:1].upper() + cause[1:]
+    def _first_problem(self) -> tuple[str, str]:
+        """Return the cause and the whole message of the first problem. Both are empty if there is none."""
+        if self.problem:
+            return self.problem.cause, self.problem.message
+        if self.entry and self.entry.problems:
+            return self.entry.causes[0], self.entry.problems[0]
+        return "", ""
+
+    def _plain_remark(self) -> str:
+        if self.entry and self.entry.format:
+            return self.entry.format
+        return "Not checked" if self.model else "Folder"
 
 
 def _folder_above(item: FileItem, root: Location) -> Location:
@@ -61,30 +81,31 @@ def _folder_above(item: FileItem, root: Location) -> Location:
     return cache if cache.is_relative_to(root) else root
 
 
-class TwoLines(QStyledItemDelegate):
-    """A model's name, and under it what it is or what is wrong."""
+class _TwoLineDelegate(QStyledItemDelegate):
+    """Paints a model's name, and under it the remark on what it is or what is wrong."""
 
     def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
         return QSize(0, option.fontMetrics.height() * 2 + 10)
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
-        option.text = ""
+        option.text = ""  # Qt then paints only the background and the icon.
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         super().paint(painter, option, index)
-        area, elide = option.rect.adjusted(27, 5, -8, -5), option.fontMetrics.elidedText
+        area = option.rect.adjusted(27, 5, -8, -5)
+        name = option.fontMetrics.elidedText(index.data(), Qt.TextElideMode.ElideMiddle, area.width())
+        remark = option.fontMetrics.elidedText(index.data(REMARK), Qt.TextElideMode.ElideRight, area.width())
         painter.setPen(theme.colour("text"))
-        painter.drawText(
-            area, Qt.AlignmentFlag.AlignTop, elide(index.data(), Qt.TextElideMode.ElideMiddle, area.width())
-        )
+        painter.drawText(area, Qt.AlignmentFlag.AlignTop, name)
         painter.setPen(theme.colour(index.data(REMARK_COLOUR)))
-        remark = elide(index.data(REMARK), Qt.TextElideMode.ElideRight, area.width())
         painter.drawText(area, Qt.AlignmentFlag.AlignBottom, remark)
 
 
 class FileTree(QTreeWidget):
-    chosen = Signal(object)  # a FileItem, or None
+    """The opened models, under the folders in which they were found."""
+
+    chosen = Signal(object)  # The current `FileItem`, or None.
 
     def __init__(self) -> None:
         super().__init__()
@@ -92,7 +113,7 @@ class FileTree(QTreeWidget):
         self.setAccessibleName("Files")
         self.setHeaderHidden(True)
         self.setUniformRowHeights(True)
-        self.setItemDelegate(TwoLines(self))
+        self.setItemDelegate(_TwoLineDelegate(self))
         self.setIndentation(14)
         self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
         self.items_by_path: dict[Location, FileItem] = {}
@@ -100,37 +121,47 @@ class FileTree(QTreeWidget):
         theme.current.changed.connect(self.redraw)
 
     def add(self, path: Location, model: LocatedModel | None, root: Location) -> FileItem:
-        """Under its folders, as far up as `root`."""
-        if item := self.items_by_path.get(path):
-            item.model = model or item.model
-            item.setText(0, cell_text(item.model.name) if item.model else item.text(0))
-        else:
+        """Return the item for a path. If need be, add it and the folders above it, as far up as `root`."""
+        item = self.items_by_path.get(path)
+        if item is None:
             item = self.items_by_path[path] = FileItem(path, model)
+        elif model:
+            item.model = model
+            item.setText(0, cell_text(model.name))
+        parent = item.parent()
         if path == root or not path.is_relative_to(root):
             if not item.treeWidget():
                 self.addTopLevelItem(item)
-        elif isinstance(above := item.parent(), FileItem):
-            self.add(above.path, None, root)
+        elif isinstance(parent, FileItem):
+            self.add(parent.path, None, root)
         else:
             self._put_under(self.add(_folder_above(item, root), None, root), item)
         return item
 
     def _put_under(self, parent: FileItem, item: FileItem) -> None:
-        if item.treeWidget():  # it was opened before its folder was
+        if item.treeWidget():  # It was opened before its folder was, so it moves and the current item stays.
             with QSignalBlocker(self):
                 current = self.currentItem()
-                parent.addChild(self.takeTopLevelItem(self.indexOfTopLevelItem(item)) or item)
+                self.takeTopLevelItem(self.indexOfTopLevelItem(item))
+                parent.addChild(item)
                 self.setCurrentIndex(self.indexFromItem(current) if current else NO_INDEX)
         else:
             parent.addChild(item)
         parent.setExpanded(True)
 
     def remove(self, item: FileItem) -> None:
+        """Remove an item and everything below it."""
         for inner in list(self.below(item)):
             self.items_by_path.pop(inner.path, None)
-        (item.parent() or self.invisibleRootItem()).removeChild(item)
+        parent = item.parent() or self.invisibleRootItem()
+        parent.removeChild(item)
+
+    def lists(self, item: FileItem) -> bool:
+        """Return whether an item is still in the tree."""
+        return self.items_by_path.get(item.path) is item
 
     def below(self, item: FileItem) -> Iterator[FileItem]:
+        """Yield an item and all its descendants."""
         yield item
         for number in range(item.childCount()):
             child = item.child(number)
@@ -138,7 +169,7 @@ class FileTree(QTreeWidget):
             yield from self.below(child)
 
     def choose(self, item: FileItem) -> None:
-        """Whatever keys are down: after Ctrl+O, Qt would add it to the selection."""
+        """Select only this item. With Ctrl still held after Ctrl+O, Qt would add it to the selection."""
         self.setCurrentItem(item, 0, QItemSelectionModel.SelectionFlag.ClearAndSelect)
 
     def current(self) -> FileItem | None:
@@ -153,6 +184,7 @@ class FileTree(QTreeWidget):
         self.scrollTo(self.currentIndex())
 
     def copy(self) -> None:
+        """Copy the paths of the selected items."""
         copy_text("\n".join(str(item.path) for item in self.selectedItems() if isinstance(item, FileItem)))
 
     def redraw(self) -> None:

@@ -1,4 +1,4 @@
-"""A plot that follows the theme, labels its axes and can be saved."""
+"""A plot that follows the theme, labels its axes, answers the keyboard and can be saved."""
 
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt
@@ -11,8 +11,9 @@ from tensorloupe.gui.widgets.controls import IconButton
 
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
 
-_ZOOMS = {"+": 0.5, "=": 0.5, "-": 2.0}
-_STEPS: dict[int, tuple[float, float]] = {
+DRAWABLE = 1e150  # Larger values are clipped to this, because Qt multiplies coordinates.
+_ZOOM_FACTORS = {"+": 0.5, "=": 0.5, "-": 2.0}
+_PAN_STEPS: dict[int, tuple[float, float]] = {  # These go rightwards and downwards, as shares of the view.
     Qt.Key.Key_Left: (-0.2, 0),
     Qt.Key.Key_Right: (0.2, 0),
     Qt.Key.Key_Up: (0, -0.2),
@@ -21,9 +22,11 @@ _STEPS: dict[int, tuple[float, float]] = {
 
 
 class Plot(pg.PlotWidget):  # type: ignore[misc]
-    def __init__(self, name: str, across: str, up: str) -> None:
+    """The base class of the plots. A subclass implements `redraw`."""
+
+    def __init__(self, name: str, x_label: str, y_label: str) -> None:
         super().__init__(enableMenu=False)
-        self.labels = {"bottom": across, "left": up}
+        self.labels = {"bottom": x_label, "left": y_label}
         self.setAccessibleName(name)
         self.plotItem.layout.setContentsMargins(6, 12, 16, 6)
         for side in self.labels:
@@ -32,6 +35,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         theme.current.changed.connect(self.recolour)
 
     def recolour(self) -> None:
+        """Apply the theme and `labels`, and draw the contents again."""
         self.setBackground(theme.colour("surface"))
         for side, text in self.labels.items():
             style_axis(self.getAxis(side))
@@ -39,9 +43,10 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.redraw()
 
     def redraw(self) -> None:
-        """Draw what is shown again, in the theme's colours."""
+        """Draw the contents again, in the theme's colours."""
 
-    def whole_numbers(self, side: str) -> None:
+    def use_whole_numbers(self, side: str) -> None:
+        """Put an axis's ticks on whole numbers only."""
         axis = self.getAxis(side)
         spacing = axis.tickSpacing
         axis.tickSpacing = lambda *span: [(max(1, round(step)), offset) for step, offset in spacing(*span)]
@@ -51,14 +56,16 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         return saving.save_button(self, self._paint, worker)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        """Plus and minus zoom, the arrows pan, and 0 shows everything."""
+        """Zoom on plus and minus, pan on the arrows, and show everything on 0. An axis that is locked stays."""
         box = self.getViewBox()
-        free, area = box.state["mouseEnabled"], box.viewRect()
-        if factor := _ZOOMS.get(event.text()):
-            box.scaleBy([factor if each else 1 for each in free])
-        elif step := _STEPS.get(event.key()):
-            down = 1 if box.yInverted() else -1
-            box.translateBy((step[0] * area.width() * free[0], step[1] * area.height() * free[1] * down))
+        x_is_free, y_is_free = box.state["mouseEnabled"]
+        if factor := _ZOOM_FACTORS.get(event.text()):
+            box.scaleBy((factor if x_is_free else 1, factor if y_is_free else 1))
+        elif event.key() in _PAN_STEPS:
+            right, down = _PAN_STEPS[event.key()]
+            x = right * box.viewRect().width()
+            y = (down if box.yInverted() else -down) * box.viewRect().height()
+            box.translateBy((x if x_is_free else 0, y if y_is_free else 0))
         elif event.text() == "0":
             box.autoRange()
         else:

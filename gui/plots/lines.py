@@ -1,4 +1,4 @@
-"""Lines across a model's layers, or one line of singular values."""
+"""A plot of lines across a model's layers, or of one line of singular values."""
 
 from collections.abc import Sequence
 from html import escape
@@ -7,28 +7,35 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QColor
 
 from tensorloupe.engine.api.analysis import Line
 from tensorloupe.engine.api.text import printable, shorten
 from tensorloupe.gui.plots.base import Plot
 from tensorloupe.gui.widgets import theme
 
+MOST_DOTS = 130  # A line with more points is drawn without dots.
+
 
 class LinePlot(Plot):
-    picked = Signal(str)  # a point's tensor
+    """Draws each line in its own colour, with a legend of the lines' roles below."""
 
-    def __init__(self, name: str, across: str, up: str) -> None:
-        super().__init__(name, across, up)
+    picked = Signal(str)  # The name of the tensor whose point was clicked.
+
+    def __init__(self, name: str, x_label: str, y_label: str) -> None:
+        super().__init__(name, x_label, y_label)
         self.lines: Sequence[Line] = ()
         self.logarithmic = False
         self.legend = pg.LegendItem(colCount=2, verSpacing=-6, horSpacing=8, labelTextSize="8.5pt")
-        self.plotItem.layout.addItem(self.legend, 4, 1)
-        self.whole_numbers("bottom")
+        self.plotItem.layout.addItem(self.legend, 4, 1)  # That cell of the plot's grid is below the bottom axis.
+        self.use_whole_numbers("bottom")
         self.getAxis("left").setWidth(66)
         self.recolour()
 
-    def present(self, lines: Sequence[Line], up: str | None = None) -> None:
-        self.lines, self.labels["left"] = lines, up or self.labels["left"]
+    def present(self, lines: Sequence[Line], y_label: str | None = None) -> None:
+        self.lines = lines
+        if y_label:
+            self.labels["left"] = y_label
         self.recolour()
         self.enableAutoRange()
 
@@ -41,23 +48,18 @@ class LinePlot(Plot):
         self.plotItem.clear()
         self.legend.clear()
         for number, line in enumerate(self.lines):
-            colour, values = theme.series(number), np.array(line.values, float)
-            if self.logarithmic:
-                values = np.log10(np.where(values > 0, values, np.nan))
-            dots: dict[str, Any] = {"symbol": "o", "symbolSize": 6, "symbolPen": None, "symbolBrush": colour}
-            curve = self.plot(
-                line.layers,
-                values,
-                pen=pg.mkPen(colour, width=1.6),
-                connect="finite",
-                **(dots if len(values) <= 130 else {}),
-            )
-            if line.tensors:
-                curve.sigPointsClicked.connect(
-                    lambda _, points, _event, names=line.tensors: self.picked.emit(names[points[0].index()])
-                )
-            if line.role:
-                self.legend.addItem(
-                    curve,
-                    f'<span style="color: {theme.code("text")}">{escape(printable(shorten(line.role, 30)))}</span>',
-                )
+            self._draw_line(line, theme.series(number))
+
+    def _draw_line(self, line: Line, colour: QColor) -> None:
+        values = np.array(line.values, float)
+        if self.logarithmic:
+            values = np.log10(np.where(values > 0, values, np.nan))
+        style: dict[str, Any] = {"pen": pg.mkPen(colour, width=1.6), "connect": "finite"}
+        if len(values) <= MOST_DOTS:
+            style |= {"symbol": "o", "symbolSize": 6, "symbolPen": None, "symbolBrush": colour}
+        curve = self.plot(line.layers, values, **style)
+        if line.tensors:
+            curve.sigPointsClicked.connect(lambda _, points, _event: self.picked.emit(line.tensors[points[0].index()]))
+        if line.role:
+            label = escape(printable(shorten(line.role, 30)))
+            self.legend.addItem(curve, f'<span style="color: {theme.code("text")}">{label}</span>')

@@ -11,20 +11,25 @@ from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import saving
 from tensorloupe.gui.widgets.controls import IconButton
 
-KINDS = "PNG image (*.png);;SVG drawing (*.svg)"
+FILE_TYPES = "PNG image (*.png);;SVG drawing (*.svg)"
 
 
 def save_button(widget: QWidget, paint: Callable[[QPainter], None], worker: Worker) -> IconButton:
+    """Return a button that saves what `paint` paints, at the size of `widget` and under its accessible name."""
+
     def save() -> None:
         # Widgets paint only on the window's thread, so both forms are made before the worker writes the chosen one.
         image, drawing = _as_image(widget, paint), _as_drawing(widget, paint)
         name = f"{widget.accessibleName().lower()}.png"
-        saving.ask_and_save(widget, worker, name, KINDS, lambda suffix: [drawing if suffix == ".svg" else _png(image)])
+        saving.ask_and_save(
+            widget, worker, name, FILE_TYPES, lambda suffix: [drawing if suffix == ".svg" else _png(image)]
+        )
 
     return IconButton("save", "Save as PNG or SVG", save)
 
 
 def _as_image(widget: QWidget, paint: Callable[[QPainter], None]) -> QImage:
+    """Return the picture at twice the widget's resolution."""
     image = QImage(widget.size() * 2, QImage.Format.Format_RGB32)
     image.setDevicePixelRatio(2)
     with QPainter(image) as painter:
@@ -34,6 +39,7 @@ def _as_image(widget: QWidget, paint: Callable[[QPainter], None]) -> QImage:
 
 
 def _as_drawing(widget: QWidget, paint: Callable[[QPainter], None]) -> bytes:
+    """Return the picture as SVG."""
     buffer, drawing = QBuffer(), QSvgGenerator()
     drawing.setOutputDevice(buffer)
     drawing.setSize(widget.size())

@@ -9,43 +9,55 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
-from types import ModuleType
+from typing import TypeVar
 
 from PySide6.QtCore import QTimer
 
 from tensorloupe.engine.api.core import jobs
 
-QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtTest", "QtOpenGL", "QtOpenGLWidgets")  # pyqtgraph's too
-SLICE = 0.006  # seconds
+T = TypeVar("T")
+
+# The window and pyqtgraph use these between them.
+QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtTest", "QtOpenGL", "QtOpenGLWidgets")
+TIME_SLICE = 0.006  # In seconds.
 
 
-def importer(name: str) -> Callable[[], ModuleType]:
-    """Call this on the window's thread, and its result on the worker."""
+def importer(load: Callable[[], T]) -> Callable[[], T]:
+    """Return work for the worker that waits until Qt's classes are made, and then calls `load`.
+
+    Call this on the window's thread. `load` is a function that imports a class of the window and returns it.
+    """
     made = _make_classes()
 
-    def work() -> ModuleType:
+    def work() -> T:
         while not made.wait(0.01):
             jobs.breathe()
-        return import_module(name)
+        return load()
 
     return work
 
 
 @cache
 def _make_classes() -> threading.Event:
-    made, classes = threading.Event(), _classes()
+    """Start making Qt's classes between other events. Return the event that is set once all are made."""
+    made = threading.Event()
+    classes = _classes()
 
     def make_some() -> None:
-        end = time.monotonic() + SLICE
-        if any(time.monotonic() > end for _ in classes):
-            QTimer.singleShot(0, make_some)
-        else:
-            made.set()
+        deadline = time.monotonic() + TIME_SLICE
+        for _ in classes:
+            if time.monotonic() > deadline:
+                QTimer.singleShot(0, make_some)
+                return
+        made.set()
 
     QTimer.singleShot(0, make_some)
     return made
 
 
 def _classes() -> Iterator[object]:
-    for module in (import_module(f"PySide6.{name}") for name in QT_MODULES):
-        yield from (getattr(module, name) for name in dir(module))
+    """Yield each of Qt's classes, which makes it."""
+    for module_name in QT_MODULES:
+        module = import_module(f"PySide6.{module_name}")
+        for name in dir(module):
+            yield getattr(module, name)

@@ -1,5 +1,6 @@
 """What the window remembers between runs, in the platform's config folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from PySide6.QtCore import QSettings
 
 from tensorloupe.engine.api.core import user_folder
 
-RECENT = 12
+MOST_RECENT = 12
 
 
 def _store() -> QSettings:
@@ -15,9 +16,10 @@ def _store() -> QSettings:
 
 
 def recall(key: str, default: Any) -> Any:
-    """`default` if nothing of its type is stored."""
+    """Return a stored setting, or `default` if no value of the same type is stored."""
     value = _store().value(key)
-    value = [value] if isinstance(default, list) and isinstance(value, str) else value  # INI has no list of one
+    if isinstance(default, list) and isinstance(value, str):
+        return [value]  # An INI file stores a list of one as a plain string.
     return value if isinstance(value, type(default)) else default
 
 
@@ -28,8 +30,11 @@ def remember(**values: Any) -> None:
 
 
 def recent() -> list[Path]:
+    """Return the paths that were opened last, newest first."""
     return [Path(path) for path in recall("recent", [])]
 
 
-def add_recent(paths: list[Path]) -> None:
-    remember(recent=[str(path) for path in dict.fromkeys([*paths, *recent()])][:RECENT])
+def add_recent(paths: Sequence[Path]) -> None:
+    """Put paths at the front of the recent ones."""
+    unique = dict.fromkeys(str(path) for path in [*paths, *recent()])
+    remember(recent=list(unique)[:MOST_RECENT])

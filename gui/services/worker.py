@@ -6,46 +6,81 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
 
-from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, Signal
 
 from tensorloupe.engine.api.core import Cancelled, Job, TensorloupeError, working_folder
+from tensorloupe.gui.services.heartbeat import Heartbeat
 
 T = TypeVar("T")
-# A thread each, so that a click is never queued behind a long job.
-Lane = Literal["open", "view", "measure", "columns", "survey", "watch", "long", "write"]
+# Each lane is a thread with its own queue, so that a click never waits behind a long job.
+Lane = Literal[
+    "open",  # Finding models and listing their tensors.
+    "view",  # Filtering, sorting and other quick answers.
+    "measure",  # The values of one tensor.
+    "columns",  # The table's statistics.
+    "scan",  # The verdicts of a folder's models.
+    "watch",  # Looking for changes on disk.
+    "long",  # Work on a whole model.
+    "write",  # Exports and other files.
+]
 
-BEAT = 0.004
+REPORT_INTERVAL = 0.08  # The seconds between reports of progress.
+
+
+class Stopped(TensorloupeError):
+    """The error that a request gets when the user cancels it."""
 
 
 class Request(Job):
-    def __init__(self, worker: "Worker", lane: Lane, work: Callable[[], Any], *answers: Callable[[Any], Any]) -> None:
-        super().__init__(worker.give_way)
-        self.lane, self.work = lane, work
-        self.on_done, self.on_error = answers
-        self.answer: tuple[Any, Exception | None] = None, None
-        self.owner: QObject | None = None
-        self.outdated = False  # nobody wants its answer any more
+    """One piece of work for the worker, with the functions that receive its result or its error."""
+
+    def __init__(
+        self,
+        lane: Lane,
+        work: Callable[[], Any],
+        on_done: Callable[[Any], Any],
+        on_error: Callable[[TensorloupeError], Any],
+        give_way: Callable[[], None],
+    ) -> None:
+        super().__init__(give_way)
+        self.lane = lane
+        self.work = work
+        self.on_done = on_done
+        self.on_error = on_error
+        self.result: Any = None
+        self.error: Exception | None = None
+        self.owner: QObject | None = None  # The widget that wants the answer; see `Worker.forget`.
+        self.outdated = False
 
     def drop(self) -> None:
-        self.outdated, self.owner = True, None
+        """Cancel the work, and call neither `on_done` nor `on_error`."""
+        self.outdated = True
+        self.owner = None
         self.cancel()
+
+    def release(self) -> None:
+        """Let go of everything that could keep a closed model in memory."""
+        del self.work, self.on_done, self.on_error, self.result, self.error
 
 
 class Worker(QObject):
-    unexpected = Signal(object)  # an exception that is a fault of ours
-    failed = Signal(str)  # a message that its requester has no place for
-    succeeded = Signal(str)
+    """Runs work on background threads, and delivers the answers on the window's thread."""
+
+    unexpected = Signal(object)  # An exception that is a bug in Tensorloupe.
+    failed = Signal(str)  # An error for the status bar.
+    succeeded = Signal(str)  # Good news for the status bar.
     progressed = Signal()
     _answered = Signal(object)
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.requests: dict[Request, None] = {}  # those not yet answered, oldest first
-        self.lanes: dict[Lane, tuple[threading.Thread, SimpleQueue[Request | None]]] = {}
+        self.requests: dict[Request, None] = {}  # The unanswered requests, as an ordered set.
+        self.heartbeat = Heartbeat(self)
+        self._queues: dict[Lane, SimpleQueue[Request | None]] = {}
+        self._threads: dict[Lane, threading.Thread] = {}
+        self._last_report = 0.0
         self._answered.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        self.beat, self.last_beat, self.last_report = threading.Event(), 0.0, 0.0
-        self.heart = QTimer(self, interval=round(BEAT * 1000), timerType=Qt.TimerType.PreciseTimer)
-        self.heart.timeout.connect(self._on_beat)
+        self.heartbeat.timeout.connect(self._report_progress)
 
     @property
     def busy(self) -> bool:
@@ -58,21 +93,32 @@ class Worker(QObject):
         on_done: Callable[[T], Any],
         on_error: Callable[[TensorloupeError], Any] | None = None,
     ) -> Request:
-        """Run `work` in the background, and then one of the others on the window's thread."""
-        request = Request(self, lane, work, on_done, on_error or (lambda error: self.failed.emit(str(error))))
+        """Run `work` in the background.
+
+        Args:
+            lane: The thread to run it on, after that thread's earlier requests.
+            work: The function to run. It must not touch a widget.
+            on_done: Receives the result, on the window's thread.
+            on_error: Receives the error instead. By default that goes to the status bar.
+
+        Returns:
+            The request, by which the work can be cancelled or dropped.
+        """
+        request = Request(lane, work, on_done, on_error or self.report, self.heartbeat.give_way)
         if not self.requests:
-            self.last_beat = time.monotonic()
-            self.heart.start()
+            self.heartbeat.resume()
         self.requests[request] = None
-        if lane not in self.lanes:
-            queue: SimpleQueue[Request | None] = SimpleQueue()
-            self.lanes[lane] = threading.Thread(target=self._serve, args=(queue,), name=lane, daemon=True), queue
-            self.lanes[lane][0].start()
-        self.lanes[lane][1].put(request)
+        if lane not in self._queues:
+            self._start_lane(lane)
+        self._queues[lane].put(request)
         return request
 
+    def report(self, error: TensorloupeError) -> None:
+        """Show an error in the status bar."""
+        self.failed.emit(str(error))
+
     def forget(self, widget: QObject) -> None:
-        """Drop the requests of a widget and of all that is inside it."""
+        """Drop the requests of a widget and of every widget inside it."""
         for request in self.requests:
             owner = request.owner
             while owner is not None and owner is not widget:
@@ -80,71 +126,71 @@ class Worker(QObject):
             if owner is widget:
                 request.drop()
 
-    def give_way(self) -> None:
-        """A late beat means that the window is at work, and it works far faster with the interpreter to itself."""
-        if time.monotonic() - self.last_beat > 1.5 * BEAT:
-            self.beat.clear()
-            if not self.beat.wait(0.05):
-                self.last_beat = time.monotonic()
-
     def stop(self) -> None:
+        """Drop every request and end the threads."""
         for request in self.requests:
             request.drop()
-        self.heart.stop()
-        for _, queue in self.lanes.values():
+        self.heartbeat.stop()
+        for queue in self._queues.values():
             queue.put(None)
-        for lane, (thread, _) in self.lanes.items():
-            thread.join(None if lane == "write" else 1)  # an export removes its partial files first
-        self.lanes.clear()
+        for lane, thread in self._threads.items():
+            thread.join(None if lane == "write" else 1)  # An export must first remove its partial files.
+        self._queues.clear()
+        self._threads.clear()
+
+    def _start_lane(self, lane: Lane) -> None:
+        self._queues[lane] = SimpleQueue()
+        self._threads[lane] = threading.Thread(target=self._serve, args=(self._queues[lane],), name=lane, daemon=True)
+        self._threads[lane].start()
 
     def _serve(self, queue: "SimpleQueue[Request | None]") -> None:
+        """Run one lane's requests in turn, until its queue gives None."""
         while request := queue.get():
             try:
                 with working_folder.explained():
-                    request.answer = request.run(request.work), None
+                    request.result = request.run(request.work)
             except Exception as error:
-                request.answer = None, error
+                request.error = error
             self._answered.emit(request)
-            del request  # and with it a model that may since have been closed
+            del request  # While this thread waits, the request would keep a closed model in memory.
 
     def _deliver(self, request: Request) -> None:
         del self.requests[request]
-        result, error = request.answer
         try:
-            if request.outdated:
-                pass
-            elif error is None:
-                request.on_done(result)
-            elif isinstance(error, Cancelled):
-                request.on_error(Stopped("Cancelled."))
-            elif isinstance(error, TensorloupeError):
-                request.on_error(error)
-            else:
-                request.on_error(TensorloupeError(f"Something went wrong in Tensorloupe: {error!r}"))
-                self.unexpected.emit(error)
+            if not request.outdated:
+                self._call_back(request)
         finally:
-            del request.work, request.on_done, request.on_error, request.answer
+            request.release()
             if not self.requests:
-                self.heart.stop()
+                self.heartbeat.stop()
                 self.progressed.emit()
 
-    def _on_beat(self) -> None:
-        self.last_beat = time.monotonic()
-        self.beat.set()
-        if self.last_beat - self.last_report > 0.08:
-            self.last_report = self.last_beat
+    def _call_back(self, request: Request) -> None:
+        error = request.error
+        if error is None:
+            request.on_done(request.result)
+        elif isinstance(error, Cancelled):
+            request.on_error(Stopped("Cancelled."))
+        elif isinstance(error, TensorloupeError):
+            request.on_error(error)
+        else:
+            request.on_error(TensorloupeError(f"Something went wrong in Tensorloupe: {error!r}"))
+            self.unexpected.emit(error)
+
+    def _report_progress(self) -> None:
+        now = time.monotonic()
+        if now - self._last_report > REPORT_INTERVAL:
+            self._last_report = now
             self.progressed.emit()
 
 
-class Stopped(TensorloupeError):
-    """The user cancelled."""
-
-
 class Channel:
-    """Requests of which only the newest matters: a new one drops the one before, and its answer."""
+    """A series of requests of which only the newest matters: each one drops the one before, and its answer."""
 
     def __init__(self, worker: Worker, lane: Lane, owner: QObject | None = None) -> None:
-        self.worker, self.lane, self.owner = worker, lane, owner
+        self.worker = worker
+        self.lane = lane
+        self.owner = owner
         self.request: Request | None = None
 
     @property
@@ -157,6 +203,7 @@ class Channel:
         on_done: Callable[[T], Any],
         on_error: Callable[[TensorloupeError], Any] | None = None,
     ) -> None:
+        """Drop the previous request, and submit this one as `Worker.submit` does."""
         self.drop()
         self.request = self.worker.submit(self.lane, work, on_done, on_error)
         self.request.owner = self.owner

@@ -12,10 +12,10 @@ RESOURCES = files("tensorloupe.resources")
 
 
 def add() -> Path:
-    """For this user only. Returns the entry."""
+    """Install the desktop entry, the MIME types and the icon for this user, and return the entry's path."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     entry = data / "applications/tensorloupe.desktop"
-    python = re.sub(r'(["`$\\])', r"\\\1", sys.executable).replace("\\", "\\\\").replace("%", "%%")
+    python = _escaped_for_exec(sys.executable)
     sources = {
         entry: "desktop/tensorloupe.desktop",
         data / "mime/packages/tensorloupe.xml": "desktop/tensorloupe.xml",
@@ -28,3 +28,10 @@ def add() -> Path:
         if shutil.which(tool):
             subprocess.run([tool, folder], capture_output=True, check=False)
     return entry
+
+
+def _escaped_for_exec(argument: str) -> str:
+    """Escape an argument for use between double quotes in a desktop entry's `Exec` key."""
+    quoted = re.sub(r'(["`$\\])', r"\\\1", argument)
+    # The file format then has its own escapes, for backslashes and for field codes such as %F.
+    return quoted.replace("\\", "\\\\").replace("%", "%%")

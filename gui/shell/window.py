@@ -1,94 +1,160 @@
-"""The main window: it takes drops, holds the workspaces, and carries out the menus' commands."""
+"""The main window. It holds the workspaces, takes drops, and lists and carries out the menus' commands."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
+from PySide6.QtCore import QByteArray, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow, QStackedWidget, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow
 
 from tensorloupe.engine.api.browsing import open_model
-from tensorloupe.engine.api.core import (
-    AlreadyExists,
-    Checkpoint,
-    DiskPath,
-    Location,
-    TensorloupeError,
-    cache_folder,
-    working_folder,
-)
+from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, TensorloupeError, cache_folder, working_folder
 from tensorloupe.engine.api.text import printable
-from tensorloupe.gui.browse.workspace import Browser
-from tensorloupe.gui.document import Document
+from tensorloupe.gui.browse.workspace import BrowseWorkspace
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.importing import importer
-from tensorloupe.gui.services.worker import Stopped, Worker
-from tensorloupe.gui.shell import actions
-from tensorloupe.gui.shell.status import StatusBar
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.shell import copying, menus
+from tensorloupe.gui.shell.menus import SEPARATOR, Command, MenuBar, MenuTable, Submenu
+from tensorloupe.gui.shell.pages import Pages
 from tensorloupe.gui.shell.welcome import Welcome
 from tensorloupe.gui.widgets import dialogs, icons, saving
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.records import RecordTable
+from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.api.saving import Copied
+    from tensorloupe.gui.compare.workspace import CompareWorkspace
+    from tensorloupe.gui.export.workspace import ExportWorkspace
+
+
+def _import_compare() -> "type[CompareWorkspace]":
+    from tensorloupe.gui.compare.workspace import CompareWorkspace
+
+    return CompareWorkspace
+
+
+def _import_export() -> "type[ExportWorkspace]":
+    from tensorloupe.gui.export.workspace import ExportWorkspace
+
+    return ExportWorkspace
 
 
 class Window(QMainWindow):
+    """The main window. Its workspaces know it only as a `Shell`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.setWindowIcon(QIcon(icons.pixmap("tensorloupe", 128)))
         self.setAcceptDrops(True)
-        self.drafts: dict[Location, str] = {}  # export steps that were left unused, by their model
+        self.drafts: dict[Location, str] = {}
         self.last_opened: Sequence[Location] = []
         self.worker = Worker(self)
-        self.worker.unexpected.connect(self.report_unexpected)
         self.status = StatusBar(self.worker)
+        self.browser = BrowseWorkspace(self)
+        self.pages = Pages(self.browser, self.worker)
+        self.menu_bar = MenuBar(self._menu_table())
         self.setStatusBar(self.status)
-        self.browser = Browser(self.worker, self.export, self.export_weights_only)
-        self.pages = QStackedWidget()
-        self.pages.addWidget(self.browser)
         self.setCentralWidget(self.pages)
-        self.next_page: QWidget = self.browser
-        self.turn_timer = QTimer(self, singleShot=True, interval=50)
-        self.turn_timer.timeout.connect(lambda: self._turn_to(self.next_page))
-        self.veil = Label("Drop to open", "hero")
-        self.veil.setObjectName("dropVeil")
-        self.veil.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.veil.setParent(self)
-        self.veil.hide()
-        self.update_actions = actions.install(self)
-        self.browser.changed.connect(self._on_changed)
-        self.browser.detail.copy_asked.connect(self.copy_model)
-        self.browser.counted.connect(self.status.show_count)
-        self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
-        self.restoreGeometry(settings.recall("geometry", QByteArray()))
-        for splitter in self.browser.splitters:
-            splitter.restoreState(settings.recall(splitter.objectName(), QByteArray()))
-        self._on_changed()
+        self.setMenuBar(self.menu_bar)
+        self.drop_veil = Label("Drop to open", "hero")
+        self.drop_veil.setObjectName("dropVeil")
+        self.drop_veil.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.drop_veil.setParent(self)
+        self.drop_veil.hide()
+        self.worker.unexpected.connect(self.report_unexpected)
+        self.pages.turned.connect(self.menu_bar.update_enabled)
+        self.browser.changed.connect(self._on_document_changed)
+        self._restore_layout()
+        self._on_document_changed()
 
-    def open(self, paths: list[Path]) -> None:
-        places = [DiskPath(path) for path in self._absolute(paths)]
-        for place in places:
-            self.browser.survey.search(place, show=place is places[0])
-        if places:
-            self.last_opened = places
-            self._turn_to(self.browser)
-            self.worker.submit("watch", lambda: settings.add_recent([*places]), lambda _: None)
-        elif not self.browser.files.items_by_path:
-            self._turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
+    def _menu_table(self) -> MenuTable:
+        """Return every command, with its menu and its shortcut."""
+        browser = self.browser
 
-    def _absolute(self, paths: list[Path]) -> list[Path]:
-        """Return the paths in full, without the relative ones if the working folder is gone, which is reported."""
+        def has_checkpoint() -> bool:
+            return bool(browser.document and browser.document.checkpoint)
+
+        def has_tensors() -> bool:
+            return bool(browser.document and browser.document.tensors)
+
+        def is_browsing() -> bool:
+            return self.pages.currentWidget() is browser
+
+        def can_export() -> bool:
+            shows_folder = bool(browser.item and not browser.item.model)
+            return is_browsing() and (has_tensors() or shows_folder)
+
+        return {
+            "&File": [
+                Command("&Open…", self.choose_files, "Ctrl+O"),
+                Command("Open &Folder…", self.choose_folder, "Ctrl+Shift+O"),
+                Submenu("Open &Recent", lambda menu: menus.fill_recent(menu, self.open)),
+                Command("Open the &Sample Model", self.open_sample),
+                SEPARATOR,
+                Command("&Export…", self.export, "Ctrl+E", can_export),
+                Command("Copy &Model To…", self.copy_model, enabled=has_checkpoint),
+                Command("Save the &Table as CSV…", self.save_table, "Ctrl+S", self.table),
+                SEPARATOR,
+                Command("Re&load", browser.reload, "F5", lambda: browser.item),
+                Command("&Close", self.close_file, "Ctrl+W", browser.files.current),
+                Command("&Quit", self.close, "Ctrl+Q"),
+            ],
+            "&Edit": [
+                Command("&Copy", self.copy, "Ctrl+C", self.workspace),
+                Command("&Filter", self.focus_filter, "Ctrl+F", self.workspace),
+            ],
+            "&View": [
+                Command("&Back", self.escape, "Esc"),
+                Command("&Safety", partial(self.show_model_tab, "Safety"), "Ctrl+I", lambda: browser.document),
+                Command("&Next Tab", partial(self.turn_tab, 1), "Ctrl+Tab", self.workspace),
+                Command("&Previous Tab", partial(self.turn_tab, -1), "Ctrl+Shift+Tab", self.workspace),
+                SEPARATOR,
+                Command("Statistics in the T&able", browser.tensors.toggle_statistics, "Ctrl+T", is_browsing),
+                Submenu("&Columns", lambda menu: menus.fill_columns(menu, browser.tensors)),
+                Submenu("S&ort By", lambda menu: menus.fill_sorting(menu, self.table())),
+                Submenu("&Theme", menus.fill_themes),
+            ],
+            "&Tools": [
+                Command("Check &Health", partial(self.show_model_tab, "Health"), "Ctrl+Shift+H", has_tensors),
+                Command("&Compare…", self.compare, "Ctrl+D"),
+                Command('&Fix a "Missing key(s)" Error…', partial(self.export, tab="Target"), enabled=can_export),
+                SEPARATOR,
+                Command("Ca&ncel the Work in Hand", self.status.cancel_shown, "Ctrl+."),
+            ],
+            "&Help": [Command("&About Tensorloupe", partial(dialogs.about, self))],
+        }
+
+    # Opening and closing models.
+
+    def open(self, paths: Sequence[Path]) -> None:
+        """Add the models at some paths to the file tree, and show the first."""
+        locations = [DiskPath(path) for path in self._absolute(paths)]
+        if not locations:
+            self._welcome_if_empty()
+            return
+        for location in locations:
+            self.browser.watcher.add(location, show=location is locations[0])
+        self.last_opened = locations
+        self.pages.turn_to(self.browser)
+        self.worker.submit("watch", lambda: settings.add_recent(locations), lambda _: None)
+
+    def _absolute(self, paths: Sequence[Path]) -> list[Path]:
+        """Return the paths in full. If the working folder is gone, report that and leave out the relative ones."""
         try:
             with working_folder.explained():
                 return [Path(os.path.abspath(path)) for path in paths]
         except TensorloupeError as error:
             dialogs.warn(self, str(error))
             return self._absolute([path for path in paths if path.is_absolute()])
+
+    def _welcome_if_empty(self) -> None:
+        if not self.browser.files.items_by_path:
+            self.pages.turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
 
     def choose_files(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Open Models", dialogs.last_folder())
@@ -108,97 +174,100 @@ class Window(QMainWindow):
 
     def close_file(self) -> None:
         if item := self.browser.files.current():
-            self._turn_to(self.browser)
-            self.browser.survey.close(item)
-            self.open([])
+            self.pages.turn_to(self.browser)
+            self.browser.watcher.close(item)
+            self._welcome_if_empty()
 
-    def export_weights_only(self) -> None:
-        self.export(weights_only=True)
-
-    def export(self, tab: str = "Options", weights_only: bool = False) -> None:
-        """The current model, or as a batch all that are selected."""
-        document, chosen = self.browser.document, self.browser.selected_models()
-        batch = [model.path for model in chosen] if len(chosen) > 1 else []
-
-        def show(previewed: Document) -> None:
-            self._open_workspace(
-                "export.workspace", lambda module: module.ExportWorkspace(previewed, self, batch, tab, weights_only)
-            )
-
-        if document and document.checkpoint:
-            show(document)
-        elif chosen:
-            self.worker.submit("open", lambda: Document(chosen[0], open_model(chosen[0])), show)
-
-    def compare(self) -> None:
-        """The two models that are selected, that were opened together, or that are all there is; else the current."""
-        chosen = [model.path for model in self.browser.selected_models()][:2]
-        known = [path for path, item in self.browser.files.items_by_path.items() if item.model]
-        pairs = (chosen, [path for path in self.last_opened if path in known], known)
-        chosen = next((pair for pair in pairs if len(pair) == 2 and set(chosen) <= set(pair)), chosen)
-        self._open_workspace("compare.workspace", lambda module: module.CompareWorkspace(chosen, known, self))
+    # Moving among the workspaces.
 
     def workspace(self) -> Workspace | None:
-        return page if isinstance(page := self.pages.currentWidget(), Workspace) else None
+        """Return the workspace that is in view, or None on the welcome page."""
+        page = self.pages.currentWidget()
+        return page if isinstance(page, Workspace) else None
+
+    def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
+        """Open the Export workspace on the current model, or on all that are selected as a batch."""
+        document, selected = self.browser.document, self.browser.selected_models()
+        batch = [model.path for model in selected] if len(selected) > 1 else []
+
+        def show(name: str, checkpoint: Checkpoint) -> None:
+            def on_imported(workspace_class: "type[ExportWorkspace]") -> None:
+                self.pages.turn_to(workspace_class(self, name, checkpoint, batch, tab, weights_only))
+
+            self.worker.submit("view", importer(_import_export), on_imported)
+
+        if document and document.checkpoint:
+            show(document.name, document.checkpoint)
+        elif selected:
+            self.worker.submit("open", partial(open_model, selected[0]), partial(show, selected[0].name))
+
+    def compare(self) -> None:
+        """Open the Compare workspace."""
+        listed = [path for path, item in self.browser.files.items_by_path.items() if item.model]
+        sides = self._sides_to_compare(listed)
+
+        def on_imported(workspace_class: "type[CompareWorkspace]") -> None:
+            self.pages.turn_to(workspace_class(self, sides, listed))
+
+        self.worker.submit("view", importer(_import_compare), on_imported)
+
+    def _sides_to_compare(self, listed: list[Location]) -> list[Location]:
+        """Return the selected models, completed to a pair if two were opened together or only two are listed."""
+        selected = [model.path for model in self.browser.selected_models()][:2]
+        opened_together = [path for path in self.last_opened if path in listed]
+        for pair in (selected, opened_together, listed):
+            if len(pair) == 2 and set(selected) <= set(pair):
+                return pair
+        return selected
+
+    def escape(self) -> None:
+        """Step back inside the workspace if it can, and otherwise leave it."""
+        workspace = self.workspace()
+        if not (workspace and workspace.step_back()):
+            self.back()
+
+    def back(self) -> None:
+        """Return to Browse or, if that is in view already, from a tensor to its model."""
+        if self.pages.currentWidget() is self.browser:
+            self.browser.show_model()
+        self._turn_to_browser()
+
+    def show_model_tab(self, title: str) -> None:
+        """Return to Browse, and show one of the current model's tabs."""
+        self.browser.show_model(title)
+        self._turn_to_browser()
+        self.browser.tab_bar().setFocus()
+
+    def _turn_to_browser(self) -> None:
+        self.pages.turn_to(self.browser)
+        self.browser.recount()
+        self._welcome_if_empty()
+
+    # Commands on whatever is in view.
 
     def table(self) -> RecordTable[Any] | None:
-        """The one that has the focus, or else the first that is in view."""
+        """Return the table that has the focus, or else the widest one in view."""
         page = self.pages.currentWidget()
         tables = [table for table in page.findChildren(RecordTable) if table.isVisibleTo(page)] if page else []
         return max(tables, key=lambda table: (table.hasFocus(), table.width()), default=None)
 
     def save_table(self) -> None:
         if table := self.table():
-            content = table.csv()
-            saving.ask_and_save(
-                self, self.worker, f"{table.accessibleName().lower()}.csv", "CSV (*.csv)", lambda _: [content()]
-            )
+            encode = table.csv()
+            name = f"{table.accessibleName().lower()}.csv"
+            saving.ask_and_save(self, self.worker, name, "CSV (*.csv)", lambda _: [encode()])
 
     def copy_model(self) -> None:
-        checkpoint = self.browser.document.checkpoint if self.browser.document else None
-        if checkpoint and (
-            folder := QFileDialog.getExistingDirectory(self, "Copy the Model To", dialogs.last_folder())
-        ):
-            self._copy_to(checkpoint, Path(folder), force=False)
-
-    def _copy_to(self, checkpoint: Checkpoint, folder: Path, force: bool) -> None:
-        """Copy a model. Ask before anything is replaced, and afterwards say what stayed behind."""
-
-        def copied(files: "Copied") -> None:
-            self.status.tell(f"Copied to {folder}")
-            if files.notes:
-                dialogs.inform(self, f"Copied to {folder}", files.notes)
-
-        def failed(error: TensorloupeError) -> None:
-            if isinstance(error, AlreadyExists):
-                dialogs.confirm_replacing(self, folder, lambda: self._copy_to(checkpoint, folder, force=True))
-            elif not isinstance(error, Stopped):
-                dialogs.warn(self, str(error))
-
-        def copy() -> "Copied":
-            from tensorloupe.engine.api.saving import copy_checkpoint
-
-            return copy_checkpoint(checkpoint, folder, force=force)
-
-        self.worker.submit("write", copy, copied, failed)
-
-    def escape(self) -> None:
-        if not ((workspace := self.workspace()) and workspace.step_back()):
-            self.back()
-
-    def back(self, tab: str = "") -> None:
-        if tab or self.pages.currentWidget() is self.browser:
-            self.browser.show_model(tab)
-        self._turn_to(self.browser)
-        self.browser.recount()
-        self.open([])
-        if tab:
-            self.browser.tab_bar().setFocus()
+        document = self.browser.document
+        if document and document.checkpoint:
+            copying.ask_and_copy(self, self.worker, document.checkpoint)
 
     def copy(self) -> None:
-        """What has the focus copies itself, if it can; otherwise it is the table in view."""
-        if own := getattr(QApplication.focusWidget(), "copy", None) or getattr(self.table(), "copy", None):
-            own()
+        """Copy from the focused widget if it has a `copy` method, and otherwise from the table in view."""
+        if copy_from_focus := getattr(QApplication.focusWidget(), "copy", None):
+            copy_from_focus()
+        elif table := self.table():
+            table.copy()
 
     def focus_filter(self) -> None:
         if workspace := self.workspace():
@@ -209,64 +278,40 @@ class Window(QMainWindow):
         if workspace := self.workspace():
             workspace.tab_bar().turn(step)
 
-    def about(self) -> None:
-        dialogs.about(self)
+    # The window's own state and events.
 
     def report_unexpected(self, error: BaseException) -> None:
-        dialogs.unexpected(self, error)
+        dialogs.report_unexpected(self, error)
 
-    def _open_workspace(self, module: str, make: Callable[[Any], QWidget]) -> None:
-        self.worker.submit("view", importer(f"tensorloupe.gui.{module}"), lambda m: self._turn_to(make(m)))
-
-    def _turn_to(self, page: QWidget) -> None:
-        """Show `page`, and delete the workspace that is left. Only the browser outlives being left.
-
-        An open menu or modal dialog may still act on that workspace, so the turn waits until it has closed.
-        """
-        previous = self.pages.currentWidget() or self.browser
-        if self.next_page not in (page, previous):
-            self._discard(self.next_page)
-        self.next_page = page
-        if page is not previous:
-            if self.pages.indexOf(page) < 0:
-                self.pages.addWidget(page)
-            if previous is not self.browser and dialogs.is_any_open():
-                self.turn_timer.start()
-                return
-            self.pages.setCurrentWidget(page)
-            if page.focusProxy():
-                page.setFocus()
-            self._discard(previous)
-        self.update_actions()
-
-    def _discard(self, page: QWidget) -> None:
-        if page is not self.browser:
-            self.pages.removeWidget(page)
-            self.worker.forget(page)
-            page.deleteLater()
-
-    def _on_changed(self) -> None:
+    def _on_document_changed(self) -> None:
         document = self.browser.document
         self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
-        self.update_actions()
+        self.menu_bar.update_enabled()
+
+    def _restore_layout(self) -> None:
+        self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
+        self.restoreGeometry(settings.recall("geometry", QByteArray()))
+        for splitter in self.browser.splitters:
+            splitter.restoreState(settings.recall(splitter.objectName(), QByteArray()))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
-            event.setDropAction(Qt.DropAction.CopyAction)  # on a move, the file manager would delete the file
+            event.setDropAction(Qt.DropAction.CopyAction)  # After a move, the file manager would delete the file.
             event.accept()
-            self.veil.setGeometry(self.pages.geometry().adjusted(12, 12, -12, -12))
-            self.veil.raise_()
-            self.veil.show()
+            self.drop_veil.setGeometry(self.pages.geometry().adjusted(12, 12, -12, -12))
+            self.drop_veil.raise_()
+            self.drop_veil.show()
 
     def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
-        self.veil.hide()
+        self.drop_veil.hide()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.veil.hide()
+        self.drop_veil.hide()
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
-        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
-        if not ((workspace := self.workspace()) and workspace.take([DiskPath(path) for path in paths])):
+        paths = [DiskPath(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        workspace = self.workspace()
+        if not (workspace and workspace.take(paths)):
             self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:

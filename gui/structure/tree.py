@@ -1,6 +1,6 @@
 """The structure tree, with a bar for each branch's share of the parameters. Choosing a branch narrows the table."""
 
-from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtCore import QRectF, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
@@ -10,47 +10,67 @@ from tensorloupe.gui.widgets import context_menus, theme
 from tensorloupe.gui.widgets.item_views import RIGHT, Index, Role
 from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 
-PAGE = 300  # rows are made when their parent is opened, this many at a time
+ROWS_AT_A_TIME = 300  # Rows are made only when their parent is opened.
+ROWS_OPENED_AT_FIRST = 16
+NAME_COLUMN, COUNT_COLUMN, SHARE_COLUMN = range(3)
 
 
 class BranchItem(QTreeWidgetItem):
-    def __init__(self, branch: Branch, total: int) -> None:
+    """The row of one branch."""
+
+    def __init__(self, branch: Branch, total_parameters: int) -> None:
         super().__init__([cell_text(branch.title), count_text(branch.parameters)])
         self.branch = branch
-        self.setTextAlignment(1, RIGHT)
-        self.setData(2, Role.UserRole, branch.parameters / total if total else 0.0)
+        self.setTextAlignment(COUNT_COLUMN, RIGHT)
+        self.setData(SHARE_COLUMN, Role.UserRole, branch.parameters / total_parameters if total_parameters else 0.0)
         tensors = plural(branch.stop - branch.start, "tensor")
         facts = f"{tensors}, {plural(branch.parameters, 'parameter')}, {size_text(branch.bytes)}"
-        self.setToolTip(0, tooltip(f"{branch.prefix[:-1]}\n{facts}".strip()))
+        self.setToolTip(NAME_COLUMN, tooltip(f"{branch.prefix[:-1]}\n{facts}".strip()))
         if branch.children:
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
 
 
-class ShareBar(QStyledItemDelegate):
+class _MoreItem(QTreeWidgetItem):
+    """The row that stands for a branch's children from `start` on, and adds them when it is chosen."""
+
+    def __init__(self, branch: Branch, start: int) -> None:
+        super().__init__([f"{len(branch.children) - start:,} more…"])
+        self.branch = branch
+        self.start = start
+
+
+class _ShareBarDelegate(QStyledItemDelegate):
+    """Paints a branch's share of the parameters as a bar."""
+
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         super().paint(painter, option, index)
-        if (share := index.data(Role.UserRole)) is None:
+        share = index.data(Role.UserRole)
+        if share is None:
             return
         cell = QRectF(option.rect)
         track = QRectF(cell.left() + 6, cell.center().y() - 2.5, cell.width() - 16, 5)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(Qt.PenStyle.NoPen)
-        for colour, width in (
-            (theme.colour("faint", 0.3), track.width()),
-            (theme.colour("accent"), track.width() * share),
-        ):
-            painter.setBrush(colour)
-            painter.drawRoundedRect(QRectF(track.left(), track.top(), max(width, 2 * bool(share)), 5), 2.5, 2.5)
+        painter.setBrush(theme.colour("faint", 0.3))
+        painter.drawRoundedRect(track, 2.5, 2.5)
+        if share:
+            bar = QRectF(track)
+            bar.setWidth(max(track.width() * share, 2))  # The smallest share still shows.
+            painter.setBrush(theme.colour("accent"))
+            painter.drawRoundedRect(bar, 2.5, 2.5)
         painter.restore()
 
 
 class StructureTree(QTreeWidget):
-    chosen = Signal(object)  # a Branch
+    """The branches that a model's tensor names make. Its first row, "All tensors", stands for the root."""
+
+    chosen = Signal(object)  # The current `Branch`.
 
     def __init__(self, editable: bool = False) -> None:
         super().__init__()
         self.editable = editable
+        self.root: Branch | None = None
         self.setExpandsOnDoubleClick(not editable)
         self.setObjectName("structureTree")
         self.setAccessibleName("Structure")
@@ -58,94 +78,102 @@ class StructureTree(QTreeWidget):
         self.setHeaderHidden(True)
         self.setUniformRowHeights(True)
         self.setIndentation(14)
-        self.setItemDelegateForColumn(2, ShareBar(self))
+        self.setItemDelegateForColumn(SHARE_COLUMN, _ShareBarDelegate(self))
         header = self.header()
         header.setStretchLastSection(False)
-        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        header.resizeSection(1, self.fontMetrics().horizontalAdvance("88.8 M") + 14)
-        header.resizeSection(2, 54)
-        self.root: Branch | None = None
-        self.itemExpanded.connect(self._grow)
+        header.setSectionResizeMode(NAME_COLUMN, QHeaderView.ResizeMode.Stretch)
+        header.resizeSection(COUNT_COLUMN, self.fontMetrics().horizontalAdvance("88.8 M") + 14)
+        header.resizeSection(SHARE_COLUMN, 54)
+        self.itemExpanded.connect(self._on_expanded)
         self.currentItemChanged.connect(self._on_current)
-        context_menus.for_copying(self, "Prefix", self.copy)
+        context_menus.attach_copy(self, "Prefix", self.copy)
 
     def copy(self) -> None:
+        """Copy the current branch's prefix."""
         if isinstance(item := self.currentItem(), BranchItem):
             copy_text(item.branch.prefix)
 
     def present(self, root: Branch | None) -> None:
+        """Show a tree with its root chosen, without emitting `chosen`."""
         if root is self.root:
             return
         self.root = root
-        self.blockSignals(True)
-        self.clear()
-        if root and root.stop:
-            top = BranchItem(root, root.parameters)
-            top.setText(0, "All tensors")
-            top.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.DontShowIndicator)
-            self.addTopLevelItem(top)
-            self._add_page(self.invisibleRootItem(), root, 0)
-            self.setCurrentItem(top)
-        self.blockSignals(False)
-        self._open_outline()
+        with QSignalBlocker(self):
+            self.clear()
+            if not (root and root.stop):
+                return
+            everything = BranchItem(root, root.parameters)
+            everything.setText(NAME_COLUMN, "All tensors")
+            everything.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.DontShowIndicator)
+            self.addTopLevelItem(everything)
+            self._add_rows(self.invisibleRootItem(), root, 0)
+            self.setCurrentItem(everything)
+        self._open_largest(root)
 
     def reveal(self, branch: Branch) -> None:
+        """Choose a branch, and open those above it."""
         if branch is self.root:
-            return self.reset_choice()
-        parent = self.invisibleRootItem()
-        while item := next(
-            (c for c in self._children(parent) if c.branch is not self.root and _holds(c.branch, branch)), None
-        ):
+            self.choose_all()
+            return
+        item = self._child_holding(self.invisibleRootItem(), branch)
+        while item:
             self.setCurrentItem(item)
             if item.branch is branch:
                 return
             item.setExpanded(True)
-            parent = item
+            item = self._child_holding(item, branch)
 
-    def reset_choice(self) -> None:
-        if top := self.topLevelItem(0):
-            self.setCurrentItem(top)
+    def choose_all(self) -> None:
+        """Choose "All tensors"."""
+        if everything := self.topLevelItem(0):
+            self.setCurrentItem(everything)
 
     def _children(self, parent: QTreeWidgetItem) -> list[BranchItem]:
-        return [item for n in range(parent.childCount()) if isinstance(item := parent.child(n), BranchItem)]
+        """Return the rows of the branches under a row."""
+        items = (parent.child(number) for number in range(parent.childCount()))
+        return [item for item in items if isinstance(item, BranchItem) and item.branch is not self.root]
 
-    def _open_outline(self) -> None:
-        """Open the largest branches as far as the repeated layers, while that fits the pane."""
+    def _child_holding(self, parent: QTreeWidgetItem, branch: Branch) -> BranchItem | None:
+        for item in self._children(parent):
+            if item.branch.start <= branch.start and branch.stop <= item.branch.stop:
+                return item
+        return None
+
+    def _open_largest(self, root: Branch) -> None:
+        """Open the branches that hold at least a fifth of the parameters, down to repeated layers, while they fit."""
         rows = self.topLevelItemCount()
-        pending = self._children(self.invisibleRootItem())[1:]
+        pending = self._children(self.invisibleRootItem())
         while pending:
             pending.sort(key=lambda item: item.branch.parameters)
             item = pending.pop()
-            is_large = self.root and item.branch.parameters * 5 >= self.root.parameters
-            if is_large and not item.branch.repeats and 0 < len(item.branch.children) <= 16 - rows:
+            is_large = item.branch.parameters * 5 >= root.parameters
+            has_room = 0 < len(item.branch.children) <= ROWS_OPENED_AT_FIRST - rows
+            if is_large and has_room and not item.branch.repeats:
                 item.setExpanded(True)
                 rows += item.childCount()
                 pending += self._children(item)
 
-    def _grow(self, item: QTreeWidgetItem) -> None:
-        if isinstance(item, BranchItem) and not item.childCount() and item.branch is not self.root:
-            self._add_page(item, item.branch, 0)
-
-    def _add_page(self, parent: QTreeWidgetItem, branch: Branch, start: int) -> None:
+    def _add_rows(self, parent: QTreeWidgetItem, branch: Branch, start: int) -> None:
+        """Add rows for a branch's children from `start` on, and a row for the rest if there are too many."""
         assert self.root
-        items = [BranchItem(child, self.root.parameters) for child in branch.children[start : start + PAGE]]
-        for item in items if self.editable else ():
-            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
-        parent.addChildren(list(items))
-        if (left := len(branch.children) - start - PAGE) > 0:
-            more = QTreeWidgetItem([f"{left:,} more…"])
-            more.setData(0, Role.UserRole, start + PAGE)
-            parent.addChild(more)
+        stop = start + ROWS_AT_A_TIME
+        items: list[QTreeWidgetItem] = [
+            BranchItem(child, self.root.parameters) for child in branch.children[start:stop]
+        ]
+        if self.editable:
+            for item in items:
+                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+        if stop < len(branch.children):
+            items.append(_MoreItem(branch, stop))
+        parent.addChildren(items)
+
+    def _on_expanded(self, item: QTreeWidgetItem) -> None:
+        if isinstance(item, BranchItem) and not item.childCount() and item.branch is not self.root:
+            self._add_rows(item, item.branch, 0)
 
     def _on_current(self, item: QTreeWidgetItem | None) -> None:
         if isinstance(item, BranchItem):
             self.chosen.emit(item.branch)
-        elif item and self.root:
-            parent = item.parent()
-            branch = parent.branch if isinstance(parent, BranchItem) else self.root
-            self._add_page(parent or self.invisibleRootItem(), branch, item.data(0, Role.UserRole))
+        elif isinstance(item, _MoreItem):
+            self._add_rows(item.parent() or self.invisibleRootItem(), item.branch, item.start)
             item.setHidden(True)
-
-
-def _holds(outer: Branch, inner: Branch) -> bool:
-    return outer.start <= inner.start and inner.stop <= outer.stop

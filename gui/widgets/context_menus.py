@@ -10,37 +10,45 @@ from PySide6.QtWidgets import QAbstractItemView, QMenu
 from tensorloupe.engine.api.core import Location, Tensor
 from tensorloupe.gui.widgets.labels import copy_text
 
-Entries = dict[str, Callable[[], Any]]
+Entries = dict[str, Callable[[], Any]]  # Each entry's title, and what it does.
 
 
 def attach(view: QAbstractItemView, entries: Callable[[], Entries]) -> None:
-    def show(at: QPoint) -> None:
+    """Give a view a context menu. `entries` is called each time that the menu is asked for."""
+
+    def show(position: QPoint) -> None:
         if offered := entries():
             menu = QMenu(view)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
             for title, run in offered.items():
                 menu.addAction(title, run)
-            menu.popup(view.viewport().mapToGlobal(at))
+            menu.popup(view.viewport().mapToGlobal(position))
 
     view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
     view.customContextMenuRequested.connect(show)
 
 
-def for_copying(view: QAbstractItemView, what: str, copy: Callable[[], Any]) -> None:
-    attach(view, lambda: {f"&Copy the {what}": copy} if view.currentIndex().isValid() else {})
+def attach_copy(view: QAbstractItemView, noun: str, copy: Callable[[], Any]) -> None:
+    """Give a view a context menu whose one entry is "Copy the `noun`"."""
+    attach(view, lambda: {f"&Copy the {noun}": copy} if view.currentIndex().isValid() else {})
 
 
 def for_file(path: Location) -> Entries:
+    """Return the entries for a model's file or folder."""
+
     def show() -> None:
-        # Only ever a folder: the desktop would run or open a file.
+        # The desktop is only ever given a folder, because it would run or open a file.
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.normalised().parent)))
 
     return {"Copy the &Path": lambda: copy_text(str(path)), "Show in the &File Manager": show}
 
 
 def for_tensor(tensor: Tensor, model: Location | None) -> Entries:
-    """`model` is what holds it under that name, if anything does."""
-    loading = f"open_checkpoint({str(model)!r}).tensors[{tensor.name!r}].numpy()"
-    line = f"from tensorloupe.engine import open_checkpoint; tensor = {loading}"
-    in_file = {"Copy a Python &Line That Loads It": lambda: copy_text(line), **for_file(model)} if model else {}
-    return {"Copy the &Name": lambda: copy_text(tensor.name), **in_file}
+    """Return the entries for a tensor. `model` is the path that holds it under its present name, if any does."""
+    entries: Entries = {"Copy the &Name": lambda: copy_text(tensor.name)}
+    if model:
+        loading = f"open_checkpoint({str(model)!r}).tensors[{tensor.name!r}].numpy()"
+        line = f"from tensorloupe.engine import open_checkpoint; tensor = {loading}"
+        entries["Copy a Python &Line That Loads It"] = lambda: copy_text(line)
+        entries |= for_file(model)
+    return entries

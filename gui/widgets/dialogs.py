@@ -1,4 +1,4 @@
-"""The few dialogs that there are."""
+"""The window's message boxes and its Save dialog."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from tensorloupe.gui.services import settings
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.labels import copy_text
 
+NOTES_SHOWN = 8
+
 
 def is_any_open() -> bool:
     """Return whether a menu or a modal dialog is open."""
@@ -20,22 +22,33 @@ def is_any_open() -> bool:
 
 
 def last_folder() -> str:
+    """Return the folder of the model that was opened last, where file dialogs start."""
     return next((str(path.parent) for path in settings.recent()), "")
 
 
-def save_path(parent: QWidget, title: str, name: str, kinds: str) -> Path | None:
-    """`kinds` is a file dialog's filter, such as `PNG image (*.png);;SVG drawing (*.svg)`."""
+def save_path(parent: QWidget, title: str, name: str, file_types: str) -> Path | None:
+    """Ask where to save a file, suggesting `name`. Return None if the user cancels.
+
+    `file_types` is the dialog's filter, such as `PNG image (*.png);;SVG drawing (*.svg)`.
+    """
     safe_name = "".join(char if char.isalnum() or char in "._- " else "_" for char in name)[-150:]
-    dialog = QFileDialog(parent, title, str(Path(last_folder(), safe_name)), kinds)
+    dialog = QFileDialog(parent, title, str(Path(last_folder(), safe_name)), file_types)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    dialog.setDefaultSuffix(name.rpartition(".")[2])
-    dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(kind.rpartition(".")[2].rstrip(")")))
+    dialog.setDefaultSuffix(_last_suffix(name))
+    dialog.filterSelected.connect(lambda file_type: dialog.setDefaultSuffix(_last_suffix(file_type)))
     chosen = dialog.selectedFiles() if dialog.exec() else []
     dialog.deleteLater()
     return Path(chosen[0]) if chosen else None
 
 
+def _last_suffix(text: str) -> str:
+    """Return `png` for `plot.png`, and for the filter `PNG image (*.png)`."""
+    _, _, suffix = text.rpartition(".")
+    return suffix.rstrip(")")
+
+
 def message_box(parent: QWidget, title: str, text: str, icon: QMessageBox.Icon) -> QMessageBox:
+    """Return a message box that shows plain text, and is deleted when it closes."""
     box = QMessageBox(icon, title, printable_lines(text), parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -48,7 +61,7 @@ def warn(parent: QWidget, text: str) -> None:
 
 def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
     """Show notes on a job that succeeded. Long lists are shortened, and given in full under Show Details."""
-    brief = [shorten(note, 300) for note in notes[:8]]
+    brief = [shorten(note, 300) for note in notes[:NOTES_SHOWN]]
     box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QMessageBox.Icon.Information)
     if brief != list(notes):
         box.setDetailedText(printable_lines("\n\n".join(notes)))
@@ -56,6 +69,7 @@ def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
 
 
 def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
+    """Ask whether to replace the model at `target`, and call `replace` if so."""
     box = message_box(
         parent, "Replace?", f"There is already a model at {target}. Replace it?", QMessageBox.Icon.Question
     )
@@ -73,14 +87,15 @@ def about(parent: QWidget) -> None:
     box.open()
 
 
-def unexpected(parent: QWidget, error: BaseException) -> None:
+def report_unexpected(parent: QWidget, error: BaseException) -> None:
+    """Report a bug in Tensorloupe with its traceback, on standard error and in a message box."""
     import traceback
 
     details = "".join(traceback.format_exception(error))
     if sys.stderr:
         with suppress(OSError):
             sys.stderr.write(details)
-    if not parent.findChild(QMessageBox, "unexpected"):  # a fault in painting would otherwise open hundreds
+    if not parent.findChild(QMessageBox, "unexpected"):  # A bug in painting would otherwise open hundreds.
         text = "Something went wrong in Tensorloupe. You can go on working; please report it with the details."
         box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)
         box.setObjectName("unexpected")

@@ -11,10 +11,12 @@ from tensorloupe.gui.widgets import theme
 
 
 def icon(name: str, colour: str = "muted") -> QIcon:
+    """Return a small icon, by its file's stem and the name of a colour of the theme."""
     return _icon(name, theme.code(colour))
 
 
 def pixmap(name: str, size: int, colour: str = "muted") -> QPixmap:
+    """Return an icon as a square of `size` logical pixels, sharp on the densest screen."""
     return _pixmap(name, size, theme.code(colour))
 
 

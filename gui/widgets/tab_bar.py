@@ -1,11 +1,13 @@
 """Tabs that wrap onto another line, where Qt's own would hide some behind arrows."""
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QButtonGroup, QToolButton, QWidget
 
 
 class TabBar(QWidget):
+    """A row of tabs. Its buttons are kept for reuse, and the spare ones are hidden."""
+
     chosen = Signal(int)
 
     def __init__(self) -> None:
@@ -13,17 +15,17 @@ class TabBar(QWidget):
         self.setAccessibleName("Views")
         self.titles: list[str] = []
         self.group = QButtonGroup(self)
-        self.group.idToggled.connect(lambda number, checked: self.chosen.emit(number) if checked else None)
+        self.group.idToggled.connect(self._on_toggled)
 
     def present(self, titles: list[str], current: int) -> None:
+        """Show these tabs, without emitting `chosen`."""
         while len(self.group.buttons()) < len(titles):
             tab = QToolButton(self)
             tab.setObjectName("tab")
             tab.setCheckable(True)
             self.group.addButton(tab, len(self.group.buttons()))
-        self.group.blockSignals(True)
-        self.setCurrentIndex(current)
-        self.group.blockSignals(False)
+        with QSignalBlocker(self.group):
+            self.setCurrentIndex(current)
         if titles != self.titles:
             self.titles = titles
             self._arrange()
@@ -36,20 +38,31 @@ class TabBar(QWidget):
         self.setFocusProxy(self.group.button(number))
 
     def turn(self, step: int) -> None:
+        """Choose the tab that is `step` places further on, going round at the ends."""
         if self.titles and self.isVisible():
             self.setCurrentIndex((self.currentIndex() + step) % len(self.titles))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()
 
+    def _on_toggled(self, number: int, checked: bool) -> None:
+        if checked:
+            self.chosen.emit(number)
+
     def _arrange(self) -> None:
-        x, y, height = 0, 0, self.fontMetrics().height() + 14
-        for number, tab in enumerate(self.group.buttons()):
-            tab.setVisible(number < len(self.titles))
-            if number < len(self.titles):
-                width = self.fontMetrics().horizontalAdvance(self.titles[number]) + 17
-                x, y = (0, y + height) if x and x + width > self.width() else (x, y)
-                tab.setText(self.titles[number])
-                tab.setGeometry(x, y, width, height)
-                x += width
+        """Place the tabs from left to right, starting a new line where one does not fit."""
+        buttons = self.group.buttons()
+        height = self.fontMetrics().height() + 14
+        x = y = 0
+        for tab, title in zip(buttons, self.titles, strict=False):
+            width = self.fontMetrics().horizontalAdvance(title) + 17
+            if x > 0 and x + width > self.width():
+                x = 0
+                y += height
+            tab.setText(title)
+            tab.setGeometry(x, y, width, height)
+            tab.show()
+            x += width
+        for spare in buttons[len(self.titles) :]:
+            spare.hide()
         self.setFixedHeight(y + height)

@@ -33,19 +33,23 @@ def listing():
 
 
 def scan():
-    yield from idle() if Path(PATHS[0]).is_dir() else until(lambda: browser.document and browser.document.entry)
+    if Path(PATHS[0]).is_dir():
+        yield from idle()
+    else:
+        yield from until(lambda: browser.document and browser.document.entry)
 
 
 def health():
     yield from listing()
-    window.back("Health")
+    window.show_model_tab("Health")
     yield from until(lambda: browser.document.health)
 
 
 def histogram():
     yield from listing()
     browser.reveal(browser.document.tensors[0].name)
-    yield from until(lambda: any(getattr(getattr(browser.detail.stack.currentWidget(), "plot", 0), "histograms", ())))
+    yield from until(lambda: hasattr(browser.detail.stack.currentWidget(), "plot"))
+    yield from until(lambda: any(browser.detail.stack.currentWidget().plot.histograms))
 
 
 def workspace(command):
@@ -96,7 +100,7 @@ def duplicates():
     yield from idle()
     browser.library.refresh()
     browser.library.duplicates.click()
-    yield from until(lambda: browser.library.twins)
+    yield from until(lambda: browser.library.duplicate_sets)
 
 
 def copy():
@@ -108,11 +112,18 @@ def copy():
 
 def hashes():
     yield from until(lambda: hasattr(browser.detail.stack.currentWidget(), "compute_hashes") and browser.document.tree)
-    browser.detail.stack.currentWidget().compute_hashes(browser.detail.subject)
+    browser.detail.stack.currentWidget().compute_hashes(browser.document)
     yield from until(lambda: browser.document.hashes)
 
 
+def name_the_export():
+    foot = window.workspace().foot
+    foot.target.setText("out.safetensors")
+    foot.changed.emit()
+
+
 def browse():
+    """Go through the usual steps, and write the longest stall of each to stalls.json."""
     import json
 
     yield from idle()
@@ -129,11 +140,11 @@ def browse():
     if first.model:
         steps |= {
             "plot": lambda: table.selectRow(0),
-            "health": lambda: window.back("Health"),
+            "health": lambda: window.show_model_tab("Health"),
             "columns": lambda: browser.tensors.choose_columns(["Histogram", "Std"]),
             "export": window.export,
             "edit": lambda: window.workspace().form.drop.setText("w1"),
-            "name": lambda: (foot := window.workspace().foot).target.setText("out.safetensors") or foot.changed.emit(),
+            "name": name_the_export,
             "save": lambda: window.workspace().foot.ask(),
             "leave": window.back,
             "compare": window.compare,
@@ -148,9 +159,12 @@ def browse():
 
 
 def tick():
-    global last
+    """Record the time since the last tick against the current step, and resume the job."""
+    global last_tick
     now, step = time.monotonic(), next(reversed(stalls))
-    stalls[step], last = max(stalls[step], now - (last or now)), now
+    if last_tick is not None:
+        stalls[step] = max(stalls[step], now - last_tick)
+    last_tick = now
     try:
         next(job)
     except StopIteration:
@@ -158,18 +172,27 @@ def tick():
         os._exit(0)
 
 
+def exit_on_error(*error):
+    sys.__excepthook__(*error)
+    os._exit(2)
+
+
 def drive():
+    """Stand in for `QApplication.exec`: start the job's timer, and then run the real event loop."""
     global window, browser
     window = next(widget for widget in QApplication.topLevelWidgets() if isinstance(widget, Window))
     browser = window.browser
-    sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
+    sys.excepthook = exit_on_error
     timer = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
     timer.timeout.connect(tick)
     timer.start()
-    run()
+    run_event_loop()
 
 
-job, last = {"list": listing, "hash": hashes}.get(JOB, globals().get(JOB))(), None
-run, QApplication.exec = QApplication.exec, staticmethod(drive)
+jobs = globals() | {"list": listing, "hash": hashes}
+job = jobs[JOB]()
+last_tick = None
+run_event_loop = QApplication.exec
+QApplication.exec = staticmethod(drive)
 sys.argv[1:] = PATHS[:1]
 app.main()

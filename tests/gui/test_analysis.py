@@ -17,7 +17,7 @@ def test_a_finding_leads_to_the_value_and_the_map_shows_it(user):
     values[2500, 700] = torch.nan
     save_file({"w": values, **weights()}, "m")
     user.open("m")
-    user.window.back("Health")
+    user.window.show_model_tab("Health")
     user.wait()
     user.workspace(user.browser.detail.stack.currentWidget().page.links[0])
     assert user.browser.detail.stack.currentWidget().readout.text() == "[2500, 700] = nan"
@@ -26,7 +26,7 @@ def test_a_finding_leads_to_the_value_and_the_map_shows_it(user):
     view.plot.setRange(QRectF(690, 2490, 20, 20), padding=0)
     user.workspace(view.look_closer)
     assert view.readout.text() == "Each cell is one value."
-    user.workspace(lambda: view._point(view.plot.getViewBox().mapViewToScene(QPointF(701, 2501))))
+    user.workspace(lambda: view._on_pointer(view.plot.getViewBox().mapViewToScene(QPointF(701, 2501))))
     assert view.readout.text() == f"[2501, 701] = {values[2501, 701].numpy()!s}"
 
 
@@ -36,7 +36,7 @@ def test_statistics_fill_sort_and_save(user, saved_as):
     pane = user.browser.tensors
     pane.choose_columns(["Histogram", "Std"])
     pane.table.sortByColumn(5, Qt.SortOrder.DescendingOrder)
-    assert user.cells()[0] == "embed.weight" and len(pane.statistics.shapes) == 5
+    assert user.cells()[0] == "embed.weight" and len(pane.statistics.sparklines) == 5
     saved_as("table.csv")
     user.workspace(user.window.save_table)
     first = next(csv.DictReader(Path("table.csv").read_text("utf-8-sig").splitlines()))

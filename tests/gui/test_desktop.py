@@ -64,7 +64,7 @@ from tensorloupe.gui.services import importing
 def made():
     return {name: set(vars(module)) for name, module in sys.modules.items() if name.startswith("PySide6.Qt")}
 
-app, load = QApplication(), importing.importer("tensorloupe.gui.compare.views")
+app, load = QApplication(), importing.importer(lambda: __import__("tensorloupe.gui.compare.views"))
 while not importing._make_classes().is_set():
     app.processEvents()
 before = made()

@@ -42,7 +42,7 @@ def test_changes_on_disk_are_followed(user):
     os.remove("zoo/a.safetensors")
     torch.save(Calls(os.getcwd), "zoo/b.pt")
     save_file(weights(), "zoo/c.safetensors")
-    user.workspace(user.browser.survey.look_again)
+    user.workspace(user.browser.watcher.look_again)
     user.browser.library.refresh()
     rows = dict(zip(*(user.cells(user.browser.library.table, column) for column in (1, 0)), strict=True))
     assert rows == {"b.pt": "Dangerous", "c.safetensors": "Safe", "loras/new": "Safe", "loras/old": "Safe"}
@@ -90,7 +90,7 @@ def test_triggers_are_guessed_from_the_captions(user):
 
 def test_external_data_is_watched_and_outlives_its_model(user):
     def verdicts():
-        user.workspace(user.browser.survey.look_again)
+        user.workspace(user.browser.watcher.look_again)
         return {path.name: item.entry.verdict for path, item in user.browser.files.items_by_path.items() if item.model}
 
     Path("zoo").mkdir()
@@ -107,10 +107,10 @@ def test_external_data_is_watched_and_outlives_its_model(user):
 def test_a_cancelled_scan_says_so_and_goes_on_with_reload(user):
     write_zoo()
     gate = threading.Event()
-    user.window.worker.submit("survey", lambda: gate.wait(20), lambda _: None)
+    user.window.worker.submit("scan", lambda: gate.wait(20), lambda _: None)
     user.window.open([Path("zoo")])
-    user.qtbot.waitUntil(lambda: user.browser.survey.judge.busy)
-    user.browser.survey.judge.request.cancel()
+    user.qtbot.waitUntil(lambda: user.browser.scans.channel.busy)
+    user.browser.scans.channel.request.cancel()
     user.workspace(gate.set)
     assert user.browser.library.summary.text().endswith("4 not checked")
     user.workspace(user.browser.reload)

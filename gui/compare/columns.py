@@ -1,0 +1,48 @@
+"""The columns of the Compare workspace's table."""
+
+from typing import Any
+
+from tensorloupe.engine.api.analysis import ComparisonRow
+from tensorloupe.engine.api.text import natural
+from tensorloupe.gui.widgets.records import Column
+
+_STATUS_COLOURS = {
+    "same": "muted",
+    "renamed": "accent",
+    "rounded": "accent",
+    "changed": "unverified",
+    "not compared": "unreadable",
+}
+
+
+def row_name(row: ComparisonRow) -> str:
+    """Return a row's name, or both names if A's and B's differ."""
+    names = dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor)
+    return "  →  ".join(names)
+
+
+def _difference_column(title: str, field: str, digits: int) -> Column[ComparisonRow]:
+    """Return the column for one number of a pair, which is empty unless the pair has changed."""
+
+    def value(row: ComparisonRow) -> Any:
+        return getattr(row.pair, field) if row.pair and row.pair.status == "changed" else None
+
+    def text(row: ComparisonRow) -> str:
+        number = value(row)
+        return "" if number is None else f"{number:.{digits}g}"
+
+    return Column(title, text, value, width="8.88e-08", numeric=True)
+
+
+PAIR_COLUMNS: list[Column[ComparisonRow]] = [
+    Column("Key", row_name, key=lambda row: natural(row_name(row))),
+    Column(
+        "Status",
+        lambda row: row.word,
+        width="not compared",
+        colour=lambda row: _STATUS_COLOURS.get(row.word, "dangerous"),
+    ),
+    _difference_column("Largest", "max_abs", digits=3),
+    _difference_column("Relative", "relative_norm", digits=3),
+    _difference_column("Cosine", "cosine", digits=6),
+]

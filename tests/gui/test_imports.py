@@ -1,0 +1,32 @@
+"""The window imports heavy libraries only when a view needs them."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import weights
+from safetensors.torch import save_file
+
+PROGRAM = """
+import sys
+from pathlib import Path
+from PySide6.QtWidgets import QApplication
+from tensorloupe.gui.app import Window
+
+app, window = QApplication(), Window()
+assert "tensorloupe.engine.api.library" not in sys.modules
+window.open([Path("m")])
+while window.worker.busy:
+    app.processEvents()
+assert window.browser.document.tree and window.browser.detail.views
+print(*sys.modules)
+window.close()
+"""
+
+
+@pytest.mark.parametrize("save", [save_file, torch.save])
+def test_browsing_a_model_imports_no_heavy_library(save):
+    save(weights(), "m")
+    imported = set(subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).split())
+    assert not imported & {"numpy", "pyqtgraph", "torch", "onnx", "gguf", "llvmlite"}
