@@ -14,7 +14,7 @@ from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import dialogs, saving
 from tensorloupe.gui.widgets.controls import combo_box
-from tensorloupe.gui.widgets.labels import cell_text
+from tensorloupe.gui.widgets.labels import capitalised, cell_text
 from tensorloupe.gui.widgets.layouts import column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable, muted
 
@@ -128,7 +128,7 @@ class BytecodeView(View[BytecodeSubject]):
             return styled(str(self.error), "dangerous")
         if self.support is None:
             return styled("Checking…", "muted")
-        runtime = self.support.runtime[:1].upper() + self.support.runtime[1:]
+        runtime = capitalised(self.support.runtime)
         if missing := self.support.missing_operators:
             return styled(f"{runtime} lacks {plural(len(missing), 'operator')}.", "dangerous")
         return styled(f"{runtime} has them all.", "safe")

@@ -40,7 +40,7 @@ from tensorloupe.gui.export.target import TargetPane
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets import context_menus, saving
 from tensorloupe.gui.widgets.controls import IconButton, button
-from tensorloupe.gui.widgets.labels import ElidedLabel, copy_text
+from tensorloupe.gui.widgets.labels import ElidedLabel, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
 from tensorloupe.gui.workspace import Shell, Workspace
@@ -251,7 +251,7 @@ class ExportWorkspace(Workspace):
         """Return an error's message, without its place if that is the one model in view."""
         if error.where and (self.batch or error.where != str(self.checkpoint.path)):
             return str(error)
-        return f"{error.cause[:1].upper()}{error.cause[1:]} {error.remedy}".rstrip()
+        return f"{capitalised(error.cause)} {error.remedy}".rstrip()
 
     def _show_details(self) -> None:
         """Show the current row's new tensor in the detail pane, which is hidden if there is none."""

@@ -11,7 +11,7 @@ from tensorloupe.engine.api.browsing import LocatedModel, display_name
 from tensorloupe.engine.api.core import Location, Problem
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.item_views import NO_INDEX, Index, Role
-from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
+from tensorloupe.gui.widgets.labels import capitalised, cell_text, copy_text, tooltip
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.library import LibraryEntry
@@ -45,7 +45,7 @@ class FileItem(QTreeWidgetItem):
         if verdict == "dangerous":
             remark, colour = "Dangerous", verdict
         elif cause:
-            remark, colour = cause, verdict
+            remark, colour = capitalised(cause), verdict
         else:
             remark, colour = identity or self._plain_remark(), "muted"
         self.setData(0, REMARK, cell_text(remark))

@@ -7,6 +7,7 @@ from tensorloupe.engine.api.core import LEVELS
 from tensorloupe.engine.api.library import FIELDS
 from tensorloupe.engine.api.text import count_text, size_text
 from tensorloupe.gui.files.tree import FileItem
+from tensorloupe.gui.widgets.labels import capitalised
 from tensorloupe.gui.widgets.records import Column, muted
 
 
@@ -35,7 +36,7 @@ def _remark(item: FileItem) -> str:
     if entry.verdict == "dangerous":
         return f"Calls {entry.findings[0].name}"
     if entry.problems:
-        return entry.causes[0]
+        return capitalised(entry.causes[0])
     if entry.trigger_phrase:
         return entry.trigger_phrase
     if entry.possible_triggers:

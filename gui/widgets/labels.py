@@ -14,6 +14,11 @@ def cell_text(text: str) -> str:
     return printable(shorten(text, 500))
 
 
+def capitalised(text: str) -> str:
+    """Return a text with a capital first letter. Unlike `str.capitalize`, this leaves the other letters alone."""
+    return text[:1].upper() + text[1:]
+
+
 def tooltip(text: str) -> str:
     """Return markup that shows a text literally. Given the text itself, Qt would guess whether it is markup."""
     return f"<p style='white-space: pre-wrap'>{escape(printable_lines(shorten(text, 2000)))}</p>"

@@ -6,9 +6,12 @@ from pathlib import Path
 import onnx
 import torch
 from helpers import Calls, weights
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from safetensors.torch import save_file
 from samples import onnx_model
+
+from tensorloupe.gui.files.tree import REMARK
 
 STEM = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"
 
@@ -116,3 +119,17 @@ def test_a_cancelled_scan_says_so_and_goes_on_with_reload(user):
     user.workspace(user.browser.reload)
     user.browser.library.refresh()
     assert user.browser.library.summary.text().endswith("4 safe")
+
+
+def test_a_row_gives_the_cause_of_a_problem_without_repeating_the_path(user):
+    write_zoo()
+    Path("zoo/a.safetensors").write_bytes(Path("zoo/a.safetensors").read_bytes()[:-10])
+    Path("zoo/b.pt").write_text("<html><title>Log in</title>")
+    user.open("zoo")
+    user.browser.library.refresh()
+    in_library = user.cells(user.browser.library.table, 9)
+    items = {path.name: item for path, item in user.browser.files.items_by_path.items()}
+    for name, cause in (("a.safetensors", "cut short by 10 bytes"), ("b.pt", "HTML page")):
+        remark = items[name].data(0, REMARK)
+        assert cause in remark and name not in remark and remark[0].isupper() and remark in in_library
+        assert items[name].entry.problems[0] in items[name].data(0, Qt.ItemDataRole.AccessibleDescriptionRole)
