@@ -1,17 +1,15 @@
 """A tensor's values as a stream of small arrays, in a type that NumPy computes with quickly."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensorloupe.engine.core.dtypes import NUMBERS, item_size
-from tensorloupe.engine.core.sources.blob import many_reads
+from tensorloupe.engine.core import ops
+from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, item_size
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.numbers import aligned_empty
 from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
-
-T = TypeVar("T")
 
 CHUNK = 1 << 18  # A chunk of this many values stays in the processor's cache, with its temporaries.
 SPAN = 1 << 24  # One thread takes this many values at a time.
@@ -27,33 +25,37 @@ def is_readable(tensor: Tensor) -> bool:
     return has_numbers(tensor) and not tensor.missing
 
 
-def spans(tensor: Tensor) -> list[range]:
-    """Cut a tensor's values into the ranges that threads take."""
-    return [range(start, min(start + SPAN, tensor.count)) for start in range(0, tensor.count, SPAN)]
+def spans(count: int) -> list[range]:
+    """Cut a tensor's `count` values into the ranges that threads take."""
+    return [range(start, min(start + SPAN, count)) for start in range(0, count, SPAN)]
 
 
 def stored(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
-    """Yield each chunk's start, and its values' bits as unsigned integers or voids. The next chunk overwrites them."""
+    """Yield each chunk's start and the bytes of its values. The next chunk overwrites them."""
     values = tensor.values
     item = item_size(values.dtype)
-    if not span:
-        return
     per_read = max(1, values.source.least_read() // item // size) * size
-    raw = np.empty(min(per_read, len(span)) * item, np.uint8)
-    items = raw.view(f"u{item}" if item <= 8 else f"V{item}")
+    buffer = aligned_empty(min(per_read, len(span)) * item, np.uint8)
     for start in range(span.start, span.stop, per_read):
         length = min(per_read, span.stop - start)
-        values.source.read_into(raw[: length * item].data, values.offset + start * item)
+        data = buffer[: length * item]
+        values.source.read_into(data.data, values.offset + start * item)
         for step in range(0, length, size):
-            yield start + step, items[step : min(step + size, length)]
+            yield start + step, data[step * item : (step + size) * item]
             jobs.advance(min(size, length - step))
 
 
 def arrays(tensor: Tensor, span: range, size: int = CHUNK) -> Iterator[tuple[int, Array]]:
     """Yield each chunk's start and its values. The next chunk overwrites them."""
-    wide, dtype = np.empty(min(size, len(span)), np.uint32), tensor.values.dtype
-    for start, bits in stored(tensor, span, size):
-        yield start, widened(bits, dtype, wide[: len(bits)])
+    wide, dtype = np.empty(min(size, len(span)), np.float32), tensor.values.dtype
+    for start, data in stored(tensor, span, size):
+        yield start, widened(data, dtype, wide[: len(data) // item_size(dtype)])
+
+
+def real_values(tensor: Tensor) -> Tensor:
+    """Return a tensor's values, lazily, with magnitudes in place of complex ones."""
+    values = tensor.values
+    return ops.elementwise(real, [values], "float64") if DTYPES[values.dtype].kind == "complex" else values
 
 
 def real(array: Array) -> Array:
@@ -72,30 +74,6 @@ def block_starts(offset: int, length: int, block: int) -> Array:
 def position(index: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Return the index on each axis of the value that comes at `index` in row-major order."""
     return tuple(map(int, np.unravel_index(index, shape)))
-
-
-def over_spans(tensors: Sequence[Tensor], look: Callable[[int, range], T]) -> Iterator[tuple[int, T]]:
-    """Call `look(tensor's number, span)` on several threads, and yield each number with its result, in order."""
-    work = [(number, span) for number, tensor in enumerate(jobs.paced(tensors)) for span in spans(tensor)]
-
-    def look_at(batch: list[tuple[int, range]]) -> list[tuple[int, T]]:
-        with many_reads(), np.errstate(all="ignore"):
-            return [(number, look(number, span)) for number, span in batch]
-
-    return jobs.paced(result for batch in jobs.parallel(look_at, _batches(work)) for result in batch)
-
-
-def _batches(work: list[tuple[int, range]]) -> list[list[tuple[int, range]]]:
-    """Gather numbered spans into batches, so that small tensors do not each pay for opening the file."""
-    gathered: list[list[tuple[int, range]]] = []
-    filled = SPAN
-    for number, span in work:
-        if filled >= SPAN // 2:
-            gathered.append([])
-            filled = 0
-        gathered[-1].append((number, span))
-        filled += len(span)
-    return gathered
 
 
 def colour_range(values: Array) -> float:

@@ -1,22 +1,27 @@
 """How far apart two tensors of one shape are. NaN at the same position on both sides is no difference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine.analysis import chunks, small_tensors
+from tensorloupe.engine.analysis import batches, chunks
+from tensorloupe.engine.analysis.statistics import LARGE_INTEGER, measure
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, LARGEST_ROUNDING, numpy_dtype
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels import vector_sums
-from tensorloupe.engine.kernels.widening import Array, computable, widened
+from tensorloupe.engine.kernels import distances
+from tensorloupe.engine.kernels.distances import Distances, Tolerance
+from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.support import jobs
+
+_COMPLEX = ("complex64", "complex128")
 
 
 class Difference(Struct, gc=False):
-    """How two tensors, or two chunks, differ. The norms are over the positions that are finite on both sides."""
+    """How two tensors differ. The norms are over the positions that are finite on both sides."""
 
     max_abs: float = 0.0
     norm_a: float = 0.0
@@ -25,17 +30,6 @@ class Difference(Struct, gc=False):
     alignment: float = 1.0  # This is the cosine, where neither norm is 0.
     non_finite: int = 0  # At this many positions, one side has a NaN or Inf and the other has something else.
     within_rounding: bool = True  # Each value is within the two dtypes' rounding of the other.
-
-    def add(self, other: "Difference") -> None:
-        """Take in the difference of a further chunk."""
-        self.max_abs = max(self.max_abs, other.max_abs)
-        a, b = math.hypot(self.norm_a, other.norm_a), math.hypot(self.norm_b, other.norm_b)
-        if a and b:
-            self.alignment = sum(part.alignment * (part.norm_a / a) * (part.norm_b / b) for part in (self, other))
-        self.norm_a, self.norm_b = a, b
-        self.norm = math.hypot(self.norm, other.norm)
-        self.non_finite += other.non_finite
-        self.within_rounding &= other.within_rounding
 
     @property
     def is_none(self) -> bool:
@@ -65,97 +59,75 @@ def are_comparable(a: Tensor, b: Tensor) -> bool:
 
 def differences(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
     """Return the difference of each pair of comparable tensors, in order."""
-    kinds = ((small_tensors.kind(a), small_tensors.kind(b)) for a, b in pairs)
-    return small_tensors.results(pairs, (both if all(both) else None for both in kinds), _of_pack, _one_by_one)
+    values = [(a.values, b.values) for a, b in jobs.paced(pairs)]
+    totals = _distances([_as_real(a, b) for a, b in jobs.paced(values)])
+    return [_difference(a, b, total) for (a, b), total in jobs.paced(zip(values, totals, strict=True))]
 
 
-def _one_by_one(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference]:
-    totals = [Difference() for _ in pairs]
-    for number, result in chunks.over_spans([a for a, _ in pairs], lambda n, span: _over(*pairs[n], span)):
-        totals[number].add(result)
-    return totals
+def _distances(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Distances]:
+    """Compare pairs of tensors of plain, real values."""
+    side_a, side_b = [a for a, _ in pairs], [b for _, b in pairs]
+
+    def look(batch: batches.Batch) -> Iterator[list[Distances]]:
+        a, b = pairs[batch.numbers[0]]
+        tolerance = _rounding(a.dtype, b.dtype)
+        for (_, rows_a), (_, rows_b) in zip(batches.rows(side_a, batch), batches.rows(side_b, batch), strict=True):
+            yield distances.of_rows(rows_a, a.dtype, rows_b, b.dtype, tolerance)
+
+    kinds = [batches.Kind((a.dtype, b.dtype), a.count) for a, b in jobs.paced(pairs)]
+    return batches.totals(kinds, look, distances.merged, distances.NO_DISTANCES)
 
 
-def _of_pack(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Difference | None]:
-    """Compare small pairs of one kind together. A pair that holds a NaN or Inf gives None."""
-    rounding = _rounding(pairs[0][0].dtype, pairs[0][1].dtype)
-    with np.errstate(all="ignore"):
-        x, y = (small_tensors.floats(side) for side in zip(*pairs, strict=True))
-        delta = np.abs(x - y)
-        sums = [*(np.einsum("ij,ij->i", *two) for two in ((x, x), (y, y), (x, y), (delta, delta))), delta.max(1)]
-        close = np.asarray((_close(x, y, *rounding) if rounding else x == y).all(1))
-    found = [
-        _from_sums(*own, within_rounding=is_close) if math.isfinite(own[0] + own[1]) else None
-        for own, is_close in zip(np.stack(sums, 1).tolist(), close.tolist(), strict=True)
-    ]
-    jobs.advance(2 * x.shape[1] * sum(map(bool, found)))
-    return found
+def _difference(a: Tensor, b: Tensor, total: Distances) -> Difference:
+    max_abs, norm_a, norm_b, norm, cosine, unmatched, beyond_tolerance = total
+    has_large_integers = max(norm_a, norm_b) > LARGE_INTEGER and DTYPES[a.dtype].kind == DTYPES[b.dtype].kind == "int"
+    if has_large_integers or a.dtype in _COMPLEX or b.dtype in _COMPLEX:
+        gaps = measure(ops.elementwise(_gaps, [a, b], "float64"))
+        max_abs, norm = (math.inf, math.inf) if gaps.inf else (gaps.largest, gaps.norm or 0.0)
+        unmatched, beyond_tolerance = gaps.nan, bool(max_abs or gaps.nan)
+    return Difference(max_abs, norm_a, norm_b, norm, cosine, int(unmatched), not beyond_tolerance)
 
 
-def _over(a: Tensor, b: Tensor, span: range) -> Difference:
-    """Return the difference of two tensors over one span of their values."""
-    dtypes = a.values.dtype, b.values.dtype
-    total, rounding = Difference(), _rounding(*dtypes)
-    for (_, x), (_, y) in zip(chunks.stored(a, span), chunks.stored(b, span), strict=True):
-        part = _from_sums(*sums) if (sums := vector_sums.distances(x, dtypes[0], y, dtypes[1])) else None
-        may_be_rounding = rounding if total.within_rounding else None
-        if not part or (may_be_rounding and not part.is_none):
-            x, y = widened(x, dtypes[0]), widened(y, dtypes[1])
-        part = part or _carefully(x, y)
-        part.within_rounding = part.is_none or bool(may_be_rounding and _close(x, y, *may_be_rounding).all())
-        total.add(part)
-    return total
+def _as_real(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a pair of real tensors with the same norms and cosine. Each complex value becomes two real ones."""
+    if a.dtype not in _COMPLEX and b.dtype not in _COMPLEX:
+        return a, b
+
+    def parts(side: Tensor, other: Tensor) -> Tensor:
+        finite = ops.elementwise(_where_both_finite, [side, other], "complex128")
+        return Tensor(side.name, "float64", (2 * side.count,), finite.source)
+
+    return parts(a, b), parts(b, a)
 
 
-def _from_sums(*sums: float, within_rounding: bool = True) -> Difference:
-    """Return a difference from the sums of a², b², ab and (a − b)², and the largest |a − b|."""
-    aa, bb, ab, dd, largest = sums
-    a, b = math.sqrt(aa), math.sqrt(bb)
-    return Difference(largest, a, b, math.sqrt(dd), ab / a / b if a and b else 0.0, 0, within_rounding)
+def _where_both_finite(values: Array, other: Array) -> Array:
+    values, other = computable(values), computable(other)
+    return np.where(np.isfinite(values) & np.isfinite(other), values, 0).astype(np.complex128)
 
 
-def _carefully(x: Array, y: Array) -> Difference:
-    """Compare two chunks of any dtypes with NumPy, where the vector loop cannot."""
-    if x.dtype.kind in "iu" and y.dtype.kind in "iu":  # float64 cannot tell large integers apart.
-        exact = object if np.promote_types(x.dtype, y.dtype).kind == "f" else np.promote_types(x.dtype, y.dtype)
-        high, low = np.maximum(x.astype(exact), y.astype(exact)), np.minimum(x.astype(exact), y.astype(exact))
-        delta = (high - low if exact is object else (high - low).view(f"u{high.itemsize}")).astype(np.float64)
-        return _measured(x.astype(np.float64), y.astype(np.float64), delta, 0)
-    wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
-    x, y = x.astype(wide), y.astype(wide)
-    finite, unmatched = np.isfinite(x) & np.isfinite(y), 0
-    if not finite.all():
-        unmatched = int(np.count_nonzero(~(finite | (x == y) | (np.isnan(x) & np.isnan(y)))))
-        x, y = x[finite], y[finite]
-    return _measured(x, y, np.abs(x - y), unmatched)
+def _gaps(a: Array, b: Array) -> Array:
+    """Return |a − b| for complex values or integers. It is NaN where a NaN or Inf has no like on the other side."""
+    x, y = computable(a), computable(b)
+    if x.dtype.kind in "iu" and y.dtype.kind in "iu":
+        if np.promote_types(x.dtype, y.dtype).kind == "f":  # Only Python's integers hold both uint64 and int64.
+            return np.asarray(np.abs(x.astype(object) - y.astype(object)), np.float64)
+        gaps: Array = np.maximum(x, y) - np.minimum(x, y)
+        return gaps.view(f"u{gaps.itemsize}").astype(np.float64)
+    x, y = x.astype(np.complex128), y.astype(np.complex128)
+    gaps = np.where(np.isfinite(x) & np.isfinite(y), np.abs(x - y), np.nan)
+    return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, gaps)
 
 
-def _measured(x: Array, y: Array, delta: Array, unmatched: int) -> Difference:
-    a, b = _norm(x), _norm(y)
-    alignment = float(np.vdot(x / a, y / b).real) if a and b else 0.0
-    return Difference(float(delta.max(initial=0)), a, b, _norm(delta), alignment, unmatched)
-
-
-def _norm(values: Array) -> float:
-    """Return the Euclidean norm, scaled so that the squares cannot overflow."""
-    largest = float(np.abs(values).max(initial=0))
-    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest
-
-
-def _rounding(*dtypes: str) -> tuple[float, float] | None:
-    """Return the relative and absolute tolerance between two different float dtypes, or None for any others."""
+@cache
+def _rounding(*dtypes: str) -> Tolerance:
+    """Return how far apart one number's roundings to two different float dtypes can be. Other dtypes have no leeway."""
     if dtypes[0] == dtypes[1] or any(DTYPES[dtype].kind != "float" for dtype in dtypes):
-        return None
+        return distances.NO_TOLERANCE
     import ml_dtypes
 
     limits = [ml_dtypes.finfo(numpy_dtype(dtype)) for dtype in dtypes]  # type: ignore[no-untyped-call]
-    return sum(float(each.eps) for each in limits) / 2, sum(float(each.smallest_subnormal) for each in limits) / 2
-
-
-def _close(x: Array, y: Array, relative: float, absolute: float) -> Array:
-    """Return, for each position, whether two values are equal or within the tolerances."""
-    close = np.abs(x - y) <= np.maximum(np.abs(x), np.abs(y)) * relative + absolute
-    return np.asarray((close & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y)))
+    relative = sum(float(limit.eps) for limit in limits) / 2
+    return Tolerance(relative, sum(float(limit.smallest_subnormal) for limit in limits) / 2)
 
 
 def subtracted(a: Tensor, b: Tensor) -> Tensor:

@@ -149,6 +149,8 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[HealthFinding]:
     width = tensor.count // tensor.shape[0]
     if not SHORTEST_DEAD_ROW <= width <= stats.zeros:
         return
+    if stats.zero_run_limit is not None and stats.zero_run_limit < width:
+        return
     if len(tensor.shape) < 4 and _LOOKUP.search(tensor.name):
         return
     alive = _rows_with_nonzero(tensor, width)

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.statistics import Stats, measure_all
-from tensorloupe.engine.core.dtypes import item_size
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels.widening import Array, widened
+from tensorloupe.engine.kernels import numbers
+from tensorloupe.engine.kernels.bins import count_into_bins
+from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.support import jobs
 
 FINE = 4096  # The search for a robust range uses this many bins.
@@ -71,31 +72,17 @@ def _around(value: float) -> tuple[float, float]:
 def counted(tensor: Tensor, low: float, high: float, bins: int) -> Histogram:
     """Count a tensor's finite values into equal bins from `low` to `high`."""
 
-    def binned(chunk: Array, times: Array | None = None) -> Array:
-        """Return the counts of a chunk, with one more at each end. Each value counts `times` times, if given."""
-        with np.errstate(all="ignore"):
-            values = chunks.real(chunk).astype(np.float64)
-            if not np.isfinite(values.sum()):
-                finite = np.isfinite(values)
-                values = values[finite]
-                if times is not None:
-                    times = times[finite]
-            places = (values / 2 - low / 2) / (high / 2 - low / 2 or 5e-324) * bins  # Halves cannot overflow.
-        np.clip(places, -1, bins - 1, out=places)
-        places += 1 + (values > high)  # Values below the range go first, and those above it go last.
-        return np.bincount(places.astype(np.intp), times, bins + 2).astype(np.int64)
+    values = chunks.real_values(tensor)
 
     def count(span: range) -> Array:
-        dtype = tensor.values.dtype
-        if (item := item_size(dtype)) > 2 or len(span) < chunks.CHUNK:
-            return np.asarray(sum(binned(chunk) for _, chunk in chunks.arrays(tensor, span, chunks.CHUNK // 4)))
-        # A narrow dtype has few bit patterns, so those are counted first, and each is then binned only once.
-        patterns = np.arange(256**item).astype(f"u{item}")
-        times = sum(np.bincount(bits, minlength=len(patterns)) for _, bits in chunks.stored(tensor, span))
-        return binned(widened(patterns, dtype), np.asarray(times))
+        counts, places = np.zeros(bins + 3, np.int64), np.empty(numbers.TILE, np.uint32)
+        for _, data in chunks.stored(values, span, chunks.CHUNK // 4):
+            wide = numbers.as_float64(*numbers.for_kernels(data, values.dtype))
+            count_into_bins(wide.view(np.float64), low, high, places, counts)
+        return counts
 
-    counts = np.sum(jobs.parallel(count, chunks.spans(tensor)), axis=0)
-    return Histogram(low, high, counts[1:-1], int(counts[0]), int(counts[-1]))
+    below, *in_bins, above, _not_finite = np.sum(jobs.parallel(count, chunks.spans(tensor.count)), axis=0).tolist()
+    return Histogram(low, high, np.array(in_bins, np.int64), below, above)
 
 
 def _robust_range(tensor: Tensor, low: float, high: float) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.engine.analysis import chunks, small_tensors
+from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.analysis.difference import Difference, differences
 from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.core.sources.blob import many_reads
@@ -125,7 +125,7 @@ def _of_dtype(tensors: Mapping[str, Tensor], dtype: str) -> list[Tensor]:
 
 def _samples(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
     """Return a sample of each tensor, as the coarser dtype would hold it, by the tensor's id."""
-    samples = small_tensors.samples(tensors)
+    samples = batches.samples(tensors)
     if dtype != coarser:
         with np.errstate(all="ignore"):
             wide = (np.frombuffer(sample, numpy_dtype(dtype)) for sample in jobs.paced(samples))
@@ -137,7 +137,7 @@ def _look_alike(a: Tensor, b: Tensor) -> bool:
     """Return whether samples of two tensors are equal."""
     if not (chunks.is_readable(a) and chunks.is_readable(b)):
         return False
-    x, y = (np.frombuffer(small_tensors.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
+    x, y = (np.frombuffer(batches.samples([tensor])[0], numpy_dtype(tensor.values.dtype)) for tensor in (a, b))
     return np.array_equal(x, y)
 
 

@@ -16,12 +16,10 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from tensorloupe.engine import kernels
-from tensorloupe.engine.kernels import cache, language, processor
-from tensorloupe.engine.kernels.language import ArrayType, Kernel
+from tensorloupe.engine.kernels import cache, instructions, language, processor
+from tensorloupe.engine.kernels.language import NUMBA_OPTIONS, ArrayType, Kernel
 from tensorloupe.engine.kernels.loader import ENTRY
 
-# With no runtime, a kernel cannot allocate. NumPy's error model lets a division by zero give Inf, with no branch.
-_OPTIONS = {"_nrt": False, "boundscheck": True, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
 # These keep LLVM from calling memset for a loop or Windows' __chkstk for a frame, and let it use the widest vectors.
 _ATTRIBUTES = '"no-builtins" "no-stack-arg-probe" "prefer-vector-width"="512" nounwind'
 _INT64 = ir.IntType(64)
@@ -55,10 +53,16 @@ def all_kernels() -> list[Kernel[..., Any]]:
 
 
 def fill_cache() -> None:
+    """Compile the kernels that the cache lacks. GGUF's come last, because a model needs few of them or none."""
+    if sys.platform != "win32":
+        os.nice(19)
     machine = processor.host().target_machine()
-    for kernel in all_kernels():
+    for kernel in sorted(all_kernels(), key=lambda kernel: "gguf" in kernel.name):
         if cache.read(kernel.name) is None:
             cache.write(kernel.name, machine.emit_object(optimised(translated(kernel), machine)))
+            if cache.read(kernel.name) is None:
+                return  # The folder cannot be written, so the rest would be lost too.
+            print(kernel.name, flush=True)  # If whoever asked has ended, this fails, which ends the work.
 
 
 def translated(kernel: Kernel[..., Any]) -> Any:
@@ -68,9 +72,12 @@ def translated(kernel: Kernel[..., Any]) -> Any:
         _register(function)
     argument_types = tuple(_numba_type(parameter) for parameter in kernel.parameters)
     result_type = _numba_type(kernel.result_type) if kernel.result_type else numba.void
-    dispatcher = numba.njit(result_type(*argument_types), no_cpython_wrapper=True, **_OPTIONS)(kernel.function)
+    dispatcher = numba.njit(result_type(*argument_types), no_cpython_wrapper=True, **NUMBA_OPTIONS)(kernel.function)
     module = llvm.parse_assembly(_entry_point(dispatcher.overloads[argument_types]))
-    module.link_in(llvm.parse_assembly(dispatcher.inspect_llvm(argument_types)))
+    text = dispatcher.inspect_llvm(argument_types)
+    # numba calls the C library for a square root, which every processor has an instruction for.
+    text = text.replace("@sqrt(", "@llvm.sqrt.f64(").replace("@sqrtf(", "@llvm.sqrt.f32(")
+    module.link_in(llvm.parse_assembly(text))
     return module
 
 
@@ -93,6 +100,8 @@ def optimised(module: Any, machine: Any) -> Any:
 def _run_passes(module: Any, machine: Any, vectorise: bool) -> None:
     # A short loop that was unrolled whole would leave the loop around it to be vectorised, with slow scattered stores.
     llvm.set_option("kernels", "-unroll-full-max-count=4")
+    # A loop that mixes float32 and float64 then fills whole vectors with the narrower type.
+    llvm.set_option("kernels", "-vectorizer-maximize-bandwidth")
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = vectorise
     tuning.loop_unrolling = vectorise
@@ -108,13 +117,15 @@ def _numba() -> Any:
     os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", NUMBA_DISABLE_INTEL_SVML="1")
     # numba would read its settings from the working folder, which may have come with a model.
     os.chdir(sys.prefix)
-    return import_module("numba")
+    numba = import_module("numba")
+    instructions.define(numba, processor.host())
+    return numba
 
 
 @once
 def _register(function: Any) -> None:
     liberties = set(language.CALLABLE_FROM_KERNELS[function])
-    _numba().extending.register_jitable(fastmath=liberties or False, **_OPTIONS)(function)
+    _numba().extending.register_jitable(fastmath=liberties or False, **NUMBA_OPTIONS)(function)
 
 
 def _numba_type(parameter: ArrayType | type) -> Any:

@@ -2,9 +2,9 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, update_wrapper
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast, get_args
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -20,6 +20,15 @@ Matrix: TypeAlias = np.ndarray[tuple[int, int], np.dtype[Element]]
 
 # These are the functions that kernels may call, each with the liberties that the compiler may take with its floats.
 CALLABLE_FROM_KERNELS: dict[Callable[..., Any], frozenset[str]] = {}
+
+# With no runtime, a kernel cannot allocate. NumPy's error model lets a division by zero give Inf, with no branch.
+NUMBA_OPTIONS = {
+    "_nrt": False,
+    "boundscheck": True,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+}
 
 _C_TYPES = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
 
@@ -63,7 +72,7 @@ class Kernel(Generic[P, R]):
             elif parameter in _C_TYPES:
                 flat.append(argument)
             else:
-                flat += cast(tuple[Any, ...], argument)
+                flat += _flattened(argument)
         result: Any = _C_TYPES[self.result_type or int]()
         native = self._native or self._load()
         if native(ctypes.byref(result), *flat):
@@ -82,21 +91,34 @@ class Kernel(Generic[P, R]):
             jobs.breathe()
         try:
             if self._native is None:
-                self._native = ctypes.CFUNCTYPE(ctypes.c_int32, *self._c_types())(loader.address_of(self.name))
+                signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *_c_types(self.parameters))
+                self._native = signature(loader.address_of(self.name))
             return self._native
         finally:
             self._loading.release()
 
-    def _c_types(self) -> list[Any]:
-        c_types: list[Any] = [ctypes.c_void_p]
-        for parameter in self.parameters:
-            if isinstance(parameter, ArrayType):
-                c_types += [ctypes.c_void_p] + [ctypes.c_int64] * parameter.ndim
-            elif parameter in _C_TYPES:
-                c_types.append(_C_TYPES[parameter])
-            else:
-                c_types += [_C_TYPES[field] for field in parameter.__annotations__.values()]
-        return c_types
+
+def _c_types(parameters: Iterable[ArrayType | type]) -> list[Any]:
+    c_types: list[Any] = []
+    for parameter in parameters:
+        if isinstance(parameter, ArrayType):
+            c_types += [ctypes.c_void_p] + [ctypes.c_int64] * parameter.ndim
+        elif parameter in _C_TYPES:
+            c_types.append(_C_TYPES[parameter])
+        else:
+            c_types += _c_types(parameter.__annotations__.values())
+    return c_types
+
+
+def _flattened(fields: Any) -> list[Any]:
+    """Return the scalars of a named tuple, and of those inside it."""
+    scalars: list[Any] = []
+    for field in fields:
+        if isinstance(field, tuple):
+            scalars += _flattened(field)
+        else:
+            scalars.append(field)
+    return scalars
 
 
 def _parameter_type(annotation: Any) -> ArrayType | type:
@@ -130,18 +152,24 @@ def require(condition: bool | np.bool) -> None:
         raise IndexError
 
 
-def _ignoring_nan(function: Function) -> Function:
-    CALLABLE_FROM_KERNELS[function] = frozenset({"nnan", "nsz"})
-    return function
+# In a kernel, each of the next four is replaced by what `instructions.py` builds.
 
 
-@_ignoring_nan
 def smaller(a: float, b: float) -> float:
-    """Return `min(a, b)` in a form that vectorises. The result must not be used if either is NaN."""
+    """Return `min(a, b)` for two floats of one type. The result must not be used if either is NaN."""
     return min(a, b)
 
 
-@_ignoring_nan
 def larger(a: float, b: float) -> float:
-    """Return `max(a, b)` in a form that vectorises. The result must not be used if either is NaN."""
+    """Return `max(a, b)` for two floats of one type. The result must not be used if either is NaN."""
     return max(a, b)
+
+
+def shift_left(bits: Any, count: Any) -> np.int32:
+    """Shift the low 32 bits of an integer by `count` modulo 32."""
+    return np.int32(np.int64(bits) << (count & 31))
+
+
+def shift_right(bits: Any, count: Any) -> np.int32:
+    """Shift the low 32 bits of an integer by `count` modulo 32, filling with zeros."""
+    return np.int32((np.int64(bits) & 0xFFFFFFFF) >> (count & 31))

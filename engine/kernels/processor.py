@@ -11,6 +11,10 @@ class Processor(NamedTuple):
     name: str
     features: str
 
+    @property
+    def converts_float16(self) -> bool:
+        return self.triple.startswith(("arm64", "aarch64")) or "+f16c" in self.features.split(",")
+
     def target_machine(self) -> Any:
         """Return a new LLVM target machine, which makes code that can be loaded into a running process."""
         llvm.initialize_native_target()

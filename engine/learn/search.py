@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice, permutations
 
-from tensorloupe.engine.analysis import small_tensors
+from tensorloupe.engine.analysis import batches
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
 from tensorloupe.engine.core.dtypes import item_size
@@ -58,11 +58,11 @@ def _usable(tensors: Mapping[str, Tensor]) -> list[Tensor]:
 def _find_renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
     """Link each target that equals just one source. A sample finds those, for far less than a sketch costs."""
     by_sample = defaultdict(list)
-    for tensor, sample in jobs.paced(zip(sources, small_tensors.samples(sources), strict=True)):
+    for tensor, sample in jobs.paced(zip(sources, batches.samples(sources), strict=True)):
         if not _repeats_one_value(sample, item_size(tensor.dtype)):  # A constant proves nothing.
             by_sample[tensor.dtype, tensor.shape, sample].append(tensor)
     pairs = []
-    for tensor, sample in jobs.paced(zip(targets, small_tensors.samples(targets), strict=True)):
+    for tensor, sample in jobs.paced(zip(targets, batches.samples(targets), strict=True)):
         alike = by_sample.get((tensor.dtype, tensor.shape, sample), [])
         if len(alike) == 1:
             pairs.append((alike[0], tensor))

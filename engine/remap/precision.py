@@ -31,9 +31,8 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
     """Return the checkpoint with its floats cast to `dtype`, except quantised weights and those that match `keep`."""
     quantised = quantisation.find_quantised(source.tensors, _renamed_nodes(source))
     spared = quantised.names | _matching(source, keep)
-    bulk = sum(tensor.count for tensor in jobs.paced(source.tensors.values())) >= casting.BULK
     tensors = {
-        name: tensor if name in spared else casting.cast(tensor, dtype, bulk=bulk, is_optional=True)
+        name: tensor if name in spared else casting.cast(tensor, dtype, is_optional=True)
         for name, tensor in jobs.paced(source.tensors.items())
     }
 

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 TARGETS = ("float32", "bfloat16", "float16", "float64", "float8_e4m3fn", "float8_e5m2")
-BULK = 1 << 26  # From this many values on, compiling a loop takes less time than it saves.
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64", "bf16": "bfloat16"}
 _ALIASES |= {f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)}
 
@@ -31,13 +30,12 @@ def is_castable(tensor: Tensor) -> bool:
     return DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
 
 
-def cast(tensor: Tensor, dtype: str, *, bulk: bool = False, is_optional: bool = False) -> Tensor:
+def cast(tensor: Tensor, dtype: str, *, is_optional: bool = False) -> Tensor:
     """Return a lazy cast of a float tensor. Integers, booleans and complex numbers are left alone.
 
     Args:
         tensor: The tensor to cast.
         dtype: The dtype of the result.
-        bulk: Use a compiled loop. This changes the speed, and never the result.
         is_optional: The user asked for this cast, so `keep_dtype` may undo it.
     """
     if not is_castable(tensor):
@@ -45,7 +43,7 @@ def cast(tensor: Tensor, dtype: str, *, bulk: bool = False, is_optional: bool = 
     values = tensor.values
     if values.dtype == dtype:
         return values
-    return ops.elementwise(_cast, [values], dtype, cast_losses.Cast(values, dtype, is_optional), bulk)
+    return ops.elementwise(_cast, [values], dtype, cast_losses.Cast(values, dtype, is_optional))
 
 
 def uncast(tensor: Tensor) -> Tensor:
@@ -58,15 +56,13 @@ def uncast(tensor: Tensor) -> Tensor:
     return result
 
 
-def _cast(values: "NDArray[Any]", cast: cast_losses.Cast, bulk: bool) -> "NDArray[Any]":
+def _cast(values: "NDArray[Any]", cast: cast_losses.Cast) -> "NDArray[Any]":
     """Cast some of a tensor's values. What is lost goes to the current tally; without one, an overflow raises."""
-    result, overflow = None, None
-    if bulk:
-        from tensorloupe.engine.kernels import vector_cast
+    from tensorloupe.engine.kernels import numbers
 
-        result = vector_cast.convert(values, cast.tensor.dtype, cast.dtype)
-    if result is None:
-        result, overflow = _converted(values, cast.dtype)
+    data, all_finite = numbers.encoded(values, cast.tensor.dtype, cast.dtype)
+    result = data.view(numpy_dtype(cast.dtype))
+    overflow = None if all_finite else _overflow(values, result)
     if tally := cast_losses.tally.get():
         if overflow or not _is_plainly_harmless(cast, result):
             tally.add(cast, _loss(cast, values, result, overflow))
@@ -75,22 +71,15 @@ def _cast(values: "NDArray[Any]", cast: cast_losses.Cast, bulk: bool) -> "NDArra
     return result
 
 
-def _converted(values: "NDArray[Any]", dtype: str) -> tuple["NDArray[Any]", float | None]:
-    """Return the values in `dtype`, and one of them that overflows it, if any does."""
-    import ml_dtypes
+def _overflow(values: "NDArray[Any]", result: "NDArray[Any]") -> float | None:
+    """Return the first value that a cast turned into Inf or NaN, if there is one."""
     import numpy as np
 
-    if dtype == "float64":
-        return values.astype(dtype), None
-    single = values.astype(np.float32, copy=False)  # torch goes through float32 too.
-    result: NDArray[Any] = single.astype(numpy_dtype(dtype), copy=False)
-    largest = float(ml_dtypes.finfo(result.dtype).max)  # type: ignore[no-untyped-call]
-    if not -largest <= single.min() <= single.max() <= largest:  # A NaN also leads here.
-        exact = values.astype(np.float64)
-        changed = ~np.isfinite(result.astype(np.float32)) & ~np.isnan(exact) & (result.astype(np.float64) != exact)
-        if changed.any():
-            return result, float(exact[changed][0])
-    return result, None
+    from tensorloupe.engine.kernels.widening import computable
+
+    before, after = computable(values), computable(result)
+    overflowed = before[~np.isfinite(after) & ~np.isnan(before) & (after != before)]
+    return float(overflowed[0]) if len(overflowed) else None
 
 
 def _is_plainly_harmless(cast: cast_losses.Cast, result: "NDArray[Any]") -> bool:
@@ -106,7 +95,7 @@ def _loss(
     survives = bool(result[0]) or _has_nonzero(result)
     loss = cast_losses.Loss(survives=survives, flushes=not survives and _has_nonzero(values), overflow=overflow)
     if cast.has_error_limit:
-        loss.squares, loss.error_squares = _sums_of_squares(values, result)
+        loss.squares, loss.error_squares = _sums_of_squares(cast, values, result)
     return loss
 
 
@@ -114,14 +103,10 @@ def _has_nonzero(values: "NDArray[Any]") -> bool:
     return bool(values[:64].astype(bool).any() or values.astype(bool).any())
 
 
-def _sums_of_squares(values: "NDArray[Any]", result: "NDArray[Any]") -> tuple[float, float]:
+def _sums_of_squares(cast: cast_losses.Cast, values: "NDArray[Any]", result: "NDArray[Any]") -> tuple[float, float]:
     """Return the sums of the squares of the finite values, and of the errors of their casts."""
-    import numpy as np
+    from tensorloupe.engine.kernels import distances
 
-    from tensorloupe.engine.kernels.widening import computable
-
-    before, after = computable(values), computable(result)
-    if not (finite := np.isfinite(after)).all():
-        before, after = before[finite], after[finite]
-    error = before - after
-    return float(np.einsum("i,i", before, before)), float(np.einsum("i,i", error, error))
+    before, after = values.reshape(1, -1), result.reshape(1, -1)
+    [change] = distances.of_rows(before, cast.tensor.dtype, after, cast.dtype, distances.NO_TOLERANCE)
+    return change.norm_a**2, change.norm**2

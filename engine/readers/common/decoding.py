@@ -1,15 +1,14 @@
 """Lazy decoding of the stored forms that are not plain little-endian numbers."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from tensorloupe.engine.core import ops
-from tensorloupe.engine.core.dtypes import DTYPES, item_size, numpy_dtype
-from tensorloupe.engine.core.sources.base import Memory
-from tensorloupe.engine.core.sources.derived import Computed, Joined, Operand
+from tensorloupe.engine.core.dtypes import DTYPES, item_size
+from tensorloupe.engine.core.sources.derived import Computed, Operand
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels import packed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,7 +31,7 @@ def with_decoding(tensor: Tensor) -> Tensor:
     """Return a tensor with `decoded` values, if NumPy cannot hold its elements as they are stored."""
     if tensor.dtype == "complex32":
         halves = Operand(tensor.source, tensor.offset, "float16", 2)
-        decoded = Tensor("", "complex64", tensor.shape, Computed(_widened, (halves,), (), 8))
+        decoded = Tensor("", "complex64", tensor.shape, Computed(_as_float32, (halves,), ("float16",), 8))
         return structs.replace(tensor, decoded=decoded)
     if 0 < DTYPES[tensor.dtype].bits < 8:
         return structs.replace(tensor, decoded=_unpacked_values(tensor))
@@ -42,22 +41,12 @@ def with_decoding(tensor: Tensor) -> Tensor:
 def _unpacked_values(tensor: Tensor) -> Tensor:
     """Return the values of a tensor whose elements are narrower than a byte."""
     dtype = DTYPES[tensor.dtype]
+    codes = packed.unpacked(tensor, dtype.bits, (tensor.count,))
     if dtype.kind == "float":
-        wide_dtype = "float32"
+        codes = ops.elementwise(_as_float32, [codes], "float32", tensor.dtype)
     elif tensor.dtype.startswith("int"):
-        wide_dtype = "int8"
-    else:
-        wide_dtype = "uint8"
-    narrow_dtype = f"uint{dtype.bits}" if dtype.kind == "quantised" else tensor.dtype
-
-    group_bits = math.lcm(dtype.bits, 8)  # A group is the fewest elements that fill whole bytes.
-    packed = Operand(tensor.source, tensor.offset, "uint8", group_bits // 8)
-    if padding := -tensor.nbytes % packed.count:  # The last group of 6-bit values may be incomplete.
-        padded = Joined((tensor.source, Memory(bytes(padding))), (tensor.offset, 0), (tensor.nbytes, padding))
-        packed = structs.replace(packed, source=padded, start=0)
-    unpacked_group_size = group_bits // dtype.bits * item_size(wide_dtype)
-    source = Computed(_unpacked, (packed,), (dtype.bits, narrow_dtype, wide_dtype), unpacked_group_size)
-    return Tensor("", wide_dtype, tensor.shape, source)
+        codes = ops.elementwise(_sign_extended, [codes], "int8", dtype.bits)
+    return Tensor("", codes.dtype, tensor.shape, codes.source)
 
 
 def signed(tensor: Tensor, conjugate: bool, negate: bool) -> Tensor:
@@ -93,15 +82,15 @@ def _swapped(words: "Array") -> "Array":
     return words.byteswap()
 
 
-def _widened(halves: "Array") -> "Array":
-    return halves.astype("float32")
+def _as_float32(codes: "Array", dtype: str) -> "Array":
+    from tensorloupe.engine.kernels import numbers
+
+    return numbers.decoded(codes, dtype)
 
 
-def _unpacked(packed: "Array", bits: int, narrow_dtype: str, wide_dtype: str) -> "Array":
-    import numpy as np
-
-    codes = np.unpackbits(packed, bitorder="little").reshape(-1, bits)
-    return np.packbits(codes, axis=1, bitorder="little").view(numpy_dtype(narrow_dtype)).astype(wide_dtype)
+def _sign_extended(codes: "Array", bits: int) -> "Array":
+    values: Array = (codes << (8 - bits)).view("int8") >> (8 - bits)
+    return values
 
 
 def _signed(values: "Array", conjugate: bool, negate: bool) -> "Array":

@@ -1,36 +1,30 @@
-"""The reader of GGUF. The `gguf` library only dequantises here, since its own reader is slow on a long vocabulary."""
+"""The reader of GGUF. The `gguf` library's own reader is slow on a long vocabulary."""
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
-from tensorloupe.engine.core.dtypes import DTYPES, item_size
+from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sections import Text, TextsSection
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
-from tensorloupe.engine.core.sources.derived import Computed, Operand
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import damage, decoding, file_names, limits, numpy_types
 from tensorloupe.engine.readers.common.damage import Extent
+from tensorloupe.engine.readers.gguf import blocks
 from tensorloupe.engine.readers.gguf.header import Header, TensorInfo, read_header
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import some
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _DTYPES = {0: "float32", 1: "float16", 24: "int8", 25: "int16", 26: "int32", 27: "int64", 28: "float64", 30: "bfloat16"}
 _DTYPES |= {2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0", 9: "Q8_1", 10: "Q2_K", 11: "Q3_K", 12: "Q4_K"}
 _DTYPES |= {13: "Q5_K", 14: "Q6_K", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL"}
 _DTYPES |= {21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS", 29: "IQ1_M", 34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4", 40: "NVFP4"}
 _DTYPES |= {41: "Q1_0"}
-# These are the offsets of a block's 16-bit scales, for the types that the format's own converter can make big-endian.
-_SCALE_OFFSETS = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
-_NOT_DECODED = ("Q8_1", "Q8_K", "Q1_0")
 _ORIGINAL_SHAPE = "comfy.gguf.orig_shape."  # ComfyUI flattens a weight to fit the blocks, and notes its shape.
 _STORAGE_METADATA = ("general.file_type", "general.quantization_version", "general.alignment", "split.")
 
@@ -133,12 +127,7 @@ def _tensor(file: Blob, info: TensorInfo, start: int, big_endian: bool) -> Tenso
     tensor = Tensor(info.name, dtype, info.shape, source, start)
     if block_length == 1:
         return decoding.from_big_endian(tensor) if big_endian else tensor
-    if dtype in _NOT_DECODED or (big_endian and dtype not in _SCALE_OFFSETS):
-        return tensor
-    blocks = Operand(source, start, "uint8", item_size(dtype))
-    swapped_offsets = _SCALE_OFFSETS[dtype] if big_endian else ()
-    values = Computed(_dequantised, (blocks,), (dtype, swapped_offsets), block_length * item_size("float32"))
-    return structs.replace(tensor, decoded=Tensor("", "float32", info.shape, values))
+    return blocks.with_values(tensor, big_endian)
 
 
 def _unflattened(tensor: Tensor, lengths: Any) -> Tensor:
@@ -149,13 +138,3 @@ def _unflattened(tensor: Tensor, lengths: Any) -> Tensor:
     shape = tuple(lengths)
     decoded = structs.replace(tensor.decoded, shape=shape) if tensor.decoded else None
     return structs.replace(tensor, shape=shape, decoded=decoded)
-
-
-def _dequantised(data: "NDArray[Any]", dtype: str, swapped_offsets: tuple[int, ...]) -> "NDArray[Any]":
-    """Return the values of some blocks, after swapping the two bytes at each of `swapped_offsets` in every block."""
-    import gguf
-
-    blocks = data.reshape(-1, item_size(dtype))
-    for at in swapped_offsets:
-        blocks[:, [at, at + 1]] = blocks[:, [at + 1, at]]
-    return gguf.dequantize(data, gguf.GGMLQuantizationType[dtype]).astype("float32", order="C", copy=False)

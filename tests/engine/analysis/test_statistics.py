@@ -3,18 +3,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from msgspec import structs
 from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint
 from tensorloupe.engine.analysis import statistics
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.analysis.statistics import measure
-
-
-@pytest.fixture(autouse=True, params=[0, statistics.BULK], ids=["vector loop", "numpy"])
-def either_way(request, monkeypatch):
-    monkeypatch.setattr(statistics, "BULK", request.param)
 
 
 def stored(values):
@@ -90,8 +84,7 @@ def test_small_tensors_taken_together_measure_as_they_do_alone(dtype):
     save_file(tensors, "m")
     listed = list(open_checkpoint("m").tensors.values())
     for together, alone in zip(statistics.measure_all(listed), map(measure, listed), strict=True):
-        assert structs.astuple(together)[1:-1] == pytest.approx(structs.astuple(alone)[1:-1], rel=1e-9, abs=0)
-        assert (together.name, together.first_bad) == (alone.name, alone.first_bad)
+        assert together == alone
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2", "int16", "bool"])

@@ -102,6 +102,6 @@ def test_recipes_lists_those_that_suit_a_model(capsys):
 def test_a_small_cast_loads_no_compiler():
     save_file(weights(), "m")
     script = "import sys; from tensorloupe.engine.cli import run; run(['convert', 'm', 'out', '--dtype', 'half'])\n"
-    script += "print({'torch', 'llvmlite'} & sys.modules.keys())"
+    script += "print({'torch', 'numba'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("set()\n")
     assert load("out")["head.bias"].dtype == torch.float16

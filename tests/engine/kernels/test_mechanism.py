@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorloupe.engine.kernels import loader
+from tensorloupe.engine.kernels import helper_process
 from tensorloupe.engine.kernels.language import Kernel
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -71,10 +71,8 @@ def test_the_caller_never_imports_numba(examples):
 
 def test_only_a_missing_or_damaged_file_is_compiled_again(examples, own_cache, monkeypatch):
     compiled = []
-    compile_kernel = loader._compile_in_helper_process
-    monkeypatch.setattr(
-        loader, "_compile_in_helper_process", lambda name: compiled.append(name) or compile_kernel(name)
-    )
+    compile_kernel = helper_process.compile_kernel
+    monkeypatch.setattr(helper_process, "compile_kernel", lambda name: compiled.append(name) or compile_kernel(name))
     assert doubled(examples) and doubled(examples) and len(compiled) == 1
     [file] = own_cache.iterdir()
     intact = file.read_bytes()

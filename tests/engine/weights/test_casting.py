@@ -9,7 +9,6 @@ from helpers import assert_same, convert, load, refusal
 from safetensors.torch import save_file
 
 from tensorloupe.engine import TensorloupeError, export_checkpoint, open_checkpoint, remap_checkpoint
-from tensorloupe.engine.weights import casting
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 
@@ -43,8 +42,7 @@ def test_what_was_not_finite_stays_so():
 
 @pytest.mark.parametrize("target", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("source", ["float32", "float16", "bfloat16"])
-def test_the_vector_loop_rounds_as_torch_does(source, target, monkeypatch):
-    monkeypatch.setattr(casting, "BULK", 0)
+def test_every_tie_rounds_as_torch_does(source, target):
     high = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int32)
     if source == "float32":  # at each tie of either narrow type, and on both sides of it
         lows = (0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001)
@@ -56,8 +54,7 @@ def test_the_vector_loop_rounds_as_torch_does(source, target, monkeypatch):
     assert_same(convert("m", dtype=target), {name: t.to(getattr(torch, target)) for name, t in load("m").items()})
 
 
-def test_the_vector_loop_leaves_overflows_to_be_refused(monkeypatch):
-    monkeypatch.setattr(casting, "BULK", 0)
+def test_an_overflow_among_sound_values_is_refused():
     save_file({"big": torch.tensor([1.0] * 40 + [-65520.0])}, "m")
     assert "overflows float16" in refusal(convert, "m", dtype="float16")
 
@@ -90,9 +87,8 @@ def test_float8_is_refused_from_a_quarter_of_the_norm(scale):
         assert_same(convert("m", dtype="float8_e4m3fn"), {"w": rounded})
 
 
-@pytest.mark.parametrize(("dtype", "bulk"), [("float16", 0), ("float16", 1 << 40), ("float8_e5m2", 0)])
-def test_a_tensor_that_is_flushed_to_zero_is_noted(dtype, bulk, monkeypatch):
-    monkeypatch.setattr(casting, "BULK", bulk)
+@pytest.mark.parametrize("dtype", ["float16", "float8_e5m2"])
+def test_a_tensor_that_is_flushed_to_zero_is_noted(dtype):
     partly = torch.full((600_000,), 1e-12)
     partly[-1] = 1
     save_file({"tiny": torch.tensor([0, -1e-12]), "zero": torch.zeros(3), "partly": partly}, "m")
