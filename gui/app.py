@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication
 
 from tensorloupe.engine.api.core import from_os
 from tensorloupe.engine.api.terminal import cli, output
-from tensorloupe.gui.services import collector
+from tensorloupe.gui.services import collector, warming
 from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.styling import mark_focus
@@ -44,6 +44,7 @@ def main() -> int:
     window.open([Path(argument) for argument in sys.argv[1:]])
     window.show()
     collector.start(window.worker)
+    warming.start()
     return app.exec()
 
 
