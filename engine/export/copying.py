@@ -49,11 +49,11 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
         staging.refuse_existing(files)
     _refuse_preferred_weights(checkpoint, files)
     size = sum(file.size for file in files.values())
-    with staging.staged(target, target, size) as stage:
+    with staging.staged(target, target, size) as staging_folder:
         jobs.begin_phase(f"Copying {checkpoint.path.name}", size)
         for path, file in files.items():
-            writer.copy(file, stage.add(path))
-        stage.commit(force)
+            writer.copy(file, staging_folder.add(path))
+        staging_folder.commit(force)
     copied = Copied(files)
     copied.notes = tuple(side_files.notes_on(model_files, others))
     return copied

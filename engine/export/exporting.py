@@ -87,23 +87,23 @@ def write_plan(
 def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str, ...]:
     """Write and commit the files, and return the notes on what the casts lost."""
     folder = layout.target if layout.is_folder else layout.target.parent
-    with staging.staged(layout.target, folder, layout.size) as stage:
+    with staging.staged(layout.target, folder, layout.size) as staging_folder:
         jobs.begin_phase(f"Writing {layout.target.name}", 2 * layout.size if conversion.verify else layout.size)
         # Checksums are judged first, since a flipped bit can be the cause of an overflow.
         with checking_casts(plan) as notes, checking_checksums(plan, conversion.ignore_checksums):
             for path, content in layout.files.items():
                 if isinstance(content, Shard):
-                    partial = stage.add(path)
+                    partial = staging_folder.add(path)
                     writer.write_shard(content, partial)
                     writer.check_header(content, partial)
                     if conversion.verify:
                         writer.check_values(content, partial)
                 elif isinstance(content, bytes):
-                    stage.write(path, [content])
+                    staging_folder.write(path, [content])
                 else:
-                    writer.copy(content, stage.add(path))
+                    writer.copy(content, staging_folder.add(path))
         jobs.breathe()
-        stage.commit(conversion.force, lambda: _outdated(layout))
+        staging_folder.commit(conversion.force, lambda: _outdated(layout))
     return tuple(notes)
 
 
