@@ -2,6 +2,7 @@
 
 from tensorloupe.engine.analysis.treemap import Tile as Tile
 from tensorloupe.engine.analysis.treemap import tiles as tiles
+from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
 from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
 from tensorloupe.engine.library.entries import LibraryEntry as LibraryEntry
 from tensorloupe.engine.library.entries import describe as describe

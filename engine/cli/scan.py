@@ -24,11 +24,16 @@ def run(options: Namespace) -> int:
 
 
 def _print(entry: LibraryEntry) -> None:
-    lines = []
+    lines = [entry.summary] if entry.summary else []
     for finding in entry.findings:
+        if entry.summary and finding.library:
+            continue
         lines.append(f"{finding.name} (in {finding.where}): {finding.reason}" if finding.where else finding.reason)
         if finding.call and finding.level == "dangerous":
             lines.append(f"  {finding.call}")
+    if entry.summary:
+        classes = dict.fromkeys(finding.name for finding in entry.findings if finding.library)
+        lines.append(f"The classes: {some(classes, 100)}")
     if entry.not_inspected:
         lines.append(f"Not inspected: {some(entry.not_inspected, 8)}")
     identity_note = f"  ({entry.identity.title})" if entry.identity.kind != "unknown" else ""

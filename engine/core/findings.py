@@ -16,3 +16,4 @@ class ScanFinding(Struct, frozen=True):
     reason: str
     call: str | None = None  # This shows the call as pseudo-code.
     where: str = ""
+    library: str | None = None  # This is the well-known library that an unverified class is named after.

@@ -13,7 +13,7 @@ from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.format import HEAD, Format
-from tensorloupe.engine.scan import configs, second_opinion
+from tensorloupe.engine.scan import configs, familiar, second_opinion
 from tensorloupe.engine.scan.streams import Results, Search, Stream
 from tensorloupe.engine.scan.verdict import Verdict, worst
 from tensorloupe.engine.support import jobs
@@ -60,6 +60,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
     with jobs.collector_paused(), many_reads():
         for path in weight_files:
             scan.add_file(path, holds_weights=True)
+        safe_weights = [] if scan.findings else [path.name_from(model.home) for path in weight_files]
         try:
             side_files = [path for path in _side_files(model, opened) if path not in weight_files]
         except TensorloupeError as error:
@@ -68,7 +69,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
         for path in side_files:
             jobs.breathe()
             scan.add_side_file(path)
-    return scan.verdict()
+    return scan.verdict(safe_weights)
 
 
 def _inspected(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
@@ -96,15 +97,18 @@ class _Scan:
         self.model = model
         self.opened_as = opened_as
         self.findings: list[ScanFinding] = []
+        self._file_of: dict[ScanFinding, str] = {}
         self._not_inspected: list[str] = []
         self._alarms: set[str] | None = None  # These are the names that picklescan objects to, once there is a pickle.
         self._picklescan_saw_more = False
 
-    def verdict(self) -> Verdict:
+    def verdict(self, safe_weights: list[str]) -> Verdict:
+        """Conclude the scan. `safe_weights` names the files of the weights, if there is no finding about any."""
         findings = sorted(dict.fromkeys(self.findings), key=lambda finding: LEVELS.index(finding.level), reverse=True)
         level = worst(finding.level for finding in findings)
         opinion = _opinion(self._alarms, is_upheld=level == "dangerous" or self._picklescan_saw_more)
-        return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion)
+        summary = familiar.summarise(findings, self._file_of, safe_weights) if level == "unverified" else None
+        return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion, summary)
 
     def add_error(self, name: str, error: TensorloupeError) -> None:
         self.findings.append(ScanFinding("unreadable", name, str(error)))
@@ -134,7 +138,7 @@ class _Scan:
                 if isinstance(result, ScanFinding):
                     self.findings.append(result)
                 else:
-                    self._add_pickle(result)
+                    self._add_pickle(result, where)
         except TensorloupeError as error:
             self.add_error(where, error)
         return was_judged
@@ -155,7 +159,7 @@ class _Scan:
         is_external_data = holds_weights and model.entry != file.path and not model.is_index
         yield from Search(file).in_file(where, must_parse=is_pickle and not is_external_data)
 
-    def _add_pickle(self, stream: Stream) -> None:
+    def _add_pickle(self, stream: Stream, file_name: str) -> None:
         """Add our own findings about a pickle, and those that come from picklescan's reading of it."""
         from tensorloupe.engine.scan import vetting  # A safetensors file does not need it.
 
@@ -166,7 +170,9 @@ class _Scan:
 
         judged_names = set()
         if stream.is_judged:
-            self.findings += vetting.vet(pickle, where, stream.is_scripted)
+            findings = vetting.vet(pickle, where, stream.is_scripted)
+            self.findings += findings
+            self._file_of |= dict.fromkeys(findings, file_name)
             for name in pickle.globals:
                 judged_names |= {name.name, f"{name.module}.{name.attribute}"}
             if pickle.error:

@@ -25,6 +25,7 @@ class Verdict(Struct, frozen=True):
     findings: tuple[ScanFinding, ...]  # The worst come first.
     not_inspected: tuple[str, ...] = ()  # Each is a path from the model's folder, with forward slashes.
     second_opinion: str | None = None  # This is picklescan's opinion, if there is a pickle.
+    summary: str | None = None  # This says whose classes an unverified model names, if they are well known.
 
 
 def worst(levels: Iterable[Level]) -> Level:

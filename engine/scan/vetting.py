@@ -28,6 +28,7 @@ from tensorloupe.engine.readers.pickles.nodes import (
 )
 from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, FROM_TYPE, inner_call
 from tensorloupe.engine.readers.pickles.render import render
+from tensorloupe.engine.scan import familiar
 from tensorloupe.engine.scan.second_opinion import is_denied
 from tensorloupe.engine.support import jobs, toml_files
 from tensorloupe.engine.support.text import shorten
@@ -95,7 +96,8 @@ def vet(pickle: Pickle, where: str, is_scripted: bool = False) -> list[ScanFindi
     for call_text, objection in examples:
         key = keys.get(id(objection.call))
         place = f"{where} › {key}" if key else where
-        findings.append(ScanFinding(objection.level, objection.name, objection.reason, call_text, place))
+        library = familiar.library_of(objection.name) if objection.reason == _UNKNOWN else None
+        findings.append(ScanFinding(objection.level, objection.name, objection.reason, call_text, place, library))
     return findings
 
 

@@ -87,3 +87,13 @@ def test_an_outdated_answer_is_dropped(user):
     gate.set()
     user.wait()
     assert answers == ["new"]
+
+
+def test_familiar_classes_are_folded_until_asked_for(user, tmp_path):
+    torch.save(torch.nn.Sequential(torch.nn.Linear(2, 2)), tmp_path / "best.pt")
+    user.open(tmp_path / "best.pt")
+    page = user.tab("Safety").page
+    assert "names classes of PyTorch" in page.toPlainText()
+    assert "torch.nn.modules.linear.Linear" not in page.toPlainText()
+    page.links[-1]()
+    assert "torch.nn.modules.linear.Linear" in page.toPlainText()
