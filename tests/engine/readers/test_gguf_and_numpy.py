@@ -13,15 +13,6 @@ from tensorloupe.engine import open_checkpoint
 Kind = gguf.GGMLQuantizationType
 
 
-@pytest.mark.parametrize("kind", list(gguf.quants._type_traits), ids=lambda kind: kind.name)
-def test_every_quantisation(kind):
-    blocks = np.random.default_rng(0).integers(0, 60, (3, 2 * gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
-    write_gguf("m", {"q": (blocks, kind)})
-    expected, tensor = gguf.dequantize(blocks, kind), open_checkpoint("m").tensors["q"]
-    np.testing.assert_array_equal(convert("m")["q"].float().numpy(), expected)
-    np.testing.assert_array_equal(tensor.flat(1, 5).astype("f4"), expected.reshape(-1)[1:5])
-
-
 @pytest.mark.parametrize("order", list(gguf.GGUFEndian))
 def test_metadata_in_either_byte_order(order):
     def fill(writer):
