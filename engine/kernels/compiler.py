@@ -5,9 +5,12 @@ turned into object code that refers to nothing outside itself.
 """
 
 import argparse
+import ctypes
 import os
 import pkgutil
+import subprocess
 import sys
+from contextlib import chdir
 from functools import cache as once
 from importlib import import_module
 from typing import Any
@@ -26,20 +29,19 @@ _INT64 = ir.IntType(64)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Print a kernel's object code in hexadecimal, or fill the cache.")
-    parser.add_argument("name", nargs="?", help="MODULE:NAME; without it, every kernel that the cache lacks")
-    parser.add_argument("--assembly", action="store_true", help="print assembly instead")
+    parser = argparse.ArgumentParser(description="Compile kernels into the cache.")
+    parser.add_argument("name", nargs="?", help="MODULE:NAME, whose object code is printed too; by default, all")
+    parser.add_argument("--assembly", action="store_true", help="only print its assembly")
     options = parser.parse_args()
     if not options.name:
         fill_cache()
         return
-    machine = processor.host().target_machine()
     try:
-        module = optimised(translated(pkgutil.resolve_name(options.name)), machine)
+        kernel = pkgutil.resolve_name(options.name)
+        print("\n" + (assembly(kernel) if options.assembly else compile_into_cache(kernel).hex()))
     except Exception as error:
         print("\n" + " ".join(str(error).split())[:600])
         raise
-    print("\n" + (machine.emit_assembly(module) if options.assembly else machine.emit_object(module).hex()))
 
 
 def all_kernels() -> list[Kernel[..., Any]]:
@@ -54,31 +56,58 @@ def all_kernels() -> list[Kernel[..., Any]]:
 
 def fill_cache() -> None:
     """Compile the kernels that the cache lacks. GGUF's come last, because a model needs few of them or none."""
-    if sys.platform != "win32":
-        os.nice(19)
-    machine = processor.host().target_machine()
+    _lower_priority()
     for kernel in sorted(all_kernels(), key=lambda kernel: "gguf" in kernel.name):
         if cache.read(kernel.name) is None:
-            cache.write(kernel.name, machine.emit_object(optimised(translated(kernel), machine)))
+            compile_into_cache(kernel)
             if cache.read(kernel.name) is None:
                 return  # The folder cannot be written, so the rest would be lost too.
             print(kernel.name, flush=True)  # If whoever asked has ended, this fails, which ends the work.
 
 
+def _lower_priority() -> None:
+    if sys.platform == "win32":
+        this_process = ctypes.c_void_p(-1)
+        ctypes.windll.kernel32.SetPriorityClass(this_process, subprocess.IDLE_PRIORITY_CLASS)
+    else:
+        os.nice(19)
+
+
+def compile_into_cache(kernel: Kernel[..., Any]) -> bytes:
+    """Return a kernel's object code. This process keeps it, since the one that asked may run older source."""
+    machine = processor.host().target_machine()
+    code: bytes = machine.emit_object(optimised(translated(kernel), machine))
+    cache.write(kernel.name, code)
+    return code
+
+
+def assembly(kernel: Kernel[..., Any]) -> str:
+    machine = processor.host().target_machine()
+    return str(machine.emit_assembly(optimised(translated(kernel), machine)))
+
+
 def translated(kernel: Kernel[..., Any]) -> Any:
     """Return a kernel and its entry point as an LLVM module that is not yet optimised."""
-    numba = _numba()
-    for function in language.CALLABLE_FROM_KERNELS:
-        _register(function)
-    argument_types = tuple(_numba_type(parameter) for parameter in kernel.parameters)
-    result_type = _numba_type(kernel.result_type) if kernel.result_type else numba.void
-    dispatcher = numba.njit(result_type(*argument_types), no_cpython_wrapper=True, **NUMBA_OPTIONS)(kernel.function)
+    # numba would read its settings from the working folder, which may have come with a model.
+    with chdir(sys.prefix):
+        dispatcher = _dispatcher(kernel)
+    [argument_types] = dispatcher.overloads
     module = llvm.parse_assembly(_entry_point(dispatcher.overloads[argument_types]))
     text = dispatcher.inspect_llvm(argument_types)
     # numba calls the C library for a square root, which every processor has an instruction for.
     text = text.replace("@sqrt(", "@llvm.sqrt.f64(").replace("@sqrtf(", "@llvm.sqrt.f32(")
     module.link_in(llvm.parse_assembly(text))
     return module
+
+
+def _dispatcher(kernel: Kernel[..., Any]) -> Any:
+    """Have numba compile a kernel for the types that it is annotated with."""
+    numba = _numba()
+    for function in language.CALLABLE_FROM_KERNELS:
+        _register(function)
+    result_type = _numba_type(kernel.result_type) if kernel.result_type else numba.void
+    signature = result_type(*map(_numba_type, kernel.parameters))
+    return numba.njit(signature, no_cpython_wrapper=True, **NUMBA_OPTIONS)(kernel.function)
 
 
 def optimised(module: Any, machine: Any) -> Any:
@@ -115,8 +144,6 @@ def _numba() -> Any:
     for variable in [variable for variable in os.environ if variable.startswith("NUMBA_")]:
         del os.environ[variable]
     os.environ.update(NUMBA_OPT="0", NUMBA_LOOP_VECTORIZE="0", NUMBA_DISABLE_INTEL_SVML="1")
-    # numba would read its settings from the working folder, which may have come with a model.
-    os.chdir(sys.prefix)
     numba = import_module("numba")
     instructions.define(numba, processor.host())
     return numba

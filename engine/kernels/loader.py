@@ -20,7 +20,6 @@ def address_of(name: str) -> int:
         from tensorloupe.engine.kernels import helper_process
 
         code = helper_process.compile_kernel(name)
-        cache.write(name, code)
     with _linking:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.host().target_machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorloupe.engine.kernels import helper_process
+from tensorloupe.engine.kernels import cache, helper_process
 from tensorloupe.engine.kernels.language import Kernel
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -78,6 +78,18 @@ def test_only_a_missing_or_damaged_file_is_compiled_again(examples, own_cache, m
     intact = file.read_bytes()
     file.write_bytes(intact[:200] + bytes([intact[200] ^ 1]) + intact[201:])
     assert doubled(examples) and doubled(examples) and len(compiled) == 2
+
+
+def test_processes_that_start_at_once_share_the_cache(examples, own_cache):
+    script = "import numpy, example_kernels as e; print(e.row_sum(numpy.ones((1, 5), 'u2'), 0, False))"
+    started = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert [process.communicate()[0].strip() for process in started] == ["5.0"] * 3
+    assert len(list(own_cache.iterdir())) == 1 and cache.read(examples.row_sum.name)
+
+
+def test_numbas_settings_beside_a_model_are_ignored(examples, own_cache):
+    Path(".numba_config.yaml").write_text("disable_jit: 1")
+    assert doubled(examples)
 
 
 def test_an_unwritable_cache_costs_only_time(examples, own_cache):

@@ -13,9 +13,8 @@ from tensorloupe.engine.kernels import compiler, processor
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 processor.host = lambda: processor.Processor(*sys.argv[1:], "")
-machine = processor.host().target_machine()
 for kernel in compiler.all_kernels():
-    assembly = machine.emit_assembly(compiler.optimised(compiler.translated(kernel), machine))
+    assembly = compiler.assembly(kernel)
     calls = re.findall(r"^\\t(?:callq?|blr?)\\t.*|__chkstk|_fltused|mem(?:cpy|set|move)", assembly, re.MULTILINE)
     print(kernel.name, *calls or ["self-contained"])
 """
