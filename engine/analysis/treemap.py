@@ -20,7 +20,7 @@ class Box(NamedTuple):
     height: float
 
 
-class Tile(Struct, frozen=True):
+class TreemapTile(Struct, frozen=True):
     """The rectangle of one branch. It is open if its children's tiles lie inside it."""
 
     branch: Branch
@@ -31,7 +31,7 @@ class Tile(Struct, frozen=True):
 
 def tiles(
     root: Branch, measure: str, box: tuple[float, float, float, float], heading: float, depth: int = 0
-) -> Iterator[Tile]:
+) -> Iterator[TreemapTile]:
     """Yield the tiles of a branch's descendants, each before those inside it.
 
     Args:
@@ -52,7 +52,7 @@ def tiles(
             left, top, width, height = outer
             inner = Box(left + BORDER, top + heading, width - 2 * BORDER, height - heading - BORDER)
             inner_tiles = list(tiles(child, measure, inner, heading, depth + 1))
-        yield Tile(child, outer, depth, bool(inner_tiles))
+        yield TreemapTile(child, outer, depth, bool(inner_tiles))
         yield from inner_tiles
 
 

@@ -1,6 +1,6 @@
 """What is known of models without measuring their values: verdicts, identities, cards, sizes and hashes."""
 
-from tensorloupe.engine.analysis.treemap import Tile as Tile
+from tensorloupe.engine.analysis.treemap import TreemapTile as TreemapTile
 from tensorloupe.engine.analysis.treemap import tiles as tiles
 from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
 from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates

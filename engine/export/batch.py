@@ -9,22 +9,23 @@ from typing import Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
-from tensorloupe.engine.core.location import AnyPath, Location
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.export.layout import SUFFIX
 from tensorloupe.engine.export.naming import model_name, needs_folder
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint, as_list, location_of
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.disk import DiskPath, as_location
+from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 
 def export_each(
-    sources: Sequence[AnyPath],
+    sources: AnyModel | Iterable[AnyModel],
     folder: str | os.PathLike[str],
-    prepare: Callable[[Any], Checkpoint] = open_checkpoint,
+    prepare: Callable[[Any], Checkpoint] = as_checkpoint,
     **settings: Any,
 ) -> Iterator[tuple[Location, Export | TensorloupeError]]:
     """Export each of several models into a folder.
@@ -32,7 +33,7 @@ def export_each(
     No result replaces another result, or a file of another source, whatever `force` says.
 
     Args:
-        sources: The models.
+        sources: The models, as paths or checkpoints.
         folder: The folder that holds the results, each under its source's name.
         prepare: Opens a source, and perhaps remaps it.
         settings: The keyword arguments of `export_checkpoint`.
@@ -40,22 +41,21 @@ def export_each(
     Yields:
         Each source, with its export or with the error that stopped it.
     """
-    return write_each(
-        [as_location(source) for source in sources], Path(folder), prepare, conversion_from(settings, WRITE_OPTIONS)
-    )
+    return write_each(as_list(sources), Path(folder), prepare, conversion_from(settings, WRITE_OPTIONS))
 
 
 def write_each(
-    paths: Sequence[Location], home: Path, prepare: Callable[[Any], Checkpoint], conversion: Conversion
+    sources: Sequence[Checkpoint | Location], home: Path, prepare: Callable[[Any], Checkpoint], conversion: Conversion
 ) -> Iterator[tuple[Location, Export | TensorloupeError]]:
     """Export several models with those options of a conversion that decide the files, as `export_each` does."""
     require_folder(home)
+    paths = [location_of(source) for source in sources]
     owners = _Owners(paths)
-    for number, path in enumerate(paths):
+    for number, (source, path) in enumerate(zip(sources, paths, strict=True)):
         result: Export | TensorloupeError
         try:
             with jobs.subtask(f"Converting {path.name}", number, len(paths)):
-                checkpoint = prepare(path)
+                checkpoint = prepare(source)
                 is_folder = needs_folder(checkpoint) or path.is_dir() or conversion.max_shard_size
                 target = home / (model_name(checkpoint) if is_folder else model_name(checkpoint) + SUFFIX)
                 owners.claim(target, path)
@@ -77,12 +77,15 @@ class _Owners:
     def __init__(self, sources: Sequence[Location]) -> None:
         self.sources = sources
         self.targets = {_place(source): source for source in sources}
+        self.claimed: set[str] = set()
 
     def claim(self, target: Path, source: Location) -> None:
         """Reserve a target for a source. It may not exist yet, so it goes by its name."""
-        owner = self.targets.setdefault(_place(DiskPath(target)), source)
-        if owner != source:
+        place = _place(DiskPath(target))
+        owner = self.targets.setdefault(place, source)
+        if owner != source or place in self.claimed:
             raise _taken(target, owner, source)
+        self.claimed.add(place)
 
     def check(self, source: Location, paths: Iterable[Path]) -> None:
         """Refuse to replace or remove a file that another source consists of, under whatever name."""

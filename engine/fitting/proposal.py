@@ -8,7 +8,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.roots import EVERYTHING
 from tensorloupe.engine.fitting.matching import LAYER, match_roles, roles_of
 from tensorloupe.engine.fitting.renaming import renaming_steps
-from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
+from tensorloupe.engine.fitting.target import Fit, Target, check_fit, load_target, shapes_of
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.recipes import edits
 from tensorloupe.engine.recipes.recipe import VERSION, Recipe, Step
@@ -49,18 +49,20 @@ class DoesNotFit(TensorloupeError):
         self.proposal = proposal
 
 
-def require_fit(checkpoint: AnyModel, target: Target, target_name: object) -> None:
+def require_fit(checkpoint: AnyModel, target: Target | AnyModel, target_name: object = "the target") -> None:
     """Refuse a checkpoint unless it has just the names and shapes of a target.
 
     Args:
         checkpoint: A model, usually a remapped one, or its path.
-        target: The names and shapes, from `load_target`.
+        target: The names and shapes, from `load_target`, or the model to load them from.
         target_name: What the message calls the target.
 
     Raises:
         DoesNotFit: A tensor is missing, unexpected or of the wrong shape.
     """
     checkpoint = as_checkpoint(checkpoint)
+    if not isinstance(target, Target):
+        target = load_target(target, checkpoint)
     fit = check_fit(shapes_of(checkpoint), target)
     if not fit.is_exact:
         cause = f"the result would not fit {target_name}: {fit}."

@@ -1,6 +1,5 @@
 """The names and shapes that a model expects, and how a checkpoint falls short of them."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
@@ -70,7 +69,7 @@ def _weights(checkpoint: Checkpoint, named: Set[str] = frozenset()) -> dict[str,
     return max(sets, key=lambda shapes: len(shapes.keys() & named))
 
 
-def load_target(path: str | os.PathLike[str] | Checkpoint, source: AnyModel) -> Target:
+def load_target(path: AnyModel, source: AnyModel) -> Target:
     """Read the names and shapes that a model expects.
 
     Args:
@@ -83,7 +82,7 @@ def load_target(path: str | os.PathLike[str] | Checkpoint, source: AnyModel) -> 
     if not isinstance(path, Checkpoint) and as_location(path).is_file():
         head = as_location(path).open_blob().head(1 << 16)
         if not registry.by_start(head) and _SECTIONS.search(head.decode(errors="replace")):
-            return target_from_error(toml_files.read_text(Path(path)), as_checkpoint(source))
+            return target_from_error(toml_files.read_text(Path(str(path))), as_checkpoint(source))
     target = as_checkpoint(path)
     for problem in target.problems:
         # Lost values do not matter here, so long as the names and shapes are all listed.

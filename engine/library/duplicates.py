@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
-from tensorloupe.engine.core.location import AnyPath, Location
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.library.many_models import map_models
+from tensorloupe.engine.locate.arguments import AnyModel, as_list, location_of, require_present
 from tensorloupe.engine.locate.opening import open_checkpoint
-from tensorloupe.engine.places.disk import as_location
+from tensorloupe.engine.locate.searching import Unsearchable, find_models
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -31,18 +32,22 @@ class _Group(NamedTuple):
     models: list[Location]
 
 
-def find_duplicates(paths: Iterable[AnyPath]) -> list[list[Location]]:
+def find_duplicates(paths: AnyModel | Iterable[AnyModel]) -> list[list[Location]]:
     """Find the models that hold the same tensor data in files of their own.
 
     Shapes rule most models out, a sample of each tensor nearly all the rest, and only what is left is read whole.
 
     Args:
-        paths: The models to compare.
+        paths: The models to compare, or folders to search for them.
 
     Returns:
         The groups of two or more. A link to a model's file is no copy of it, and is left out.
+
+    Raises:
+        TensorloupeError: A path does not exist, or a folder cannot be searched.
     """
-    candidates = [as_location(path) for path in paths]
+    places = [location_of(path) for path in as_list(paths)]
+    candidates = list(dict.fromkeys(model for place in places for model in _models_at(place)))
     groups = []
     for label, fingerprint in (("shapes", _by_shapes), ("samples", _by_samples), ("all the data", _by_all_data)):
         fingerprints = map_models(f"Comparing {label}", fingerprint, candidates)
@@ -50,6 +55,19 @@ def find_duplicates(paths: Iterable[AnyPath]) -> list[list[Location]]:
         candidates = [path for group in groups for path in group]
     copies = [_without_links(group) for group in groups]
     return [group for group in copies if len(group) > 1]
+
+
+def _models_at(path: Location) -> list[Location]:
+    """Return the path itself if it is one model, and otherwise the models below it."""
+    if path.is_file():
+        return [path]
+    require_present(path)
+    models = []
+    for result in find_models(path):
+        if isinstance(result, Unsearchable):
+            raise result.error
+        models.append(result.path)
+    return [path] if path in models else models
 
 
 def _without_links(models: list[Location]) -> list[Location]:

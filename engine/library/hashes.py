@@ -2,9 +2,8 @@
 
 import hashlib
 
-from tensorloupe.engine.core.location import AnyPath
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.places.disk import as_location
+from tensorloupe.engine.locate.arguments import AnyModel, location_of
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.support import jobs
@@ -13,16 +12,16 @@ PIECE = 1 << 20
 AUTO_V1_SAMPLE = range(0x100000, 0x110000)  # AutoV1 hashes only these bytes of a file.
 
 
-def file_hashes(path: AnyPath) -> dict[str, str]:
+def file_hashes(path: AnyModel) -> dict[str, str]:
     """Hash a file in the ways that model sites and trainers do.
 
     Args:
-        path: The file.
+        path: The file, or a checkpoint that was opened from it.
 
     Returns:
         `SHA-256`, `AutoV1`, `AutoV2` and, for safetensors, `AutoV3`, which leaves out the header and so the metadata.
     """
-    file = as_location(path).open_blob()
+    file = location_of(path).open_blob()
     head = file.head(HEAD)
     format = registry.by_start(head)
     data_offset = format.data_offset(head) if format else None

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from tensorloupe.engine.core.findings import ScanFinding
-from tensorloupe.engine.core.location import AnyPath, Location
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.entries import LibraryEntry, describe, remembered
 from tensorloupe.engine.library.many_models import map_models
+from tensorloupe.engine.locate.arguments import AnyModel, location_of, require_present
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import Unsearchable, find_models
-from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
 
 
-def scan_paths(*paths: AnyPath) -> Iterator[LibraryEntry]:
+def scan_paths(*paths: AnyModel) -> Iterator[LibraryEntry]:
     """Scan every model at or below some paths. Nothing in them is run.
 
     Args:
@@ -27,10 +26,9 @@ def scan_paths(*paths: AnyPath) -> Iterator[LibraryEntry]:
     Raises:
         TensorloupeError: A path does not exist.
     """
-    roots = [as_location(path) for path in paths]
+    roots = [location_of(path) for path in paths]
     for path in roots:
-        if not path.normalised().is_present():
-            raise TensorloupeError("there is no such file or folder.", "Check the path.", where=path)
+        require_present(path)
     jobs.begin_phase("Searching")
     models: dict[Location, LocatedModel] = {}
     unsearchable: list[Unsearchable] = []

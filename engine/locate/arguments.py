@@ -1,7 +1,12 @@
 """The argument that the public functions take for a model: a checkpoint, or the path of one."""
 
+import os
+from collections.abc import Iterable
+
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.location import AnyPath
+from tensorloupe.engine.core.location import AnyPath, Location
+from tensorloupe.engine.places.disk import as_location
+from tensorloupe.engine.support.errors import TensorloupeError
 
 AnyModel = Checkpoint | AnyPath
 
@@ -13,3 +18,21 @@ def as_checkpoint(model: AnyModel) -> Checkpoint:
     from tensorloupe.engine.locate.opening import open_checkpoint
 
     return open_checkpoint(model)
+
+
+def location_of(model: AnyModel) -> Location:
+    """Return where a checkpoint was opened, or the location that a path names."""
+    return model.path if isinstance(model, Checkpoint) else as_location(model)
+
+
+def as_list(models: AnyModel | Iterable[AnyModel]) -> list[Checkpoint | Location]:
+    """Return checkpoints as they are, and paths as locations. One alone becomes a list of one."""
+    if isinstance(models, str | os.PathLike | Location | Checkpoint):
+        return as_list([models])
+    return [model if isinstance(model, Checkpoint) else as_location(model) for model in models]
+
+
+def require_present(path: Location) -> None:
+    """Refuse a path at which there is nothing."""
+    if not path.normalised().is_present():
+        raise TensorloupeError("there is no such file or folder.", "Check the path.", where=path)

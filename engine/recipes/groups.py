@@ -21,7 +21,7 @@ REQUIRE = "require"
 Slots = list[Tensor | None]  # a tensor for each pattern of a rule; None where an optional one is missing
 
 
-class Group(Struct):
+class MatchedGroup(Struct):
     """Tensors that a rule took together. Its scope holds them as the operations so far have left them."""
 
     scope: RuleScope
@@ -86,14 +86,14 @@ def _stand_ins(rule: Rule) -> list[str]:
     return rule.missing or [""] * count
 
 
-def complete_group(rule: Rule, scope: RuleScope, slots: Slots) -> Group:
+def complete_group(rule: Rule, scope: RuleScope, slots: Slots) -> MatchedGroup:
     """Return the group of the tensors in `slots`, with stand-ins for those that are missing."""
-    group = Group(scope, [tensor.name for tensor in slots if tensor], scope.tensors)
+    group = MatchedGroup(scope, [tensor.name for tensor in slots if tensor], scope.tensors)
     scope.tensors = [tensor or _result_of(text, group)[0] for tensor, text in zip(slots, _stand_ins(rule), strict=True)]
     return group
 
 
-def run_rule(rule: Rule, groups: Sequence[Group]) -> Iterator[tuple[Tensor, list[str]]]:
+def run_rule(rule: Rule, groups: Sequence[MatchedGroup]) -> Iterator[tuple[Tensor, list[str]]]:
     """Yield each tensor that a rule makes of its groups, under its new name, with the names of its sources."""
     operations = listed(rule.do)
     if stacking := find_stacking(operations):
@@ -114,14 +114,14 @@ def run_rule(rule: Rule, groups: Sequence[Group]) -> Iterator[tuple[Tensor, list
             yield tensor.named(name), group.sources
 
 
-def _new_names(rule: Rule, group: Group) -> list[str]:
+def _new_names(rule: Rule, group: MatchedGroup) -> list[str]:
     scope = RuleScope(group.scope.model, group.scope.captures, group.matched)
     return [scope.filled(target) for target in listed(rule.targets)] or [tensor.name for tensor in group.matched]
 
 
-def _stacked(rule: Rule, stacking: Stacking, groups: Sequence[Group]) -> Iterator[Group]:
+def _stacked(rule: Rule, stacking: Stacking, groups: Sequence[MatchedGroup]) -> Iterator[MatchedGroup]:
     """Yield one group for all those that differ only in the stacked capture, in the order of its numbers."""
-    families: dict[frozenset[Any], dict[int | str, Group]] = defaultdict(dict)
+    families: dict[frozenset[Any], dict[int | str, MatchedGroup]] = defaultdict(dict)
     for group in jobs.paced(groups):
         other_captures = dict(group.scope.captures)
         number = other_captures.pop(stacking.capture)
@@ -140,10 +140,10 @@ def _stacked(rule: Rule, stacking: Stacking, groups: Sequence[Group]) -> Iterato
             tensors = stack([member.scope.tensors for member in members])
         except ValueError as error:
             raise ValueError(f"stack() does not fit {some(sources)}: {error}") from error
-        yield Group(RuleScope(members[0].scope.model, dict(key), tensors), sources, members[0].matched)
+        yield MatchedGroup(RuleScope(members[0].scope.model, dict(key), tensors), sources, members[0].matched)
 
 
-def _unstacked(stacking: Stacking, groups: Sequence[Group]) -> Iterator[Group]:
+def _unstacked(stacking: Stacking, groups: Sequence[MatchedGroup]) -> Iterator[MatchedGroup]:
     """Yield a group for each slice, with its number as a capture."""
     for group in groups:
         try:
@@ -152,15 +152,15 @@ def _unstacked(stacking: Stacking, groups: Sequence[Group]) -> Iterator[Group]:
             raise ValueError(f"unstack() does not fit {some(group.sources)}: {error}") from error
         for number, tensors in enumerate(slices):
             captures = group.scope.captures | {stacking.capture: number}
-            yield Group(RuleScope(group.scope.model, captures, tensors), group.sources, group.matched)
+            yield MatchedGroup(RuleScope(group.scope.model, captures, tensors), group.sources, group.matched)
 
 
-def _run(operations: Sequence[str], group: Group) -> None:
+def _run(operations: Sequence[str], group: MatchedGroup) -> None:
     for text in operations:
         group.scope.tensors = _result_of(text, group)
 
 
-def _result_of(operation: str, group: Group) -> list[Tensor]:
+def _result_of(operation: str, group: MatchedGroup) -> list[Tensor]:
     """Return the tensors that one operation, such as `split(3)`, makes of a group's."""
     call, tensors = expressions.parse(operation), group.scope.tensors
     assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)  # The recipe was validated.

@@ -74,6 +74,7 @@ def some(names: Iterable[str], most: int = 3) -> str:
 
 
 _DIGITS = re.compile(r"[0-9]+")
+_LONGEST_NUMBER = 90  # In digits. The mark for any longer one would not be ASCII.
 
 
 def natural(name: str) -> str:
@@ -84,4 +85,9 @@ def natural(name: str) -> str:
 @lru_cache(maxsize=4096)
 def _natural_segment(text: str) -> str:
     """Put a character for its length before each number, so that longer numbers sort later."""
-    return _DIGITS.sub(lambda number: f"0{chr(32 + min(len(number[0]), 90))}{number[0]}", text)
+
+    def with_length(number: re.Match[str]) -> str:
+        length_mark = chr(ord(" ") + min(len(number[0]), _LONGEST_NUMBER))
+        return f"0{length_mark}{number[0]}"  # The leading digit keeps a number's place among the letters.
+
+    return _DIGITS.sub(with_length, text)

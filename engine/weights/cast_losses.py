@@ -59,7 +59,7 @@ class Loss(Struct, gc=False):
         return float((self.error_squares / self.squares) ** 0.5) if self.squares else 0
 
 
-class Tally:
+class CastLosses:
     """The losses of the casts that are computed inside `checking_casts`, on any of the job's threads."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Tally:
                 total.add(loss)
 
 
-tally: ContextVar[Tally | None] = ContextVar("tally", default=None)
+tally: ContextVar[CastLosses | None] = ContextVar("tally", default=None)
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def checking_casts(checkpoint: Checkpoint) -> Iterator[list[str]]:
             ends, so that it covers every such tensor.
     """
     notes: list[str] = []
-    counted = Tally()
+    counted = CastLosses()
     token = tally.set(counted)
     try:
         yield notes

@@ -5,7 +5,7 @@ from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QResiz
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from tensorloupe.engine.api.browsing import Branch
-from tensorloupe.engine.api.library import Tile, tiles
+from tensorloupe.engine.api.library import TreemapTile, tiles
 from tensorloupe.engine.api.text import count_text, size_text
 from tensorloupe.gui.detail.subjects import SizesSubject
 from tensorloupe.gui.detail.view import View
@@ -27,14 +27,14 @@ class TreemapCanvas(QWidget):
         super().__init__()
         self.setAccessibleName("Treemap")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.tiles: list[Tile] = []
+        self.tiles: list[TreemapTile] = []
         self.measure = "parameters"
 
     @property
     def heading_height(self) -> int:
         return self.fontMetrics().height() + 6
 
-    def show_tiles(self, laid_out: list[Tile]) -> None:
+    def show_tiles(self, laid_out: list[TreemapTile]) -> None:
         self.tiles = laid_out
         self.update()
 
@@ -58,7 +58,7 @@ class TreemapCanvas(QWidget):
             painter.drawRoundedRect(box, 3, 3)
             self._paint_label(painter, tile, box)
 
-    def _paint_label(self, painter: QPainter, tile: Tile, box: QRectF) -> None:
+    def _paint_label(self, painter: QPainter, tile: TreemapTile, box: QRectF) -> None:
         """Paint a tile's title if there is room, and its amount beside or below that if there is room for both."""
         room, metrics = box.adjusted(5, 2, -3, 0), painter.fontMetrics()
         if room.width() <= 24 or box.height() < self.heading_height - 2:
@@ -134,8 +134,8 @@ class SizesView(View[SizesSubject]):
         box = (10, 8, canvas.width() - 20, canvas.height() - 18)
         heading_height = canvas.heading_height
 
-        def lay_out() -> list[Tile]:
+        def lay_out() -> list[TreemapTile]:
             inner = list(tiles(branch, measure, box, heading_height))
-            return inner or [Tile(branch, box, depth=0, is_open=False)]
+            return inner or [TreemapTile(branch, box, depth=0, is_open=False)]
 
         self.channel.submit(lay_out, canvas.show_tiles)

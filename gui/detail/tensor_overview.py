@@ -89,7 +89,7 @@ class TensorOverview(PageView[TensorSubject]):
     def _storage_rows(self, tensor: Tensor) -> list[tuple[str, str]]:
         rows = [
             ("Shape", f"{shape_text(tensor.shape)}  ({plural(tensor.count, 'value')})"),
-            ("Type", f"{tensor.dtype}, read as {tensor.decoded.dtype}" if tensor.decoded else tensor.dtype),
+            ("Dtype", f"{tensor.dtype}, read as {tensor.decoded.dtype}" if tensor.decoded else tensor.dtype),
             ("Size", size_text(tensor.nbytes)),
         ]
         if tensor.role in _ROLE_TEXTS:

@@ -63,7 +63,7 @@ _COLUMNS: list[Column[Row]] = [
         width="8888×8888",
         numeric=True,
     ),
-    Column("Type", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=muted, needs=560),
+    Column("Dtype", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=muted, needs=560),
     Column(
         "Rule",
         text=_status_or_rule,

@@ -68,7 +68,7 @@ FACT_COLUMNS = [
     _field_column("Family", "family", "sd1, sd2, sdxl"),
     _field_column("Format", "format", "torch-mobile", colour=muted),
     _field_column("Params", "parameters", "88.8 M", count_text, numeric=True),
-    _field_column("Type", "dtype", "GPTQ 4-bit", needs=1080, colour=muted),
+    _field_column("Dtype", "dtype", "GPTQ 4-bit", needs=1080, colour=muted),
     _field_column("Size", "size", "88.8 MB", size_text, numeric=True),
     _field_column(
         "Modified", "modified", "8888-88-88", lambda time: time[: len("YYYY-MM-DD")], needs=1220, colour=muted

@@ -53,7 +53,7 @@ def _basic_columns(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
             width=longest_shape or "-",
             numeric=True,
         ),
-        Column("Type", text=lambda tensor: tensor.dtype, width=longest_dtype or "-", colour=muted),
+        Column("Dtype", text=lambda tensor: tensor.dtype, width=longest_dtype or "-", colour=muted),
         Column(
             "Size",
             text=lambda tensor: size_text(tensor.nbytes),

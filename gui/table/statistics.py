@@ -1,6 +1,6 @@
 """The table's optional columns of statistics, which fill in as they are measured, visible rows first."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,7 @@ FIRST_SECTION = 4  # The statistics come after key, shape, type and size.
 MOST_VISIBLE_ROWS = 200
 BATCH_VALUES = 1 << 26
 BATCH_TENSORS = 1000
+FEWEST_BARS = 8  # A sparkline of fewer bars is drawn as narrow as if it had this many.
 
 
 class StatisticsColumns(QObject):
@@ -74,7 +75,7 @@ class StatisticsColumns(QObject):
         if not (self.document and self.titles) or self.channel.busy:
             return
         with_sparklines = HISTOGRAM in self.titles
-        finished = self.sparklines if with_sparklines else self.submitted
+        finished: Container[str] = self.sparklines.keys() if with_sparklines else self.submitted
         if visible := _batch(tensor for tensor in self._visible_tensors() if tensor.name not in finished):
             self._submit(self.document, visible, with_sparklines)
         elif others := _batch(tensor for tensor in self.remaining if tensor.name not in self.submitted):
@@ -164,7 +165,7 @@ class _SparklineDelegate(QStyledItemDelegate):
             return
         bars = self.statistics.sparklines.get(source.record(index.row()).name, [])
         area = QRectF(option.rect).adjusted(9, 5, -9, -5)
-        width = area.width() / max(len(bars), 8)
+        width = area.width() / max(len(bars), FEWEST_BARS)
         colour = theme.colour("accent", 0.8)
         for number, share in enumerate(bars):
             if share:

@@ -59,7 +59,7 @@ class StatusBar(QStatusBar):
             request.cancel()
 
     def _shown_request(self) -> Request | None:
-        """Return the oldest request that has named its work. One that writes goes before the others."""
+        """Return the oldest request that has a label for its progress. One that writes goes before the others."""
         labelled = [request for request in self.worker.requests if request.label and not request.cancelled]
         writing = [request for request in labelled if request.lane == "write"]
         return next(iter(writing or labelled), None)
@@ -71,7 +71,7 @@ class StatusBar(QStatusBar):
             return
         request = self._shown_request()
         if request is None:
-            return
+            return  # What was shown last stays until the worker is idle, so that the bar does not flicker.
         done, total = request.done, request.total  # The worker may change them at any moment.
         if total:
             share = min(1, done / total)

@@ -74,3 +74,30 @@ def test_the_documented_examples_run():
         Path("example.py").write_text(example)
         names |= runpy.run_path("example.py")
     assert_same(names["network"].state_dict(), trained)
+
+
+def test_duplicates_are_searched_for_in_a_folder_and_a_missing_path_is_refused():
+    Path("models").mkdir()
+    for name in "ab":
+        save_file({"w": torch.ones(2, 2)}, f"models/{name}.safetensors")
+    assert engine.find_duplicates("models") == [[Path("models/a.safetensors"), Path("models/b.safetensors")]]
+    with pytest.raises(engine.TensorloupeError, match="no such file"):
+        engine.find_duplicates(["models", "absent"])
+
+
+def test_functions_on_files_take_a_checkpoint_too():
+    save_file({"w": torch.ones(2, 2)}, "a.safetensors")
+    model = open_checkpoint("a.safetensors")
+    assert [entry.verdict for entry in engine.scan_paths(model)] == ["safe"]
+    assert engine.file_hashes(model) == engine.file_hashes("a.safetensors")
+    engine.require_fit(model, "a.safetensors")
+    with pytest.raises(engine.TensorloupeError, match="would not fit the target"):
+        engine.require_fit(model, engine.remap_checkpoint(model, engine.Rename("w", "v")))
+
+
+def test_a_batch_exports_a_remapped_checkpoint_as_it_is_and_never_over_another_result():
+    save_file({"w": torch.ones(2, 2)}, "a.safetensors")
+    renamed = engine.remap_checkpoint("a.safetensors", engine.Rename("w", "v"))
+    _, (_, second) = engine.export_each([renamed, "a.safetensors"], "out", force=True)
+    assert list(load("out/a.safetensors")) == ["v"]
+    assert isinstance(second, engine.TensorloupeError)

@@ -1,4 +1,7 @@
-"""Finding the values of an ONNX tensor: in another file, in place, or encoded in a typed field."""
+"""Finding the values of an ONNX tensor: in another file, in place, or encoded in a typed field.
+
+The messages come from a `Skeleton`: the model's protobuf with each large tensor's data replaced by a note of its place.
+"""
 
 from collections.abc import Iterator
 
@@ -116,6 +119,7 @@ class TensorReader:
         return self.file, run.start
 
     def _locate_external(self, entries: dict[str, str], name: str, size: int) -> tuple[Source, int]:
+        """Locate a tensor in another file, and record how large that file must be and which tensors it lacks."""
         location = entries.get("location", "")
         if location not in self.external_files:
             self.external_files[location] = self._open(location)

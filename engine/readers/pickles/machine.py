@@ -33,6 +33,7 @@ WINDOW = 1 << 15
 INLINE = 1 << 11  # Longer bytes and strings stay in the file.
 MARGIN = INLINE + 16  # No opcode that starts in the window reads further past its end than this.
 RECALLED = 1 << 18  # The result of the last pickle of up to this many bytes is kept.
+SHORTEST_RECALLED = 64  # A tiny pickle is quick to read again, and must not displace the one that is recalled.
 LONGEST_LINE = 1 << 28
 LONGEST_NUMBER = 1024  # This counts bytes or digits.
 PIECE = 1 << 20  # The end of a long line is searched for in reads of this size.
@@ -72,7 +73,7 @@ class _GivenUp(Exception):
 
 def run(source: Source, start: int, end: int) -> Pickle:
     """Read the pickle at `start`. One that breaks off has an `error`, and keeps what was seen until then."""
-    if 64 < end - start <= RECALLED:
+    if SHORTEST_RECALLED < end - start <= RECALLED:
         return _run_or_recall(source, start, end)
     return _run(source, start, end)
 
@@ -136,7 +137,7 @@ class _Machine:
         for _ in repeat(None, limits.PICKLE_OPCODES):
             if at >= limit:
                 self.stack = stack
-                data, at, limit = self.slide(at)
+                data, at, limit = self.window_at(at)
             op = data[at]
             if op == 0x72:  # LONG_BINPUT
                 memo[_u32(data, at + 1)[0]] = stack[-1]
@@ -214,7 +215,7 @@ class _Machine:
                 stack = self.stack
         raise _GivenUp(limits.exceeded("pickle", limits.PICKLE_OPCODES, "instructions"))
 
-    def slide(self, at: int) -> tuple[bytes, int, int]:
+    def window_at(self, at: int) -> tuple[bytes, int, int]:
         """Return a window that holds the opcode at `at`, its place there, and where to call this again."""
         if self.frame_end is not None and self.base + at >= self.frame_end:
             if self.base + at > self.frame_end:
@@ -265,7 +266,7 @@ class _Machine:
         """Run one of the rarer opcodes, whose operand is at `at`, and return where the next opcode is."""
         stack = self.stack
         if op in _COUNTED:
-            return self.counted(at, *_COUNTED[op])
+            return self.push_counted(at, *_COUNTED[op])
         match chr(op):
             case "\x80":  # PROTO
                 if self.data[at] > 5:
@@ -294,15 +295,15 @@ class _Machine:
             case "e" | "\x90":  # APPENDS, ADDITEMS
                 self.extend(self.pop_to_mark())
             case "s":  # SETITEM
-                self.set_items([stack.pop(-2), stack.pop()])
+                self.set_items(self.pop_several(2))
             case "u":  # SETITEMS
                 self.set_items(self.pop_to_mark())
             case "b":  # BUILD
                 self.build(stack.pop())
             case "\x81":  # NEWOBJ
-                self.call(stack.pop(-2), stack.pop())
+                self.call(*self.pop_several(2))
             case "\x92":  # NEWOBJ_EX
-                self.call(stack.pop(-3), stack.pop(-2), stack.pop())
+                self.call(*self.pop_several(3))
             case "o":  # OBJ
                 function, *arguments = self.pop_to_mark()
                 self.call(function, tuple(arguments))
@@ -312,9 +313,10 @@ class _Machine:
                 attribute, at = self.name_line(at, encoding)
                 self.push_global(module, attribute)
                 if op == ord("i"):
-                    self.call(stack.pop(), tuple(self.pop_to_mark()))
+                    function = stack.pop()
+                    self.call(function, tuple(self.pop_to_mark()))
             case "\x93":  # STACK_GLOBAL
-                self.push_global(_as_name(stack.pop(-2)), _as_name(stack.pop()))
+                self.push_global(*map(_as_name, self.pop_several(2)))
             case "0" if stack:  # POP
                 stack.pop()
             case "0" | "1":  # POP_MARK, and POP with nothing above the mark
@@ -342,7 +344,7 @@ class _Machine:
                 raise _UnknownOpcode(f"the pickle has an unknown instruction at byte {self.base + at - 1:,}")
         return at
 
-    def counted(self, at: int, width: int, kind: str) -> int:
+    def push_counted(self, at: int, width: int, kind: str) -> int:
         """Push the payload that follows a length of `width` bytes, and return where the next opcode is."""
         length = int.from_bytes(self.data[at : at + width], "little")
         at += width
@@ -365,7 +367,7 @@ class _Machine:
                 self.stack.append(payload)
         return at + length
 
-    def line(self, at: int, is_name: bool = False) -> tuple[int, int]:
+    def measure_line(self, at: int, is_name: bool = False) -> tuple[int, int]:
         """Return the length of the line at `at`, and where the next opcode is."""
         if (stop := self.data.find(b"\n", at)) >= 0:
             return stop - at, stop + 1
@@ -390,7 +392,7 @@ class _Machine:
 
     def name_line(self, at: int, encoding: str) -> tuple[str, int]:
         """Return the line at `at` as a name, shortened if it is long, and where the next opcode is."""
-        length, after = self.line(at, is_name=True)
+        length, after = self.measure_line(at, is_name=True)
         text = codecs.getincrementaldecoder(encoding)().decode(self.bytes_at(at, min(length, INLINE)), length <= INLINE)
         if length > INLINE:
             self.work -= length
@@ -401,7 +403,7 @@ class _Machine:
         """Push the operand of STRING or UNICODE, and return where the next opcode is."""
         if op == "S" and self.data[at] not in b"'\"":
             raise _Broken("the pickle has a string without quotes")
-        length, after = self.line(at)
+        length, after = self.measure_line(at)
         if self.base + after >= self.end:
             raise _Broken(_CUT_SHORT)
         if length > LONGEST_LINE:
@@ -425,7 +427,7 @@ class _Machine:
             raise _GivenUp(limits.exceeded("pickle", LONGEST_NUMBER, "digits in a memo index"))
         else:
             self.stack.append(LongValue(self.source, self.base + at, len(spelling), False))
-        length, after = self.line(at)
+        length, after = self.measure_line(at)
         self.work -= length
         return after
 
@@ -453,8 +455,12 @@ class _Machine:
                 self.memo[index] = value
 
     def push(self, value: Any) -> None:
-        """Push a value onto the stack that is current once `pop_to_mark` has made the value."""
+        """Push a value. Unlike `stack.append(...)`, this finds the stack after `pop_to_mark` has replaced it."""
         self.stack.append(value)
+
+    def pop_several(self, count: int) -> list[Any]:
+        """Remove the top `count` values, and return them in the order in which they were pushed."""
+        return [self.stack.pop(position) for position in range(-count, 0)]
 
     def pop_to_mark(self) -> list[Any]:
         """Remove the last MARK, and return the values that were above it."""

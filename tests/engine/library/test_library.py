@@ -107,7 +107,7 @@ def test_duplicates_go_by_the_data(many, monkeypatch):
     torch.save({"state_dict": tensors | {"tied": tensors["big"]}}, "b")
     save_file(changed, "c")
     save_file(swapped, "d")
-    assert find_duplicates(map(Path, "abcde")) == [[Path("a"), Path("b")]]
+    assert find_duplicates(map(Path, "abcd")) == [[Path("a"), Path("b")]]
 
 
 def test_hashes():

@@ -186,7 +186,7 @@ def test_weights_that_are_not_opened_are_never_called_the_same(name):
     for folder in "ab":
         write_model(folder, {name: weights(ord(folder))})
     a, b = open_checkpoint("a"), open_checkpoint("b")
-    assert list(a.unopened) == [name] and compare(a, b).differs and find_duplicates("ab") == []
+    assert list(a.unopened) == [name] and compare(a, b).differs and find_duplicates(["a", "b"]) == []
 
 
 def test_twins_and_a_trainers_checkpoints_leave_nothing_unchecked():
