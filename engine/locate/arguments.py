@@ -1,6 +1,5 @@
 """The argument that the public functions take for a model: a checkpoint, or the path of one."""
 
-import os
 from collections.abc import Iterable
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
@@ -27,7 +26,7 @@ def location_of(model: AnyModel) -> Location:
 
 def as_list(models: AnyModel | Iterable[AnyModel]) -> list[Checkpoint | Location]:
     """Return checkpoints as they are, and paths as locations. One alone becomes a list of one."""
-    if isinstance(models, str | os.PathLike | Location | Checkpoint):
+    if isinstance(models, str) or not isinstance(models, Iterable):
         return as_list([models])
     return [model if isinstance(model, Checkpoint) else as_location(model) for model in models]
 
