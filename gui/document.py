@@ -55,7 +55,7 @@ class DocumentLoader(QObject):
 
         def read() -> tuple[Checkpoint, list[Tensor]]:
             checkpoint = open_model(model)
-            return checkpoint, in_reading_order(checkpoint.tensors.values())
+            return checkpoint, in_reading_order(checkpoint.weights.values())
 
         self._submit(document, read, self._on_listed)
         return document

@@ -17,6 +17,7 @@ from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.support import jobs, notebook
 from tensorloupe.engine.support.text import number_text, plural
 from tensorloupe.engine.weights import quantisation
+from tensorloupe.engine.weights.unpacking import unpacked
 
 TABLE_HEADER = ("", "Tensor", "Largest", "Relative", "Cosine", "")
 
@@ -128,18 +129,21 @@ class _Doubts:
         """Return the reason not to compare a pair, if there is one."""
         if a.name in self.ambiguous_a or b.name in self.ambiguous_b:
             return coverage.AMBIGUOUS
+        if undecodable := (a.packing and a.missing) or (b.packing and b.missing):
+            return undecodable  # Not even its shape is certain.
         is_one_quantised = (a.name in self.quantised_a) != (b.name in self.quantised_b)
         if is_one_quantised and a.dtype != b.dtype:
             return "One side is quantised, and its stored codes are not its values."
         return None
 
 
-def compare(a: AnyModel, b: AnyModel) -> Comparison:
+def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
     """Pair the tensors of two models, and measure how each pair differs.
 
     Args:
         a: The first model, or its path.
         b: The second.
+        stored: Compare the stored parts of quantised weights, and not their values.
 
     Returns:
         The pairs, the tensors that only one side has, and the entries of metadata and config that differ.
@@ -151,6 +155,8 @@ def compare(a: AnyModel, b: AnyModel) -> Comparison:
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise problem.as_error()
+    if not stored:
+        a, b = unpacked(a), unpacked(b)
     jobs.begin_phase("Pairing tensors")
     pairing = Pairing(a.tensors, b.tensors)
     measured = _differences_by_name(pairing)
@@ -160,8 +166,8 @@ def compare(a: AnyModel, b: AnyModel) -> Comparison:
     }
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
-    recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.dtype != in_b.dtype)
-    dtypes = dict.fromkeys((in_a.dtype, in_b.dtype) for in_a, in_b in recast if not by_name[in_a.name].reason)
+    recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.scheme != in_b.scheme)
+    dtypes = dict.fromkeys((in_a.scheme, in_b.scheme) for in_a, in_b in recast if not by_name[in_a.name].reason)
     unchecked = [
         Unchecked(name, f"In {letter}: {reason}")
         for letter, side in (("A", a), ("B", b))

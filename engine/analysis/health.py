@@ -6,6 +6,7 @@ from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.health_checks import SEVERITIES, HealthFinding, Severity, run_checks
 from tensorloupe.engine.analysis.reading import Reading, read_everything
+from tensorloupe.engine.analysis.scales import check_scales
 from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
@@ -14,6 +15,7 @@ from tensorloupe.engine.support import jobs, notebook
 from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural
 from tensorloupe.engine.weights import quantisation
+from tensorloupe.engine.weights.unpacking import unpacked
 
 # Each kind of problem becomes a finding with this severity and kind.
 _OF_PROBLEMS: dict[str, tuple[Severity, str]] = {
@@ -82,17 +84,18 @@ class Health(Struct, frozen=True):
         )
 
 
-def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None) -> Health:
+def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None, *, stored: bool = False) -> Health:
     """Measure every tensor, check the checksums, and return what looks wrong and what could not be checked.
 
     Args:
         checkpoint: The model to check, or its path.
         known: Statistics that need not be measured again. It gains the others.
+        stored: Measure the stored parts of quantised weights, and not their values.
 
     Returns:
         The findings, worst first, with each tensor's statistics and the list of what was not checked.
     """
-    checkpoint = as_checkpoint(checkpoint)
+    checkpoint = as_checkpoint(checkpoint) if stored else unpacked(as_checkpoint(checkpoint))
     reading = read_everything(checkpoint, known)
     jobs.begin_phase("Checking health")
     quantised = quantisation.find_quantised(checkpoint.tensors, checkpoint.nodes)
@@ -103,6 +106,9 @@ def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None) ->
         for name, of_check in run_checks(checkpoint, reading.stats, quantised.names):
             checked.append(name)
             findings += of_check
+        if packed := [tensor for tensor in checkpoint.tensors.values() if tensor.packing]:
+            checked.append("quantisation scales")
+            findings += check_scales(packed)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     unchecked = _unchecked(checkpoint, reading, quantised.weights)
     return Health(list(reading.stats.values()), findings, unchecked, list(checkpoint.unopened), checked, problems)

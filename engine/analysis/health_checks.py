@@ -31,7 +31,6 @@ FLOAT16_OVERFLOW = 65520  # From here on, a value rounds to Inf.
 LEAST_COPY = 1024  # Tensors with fewer values are equal by chance, and waste nothing.
 # This tells masks and bounds by the end of their names.
 _MASK = re.compile(r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$")
-# Unused rows are normal in these tables.
 _LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token(?!_mix|izer)|\bshared\.weight|\bpos(?!t)|lm_head|^output\.weight")
 
 
@@ -95,6 +94,11 @@ def _is_weight_matrix(tensor: Tensor) -> bool:
     return is_float and is_matrix(tensor) and tensor.role == "weight" and not _is_mask(tensor)
 
 
+def is_lookup_table(tensor: Tensor) -> bool:
+    """Return whether a tensor looks like a table of embeddings, in which unused rows are normal."""
+    return len(tensor.shape) < 4 and bool(_LOOKUP.search(tensor.name))
+
+
 def _is_gain(tensor: Tensor) -> bool:
     """Return whether a tensor looks like the weight of a normalisation layer."""
     return len(tensor.shape) == 1 and tensor.role == "weight" and tensor.name.endswith(".weight")
@@ -151,7 +155,7 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[HealthFinding]:
         return
     if stats.zero_run_limit is not None and stats.zero_run_limit < width:
         return
-    if len(tensor.shape) < 4 and _LOOKUP.search(tensor.name):
+    if is_lookup_table(tensor):
         return
     alive = _rows_with_nonzero(tensor, width)
     if dead := len(alive) - int(alive.sum()):
@@ -253,6 +257,6 @@ def _copies(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[H
             by_hash[tensor.sha256()].append(tensor)
         for first, *copies in by_hash.values():
             if copies:
-                wasted = size_text(first.nbytes * len(copies))
+                wasted = size_text(first.stored_bytes * len(copies))
                 message = f"It is stored again as {some(copy.name for copy in copies)}, which wastes {wasted}."
                 yield HealthFinding("note", "copies", first.name, message)

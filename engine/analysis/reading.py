@@ -25,7 +25,7 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
     known = {} if known is None else known
     audit = checksums.Audit()
     for name, tensor in jobs.paced(checkpoint.tensors.items()):
-        if name in known or not chunks.has_numbers(tensor):  # Measuring will not read these.
+        if name in known or tensor.packing or not chunks.has_numbers(tensor):  # Measuring may not read all of these.
             audit.include(integrity.members_of(tensor))
     faults: dict[str, Damaged] = {}
     with audit.watching():

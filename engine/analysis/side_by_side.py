@@ -39,8 +39,8 @@ def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[Compar
     """Return a row for each tensor of A, and then for those that only B has."""
     pairs = {pair.a: pair for pair in comparison.pairs}
     rows = []
-    for tensor in jobs.paced(structure.in_reading_order(a.tensors.values())):
+    for tensor in jobs.paced(structure.in_reading_order(a.weights.values())):
         pair = pairs.get(tensor.name)
-        rows.append(ComparisonRow(tensor, b.tensors[pair.b] if pair else None, pair))
-    only_b = structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
+        rows.append(ComparisonRow(tensor, b.weights[pair.b] if pair else None, pair))
+    only_b = structure.in_reading_order(b.weights[name] for name in comparison.only_b)
     return rows + [ComparisonRow(None, tensor) for tensor in only_b]

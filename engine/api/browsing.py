@@ -16,3 +16,4 @@ from tensorloupe.engine.weights.filtering import narrowed as narrowed
 from tensorloupe.engine.weights.structure import Branch as Branch
 from tensorloupe.engine.weights.structure import build_tree as build_tree
 from tensorloupe.engine.weights.structure import in_reading_order as in_reading_order
+from tensorloupe.engine.weights.unpacking import unpacked as unpacked

@@ -73,6 +73,10 @@ def _add_variant(parser: ArgumentParser) -> None:
     parser.add_argument("--variant", help="in a folder, open the twin of the weights with this tag, such as fp16")
 
 
+def _add_stored(parser: ArgumentParser) -> None:
+    parser.add_argument("--stored", action="store_true", help="take quantised weights as their codes and scales")
+
+
 def _add_force(parser: ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace what is there")
 
@@ -113,6 +117,7 @@ def _add_remapping_options(parser: ArgumentParser) -> None:
 def _add_stats_options(parser: ArgumentParser) -> None:
     parser.add_argument("path", help=PATH_HELP)
     parser.add_argument("--histogram", action="store_true", help="add each tensor's histogram")
+    _add_stored(parser)
     _add_variant(parser)
 
 
@@ -120,6 +125,7 @@ def _add_diff_options(parser: ArgumentParser) -> None:
     parser.add_argument("a", help=f"{PATH_HELP}; the options that choose and rename apply to this one")
     parser.add_argument("b", help="the model to compare it with")
     _add_remapping_options(parser)
+    _add_stored(parser)
     parser.add_argument("--write-recipe", metavar="FILE", help="work out the recipe that turns a into b, and save it")
     _add_force(parser)
 

@@ -1,6 +1,7 @@
 """`diff`: how two models differ."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from msgspec import structs
 from tensorloupe.engine.analysis.comparison import TABLE_HEADER, Comparison, Pair, compare
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.support.text import shape_text, shorten
 
@@ -24,7 +26,7 @@ def run(options: Namespace) -> int:
 
         a = plan_conversion(a, conversion_of(options))
     learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
-    comparison = compare(a, b)
+    comparison = compare(a, b, stored=options.stored)
     if options.json:
         fields = structs.asdict(comparison)
         if learnt:
@@ -33,7 +35,7 @@ def run(options: Namespace) -> int:
     elif learnt:
         output.say(comparison.summary, learnt.summary, f"Wrote {options.write_recipe}")
     else:
-        _print(comparison, a, b)
+        _print(comparison, *(side.tensors if options.stored else side.weights for side in (a, b)))
     return FOUND if comparison.differs else DONE
 
 
@@ -46,11 +48,11 @@ def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Lea
     return learnt
 
 
-def _cells(pair: Pair, a: Checkpoint, b: Checkpoint) -> list[str]:
+def _cells(pair: Pair, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[str]:
     """Return a pair's row, with both shapes as the remark if they differ."""
     *cells, remark = pair.cells()
     if pair.status == "reshaped":
-        remark = f"{shape_text(a.tensors[pair.a].shape)} to {shape_text(b.tensors[pair.b].shape)}"
+        remark = f"{shape_text(a[pair.a].shape)} to {shape_text(b[pair.b].shape)}"
     return [*cells, remark]
 
 
@@ -58,7 +60,7 @@ def _value_text(value: object) -> str:
     return "–" if value is None else shorten(str(value), 50)
 
 
-def _print(comparison: Comparison, a: Checkpoint, b: Checkpoint) -> None:
+def _print(comparison: Comparison, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
     output.say(comparison.summary)
     rows = [_cells(pair, a, b) for pair in comparison.pairs if pair.word != "same"] + comparison.unpaired_rows()
     if rows:

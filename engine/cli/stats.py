@@ -1,6 +1,7 @@
 """`stats`: each tensor's statistics, and what looks wrong."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import structs
@@ -10,8 +11,8 @@ from tensorloupe.engine.analysis.health import Health, check_health
 from tensorloupe.engine.analysis.histogram import Histogram, histogram
 from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.cli import DONE, FOUND, output
-from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
@@ -22,25 +23,29 @@ BARS = " ▁▂▃▄▅▆▇█"
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
-    health = check_health(checkpoint)
+    health = check_health(checkpoint, stored=options.stored)
     histograms = {}
     if options.histogram:
-        histograms = _histograms(checkpoint, health, bins=64 if options.json else 24)
+        histograms = _histograms(
+            checkpoint.tensors if options.stored else checkpoint.weights, health, bins=64 if options.json else 24
+        )
     if options.json:
         output.json(_as_json(health, histograms))
     else:
         _print(health, histograms)
-    has_non_finite = any(finding.kind in ("nan", "inf") for finding in health.findings)
+    has_non_finite = any(
+        finding.kind in ("nan", "inf", "scale") and finding.severity == "error" for finding in health.findings
+    )
     return FOUND if health.problems or has_non_finite else DONE
 
 
-def _histograms(checkpoint: Checkpoint, health: Health, bins: int) -> dict[str, Histogram]:
+def _histograms(tensors: Mapping[str, Tensor], health: Health, bins: int) -> dict[str, Histogram]:
     """Return the histogram of each measured tensor that has a finite value."""
     jobs.begin_phase("Counting", sum(stats.count for stats in health.tensors))
     histograms = {}
     with checksums.ignored():  # The health check has reported any that are wrong.
         for stats in health.tensors:
-            if counted := histogram(checkpoint.tensors[stats.name], stats, bins):
+            if counted := histogram(tensors[stats.name], stats, bins):
                 histograms[stats.name] = counted
     return histograms
 

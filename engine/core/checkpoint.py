@@ -1,6 +1,7 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -34,7 +35,7 @@ class Node(Struct, frozen=True, gc=False):
     outputs: tuple[str, ...]
 
 
-class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
+class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`.
 
     Attributes:
@@ -89,6 +90,17 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True):
             + notebook.table(["Problem"], problems, len(self.problems))
             + notebook.table(["Tensor", "Shape", "Dtype", "Size"], rows, len(self.tensors))
         )
+
+    @cached_property
+    def weights(self) -> Mapping[str, Tensor]:
+        """The tensors as they are meant. The stored parts of a quantised weight are one lazy float32 tensor here.
+
+        That has the name and shape of its float form, and its `packing` says how it is stored. If its layout cannot be
+        decoded, its `missing` says so. A model without such weights gives `tensors` itself.
+        """
+        from tensorloupe.engine.weights.unpacking import weights_of
+
+        return weights_of(self)
 
     def state_dict(self, root: str | None = None) -> dict[str, "torch.Tensor"]:
         """Read the weights into memory, under the names that an export would give them.

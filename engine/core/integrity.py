@@ -19,6 +19,8 @@ from tensorloupe.engine.support.text import some
 def members_of(tensor: Tensor) -> set[checksums.Checksummed]:
     """Return the members with checksums that hold a tensor, and its scales if it has any."""
     sources = [tensor.source, tensor.decoded.source] if tensor.decoded else [tensor.source]
+    if tensor.packing:
+        sources = [part.source for part in tensor.parts]
     try:
         return {member for source in sources for member in checksums.members_of(source)}
     except TensorloupeError:  # A chunk that cannot be opened is reported by whoever reads it.

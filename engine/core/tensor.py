@@ -11,6 +11,7 @@ from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, byte_count, item_siz
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.derived import Strided
+from tensorloupe.engine.core.sources.packing import Packing
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -81,9 +82,31 @@ class Tensor(Struct, frozen=True, gc=False):
         return byte_count(self.dtype, math.prod(self.shape))
 
     @property
+    def packing(self) -> Packing | None:
+        """How a quantised weight of `Checkpoint.weights` is stored. Any other tensor has None."""
+        return self.source if type(self.source) is Packing else None
+
+    @property
+    def parts(self) -> tuple["Tensor", ...]:
+        """The stored tensors that this is made of: the codes and scales of a quantised weight, or else itself."""
+        return self.source.parts if type(self.source) is Packing else (self,)
+
+    @property
+    def scheme(self) -> str:
+        """How the values are stored: the name of a quantisation scheme, or else the dtype."""
+        return self.source.scheme if type(self.source) is Packing else self.dtype
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size in the file. For a quantised weight, that is the size of its parts and not of its values."""
+        return sum(part.nbytes for part in self.source.parts) if type(self.source) is Packing else self.nbytes
+
+    @property
     def storage(self) -> Hashable:
         """A key that is equal for tied tensors: those made of exactly the same stored elements, in any order."""
         source, count = self.source, self.count
+        if type(source) is Packing:
+            return tuple(part.storage for part in source.parts), self.offset, count
         if type(source) is Strided and not self.offset and count == math.prod(source.shape):
             runs = _runs(source)
             if runs == ((1, count),):  # It is a transpose of a whole tensor.

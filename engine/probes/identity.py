@@ -9,7 +9,6 @@ from tensorloupe.engine.probes import adapters, metadata_claims, signatures
 from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex, Shape
 from tensorloupe.engine.probes.signatures import FactRule, Kind, Signature
-from tensorloupe.engine.weights import quantisation
 
 ALGORITHM_TITLES = {"lora": "LoRA", "locon": "LoCon", "dora": "DoRA", "loha": "LoHa", "lokr": "LoKr", "ia3": "IA³"}
 ALGORITHM_TITLES |= {"oft": "OFT", "diff": "Full-difference adapter"}
@@ -70,7 +69,7 @@ def identify(checkpoint: AnyModel) -> Identity:
     """
     checkpoint = as_checkpoint(checkpoint)
     tensors = _model_tensors(checkpoint)
-    index = NameIndex(_unpacked_shapes(checkpoint, tensors))
+    index = NameIndex({tensor.name: tensor.shape for tensor in tensors})
     modules = _modules(checkpoint, tensors, index)
     identity = _adapter_identity(modules) if modules else _identity_from("models", index)
     traits = list(identity.traits)
@@ -83,20 +82,8 @@ def identify(checkpoint: AnyModel) -> Identity:
         identity = structs.replace(identity, family=stated)
     elif stated not in identity.title.lower() and identity.kind == "language-model" and len(identity.candidates) != 1:
         traits.append(f"stated to be {stated}")
-    # Evidence from a packed weight's stand-in is shown only if there is no other.
-    stored_evidence = tuple(evidence for evidence in identity.evidence if evidence.tensor in checkpoint.tensors)
     conflicts = metadata_claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)
-    return structs.replace(
-        identity, traits=tuple(traits), evidence=stored_evidence or identity.evidence, conflicts=tuple(conflicts)
-    )
-
-
-def _unpacked_shapes(checkpoint: Checkpoint, tensors: list[Tensor]) -> dict[str, Shape]:
-    """Return the shapes by name. A packed weight's says nothing of its widths, so the layer's real one stands in."""
-    shapes = {tensor.name: tensor.shape for tensor in tensors}
-    for group in quantisation.find_groups(checkpoint.tensors):
-        shapes[group.weight.name.replace(".qweight", ".weight").replace(".weight_packed", ".weight")] = group.shape
-    return shapes
+    return structs.replace(identity, traits=tuple(traits), conflicts=tuple(conflicts))
 
 
 def adapter_modules(checkpoint: Checkpoint) -> list[AdapterModule]:
@@ -106,7 +93,7 @@ def adapter_modules(checkpoint: Checkpoint) -> list[AdapterModule]:
 
 
 def _model_tensors(checkpoint: Checkpoint) -> list[Tensor]:
-    return [tensor for tensor in checkpoint.tensors.values() if tensor.role != "optimiser"]
+    return [tensor for tensor in checkpoint.weights.values() if tensor.role != "optimiser"]
 
 
 def _modules(checkpoint: Checkpoint, tensors: list[Tensor], index: NameIndex) -> list[AdapterModule]:

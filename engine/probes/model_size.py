@@ -9,7 +9,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES, byte_count
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.weights.counting import Tally, tally
+from tensorloupe.engine.weights.counting import tally
 
 
 class ModelSize(Struct, frozen=True):
@@ -39,18 +39,25 @@ class ModelSize(Struct, frozen=True):
 
 def count(checkpoint: Checkpoint) -> ModelSize:
     """Return the totals of a checkpoint's values and bytes."""
-    counted = tally(checkpoint.tensors.values())
+    counted = tally(checkpoint.weights.values())
     weights, buffers, others = map(_values_by_dtype, (counted.weights, counted.buffers, counted.others))
-    packed = [tensor for tensor in counted.weights if tensor.name in counted.groups] if counted.groups else []
-    gained_by_unpacking = sum(counted.parameters(tensor) - tensor.count for tensor in packed)
-    sizes = _bytes_by_dtype((weights + buffers) or others)
+    parameters, packed = weights.total(), []
+    if checkpoint.weights is not checkpoint.tensors:
+        packed = [tensor for tensor in counted.weights if tensor.packing]
+        scales = [part for tensor in packed for part in tensor.parts[1:]]
+        weights = _values_by_dtype(tensor.parts[0] for tensor in counted.weights)
+        buffers = _values_by_dtype(scales + [part for tensor in counted.buffers for part in tensor.parts])
+        stored_others = _values_by_dtype(part for tensor in counted.others for part in tensor.parts)
+    else:
+        stored_others = others
+    sizes = _bytes_by_dtype((weights + buffers) or stored_others)
     return ModelSize(
-        parameters=weights.total() + gained_by_unpacking,
+        parameters=parameters,
         buffers=buffers.total(),
         other=others.total(),
         dtypes=sizes,
-        bytes=sum(_bytes_by_dtype(weights + buffers + others).values()),
-        quantisation=_quantisation(counted, sizes),
+        bytes=sum(_bytes_by_dtype(weights + buffers + stored_others).values()),
+        quantisation=_quantisation(packed, sizes),
     )
 
 
@@ -66,9 +73,9 @@ def _bytes_by_dtype(values: Counter[str]) -> dict[str, int]:
     return dict(sizes.most_common())
 
 
-def _quantisation(counted: Tally, dtypes: Iterable[str]) -> str | None:
-    """Return the names of the quantisation schemes that the groups and the dtypes show."""
-    schemes = [group.scheme for group in counted.groups.values()]
+def _quantisation(packed: Iterable[Tensor], dtypes: Iterable[str]) -> str | None:
+    """Return the names of the quantisation schemes that the packed weights and the dtypes show."""
+    schemes = [tensor.scheme for tensor in packed]
     schemes += [dtype for dtype in dtypes if DTYPES[dtype].kind == "quantised" or 0 < DTYPES[dtype].bits < 8]
     if schemes:
         return ", ".join(dict.fromkeys(schemes))

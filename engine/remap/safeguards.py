@@ -96,9 +96,9 @@ def check_groups(before: Remapped, result: Remapped) -> None:
         return
     used = _sources(result, result.tensors)
     regrouped = quantisation.find_groups(result.tensors)
-    whole = {content_key(tensor) for group in regrouped for tensor in (group.weight, *group.companions)}
+    whole = {content_key(tensor) for group in regrouped for tensor in group.parts.values()}
     for group in groups:
-        members = (group.weight, *group.companions)
+        members = group.parts.values()
         names = [name for tensor in members for name in before.origin(tensor.name).sources]
         if not used.isdisjoint(names) and not whole.issuperset(map(content_key, members)):
             raise TensorloupeError(

@@ -8,7 +8,6 @@ from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.weights import quantisation
 
 # Most formats do not mark buffers or optimiser state, so these are told by their usual names.
 _BUFFER_ENDINGS = (
@@ -52,28 +51,20 @@ class Tally(Struct, frozen=True):
     """A checkpoint's tensors, sorted by what they are. Of each set of tied tensors, only one is here."""
 
     weights: list[Tensor]
-    buffers: list[Tensor]  # These include the scales and zero points of quantised weights.
+    buffers: list[Tensor]
     others: list[Tensor]  # These are optimiser state, EMA copies and rival sets of weights.
-    groups: dict[str, quantisation.Group]  # Each is under the name of its packed weight.
-
-    def parameters(self, weight: Tensor) -> int:
-        """Return the number of parameters that one of `weights` stands for, once it is unpacked."""
-        group = self.groups.get(weight.name)
-        return group.parameters if group else weight.count
 
 
 def tally(tensors: Collection[Tensor]) -> Tally:
     """Sort tensors into weights, buffers and the rest.
 
     Args:
-        tensors: All the tensors of a checkpoint. Their order decides only which of several tied names is counted.
+        tensors: All of a checkpoint's `weights`. Their order decides only which of several tied names is counted.
 
     Returns:
         The tally, whose weights and buffers are those of the likeliest root.
     """
     root = roots.find_roots(tensors)[0]
-    groups = quantisation.find_groups({tensor.name: tensor for tensor in root.tensors})
-    scales = {companion.name for group in groups for companion in group.companions}
     copies = _ema_copies(root)
     skip = root.prefix_length
     weights, buffers, others = [], [], []
@@ -83,7 +74,6 @@ def tally(tensors: Collection[Tensor]) -> Tally:
             others.append(tensor)
         elif (
             tensor.role == "buffer"
-            or name in scales
             or name.endswith(_BUFFER_ENDINGS)
             or name[skip:] in _BUFFER_NAMES
             or (len(tensor.shape) == 4 and name.endswith("attn.bias"))  # This is GPT-2's causal mask.
@@ -97,7 +87,7 @@ def tally(tensors: Collection[Tensor]) -> Tally:
     if _may_have_ties(tensors):
         seen: set[object] = set()
         weights, buffers, others = _unseen(weights, seen), _unseen(buffers, seen), _unseen(others, seen)
-    return Tally(weights, buffers, others, {group.weight.name: group for group in groups})
+    return Tally(weights, buffers, others)
 
 
 def _ema_copies(root: roots.Root) -> set[str]:

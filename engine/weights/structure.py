@@ -52,8 +52,8 @@ def _running_totals(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
     counted = tally(tensors)
     weights = set(map(id, counted.weights))
     stored = weights.union(map(id, counted.buffers), map(id, counted.others))
-    parameters = (counted.parameters(tensor) if id(tensor) in weights else 0 for tensor in jobs.paced(tensors))
-    sizes = (tensor.nbytes if id(tensor) in stored else 0 for tensor in jobs.paced(tensors))
+    parameters = (tensor.count if id(tensor) in weights else 0 for tensor in jobs.paced(tensors))
+    sizes = (tensor.stored_bytes if id(tensor) in stored else 0 for tensor in jobs.paced(tensors))
     return [0, *accumulate(parameters)], [0, *accumulate(sizes)]
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from PySide6.QtWidgets import QCheckBox
 
 from tensorloupe.engine.api.analysis import Line, across_layers, measure_checkpoint
+from tensorloupe.engine.api.browsing import unpacked
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.lines import LinePlot
@@ -77,6 +78,6 @@ class StatisticsByLayer(LayersView[Document]):
 
     def lines(self, subject: Document, field: str) -> list[Line]:
         assert subject.checkpoint
-        measured = measure_checkpoint(subject.checkpoint, subject.stats)
+        measured = measure_checkpoint(unpacked(subject.checkpoint), subject.stats)
         values = {name: getattr(stats, field) for name, stats in measured.items()}
         return across_layers(values, {tensor.name: tensor.count for tensor in subject.tensors})

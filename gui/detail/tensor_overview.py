@@ -29,7 +29,7 @@ def _measure(subject: TensorSubject) -> _Measurements:
     tensor = subject.tensor
     stats = measure_once(tensor, subject.known_stats)
     jobs.begin_phase("Counting", tensor.count)
-    tied = in_reading_order(tied_to(tensor, subject.checkpoint.tensors.values()))
+    tied = in_reading_order(tied_to(tensor, subject.checkpoint.weights.values()))
     return _Measurements(stats, histogram(tensor, stats), tied)
 
 

@@ -133,7 +133,7 @@ def test_what_cannot_be_read_is_not_compared():
 
 
 def test_codes_are_not_compared_with_values():
-    quantised = {"fc.weight": torch.full((4, 4), 2, dtype=torch.int8), "fc.weight_scale": torch.tensor(0.5)}
+    quantised = {"fc.weight": torch.full((4, 4), 2, dtype=torch.int8), "fc.odd_scale": torch.tensor(0.5)}
     assert compared({"fc.weight": torch.ones(4, 4)}, quantised).pairs[0].status == "not compared"
     assert compared(quantised, quantised).summary == "Same weights"
 

@@ -24,7 +24,7 @@ GPTQ = {
 def parameters(path):
     """The count, on which the banner and the tree must agree."""
     checkpoint = open_checkpoint(path)
-    counts, tree = model_size.count(checkpoint), build_tree(in_reading_order(checkpoint.tensors.values()))
+    counts, tree = model_size.count(checkpoint), build_tree(in_reading_order(checkpoint.weights.values()))
     assert (tree.parameters, tree.bytes) == (counts.parameters, counts.bytes)
     return counts.parameters
 

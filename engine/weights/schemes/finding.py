@@ -1,0 +1,120 @@
+"""Finding the tensors that make one quantised weight by their names, and putting them together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from tensorloupe.engine.core.sources.base import Missing
+from tensorloupe.engine.core.sources.packing import Packing
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights.schemes import (
+    awq,
+    bitsandbytes,
+    compressed_tensors,
+    float4,
+    gptq,
+    mlx,
+    named_only,
+    scaled,
+    torchao,
+)
+from tensorloupe.engine.weights.schemes.layout import ACTIVATION_PARTS, Decoded, Layer, Layout, Undecodable
+
+# Where two layouts fit the same codes, the earlier one has them.
+_SCHEMES = (gptq, awq, bitsandbytes, compressed_tensors, float4, mlx, scaled, torchao, named_only)
+LAYOUTS: list[Layout] = [layout for scheme in _SCHEMES for layout in scheme.LAYOUTS]
+_MARKS = tuple({mark for layout in LAYOUTS for mark in layout.marks})
+# This has been divided out of the weight, and multiplies the inputs instead.
+_SMOOTHING = "pre_quant_scale"
+_WRAPPERS = ("", ".tensor_impl")
+_USE_ITS_LIBRARY = "Dequantise it with the library that wrote it."
+
+
+class Group(Struct, frozen=True, gc=False):
+    """The stored tensors of one quantised weight, with the codes first. `name` is that of its float form."""
+
+    scheme: str
+    name: str
+    parts: Mapping[str, Tensor]
+    decode: Callable[[Layer], Decoded] | None
+
+    @property
+    def codes(self) -> Tensor:
+        return next(iter(self.parts.values()))
+
+    @property
+    def names(self) -> list[str]:
+        return [tensor.name for tensor in self.parts.values()]
+
+
+def groups_by_name(tensors: Mapping[str, Tensor]) -> list[Group]:
+    """Return the groups that the tensors' names show. Nothing is read."""
+    marked = [name for name in jobs.paced(tensors) if name.endswith(_MARKS)]
+    by_last_segment = defaultdict(list)
+    for name in jobs.paced(marked):
+        by_last_segment[name.rpartition(".")[2]].append(name)
+    groups: dict[str, Group] = {}
+    for layout in LAYOUTS:
+        for stem in jobs.paced(_stems(layout, by_last_segment)):
+            codes = tensors.get(stem + layout.codes)
+            if codes and codes.name not in groups and (layout.dtypes is None or codes.dtype in layout.dtypes):
+                groups[codes.name] = _group(layout, stem, tensors)
+    return list(groups.values())
+
+
+def _stems(layout: Layout, by_last_segment: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return what comes before each of a layout's marks."""
+    stems = []
+    for mark in layout.marks:
+        last = mark.rpartition(".")[2]
+        # A mark is whole segments, unless it continues the weight's own name.
+        segments = [last] if layout.weight or "." in mark else [key for key in by_last_segment if key.endswith(mark)]
+        names = (name for segment in segments for name in by_last_segment.get(segment, ()))
+        stems += [name.removesuffix(mark) for name in names if name.endswith(mark)]
+    return stems
+
+
+def _group(layout: Layout, stem: str, tensors: Mapping[str, Tensor]) -> Group:
+    endings = (layout.codes, *layout.marks, *layout.others)
+    if layout.weight:
+        endings += (*ACTIVATION_PARTS, _SMOOTHING)
+    parts = {ending: tensors[stem + ending] for ending in endings if stem + ending in tensors}
+    return Group(layout.scheme, stem + layout.weight, parts, layout.decode)
+
+
+def weight_of(group: Group, path: str, settings: Mapping[str, Any]) -> Tensor:
+    """Return a group as one lazy float32 tensor. If it cannot be decoded, reading it says why.
+
+    Args:
+        group: The stored tensors.
+        path: The layer's name inside its model, by which a config may refer to it.
+        settings: The model's quantisation config.
+    """
+    # A tensor subclass is listed beside its attributes, and stores nothing itself.
+    parts = tuple(part for ending, part in group.parts.items() if not (part.missing and ending in _WRAPPERS))
+    owner = group.parts.get("") or group.codes
+    as_weight = partial(Tensor, group.name, "float32", path=owner.path, role=owner.role)
+    scheme, shape = group.scheme, None
+    try:
+        if not group.decode:
+            raise Undecodable(scheme)
+        decoded = group.decode(Layer(path, group.parts, settings))
+        if _SMOOTHING in group.parts:
+            raise Undecodable(f"{decoded.scheme} with smoothed inputs", decoded.values.shape)
+    except Undecodable as layout:
+        scheme, shape = layout.scheme, layout.shape
+        missing = Missing(f"It is stored as {scheme}, which Tensorloupe cannot decode.", _USE_ITS_LIBRARY)
+    except ValueError as fault:
+        missing = Missing(f"It is named like {scheme}, but cannot be decoded: {fault}.", _USE_ITS_LIBRARY)
+    except TensorloupeError as error:
+        missing = Missing.from_error(error)
+    else:
+        values = decoded.values
+        facts = decoded.scales, decoded.has_signed_scales, decoded.assumption
+        return as_weight(values.shape, Packing(values.source, decoded.scheme, parts, *facts), values.offset)
+    return as_weight(shape or owner.shape, Packing(missing, scheme, parts))

@@ -1,0 +1,57 @@
+"""A checkpoint's weights as they are meant: each quantised one as a single tensor, with its true name and shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights import quantisation
+
+
+def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Mapping[str, Tensor]:
+    """Return what `Checkpoint.weights` does. `overrides` replace fields of the quantisation config."""
+    groups = quantisation.find_groups(checkpoint.tensors, checkpoint.nodes)
+    if not groups:
+        return checkpoint.tensors
+    from tensorloupe.engine.weights.schemes.finding import weight_of
+    from tensorloupe.engine.weights.schemes.settings import settings_of
+
+    models = {f"{name}.": part for name, part in checkpoint.components.items()}
+    models |= {f"{name}/": part for name, part in checkpoint.further_sets.items()} | {"": checkpoint}
+    settings = {prefix: settings_of(model) | dict(overrides) for prefix, model in models.items()}
+    parts = {name for group in groups for name in group.names}
+    taken = checkpoint.tensors.keys() - parts
+    by_codes = {}
+    with jobs.collector_paused():
+        for group in jobs.paced(groups):
+            prefix = next(prefix for prefix in models if group.name.startswith(prefix))
+            weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], settings[prefix])
+            by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight
+            taken.add(weight.name)
+    loose = quantisation.loose_scales(checkpoint.tensors, checkpoint.nodes) - parts
+    weights = []
+    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+        if name in by_codes:
+            weights.append(by_codes[name])
+        elif name in loose and not quantisation.is_marker(name):
+            weights.append(structs.replace(tensor, role="buffer") if tensor.role == "weight" else tensor)
+        elif name not in parts and name not in loose:
+            weights.append(tensor)
+    return {tensor.name: tensor for tensor in weights}
+
+
+def unpacked(checkpoint: Checkpoint) -> Checkpoint:
+    """Return a checkpoint whose `tensors` are its weights, and whose problems and graph go by their names."""
+    weights = checkpoint.weights
+    if weights is checkpoint.tensors:
+        return checkpoint
+    packed = [weight for weight in jobs.paced(weights.values()) if weight.packing]
+    owners = {part.name: weight.name for weight in packed for part in weight.parts}
+    problems = [
+        structs.replace(problem, tensors=tuple(dict.fromkeys(owners.get(name, name) for name in problem.tensors)))
+        for problem in checkpoint.problems
+    ]
+    return structs.replace(checkpoint, tensors=weights, problems=tuple(problems))
