@@ -21,8 +21,9 @@ from tensorloupe.engine.support import jobs
 T = TypeVar("T")
 
 SMALL = 2048  # A tensor with more values has batches of its own.
-ROWS = 512
+ROWS = 512  # At most this many small tensors share a batch.
 SAMPLE = 64
+KERNEL_CHUNK = 2 * chunks.CHUNK  # A kernel makes no temporaries, so more values fit the processor's cache.
 
 
 class Kind(NamedTuple):
@@ -74,7 +75,7 @@ def totals(
 def rows(tensors: Sequence[Tensor], batch: Batch) -> Iterator[tuple[int, Array]]:
     """Yield the start of each chunk of a batch, and its bytes with a row for each tensor."""
     if len(batch.numbers) == 1:
-        for start, data in chunks.stored(tensors[batch.numbers[0]], batch.span):
+        for start, data in chunks.stored(tensors[batch.numbers[0]], batch.span, KERNEL_CHUNK):
             yield start, data.reshape(1, -1)
     else:
         yield batch.span.start, _stacked([tensors[number] for number in batch.numbers], batch.span)

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterable
-from functools import cached_property, update_wrapper
+from functools import cached_property, lru_cache, update_wrapper
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -110,8 +110,9 @@ def _c_types(parameters: Iterable[ArrayType | type]) -> list[Any]:
     return c_types
 
 
+@lru_cache(maxsize=256, typed=True)
 def _flattened(fields: Any) -> list[Any]:
-    """Return the scalars of a named tuple, and of those inside it."""
+    """Return the scalars of a named tuple, and of those inside it. The same few come at every call."""
     scalars: list[Any] = []
     for field in fields:
         if isinstance(field, tuple):
