@@ -122,8 +122,8 @@ class _Doubts:
 
     def __init__(self, a: Checkpoint, b: Checkpoint) -> None:
         self.ambiguous_a, self.ambiguous_b = coverage.ambiguous_tensors(a), coverage.ambiguous_tensors(b)
-        self.quantised_a = quantisation.find_quantised(a.tensors, a.nodes).weights
-        self.quantised_b = quantisation.find_quantised(b.tensors, b.nodes).weights
+        self.quantised_a = quantisation.find_quantised(a.tensors, quantisation.nodes_of(a)).weights
+        self.quantised_b = quantisation.find_quantised(b.tensors, quantisation.nodes_of(b)).weights
 
     def about(self, a: Tensor, b: Tensor) -> str | None:
         """Return the reason not to compare a pair, if there is one."""

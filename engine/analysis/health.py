@@ -98,7 +98,7 @@ def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None, *,
     checkpoint = as_checkpoint(checkpoint) if stored else unpacked(as_checkpoint(checkpoint))
     reading = read_everything(checkpoint, known)
     jobs.begin_phase("Checking health")
-    quantised = quantisation.find_quantised(checkpoint.tensors, checkpoint.nodes)
+    quantised = quantisation.find_quantised(checkpoint.tensors, quantisation.nodes_of(checkpoint))
     problems = [*checkpoint.problems, *reading.problems]
     findings = [_finding_for(problem) for problem in problems]
     checked = ["checksums"] if reading.has_checksums else []

@@ -1,11 +1,12 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.graph import Graph
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sections import Section
@@ -26,15 +27,6 @@ class LongArray(Sequence[Any]):
         return f"[{len(self):,} × {self.item_type}]"
 
 
-class Node(Struct, frozen=True, gc=False):
-    """An operation in a model's graph."""
-
-    name: str
-    operator: str
-    inputs: tuple[str, ...]  # A weight goes by its tensor's name.
-    outputs: tuple[str, ...]
-
-
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`.
 
@@ -47,7 +39,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         sections: Whatever is particular to the format, for people.
         metadata_types: The type of each entry of the metadata, in a format whose metadata is typed.
         storage_metadata: The prefixes of the entries of the metadata that are true only of this format.
-        nodes: The operations of its graph, if it has one.
+        read_graph: Builds its graph, if it has one, and remembers the result. Use `graph`.
         components: The models of a pipeline, by the prefix of their tensors.
         further_sets: Weights beside the main ones, by prefix. Their tensors are called `prefix/name`.
         unopened: The files of weights in the model's folder that are not among `tensors`, each with the reason.
@@ -67,7 +59,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     sections: tuple[Section, ...] = ()
     metadata_types: Mapping[str, str] = {}
     storage_metadata: tuple[str, ...] = ()
-    nodes: Sequence[Node] = ()
+    read_graph: Callable[[], Graph] | None = None
     components: Mapping[str, "Checkpoint"] = {}
     further_sets: Mapping[str, "Checkpoint"] = {}
     unopened: Mapping[str, str] = {}
@@ -119,6 +111,10 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         from tensorloupe.engine.core.state_dicts import read_state_dict
 
         return read_state_dict(self, root)
+
+    def graph(self) -> Graph | None:
+        """Return the model's computation, or None if its format stores only weights. The first call builds it."""
+        return self.read_graph() if self.read_graph else None
 
     @property
     def parts(self) -> Mapping[str, "Checkpoint"]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine.core.checkpoint import Checkpoint, Node
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
@@ -52,12 +53,13 @@ def cast_all(source: Remapped, dtype: str, keep: Sequence[str]) -> Remapped:
 
 def _renamed_nodes(source: Remapped) -> Sequence[Node]:
     """Return the graph with its tensors under the names that they have now."""
-    if not (source.nodes and source.origins):
-        return source.nodes
+    nodes = quantisation.nodes_of(source)
+    if not (nodes and source.origins):
+        return nodes
     renamed = {old: name for name in jobs.paced(source.tensors) for old in source.origin(name).sources}
     return [
         structs.replace(node, inputs=tuple(renamed.get(name, "") for name in node.inputs))
-        for node in jobs.paced(source.nodes)
+        for node in jobs.paced(nodes)
     ]
 
 

@@ -109,7 +109,7 @@ def check_groups(before: Remapped, result: Remapped) -> None:
 
 def _check_scales_are_not_cast(before: Remapped, result: Remapped) -> None:
     """Refuse a result in which a quantised weight's scale or zero point has another dtype than it had."""
-    scales = quantisation.find_quantised(before.tensors, before.nodes).companions
+    scales = quantisation.find_quantised(before.tensors, quantisation.nodes_of(before)).companions
     dtypes = {source: before.tensors[name].dtype for name in scales for source in before.origin(name).sources}
     if not dtypes:
         return

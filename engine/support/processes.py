@@ -5,7 +5,9 @@ JSON, and the annotations say how to read them. multiprocessing would run the ca
 """
 
 import logging
+import math
 import os
+import time
 import subprocess
 import sys
 from collections.abc import Callable, Generator, Sequence
@@ -38,14 +40,17 @@ class _Answer(Struct):
     log: list[tuple[int, str]]  # This has the level and the text of each message.
 
 
-def call(function: Callable[..., R], *arguments: Any) -> R | NoAnswer:
-    """Return `function(*arguments)`, computed in a process of its own. Cancelling the job ends that process."""
-    with closing(call_each(function, [arguments])) as results:
+def call(function: Callable[..., R], *arguments: Any, seconds: float = math.inf) -> R | NoAnswer:
+    """Return `function(*arguments)`, computed in a process of its own. Cancelling the job ends that process.
+
+    There is no answer if it takes more than `seconds`.
+    """
+    with closing(call_each(function, [arguments], seconds=seconds)) as results:
         return next(results)
 
 
 def call_each(
-    function: Callable[..., R], calls: Sequence[Sequence[Any]], decode_hook: DecodeHook | None = None
+    function: Callable[..., R], calls: Sequence[Sequence[Any]], decode_hook: DecodeHook | None = None, seconds: float = math.inf
 ) -> Generator[R | NoAnswer, None, None]:
     """Share many calls of a function among a few processes, which end when the generator is closed.
 
@@ -53,12 +58,14 @@ def call_each(
         function: The function to call. What it logs is logged here.
         calls: The positional arguments of each call. A path is sent as text.
         decode_hook: A function at the top of a module that turns such text back into a path.
+        seconds: The time for all the calls. Those that are not done by then get no answer.
 
     Yields:
         Each call's result, in order.
     """
     result_type = get_type_hints(function)["return"]
     names = [f"{named.__module__}:{named.__name__}" for named in (function, decode_hook) if named]
+    deadline = time.monotonic() + seconds
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
     def ask_an_idle_process(arguments: Sequence[Any]) -> _Answer | None:
@@ -77,9 +84,9 @@ def call_each(
             idle.put(process)
         futures = [threads.submit(ask_an_idle_process, arguments) for arguments in calls]
         for future in futures:
-            while not wait([future], 0.01).done:
+            while not wait([future], 0.01).done and time.monotonic() < deadline:
                 jobs.breathe()
-            answer = future.result()
+            answer = future.result() if future.done() else None
             if answer is None:
                 yield NoAnswer()
                 continue

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.checkpoint import Node
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
@@ -46,6 +47,12 @@ class Quantised(Struct, frozen=True):
     @property
     def names(self) -> set[str]:
         return self.weights | self.companions
+
+
+def nodes_of(checkpoint: Checkpoint) -> list[Node]:
+    """Return every node of a checkpoint's graph, for `find_quantised`."""
+    graph = checkpoint.graph()
+    return list(graph.all_nodes()) if graph else []
 
 
 def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> Quantised:

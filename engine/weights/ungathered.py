@@ -39,7 +39,7 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
     Returns:
         Problems of the kind `lost`, which refuse an export of the tensors that they name.
     """
-    if checkpoint.nodes or checkpoint.components:
+    if checkpoint.read_graph or checkpoint.components:
         # Empty constants are ordinary in a graph, and each component of a pipeline has been checked by itself.
         return []
     problems = []

@@ -183,7 +183,7 @@ class BrowseWorkspace(Workspace):
             self.detail.present(None)
         elif tensor and document.checkpoint:
             subject = TensorSubject(tensor, document.stats, position, checkpoint=document.checkpoint)
-            self.detail.present(tensor_details(subject, document.checkpoint.nodes), tab)
+            self.detail.present(tensor_details(subject, has_graph=bool(document.checkpoint.read_graph)), tab)
         else:
             self.detail.present(model_details(document, self.tensors.branch), tab)
 

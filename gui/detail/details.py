@@ -70,14 +70,14 @@ def model_details(document: Document, branch: Branch | None) -> Details:
             tabs.append(Tab("Sizes", lazy_views.sizes, SizesSubject(document.tree, branch)))
             tabs.append(Tab("Layers", lazy_views.layers, document, is_remembered=False))
             tabs.append(Tab("Health", lazy_views.health, document, is_remembered=False))
-        if checkpoint.nodes:
-            tabs.append(Tab("Nodes", lazy_views.nodes, NodesSubject(checkpoint.nodes, checkpoint.tensors)))
+        if checkpoint.read_graph:
+            tabs.append(Tab("Nodes", lazy_views.nodes, NodesSubject(checkpoint)))
     is_loading = not (document.checkpoint or document.error)
     return Details(document, document.name, tabs, copied_text=str(document.model.path), is_loading=is_loading)
 
 
-def tensor_details(subject: TensorSubject, nodes: Sequence[Node] = ()) -> Details:
-    """Return the details of a tensor. `nodes` are those of a graph that knows the tensor by its present name."""
+def tensor_details(subject: TensorSubject, has_graph: bool = False) -> Details:
+    """Return the details of a tensor. `has_graph` says that a graph knows the tensor by its present name."""
     tensor = subject.tensor
     tabs: list[Tab[Any]] = [
         Tab("Overview", lazy_views.tensor_overview, subject),
@@ -89,8 +89,8 @@ def tensor_details(subject: TensorSubject, nodes: Sequence[Node] = ()) -> Detail
         if has_filters(tensor):
             tabs.append(Tab("Filters", lazy_views.filters, subject))
         tabs.append(Tab("Spectrum", lazy_views.spectrum, subject))
-    if nodes:
-        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(nodes, subject.checkpoint.tensors, tensor.name)))
+    if has_graph:
+        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.name)))
     return Details.of_tensor(tensor, tabs)
 
 

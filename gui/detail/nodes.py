@@ -1,5 +1,6 @@
 """The Nodes and Used By tabs: the nodes of a graph, or those that use one weight."""
 
+from collections.abc import Container
 from functools import partial
 
 from tensorloupe.engine.api.core import Node, jobs
@@ -25,7 +26,9 @@ class NodesView(View[NodesSubject]):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.subject = NodesSubject(nodes=(), tensor_names=())
+        self.nodes: list[Node] = []
+        self.tensor_names: Container[str] = ()  # The inputs that are among these become links.
+        self.weight: str | None = None
         self.table = RecordTable("Nodes", _COLUMNS, worker)
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(self._describe_current)
@@ -38,11 +41,19 @@ class NodesView(View[NodesSubject]):
         self.setLayout(column(row(self.search, self.count, margins=(12, 8, 12, 2)), parts, grow=parts))
 
     def present(self, subject: NodesSubject) -> None:
-        self.subject = subject
+        def list_nodes() -> list[Node]:
+            graph = subject.checkpoint.graph()
+            return list(graph.all_nodes()) if graph else []
+
+        self.tensor_names, self.weight = subject.checkpoint.tensors, subject.weight
+        self.channel.submit(list_nodes, self._on_listed, self.fail)
+
+    def _on_listed(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
         self._filter()
 
     def _filter(self) -> None:
-        nodes, weight = self.subject.nodes, self.subject.weight
+        nodes, weight = self.nodes, self.weight
         words = self.search.text().lower().split()
 
         def matches(node: Node) -> bool:
@@ -69,6 +80,6 @@ class NodesView(View[NodesSubject]):
         self.page.finish()
 
     def _link_if_tensor(self, name: str) -> str:
-        if name in self.subject.tensor_names:
+        if name in self.tensor_names:
             return self.page.link(name, partial(self.tensor_chosen.emit, name, None))
         return name

@@ -39,8 +39,7 @@ class SizesSubject:
 class NodesSubject:
     """The nodes of a graph or, with a `weight`, those that take it as an input."""
 
-    nodes: Sequence[Node]
-    tensor_names: Container[str]  # The inputs that are among these become links.
+    checkpoint: Checkpoint
     weight: str | None = None
 
 

@@ -30,6 +30,6 @@ class Onnx(Format):
         return model.read(file.blob)
 
     def inspect(self, checkpoint: Checkpoint) -> Iterator[ScanFinding]:
-        for operator in sorted({node.operator for node in jobs.paced(checkpoint.nodes)}):
+        for operator in sorted(checkpoint.details["operator_counts"]):
             if f".{operator}".endswith(_PYTHON_OPERATORS):
                 yield ScanFinding("unverified", operator, _RUNS_PYTHON, None, checkpoint.path.name)

@@ -1,121 +1,170 @@
-"""A walk over an ONNX model's graphs and functions that finds every tensor and every node."""
+"""Building the format-neutral graph of an ONNX model."""
 
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+import re
+import struct
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-import onnx
-from msgspec import structs
-
-from tensorloupe.engine.core.checkpoint import Node
-from tensorloupe.engine.core.tensor import Role, Tensor
-from tensorloupe.engine.readers.common import damage, limits
-from tensorloupe.engine.readers.onnx.tensors import TensorReader, text
+from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
+from tensorloupe.engine.core.sources.base import Memory
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.onnx import shapes
+from tensorloupe.engine.readers.onnx.schema import messages
+from tensorloupe.engine.readers.onnx.scopes import ScopeFinder
+from tensorloupe.engine.readers.onnx.tensors import text
+from tensorloupe.engine.readers.onnx.walk import STANDARD_DOMAINS, named_messages, node_name
 from tensorloupe.engine.support import jobs
 
-Scope = ChainMap[str, str]  # This maps the name of each weight that a graph can see to its name as a tensor.
-_Attribute = onnx.AttributeProto
-_TYPES_WITHOUT_TENSORS = (_Attribute.INT, _Attribute.INTS, _Attribute.FLOAT, _Attribute.STRING)
-# A Constant node may spell its value as one of these attributes, each of which implies a data type.
-_LITERAL_TYPES = {
-    "value_float": onnx.TensorProto.FLOAT,
-    "value_floats": onnx.TensorProto.FLOAT,
-    "value_int": onnx.TensorProto.INT64,
-    "value_ints": onnx.TensorProto.INT64,
-    "value_string": onnx.TensorProto.STRING,
-    "value_strings": onnx.TensorProto.STRING,
-}
+_Attribute = messages.AttributeProto
+_LONGEST_LITERAL = 16
+_LITERAL_CODES = {"int64": "q", "int32": "i", "bool": "?", "float32": "f", "float64": "d", "float16": "e"}
+_EXPORTERS_NAME = re.compile(r"(val_|scalar_tensor|const|onnx::|/|\d+$)(?!.*(scale|zero_point)$)")
+_NOTHING: Mapping[str, Any] = {}
 
 
-class Walk:
-    """The tensors, nodes and faults of a model.
-
-    Inside a subgraph or a function, a name starts with the path to it, as in `If_0/then_branch/weight`.
-    """
-
-    def __init__(self, model: onnx.ModelProto, reader: TensorReader) -> None:
-        self.reader = reader
-        self.tensors: list[Tensor] = []
-        self.nodes: list[Node] = []
-        self.faults: dict[str, Exception] = {}
-        self._visit_graph(model.graph, "", ChainMap())
-        for function in model.functions:
-            prefix = f"{text(function.name)}/"
-            for attribute in function.attribute_proto:
-                self._visit_attribute(attribute, prefix + text(attribute.name), ChainMap(), "attribute")
-            self._visit_nodes(function.node, prefix, ChainMap())
-        for number, training in enumerate(model.training_info):
-            prefix = f"training_info.{number}/"
-            self._visit_graph(training.initialization, f"{prefix}initialization/", ChainMap(), "optimiser")
-            self._visit_graph(training.algorithm, f"{prefix}algorithm/", ChainMap(), "optimiser")
-
-    def _add_tensor(self, read: Callable[[Any, str], Tensor], proto: Any, name: str, role: Role) -> None:
-        """Add the tensor that `read` makes of a message or, if that fails, a tensor without values."""
-        limits.check(self.reader.file, "graph", len(self.tensors), limits.TENSORS, "tensors")
-        try:
-            tensor = read(proto, name)
-        except damage.MALFORMED as fault:
-            self.faults[name] = fault
-            tensor = Tensor(name, "unknown", (), damage.unreadable(self.reader.file, name, fault))
-        self.tensors.append(structs.replace(tensor, role=role))
-
-    def _visit_graph(self, graph: onnx.GraphProto, prefix: str, outer_scope: Scope, role: Role = "weight") -> None:
-        scope = outer_scope.new_child()
-        for dense in jobs.paced(graph.initializer):
-            name = text(dense.name)
-            scope[name] = prefix + name
-            self._add_tensor(self.reader.dense, dense, prefix + name, role)
-        for sparse in jobs.paced(graph.sparse_initializer):
-            name = text(sparse.values.name)
-            scope[name] = prefix + name
-            self._add_tensor(self.reader.sparse, sparse, prefix + name, role)
-        self._visit_nodes(graph.node, prefix, scope)
-
-    def _visit_nodes(self, nodes: Iterable[onnx.NodeProto], prefix: str, scope: Scope) -> None:
-        """Add some nodes, and the tensors and subgraphs in their attributes."""
-        for number, node in jobs.paced(enumerate(nodes)):
-            domain, operator = text(node.domain), text(node.op_type)
-            if domain not in ("", "ai.onnx"):
-                operator = f"{domain}.{operator}"
-            name = prefix + (text(node.name) or f"{operator}_{number}")
-            inputs = tuple(scope.get(value, value) for value in map(text, node.input))
-            outputs = tuple(map(text, node.output))
-            self.nodes.append(Node(name, operator, inputs, outputs))
-            for attribute in node.attribute:
-                if operator == "Constant" and outputs and not attribute.ref_attr_name:
-                    scope[outputs[0]] = prefix + outputs[0]
-                    self._visit_constant(attribute, prefix + outputs[0], scope)
-                elif attribute.type not in _TYPES_WITHOUT_TENSORS:
-                    self._visit_attribute(attribute, f"{name}/{text(attribute.name)}", scope, "attribute")
-
-    def _visit_constant(self, attribute: onnx.AttributeProto, name: str, scope: Scope) -> None:
-        if attribute.name in _LITERAL_TYPES:
-            self._add_tensor(self._read_literal, attribute, name, "weight")
-        else:
-            self._visit_attribute(attribute, name, scope, "weight")
-
-    def _read_literal(self, attribute: onnx.AttributeProto, name: str) -> Tensor:
-        """Return a number, a string or a list of either as a tensor."""
-        value = onnx.helper.get_attribute_value(attribute)
-        data_type = _LITERAL_TYPES[attribute.name]
-        if isinstance(value, list):
-            return self.reader.dense(onnx.helper.make_tensor("", data_type, [len(value)], value), name)
-        return self.reader.dense(onnx.helper.make_tensor("", data_type, [], [value]), name)
-
-    def _visit_attribute(self, attribute: onnx.AttributeProto, name: str, scope: Scope, role: Role) -> None:
-        for proto, item_name in _named_messages(attribute, name, "t", "tensors"):
-            self._add_tensor(self.reader.dense, proto, item_name, role)
-        for proto, item_name in _named_messages(attribute, name, "sparse_tensor", "sparse_tensors"):
-            self._add_tensor(self.reader.sparse, proto, item_name, role)
-        for proto, item_name in _named_messages(attribute, name, "g", "graphs"):
-            self._visit_graph(proto, f"{item_name}/", scope)
+def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Graph:
+    """Return the graph of a model whose tensors have been listed."""
+    builder = _Builder(model)
+    main = builder.graph(model.graph, "", {})
+    weights = {name: ValueType(tensor.dtype, tensor.shape) for name, tensor in jobs.paced(tensors.items())}
+    literals = {
+        name: _values_of(tensor)
+        for name, tensor in jobs.paced(tensors.items())
+        if _is_literal(tensor, name in builder.constants)
+    }
+    return Graph(
+        main.nodes,
+        main.inputs,
+        main.outputs,
+        values=shapes.declared_types(model.graph) | weights,
+        literals=literals,
+        classes=builder.scopes.classes,
+        infer=partial(shapes.infer, model),
+        describe=partial(_documentation, model),
+    )
 
 
-def _named_messages(
-    attribute: onnx.AttributeProto, name: str, field: str, list_field: str
-) -> Iterator[tuple[Any, str]]:
-    """Yield the message in an attribute's `field` with `name`, and those in its `list_field` with numbered names."""
-    if attribute.HasField(field):
-        yield getattr(attribute, field), name
-    for number, proto in enumerate(getattr(attribute, list_field)):
-        yield proto, f"{name}.{number}"
+class _Builder:
+    """Converts graphs and functions. Inside either, a value's name starts with the path to it, as a tensor's does."""
+
+    def __init__(self, model: messages.ModelProto) -> None:
+        self.scopes = ScopeFinder()
+        self.constants: set[str] = set()  # These are the outputs of Constant nodes.
+        self._functions = {(proto.domain, proto.name, proto.overload): proto for proto in model.functions}
+        self._bodies: dict[tuple[str, str, str], Graph | None] = {}
+        self._depth = 0
+
+    def graph(self, proto: messages.GraphProto, prefix: str, outer_names: dict[str, str]) -> Graph:
+        """Convert a graph. `outer_names` has the full name of each value that it can see around itself."""
+        weights = {text(dense.name) for dense in proto.initializer}
+        weights.update(text(sparse.values.name) for sparse in proto.sparse_initializer)
+        inputs = [name for value in proto.input if (name := text(value.name)) not in weights]
+        names = outer_names | {name: prefix + name for name in weights} if prefix else {}
+        return self._convert(proto.node, inputs, [text(value.name) for value in proto.output], prefix, names)
+
+    def _convert(
+        self, protos: Iterable[messages.NodeProto], inputs: list[str], outputs: list[str], prefix: str, names: dict[str, str]
+    ) -> Graph:
+        if prefix:
+            names.update((name, prefix + name) for name in inputs)
+            names.update((text(name), prefix + text(name)) for proto in protos for name in proto.output if name)
+        self._depth += 1
+        nodes = [self._node(proto, number, prefix, names) for number, proto in jobs.paced(enumerate(protos))]
+        self._depth -= 1
+        return Graph(nodes, _full_names(inputs, names), _full_names(outputs, names))
+
+    def _node(self, proto: messages.NodeProto, number: int, prefix: str, names: dict[str, str]) -> Node:
+        name = prefix + node_name(proto, number)
+        operator, domain = text(proto.op_type), text(proto.domain)
+        own_outputs = tuple(map(text, proto.output[:]))
+        inputs, outputs = tuple(map(text, proto.input[:])), own_outputs
+        if names:
+            inputs, outputs = _full_names(inputs, names), _full_names(outputs, names)
+        is_constant = operator == "Constant" and domain in STANDARD_DOMAINS and outputs
+        if is_constant:
+            self.constants.add(outputs[0])
+        attributes, bodies = {}, {}
+        for attribute in proto.attribute[:]:
+            key = text(attribute.name)
+            if attribute.type in (_Attribute.GRAPH, _Attribute.GRAPHS) and not attribute.ref_attr_name:
+                for body, body_name in named_messages(attribute, key, "g", "graphs"):
+                    bodies[body_name] = self.graph(body, f"{name}/{body_name}/", names)
+            else:
+                attributes[key] = _attribute_value(attribute, outputs[0] if is_constant else f"{name}/{key}")
+        if self._functions and (function := self._function((proto.domain, proto.op_type, proto.overload))):
+            bodies = {FUNCTION: function}
+        scope = self.scopes.scope_of(proto, text(proto.name), own_outputs)
+        domain = "" if domain in STANDARD_DOMAINS else domain
+        return Node(name, operator, inputs, outputs, attributes or _NOTHING, scope, bodies or _NOTHING, domain)
+
+    def _function(self, key: tuple[str, str, str]) -> Graph | None:
+        """Return the body of one of the model's own functions, or None for any other operator."""
+        if key in self._functions and key not in self._bodies and self._depth < limits.NESTING // 2:
+            self._bodies[key] = None  # A function that calls itself finds this.
+            proto = self._functions[key]
+            inputs, outputs = list(map(text, proto.input)), list(map(text, proto.output))
+            self._bodies[key] = self._convert(proto.node, inputs, outputs, f"{text(proto.name)}/", {})
+        return self._bodies.get(key)
+
+
+def _full_names(values: Iterable[str], names: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(names.get(value, value) for value in values)
+
+
+def _attribute_value(attribute: messages.AttributeProto, tensor_name: str) -> Any:
+    """Return an attribute as plain values. `tensor_name` is what a tensor in it is listed as."""
+    if attribute.ref_attr_name:
+        return f"@{text(attribute.ref_attr_name)}"
+    match attribute.type:
+        case _Attribute.TENSOR | _Attribute.SPARSE_TENSOR:
+            return tensor_name
+        case _Attribute.INT:
+            return attribute.i
+        case _Attribute.INTS:
+            return attribute.ints[:]
+        case _Attribute.FLOAT:
+            return attribute.f
+        case _Attribute.FLOATS:
+            return attribute.floats[:]
+        case _Attribute.STRING:
+            return text(attribute.s)
+        case _Attribute.STRINGS:
+            return list(map(text, attribute.strings))
+        case _Attribute.TENSORS | _Attribute.SPARSE_TENSORS:
+            count = len(attribute.tensors) + len(attribute.sparse_tensors)
+            return [f"{tensor_name}.{number}" for number in range(count)]
+        case _Attribute.TYPE_PROTO:
+            return shapes.type_text(attribute.tp)
+        case _Attribute.TYPE_PROTOS:
+            return list(map(shapes.type_text, attribute.type_protos))
+    return None
+
+
+def _is_literal(tensor: Tensor, is_from_node: bool) -> bool:
+    """Return whether a tensor is a setting, such as an axis or an epsilon, and not something that was learnt."""
+    if tensor.dtype not in _LITERAL_CODES or type(tensor.source) is not Memory or tensor.count > _LONGEST_LITERAL:
+        return False
+    if tensor.dtype in ("int64", "bool"):
+        return True
+    if is_from_node:
+        return len(tensor.shape) <= 1 or tensor.count == 1
+    return tensor.count == 1 and bool(_EXPORTERS_NAME.match(tensor.name))
+
+
+def _values_of(tensor: Tensor) -> Any:
+    data = tensor.source.read(tensor.offset, tensor.nbytes)
+    values = struct.unpack(f"<{tensor.count}{_LITERAL_CODES[tensor.dtype]}", data)
+    return list(values) if tensor.shape else values[0]
+
+
+def _documentation(model: messages.ModelProto, node: Node) -> str:
+    """Return what the onnx package says of a node's operator, at the version that the model uses."""
+    from onnx import defs
+
+    versions = {"" if opset.domain in STANDARD_DOMAINS else opset.domain: opset.version for opset in model.opset_import}
+    try:
+        return (defs.get_schema(node.operator, versions[node.domain], node.domain).doc or "").strip()
+    except (defs.SchemaError, KeyError, TypeError):
+        return ""

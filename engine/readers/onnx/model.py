@@ -1,11 +1,10 @@
 """Reading an ONNX model as a checkpoint: its tensors, its inputs and outputs, and the files that it needs."""
 
 import posixpath
-from collections import Counter
+from functools import cache, partial
 from collections.abc import Iterator
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError
 from msgspec import structs
 
@@ -13,7 +12,10 @@ from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
-from tensorloupe.engine.readers.onnx.graph import Walk
+from tensorloupe.engine.readers.onnx.graph import build_graph
+from tensorloupe.engine.readers.onnx.walk import Walk
+from tensorloupe.engine.readers.onnx.shapes import type_text
+from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
 from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, ExternalFile, TensorReader, text
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
@@ -25,7 +27,7 @@ def read(file: Blob) -> Checkpoint:
     with many_reads(), damage.parsing(file, "the ONNX graph"):
         skeleton = Skeleton(file)
     try:
-        model = onnx.ModelProto.FromString(skeleton.data)
+        model = messages.ModelProto.FromString(skeleton.data)
     except DecodeError as error:
         raise TensorloupeError("the ONNX graph is damaged.", DOWNLOAD_AGAIN, where=file.path) from error
     if not model.HasField("graph"):
@@ -42,15 +44,16 @@ def read(file: Blob) -> Checkpoint:
     elif skeleton.sound_end < file.size:
         problems.append(damage.trailing(file, skeleton.sound_end))
     details = _details(model, walk, external)
+    tensors = by_name(walk.tensors)
     return Checkpoint(
         path=file.path,
         format="onnx",
-        tensors=by_name(walk.tensors),
+        tensors=tensors,
         files=tuple(dict.fromkeys(data.path for data in external if data.path and data.path != file.path)),
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         details=details,
         sections=(_interface(details),),
-        nodes=walk.nodes,
+        read_graph=cache(partial(build_graph, model, tensors)),
         problems=tuple(problems),
     )
 
@@ -64,11 +67,11 @@ def _external_problems(external: list[ExternalFile]) -> Iterator[Problem]:
             yield damage.cut_short(data_file.source, data_file.needed_size, data_file.lost_tensors)
 
 
-def _details(model: onnx.ModelProto, walk: Walk, external: list[ExternalFile]) -> dict[str, Any]:
+def _details(model: messages.ModelProto, walk: Walk, external: list[ExternalFile]) -> dict[str, Any]:
     """Return the checkpoint's `details`, which describe the graph for programs."""
     weights = {proto.name for proto in model.graph.initializer}  # Old graphs declare these as inputs.
-    inputs = {text(value.name): _type_text(value.type) for value in model.graph.input if value.name not in weights}
-    outputs = {text(value.name): _type_text(value.type) for value in model.graph.output}
+    inputs = {text(value.name): type_text(value.type) for value in model.graph.input if value.name not in weights}
+    outputs = {text(value.name): type_text(value.type) for value in model.graph.output}
     sizes = {}
     for data_file in external:
         size = data_file.source.size if isinstance(data_file.source, Blob) else None
@@ -81,7 +84,7 @@ def _details(model: onnx.ModelProto, walk: Walk, external: list[ExternalFile]) -
         "input_types": inputs,
         "outputs": list(outputs),
         "output_types": outputs,
-        "operator_counts": dict(Counter(node.operator for node in walk.nodes).most_common()),
+        "operator_counts": dict(walk.operators.most_common()),
         "external_files": list(sizes),
         "external_sizes": sizes,  # The size of a file that is not there is None.
     }
@@ -96,38 +99,10 @@ def _interface(details: dict[str, Any]) -> FactsSection:
     groups = {
         "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
         "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],
-        "ExternalFile data": external,
+        "External data": external,
         "Opsets": [Fact(domain, str(version)) for domain, version in details["opsets"].items()],
         "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
     }
     return FactsSection("Graph", {heading: facts for heading, facts in groups.items() if facts})
 
 
-def _type_text(value_type: onnx.TypeProto) -> str:
-    """Return the type of an input or an output as text, such as `float32[batch, 3, 224, 224]`."""
-    match value_type.WhichOneof("value"):
-        case "tensor_type":
-            return _tensor_type_text(value_type.tensor_type)
-        case "sparse_tensor_type":
-            return f"sparse {_tensor_type_text(value_type.sparse_tensor_type)}"
-        case "sequence_type":
-            return f"sequence of {_type_text(value_type.sequence_type.elem_type)}"
-        case "optional_type":
-            return f"optional of {_type_text(value_type.optional_type.elem_type)}"
-        case "map_type":
-            map_type = value_type.map_type
-            return f"map from {DTYPE_NAMES.get(map_type.key_type)} to {_type_text(map_type.value_type)}"
-    return "unknown"
-
-
-def _tensor_type_text(tensor_type: onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor) -> str:
-    dtype = DTYPE_NAMES.get(tensor_type.elem_type, "unknown")
-    if not tensor_type.HasField("shape"):
-        return dtype
-    axes = []
-    for axis in tensor_type.shape.dim:
-        if axis.HasField("dim_value"):
-            axes.append(str(axis.dim_value))
-        else:
-            axes.append(text(axis.dim_param) or "?")
-    return f"{dtype}[{', '.join(axes)}]"

@@ -3,9 +3,11 @@
 The messages come from a `Skeleton`: the model's protobuf with each large tensor's data replaced by a note of its place.
 """
 
+import math
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
-import onnx
 from google.protobuf.message import DecodeError
 from msgspec import Struct, structs
 
@@ -19,6 +21,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, decoding, numpy_types, sparse
 from tensorloupe.engine.readers.onnx import skeleton
+from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.pickles.nodes import checked_shape
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -32,6 +35,14 @@ DTYPE_NAMES = dict(
 # These typed fields hold their values just as raw data would.
 _IN_PLACE = {"float32": skeleton.FLOAT_DATA, "complex64": skeleton.FLOAT_DATA}
 _IN_PLACE |= {"float64": skeleton.DOUBLE_DATA, "complex128": skeleton.DOUBLE_DATA}
+# Quantisers write their scales and zero points in these typed fields, which can be decoded without importing NumPy.
+_PLAIN_FIELDS: dict[int, tuple[str, str]] = {
+    messages.TensorProto.FLOAT: ("float_data", "f"),
+    messages.TensorProto.UINT8: ("int32_data", "B"),
+    messages.TensorProto.INT8: ("int32_data", "b"),
+    messages.TensorProto.INT32: ("int32_data", "i"),
+    messages.TensorProto.INT64: ("int64_data", "q"),
+}
 
 
 def text(value: str | bytes) -> str:
@@ -39,12 +50,19 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
-def _raw_bytes(proto: onnx.TensorProto) -> bytes:
+def _raw_bytes(proto: messages.TensorProto) -> bytes:
     """Return the values in a tensor's message as raw data, whichever field holds them."""
     if proto.HasField("raw_data") or 0 in proto.dims:
         return proto.raw_data
+    if proto.data_type in _PLAIN_FIELDS and math.prod(proto.dims) <= skeleton.SMALL:
+        field, code = _PLAIN_FIELDS[proto.data_type]
+        values = getattr(proto, field)
+        with suppress(struct.error):  # The library decides what becomes of a value that is out of range.
+            return struct.pack(f"<{len(values)}{code}", *values)
+    from onnx import numpy_helper
+
     proto.ClearField("data_location")  # The library must not go looking for files.
-    return onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(proto)).raw_data
+    return numpy_helper.from_array(numpy_helper.to_array(proto)).raw_data
 
 
 class TypedFieldValues(Spilled, frozen=True, gc=False):
@@ -55,7 +73,7 @@ class TypedFieldValues(Spilled, frozen=True, gc=False):
 
     def produce(self) -> Iterator[bytes]:
         try:
-            yield _raw_bytes(onnx.TensorProto.FromString(bytes(self.base.read(self.start, self.end - self.start))))
+            yield _raw_bytes(messages.TensorProto.FromString(bytes(self.base.read(self.start, self.end - self.start))))
         except (DecodeError, *damage.MALFORMED) as error:
             raise self.damaged("its values do not fit its shape") from error
 
@@ -78,7 +96,7 @@ class TensorReader:
         self.file = model_skeleton.file
         self.external_files: dict[str, ExternalFile] = {}
 
-    def dense(self, proto: onnx.TensorProto, name: str) -> Tensor:
+    def dense(self, proto: messages.TensorProto, name: str) -> Tensor:
         """Return the tensor of a message, under a name."""
         dtype = DTYPE_NAMES.get(proto.data_type, "unknown")
         shape = checked_shape(tuple(proto.dims))
@@ -92,17 +110,17 @@ class TensorReader:
         source, offset = self._locate(proto, name, dtype, size)
         return decoding.with_decoding(Tensor(name, dtype, shape, source, offset))
 
-    def sparse(self, proto: onnx.SparseTensorProto, name: str) -> Tensor:
+    def sparse(self, proto: messages.SparseTensorProto, name: str) -> Tensor:
         """Return the dense form of a sparse tensor's message, under a name."""
         indices, values = self.dense(proto.indices, name), self.dense(proto.values, name)
         if len(indices.shape) == 2:  # ONNX has a row for each entry, where torch has one for each axis.
             indices = ops.permute(indices, (1, 0))
         return structs.replace(sparse.from_coordinates(indices, values, checked_shape(tuple(proto.dims))), name=name)
 
-    def _locate(self, proto: onnx.TensorProto, name: str, dtype: str, size: int) -> tuple[Source, int]:
+    def _locate(self, proto: messages.TensorProto, name: str, dtype: str, size: int) -> tuple[Source, int]:
         """Return the source and the offset of a tensor's `size` bytes."""
         entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
-        if proto.data_location == onnx.TensorProto.EXTERNAL:
+        if proto.data_location == messages.TensorProto.EXTERNAL:
             return self._locate_external(entries, name, size)
         if self.skeleton.key not in entries:  # The tensor is small, so the skeleton has kept its data.
             data = _raw_bytes(proto)

@@ -1,0 +1,93 @@
+"""A model's computation, in types that are the same for every format."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine.support import jobs
+
+# The modules around a node, outermost first, such as ("encoder", "layer.0").
+Scope = tuple[str, ...]
+
+FUNCTION = "function"  # This is the key in `Node.bodies` of the function that a node calls.
+
+
+class ValueType(Struct, frozen=True, gc=False):
+    """What is known of a value. A length is a number, a symbol such as `batch`, or None if it is not known."""
+
+    dtype: str = "unknown"
+    shape: tuple[int | str | None, ...] | None = None
+
+
+class Node(Struct, frozen=True, gc=False):
+    """An operation. Values join nodes by their names.
+
+    Attributes:
+        inputs: The values that it takes. A weight goes by its tensor's name, and an omitted one is "".
+        attributes: Its settings, as numbers, texts and lists of them. A tensor among them goes by its name.
+        scope: The modules around it, or None if the file does not say.
+        bodies: The graphs inside it, such as the branches of an `If`. A body's inputs stand for the node's, by
+            position, and it may also use the values around it. A `FUNCTION`'s outputs are the node's.
+        domain: The set that the operator is from, if that is not the format's own.
+    """
+
+    name: str
+    operator: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = {}
+    scope: Scope | None = None
+    bodies: Mapping[str, "Graph"] = {}
+    domain: str = ""
+
+
+class Graph(Struct, frozen=True, eq=False):
+    """Nodes, and the values between them. Only a model's main graph needs more than the first three fields.
+
+    Attributes:
+        inputs: The values that a caller gives. Weights are not among them.
+        values: The types that are known, by value, including those in bodies.
+        literals: The values of the small constants that are settings and not weights, such as an axis.
+        classes: The class of each scope's module, where the file names it.
+        notes: Sentences on what could not be followed.
+        infer: Works out more `values`, given lengths for the symbols in the inputs' shapes. Use `with_shapes`.
+        describe: Returns the documentation of a node's operator, or "".
+    """
+
+    nodes: Sequence[Node]
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    values: Mapping[str, ValueType] = {}
+    literals: Mapping[str, Any] = {}
+    classes: Mapping[Scope, str] = {}
+    notes: tuple[str, ...] = ()
+    infer: Callable[[Mapping[str, int]], Mapping[str, ValueType] | None] | None = None
+    describe: Callable[[Node], str] | None = None
+
+    def __repr__(self) -> str:
+        return f"Graph({len(self.nodes):,} nodes)"
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Yield the nodes of this graph, then those of its bodies. A function's come once, however often it is used."""
+        graphs, seen = [self], {self}
+        for graph in graphs:
+            for node in jobs.paced(graph.nodes):
+                yield node
+                for body in node.bodies.values():
+                    if body not in seen:
+                        seen.add(body)
+                        graphs.append(body)
+
+    def with_shapes(self, lengths: Mapping[str, int] | None = None) -> "Graph":
+        """Return this graph with every type that can be inferred. No weight is read.
+
+        Args:
+            lengths: Numbers for symbols in the shapes of the inputs, such as `{"batch": 1}`.
+        """
+        if self.infer is None:
+            return self
+        inferred = self.infer(lengths or {})
+        if inferred is None:
+            return structs.replace(self, notes=(*self.notes, "Shapes could not be inferred."))
+        return structs.replace(self, values={**self.values, **inferred})
