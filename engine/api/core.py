@@ -1,10 +1,10 @@
 """The types that everything shares (checkpoints, tensors, locations, errors), jobs, and the user's folders."""
 
 from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
+from tensorloupe.engine.core.findings import LEVELS as LEVELS
 from tensorloupe.engine.core.graph import Graph as Graph
 from tensorloupe.engine.core.graph import Node as Node
 from tensorloupe.engine.core.graph import ValueType as ValueType
-from tensorloupe.engine.core.findings import LEVELS as LEVELS
 from tensorloupe.engine.core.location import Location as Location
 from tensorloupe.engine.core.roots import EVERYTHING as EVERYTHING
 from tensorloupe.engine.core.roots import Root as Root

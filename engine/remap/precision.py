@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural
@@ -58,8 +58,7 @@ def _renamed_nodes(source: Remapped) -> Sequence[Node]:
         return nodes
     renamed = {old: name for name in jobs.paced(source.tensors) for old in source.origin(name).sources}
     return [
-        structs.replace(node, inputs=tuple(renamed.get(name, "") for name in node.inputs))
-        for node in jobs.paced(nodes)
+        structs.replace(node, inputs=tuple(renamed.get(name, "") for name in node.inputs)) for node in jobs.paced(nodes)
     ]
 
 

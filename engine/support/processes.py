@@ -7,9 +7,9 @@ JSON, and the annotations say how to read them. multiprocessing would run the ca
 import logging
 import math
 import os
-import time
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
@@ -50,7 +50,10 @@ def call(function: Callable[..., R], *arguments: Any, seconds: float = math.inf)
 
 
 def call_each(
-    function: Callable[..., R], calls: Sequence[Sequence[Any]], decode_hook: DecodeHook | None = None, seconds: float = math.inf
+    function: Callable[..., R],
+    calls: Sequence[Sequence[Any]],
+    decode_hook: DecodeHook | None = None,
+    seconds: float = math.inf,
 ) -> Generator[R | NoAnswer, None, None]:
     """Share many calls of a function among a few processes, which end when the generator is closed.
 

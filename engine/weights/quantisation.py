@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 

@@ -9,7 +9,6 @@ from tensorloupe.engine.api.core import (
     BytecodeSection,
     Checkpoint,
     FactsSection,
-    Node,
     Section,
     Tensor,
     TextsSection,

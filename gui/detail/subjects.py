@@ -1,11 +1,10 @@
 """What the detail pane's views show, where that is not simply a `Document`, a `Checkpoint` or a section."""
 
-from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tensorloupe.engine.api.browsing import Branch
-from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, Node, Tensor
+from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, Tensor
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Stats

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.readers.format import Candidate, Format
-from tensorloupe.engine.support import jobs
 
 _VERSION_TAG = b"\x08"
 _NEXT_TAGS = (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x32", b"\x3a", b"\x42")

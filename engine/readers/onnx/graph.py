@@ -65,7 +65,12 @@ class _Builder:
         return self._convert(proto.node, inputs, [text(value.name) for value in proto.output], prefix, names)
 
     def _convert(
-        self, protos: Iterable[messages.NodeProto], inputs: list[str], outputs: list[str], prefix: str, names: dict[str, str]
+        self,
+        protos: Iterable[messages.NodeProto],
+        inputs: list[str],
+        outputs: list[str],
+        prefix: str,
+        names: dict[str, str],
     ) -> Graph:
         if prefix:
             names.update((name, prefix + name) for name in inputs)

@@ -1,8 +1,8 @@
 """Reading an ONNX model as a checkpoint: its tensors, its inputs and outputs, and the files that it needs."""
 
 import posixpath
-from functools import cache, partial
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -13,11 +13,11 @@ from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
 from tensorloupe.engine.readers.onnx.graph import build_graph
-from tensorloupe.engine.readers.onnx.walk import Walk
-from tensorloupe.engine.readers.onnx.shapes import type_text
 from tensorloupe.engine.readers.onnx.schema import messages
+from tensorloupe.engine.readers.onnx.shapes import type_text
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
-from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, ExternalFile, TensorReader, text
+from tensorloupe.engine.readers.onnx.tensors import ExternalFile, TensorReader, text
+from tensorloupe.engine.readers.onnx.walk import Walk
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import size_text
 
@@ -104,5 +104,3 @@ def _interface(details: dict[str, Any]) -> FactsSection:
         "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
     }
     return FactsSection("Graph", {heading: facts for heading, facts in groups.items() if facts})
-
-

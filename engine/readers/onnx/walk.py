@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.core.tensor import Role, Tensor
 from tensorloupe.engine.readers.common import damage, limits
+from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.tensors import TensorReader, text
 from tensorloupe.engine.support import jobs
 

@@ -41,7 +41,9 @@ def test_tensors_nodes_and_interface():
     firsts = {name: tensor.item() for name, tensor in checkpoint.tensors.items()}
     assert firsts == {"w": 1, "c": 2, "n": 1, "if/then_branch/i": 3, "F/l": 4}
     assert checkpoint.details["input_types"] == {"x": "float32[batch, 20]"}
-    assert [node.inputs for node in checkpoint.graph().all_nodes() if node.operator == "Add"] == [("if/then_branch/i", "w")]
+    assert [node.inputs for node in checkpoint.graph().all_nodes() if node.operator == "Add"] == [
+        ("if/then_branch/i", "w")
+    ]
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
