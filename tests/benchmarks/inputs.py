@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import stored_forms
 from formats import WRITERS
 
 FOLDER = Path(tempfile.gettempdir(), "tensorloupe-bench")
@@ -46,6 +47,7 @@ def renamed(tensors):
 
 TENSORS = {
     "small": lambda seed: language_model(width=128, layers=10, vocabulary=2000, seed=seed),
+    "medium": lambda seed: language_model(layers=4, seed=seed),
     "large": lambda seed: language_model(seed=seed),
     "float32": lambda seed: language_model("float32"),
     "many": lambda seed: experts(90_000, seed),
@@ -142,7 +144,7 @@ def write_tensors(tensors, suffix, path):
 
 
 def write(name, path):
-    """`large-tuned` has other values than `large`, and `large-renamed` other names."""
+    """`large-tuned` has other values than `large`, `large-renamed` other names, and `large-gptq4` another form."""
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
     writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated}
@@ -150,6 +152,8 @@ def write(name, path):
         return special(path)
     size, _, change = stem.partition("-")
     tensors = TENSORS[size](seed=int(change == "tuned"))
+    if change in stored_forms.SUFFIXES:
+        return stored_forms.write(tensors, change, path)
     write_tensors(renamed(tensors) if change == "renamed" else tensors, suffix, path)
 
 

@@ -1,8 +1,9 @@
-"""What is timed: each feature on each size, then each format, then inputs that are awkward in other ways."""
+"""What is timed: each feature on each size, each format, each stored form, and inputs that are otherwise awkward."""
 
 from dataclasses import dataclass
 
 from formats import WRITERS
+from stored_forms import SUFFIXES
 
 OUT = "out.safetensors"
 A, B = "e.open_checkpoint({0!r})", "e.open_checkpoint({1!r})"
@@ -41,6 +42,7 @@ FEATURES = {
     ),
     "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
     "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
+    "float8": Feature(f"convert {{0}} {OUT} --dtype float8_e4m3fn", floor="copy"),
     "duplicates": Feature("", "import pathlib; e.find_duplicates(pathlib.Path({0!r}).iterdir())", "read"),
 }
 
@@ -51,23 +53,31 @@ class Job:
     input: str
     interfaces: tuple[str, ...] = ("command line",)
     state: str = ""  # "cold", "again" or "first run"
+    second: str = ""  # the other input, if it is not the feature's usual one
 
     @property
     def name(self):
-        return f"{self.feature} {self.input}" + f", {self.state}" * bool(self.state)
+        return f"{self.feature} {self.input} {self.second}".strip() + f", {self.state}" * bool(self.state)
 
     @property
     def inputs(self):
+        if self.second:
+            return [self.input, self.second]
         other = FEATURES[self.feature].other
         return [self.input, *([f"{self.input.partition('.')[0]}-{other}.safetensors"] if other else [])]
 
 
 def every_job():
-    for feature in (name for name in FEATURES if name != "duplicates"):
+    for feature in (name for name in FEATURES if name not in ("float8", "duplicates")):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
         for size in ("small", "large", "many"):
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
     yield from (Job("health", name) for name in WRITERS)
+    yield from (Job("health", f"large-{form}.{SUFFIXES[form]}") for form in ("Q4_K", "gptq4", "float8_e4m3fn"))
+    for form in ("float16", "float8_e4m3fn"):
+        yield Job("compare", "large.safetensors", second=f"large-{form}.safetensors")
+    yield Job("float8", "large.safetensors")
+    yield from (Job("health", f"medium-{form}.{suffix}") for form, suffix in SUFFIXES.items())
     yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards", "sparse"))
     yield Job("duplicates", "library", ("Python", "window"))
     yield from (Job("scan", "library", EVERY_INTERFACE, state) for state in ("", "again"))

@@ -18,6 +18,8 @@ from jobs import EVERY_INTERFACE, FEATURES, every_job
 HERE = Path(__file__).resolve().parent
 SCRIPT = [sys.executable, HERE / "scripts.py"]
 WINDOW = [sys.executable, HERE / "window.py"]
+KERNELS = FOLDER / "kernels"
+ON_PROCESSOR_TIME = os.environ.get("CLOCK") == "processor"  # On a busy machine, this is the steadier clock.
 RUNS = int(os.environ.get("RUNS", 3))
 STALLS = ("many.safetensors", "many.pt", "library")
 
@@ -45,6 +47,7 @@ def prepare(job, side):
         with open(FOLDER / name, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if job.state == "first run" and side in EVERY_INTERFACE:  # an editable install has no bytecode yet
+        shutil.rmtree(KERNELS, ignore_errors=True)
         for package in ("engine", "gui", "resources"):
             for folder in list((HERE.parents[1] / package).rglob("__pycache__")):
                 shutil.rmtree(folder)
@@ -57,6 +60,7 @@ def measure(command):
         os.environ
         | home
         | {
+            "TENSORLOUPE_KERNEL_CACHE": str(KERNELS),
             "QT_QPA_PLATFORM": "offscreen",
             "QT_LOGGING_RULES": "default=false",
             "PYTHONDONTWRITEBYTECODE": "",
@@ -66,12 +70,16 @@ def measure(command):
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=FOLDER, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
+    seconds = usage.ru_utime + usage.ru_stime if ON_PROCESSOR_TIME else time.perf_counter() - start
     if os.waitstatus_to_exitcode(status) not in ((0, 1) if command[1] == "diff" else (0,)):
         sys.exit(f"This failed: {' '.join(map(str, command))}")
     for path in FOLDER.glob("out*"):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     return seconds, usage.ru_maxrss / 1e3
+
+
+def compile_kernels():
+    measure([sys.executable, "-m", "tensorloupe.engine.kernels.compiler"])
 
 
 def print_row(*cells):
@@ -80,6 +88,7 @@ def print_row(*cells):
 
 def time_job(job):
     make(job.inputs)
+    compile_kernels()
     sides = commands(job)
     runs = {side: [] for side in sides}
     for _ in range(RUNS):
@@ -102,6 +111,7 @@ def time_job(job):
 def time_stalls(name):
     """The middle one of the runs, since a stall is a worst case already."""
     make([name, "small.pt"])
+    compile_kernels()
     runs = []
     for _ in range(RUNS):
         shutil.rmtree(FOLDER / "home", ignore_errors=True)

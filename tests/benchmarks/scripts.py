@@ -10,6 +10,19 @@ def files_of(path):
     return [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [path]
 
 
+def form_of(path):
+    return path.partition(".")[0].partition("-")[2]
+
+
+def dequantised(codes, scales):
+    """Of ONNX, whose unsigned codes are MatMulNBits' pairs."""
+    import numpy as np
+
+    if codes.dtype == "uint8":
+        codes = np.stack([codes & 15, codes >> 4], -1).view("int8") - 8
+    return codes.reshape(scales.size, -1) * scales.reshape(-1, 1)
+
+
 def arrays_of(path):
     """None for the formats that need torch."""
     import numpy as np
@@ -22,7 +35,8 @@ def arrays_of(path):
         case "onnx":
             import onnx
 
-            return map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+            arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+            return map(dequantised, arrays, arrays) if form_of(path) else arrays
         case "npy":
             return [np.load(path, mmap_mode="r")]
         case "npz":
@@ -92,7 +106,10 @@ def health(path):
             for part in (flat[start : start + (1 << 18)] for start in range(0, len(flat), 1 << 18)):
                 part.min(), part.max(), part.mean(), part.std(), np.isfinite(part).all(), np.count_nonzero(part == 0)
         return
-    for tensor in tensors_of(path).values():
+    from schemes import SCHEMES, decoded_layers
+
+    tensors, form = tensors_of(path), form_of(path)
+    for tensor in decoded_layers(tensors, form) if form in SCHEMES else tensors.values():
         for part in (chunk.float() for chunk in tensor.detach().flatten().split(1 << 20)):
             part.aminmax(), part.mean(), part.std(), part.isfinite().all(), part.count_nonzero()
 
@@ -141,6 +158,12 @@ def rename(path):
 
 def cast(path):
     save({name: tensor.half() for name, tensor in tensors_of(path).items()})
+
+
+def float8(path):
+    import torch
+
+    save({name: tensor.to(torch.float8_e4m3fn) for name, tensor in tensors_of(path).items()})
 
 
 def recipe(path):
