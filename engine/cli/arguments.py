@@ -13,6 +13,7 @@ EXAMPLES = (
     "info model.safetensors",
     "stats model/",
     "diff base/ tuned/",
+    "graph model.onnx --output model.svg",
     "convert last.ckpt model.safetensors --dtype float16",
     "convert vit-base/ out/ --recipe vit-hf-to-libai",
     "recipes vit-base/",
@@ -57,6 +58,14 @@ def _assignment(text: str) -> tuple[str, str]:
     if not (key and equals):
         raise ArgumentTypeError(f"{text} is not NAME=VALUE")
     return key.strip(), value
+
+
+def _length(text: str) -> tuple[str, int]:
+    """Parse `NAME=NUMBER`."""
+    name, value = _assignment(text)
+    if not re.fullmatch("[0-9]{1,15}", value):
+        raise ArgumentTypeError(f"{value} is not a whole number")
+    return name, int(value)
 
 
 def _size(text: str) -> int:
@@ -130,6 +139,17 @@ def _add_diff_options(parser: ArgumentParser) -> None:
     _add_force(parser)
 
 
+def _add_graph_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", help=PATH_HELP)
+    add("--output", metavar="FILE.svg", help="save the picture")
+    add("--flat", action="store_true", help="draw every node, with nothing folded")
+    add("--dark", action="store_true", help="draw on a dark background")
+    add("--length", type=_length, metavar="NAME=NUMBER", help="infer shapes for this length of an input", **REPEATABLE)
+    _add_variant(parser)
+    _add_force(parser)
+
+
 def _add_convert_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="source", help=PATH_HELP)
@@ -169,6 +189,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "scan": ("say whether models are safe to load", _add_scan_options),
     "stats": ("measure every tensor, and say what looks wrong", _add_stats_options),
     "diff": ("compare two models", _add_diff_options),
+    "graph": ("describe or draw a model's graph", _add_graph_options),
     "convert": ("export a model as safetensors", _add_convert_options),
     "recipes": ("list the recipes that convert can apply", _add_recipes_options),
     "copy": ("copy a model with every file that belongs to it", _add_copy_options),

@@ -14,6 +14,8 @@ def run_command(options: Namespace) -> int:
             from tensorloupe.engine.cli.stats import run
         case "diff":
             from tensorloupe.engine.cli.diff import run
+        case "graph":
+            from tensorloupe.engine.cli.graph import run
         case "convert":
             from tensorloupe.engine.cli.convert import run
         case "recipes":

@@ -10,14 +10,16 @@ from tensorloupe.engine.support import jobs
 # The modules around a node, outermost first, such as ("encoder", "layer.0").
 Scope = tuple[str, ...]
 
+Length = int | str | None  # This is a number, a symbol such as `batch`, or None if it is not known.
+
 FUNCTION = "function"  # This is the key in `Node.bodies` of the function that a node calls.
 
 
 class ValueType(Struct, frozen=True, gc=False):
-    """What is known of a value. A length is a number, a symbol such as `batch`, or None if it is not known."""
+    """What is known of a value. Its shape is None if not even its rank is."""
 
     dtype: str = "unknown"
-    shape: tuple[int | str | None, ...] | None = None
+    shape: tuple[Length, ...] | None = None
 
 
 class Node(Struct, frozen=True, gc=False):

@@ -32,7 +32,7 @@ def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Gr
     literals = {
         name: _values_of(tensor)
         for name, tensor in jobs.paced(tensors.items())
-        if _is_literal(tensor, name in builder.constants)
+        if _is_literal(tensor, name in builder.constants or tensor.role == "attribute")
     }
     return Graph(
         main.nodes,

@@ -18,6 +18,8 @@ class ScopeFinder:
         for entry in node.metadata_props:
             if entry.key == "namespace":
                 return self._from_namespace(text(entry.value).rpartition("/")[0])
+        if node.op_type == "DynamicQuantizeLinear":
+            return None  # A quantiser names this after what feeds it, but it belongs with what it feeds.
         for path in (name, *outputs[:1]):
             # TensorFlow's converters join the names of fused nodes with semicolons.
             folder, slash, _ = path.partition(";")[0].rpartition("/")

@@ -1,8 +1,9 @@
 """The types of an ONNX model's values: those that it declares, and those that can be inferred."""
 
 from collections.abc import Mapping
+from functools import cache
 
-from tensorloupe.engine.core.graph import ValueType
+from tensorloupe.engine.core.graph import Length, ValueType
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, text
 from tensorloupe.engine.readers.onnx.walk import STANDARD_DOMAINS, named_messages, node_name
@@ -11,21 +12,68 @@ from tensorloupe.engine.support import jobs
 _SECONDS_TO_INFER = 30
 _INVENTED_SYMBOL = "unk__"  # Inference starts the name of each length that it cannot work out with this.
 _OPERATORS_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+_BROADCASTING = frozenset(("Add", "Sub", "Mul", "Div", "Where"))
 _TensorType = messages.TypeProto.Tensor | messages.TypeProto.SparseTensor
 
 
 def infer(model: messages.ModelProto, lengths: Mapping[str, int]) -> dict[str, ValueType] | None:
     """Return the types of a model's values, given lengths for symbols, or None if inference fails."""
+    symbolic = _inferred_types(model, lengths)
+    if symbolic is None or not lengths:
+        return symbolic
+    # With numbers, inference can follow arithmetic such as a stride, but it loses track of a length of 1.
+    concrete = _inferred_types(_with_lengths(model, lengths), lengths) or {}
+    return symbolic | {name: _completed(known, symbolic.get(name)) for name, known in jobs.paced(concrete.items())}
+
+
+def _inferred_types(model: messages.ModelProto, lengths: Mapping[str, int]) -> dict[str, ValueType] | None:
     from tensorloupe.engine.readers.onnx.inference import with_inferred_shapes
     from tensorloupe.engine.support import processes
 
-    if lengths:
-        model = _with_lengths(model, lengths)
     opset = max((opset.version for opset in model.opset_import if opset.domain in STANDARD_DOMAINS), default=0)
     answer = processes.call(with_inferred_shapes, model.SerializeToString(), opset, seconds=_SECONDS_TO_INFER)
     if isinstance(answer, processes.NoAnswer):
         return None
-    return declared_types(messages.ModelProto.FromString(answer).graph)
+    graph = messages.ModelProto.FromString(answer).graph
+    types = declared_types(graph)
+    meanings = _meanings_of_invented_symbols(graph, types)
+
+    @cache
+    def resolved(known: ValueType) -> ValueType:
+        shape = [meanings.get(length) if _is_invented(length) else length for length in known.shape or ()]
+        numbers = (lengths.get(length, length) if isinstance(length, str) else length for length in shape)
+        return ValueType(known.dtype, tuple(numbers)) if shape else known
+
+    return {name: resolved(known) for name, known in jobs.paced(types.items())}
+
+
+def _is_invented(length: Length) -> bool:
+    return isinstance(length, str) and length.startswith(_INVENTED_SYMBOL)
+
+
+def _meanings_of_invented_symbols(graph: messages.GraphProto, types: Mapping[str, ValueType]) -> dict[Length, Length]:
+    """Where a named length is broadcast against one that is not known, take the result to have the named one."""
+    meanings: dict[Length, Length] = {}
+    for node in jobs.paced(graph.node):
+        if node.op_type not in _BROADCASTING:
+            continue
+        *operands, result = (types.get(name, ValueType()).shape or () for name in (*node.input, *node.output[:1]))
+        for axis in range(-len(result), 0):
+            if _is_invented(result[axis]) and result[axis] not in meanings:
+                given = {meanings.get(shape[axis], shape[axis]) for shape in operands if len(shape) >= -axis}
+                named = [length for length in given if isinstance(length, str) and not _is_invented(length)]
+                if len(named) == 1 and result[axis] not in given:
+                    meanings[result[axis]] = named[0]
+    return meanings
+
+
+def _completed(known: ValueType, other: ValueType | None) -> ValueType:
+    """Return a type with the lengths that it lacks taken from another account of the same value."""
+    if other is None or other.shape is None:
+        return known
+    if known.shape is None or len(known.shape) != len(other.shape):
+        return other
+    return ValueType(known.dtype, tuple(b if a is None else a for a, b in zip(known.shape, other.shape, strict=True)))
 
 
 def _with_lengths(model: messages.ModelProto, lengths: Mapping[str, int]) -> messages.ModelProto:
@@ -66,11 +114,10 @@ def _tensor_type(proto: _TensorType) -> ValueType:
     return ValueType(dtype, tuple(map(_length, proto.shape.dim[:])) if proto.HasField("shape") else None)
 
 
-def _length(axis: messages.TensorShapeProto.Dimension) -> int | str | None:
+def _length(axis: messages.TensorShapeProto.Dimension) -> Length:
     if axis.HasField("dim_value"):
         return axis.dim_value
-    symbol = text(axis.dim_param)
-    return symbol if symbol and not symbol.startswith(_INVENTED_SYMBOL) else None
+    return text(axis.dim_param) or None
 
 
 def type_text(value_type: messages.TypeProto) -> str:
