@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.arithmetic import ceil_div
 
 TILE = 1 << 20
 CHEAP_GAP = 8 << 10  # Reading over a gap this wide costs less than a second read.
+CACHE_LINE = 64
 
 Shape = tuple[int, ...]
 
@@ -66,5 +68,22 @@ def _fill(box: NDArray[Any], base: Source, start: int, steps: Shape) -> None:
     buffer = np.empty(size, np.uint8)
     with _scattered if isinstance(base, Blob) and len(offsets) > 64 else nullcontext():
         base.read_runs(buffer.data, offsets, run)
-    box[...] = np.ndarray(box.shape, box.dtype, buffer, strides=packed)
+    box[...] = _staggered(np.ndarray(box.shape, box.dtype, buffer, strides=packed))
     jobs.breathe()
+
+
+def _staggered(view: NDArray[Any]) -> NDArray[Any]:
+    """Return a view, or a copy of it that is several times quicker to read in row-major order.
+
+    Elements that are a large power of two apart, as in a column of most weights, compete for the same few places in
+    the processor's cache. In the copy, they are an odd number of cache lines apart.
+    """
+    stride, length = view.strides[-1], view.shape[-1]
+    row_size = view.size // length
+    if not stride or stride % (4 * CACHE_LINE) or min(length, row_size) < 32:
+        return view
+    lines = ceil_div(row_size * view.itemsize, CACHE_LINE) | 1
+    padded = np.empty((length, ceil_div(lines * CACHE_LINE, view.itemsize)), view.dtype)
+    copy = np.moveaxis(padded[:, :row_size].reshape(length, *view.shape[:-1]), 0, -1)
+    copy[...] = view
+    return copy
