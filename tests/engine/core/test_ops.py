@@ -42,3 +42,12 @@ def test_any_chain_of_operations_agrees_with_numpy(seed, monkeypatch):
     np.testing.assert_array_equal(tensor.numpy(), array)
     start, stop = sorted(chance.randint(0, array.size) for _ in range(2))
     np.testing.assert_array_equal(tensor.flat(start, stop), array.reshape(-1)[start:stop])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0)])
+def test_permuting_rows_that_are_a_power_of_two_long(dtype, order):
+    array = np.random.default_rng(0).integers(0, 256, (33, 40, 256)).astype(dtype)
+    tensor, expected = ops.permute(lazy(array), order), array.transpose(order)
+    np.testing.assert_array_equal(tensor.numpy(), expected)
+    np.testing.assert_array_equal(tensor.flat(77, 200_001), expected.reshape(-1)[77:200_001])

@@ -108,3 +108,8 @@ def test_compiling_can_be_cancelled(examples, own_cache):
     with pytest.raises(jobs.Cancelled):
         job.run(lambda: doubled(examples))
     assert not own_cache.exists()
+
+
+def test_warming_stops_at_once_if_nothing_can_be_kept(own_cache):
+    own_cache.write_text("A file is in the folder's place.")
+    assert subprocess.check_output([sys.executable, "-m", "tensorloupe.engine.kernels.compiler"]) == b""
