@@ -10,6 +10,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.places import folders, hub_cache
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.json_files import read_index
+from tensorloupe.engine.readers.ranks.finding import rank_files
 from tensorloupe.engine.support.errors import TensorloupeError
 
 
@@ -17,7 +18,7 @@ class LocatedModel(Struct, frozen=True):
     """A model that has been found and not yet opened."""
 
     path: Location  # What it is opened by: a file, an index or a folder.
-    entry: Location  # Its weights: a file, an index, or any one of a set of numbered shards.
+    entry: Location  # Its weights: a file, an index, or any one of a set of numbered shards or of ranks' files.
     is_index: bool = False
     is_folder: bool = False  # Whether `path` is a folder that holds this model alone.
     covers_side_files: bool = False  # Whether its verdict answers for the side files of a folder of several models.
@@ -45,6 +46,8 @@ class LocatedModel(Struct, frozen=True):
     def weight_files(self) -> list[Location]:
         """Return the entry and those of its shards that exist, without opening the model."""
         shards = file_names.numbered_shards(self.entry) or []
+        if ranks := rank_files(self.entry):
+            shards = list(ranks.files)
         if self.is_index:
             for name in sorted(shard_names(self.entry)):
                 with suppress(TensorloupeError):

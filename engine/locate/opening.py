@@ -1,6 +1,7 @@
 """Opening a model from all of its files: its weights, its config, and the list of everything else."""
 
 import logging
+from typing import Any
 
 from msgspec import structs
 
@@ -15,6 +16,7 @@ from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, json_files
 from tensorloupe.engine.readers.format import Format, ModelFolder
+from tensorloupe.engine.readers.ranks.finding import RankFiles, rank_files
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.weights.ungathered import ungathered_problems
@@ -85,6 +87,8 @@ def _weights(model: LocatedModel) -> Checkpoint:
         return _folder(model, registry.named(model.folder_format))
     if hub_cache.is_download_in_progress(model.entry):
         raise TensorloupeError("this download has not finished.", "Wait for it, or start it again.", where=model.entry)
+    if ranks := rank_files(model.entry):
+        return _joined(ranks, model)
     numbered = file_names.numbered_shards(model.entry)
     if numbered and file_names.is_meta_shard(model.entry):
         from tensorloupe.engine.locate import meta_shards
@@ -96,6 +100,26 @@ def _weights(model: LocatedModel) -> Checkpoint:
         return shards.read_numbered(numbered) if numbered else shards.read_indexed(model.entry)
     checkpoint = registry.read_file(model.entry.open_blob())
     return structs.replace(checkpoint, files=(model.entry, *checkpoint.files))
+
+
+def _joined(ranks: RankFiles, model: LocatedModel) -> Checkpoint:
+    """Read the files of a run's ranks. Trainers keep the config in the folder above them, or in `huggingface/`."""
+    from tensorloupe.engine.readers.ranks.reading import read_ranks
+
+    if own := _config_beside(model):
+        return read_ranks(ranks, _readable_config(own))
+    folder = model.entry.normalised().parent
+    nearby = _readable_config(folder / "huggingface/config.json") or _readable_config(folder.parent / "config.json")
+    checkpoint = read_ranks(ranks, None)
+    is_its_own = nearby is not None and json_files.agrees(nearby, checkpoint.tensors.values())
+    return structs.replace(checkpoint, config=nearby) if is_its_own else checkpoint
+
+
+def _readable_config(path: Location) -> dict[str, Any] | None:
+    try:
+        return json_files.read_json(path.open_blob())
+    except TensorloupeError:
+        return None
 
 
 def _folder(model: LocatedModel, format: Format) -> Checkpoint:

@@ -12,6 +12,7 @@ from tensorloupe.engine.locate.weight_sets import describes_model, folder_model,
 from tensorloupe.engine.places import folders, hub_cache
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.ranks import finding
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 
@@ -35,7 +36,7 @@ def locate(path: Location, variant: str | None = None) -> LocatedModel:
         return _model_of_file(path)
     if repository := _repository_at(path):
         return _model_of_repository(repository, variant)
-    if model := folder_model(path, variant):
+    if model := _run_around(path) or folder_model(path, variant):
         return model
     found = _models_near(path, variant)
     if variant:
@@ -99,7 +100,9 @@ def _folders_to_search(folder: Location, model: LocatedModel | None) -> list[Loc
     if not (model and below):
         return below
     parts = {model.entry.parent, *subfolders.named_subfolders(folder)}
-    return [inner for inner in below if inner not in parts]
+    # Beside gathered weights, the ranks' files hold the same model.
+    copies = (finding.latest_step(folder), folder / "sharded")
+    return [inner for inner in below if inner not in parts and inner not in copies]
 
 
 def _other_models(folder: Location, owner: LocatedModel | None) -> Iterator[LocatedModel]:
@@ -190,7 +193,18 @@ def _only_one(models: list[LocatedModel], folder: Location) -> LocatedModel:
     )
 
 
+def _run_around(step: Location) -> LocatedModel | None:
+    """Return the model of the folder above a step's, which has the config and the tokenizer, if it is this step."""
+    step = step.normalised()
+    model = folder_model(step.parent) if finding.latest_step(step.parent) == step else None
+    return model if model and model.entry.parent == step else None
+
+
 def _model_of_file(path: Location) -> LocatedModel:
+    if ranks := finding.rank_files(path):
+        whole = _run_around(path.parent) or folder_model(path.parent)
+        if whole and whole.entry.name in {file.name for file in ranks.files}:
+            return whole
     stands_for_folder = any(format.stands_for_folder(path.name) for format in registry.BUILT_IN)
     if stands_for_folder and (model := folder_model(path.parent)):
         return model

@@ -14,6 +14,7 @@ from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, limits
 from tensorloupe.engine.readers.common.json_files import CONFIG_NAMES, read_json
 from tensorloupe.engine.readers.format import Format
+from tensorloupe.engine.readers.ranks import finding
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -23,7 +24,7 @@ SMALL_SET = 1 << 20
 
 
 def loose_models(folder: Location) -> Iterator[LocatedModel]:
-    """Yield each index, set of numbered shards and single file of weights that lies directly in a folder."""
+    """Yield each index, set of shards or ranks, and single file of weights that lies directly in a folder."""
     files = folders.files_in(folder)
     taken: set[str] = set()
     for path in files:
@@ -33,7 +34,8 @@ def loose_models(folder: Location) -> Iterator[LocatedModel]:
     for path in files:
         jobs.breathe()
         if path.name not in taken and _looks_like_model(path):
-            taken.update(shard.name for shard in file_names.numbered_shards(path) or ())
+            ranks = finding.rank_files(path)
+            taken.update(shard.name for shard in (ranks.files if ranks else file_names.numbered_shards(path) or ()))
             yield LocatedModel(path, path)
 
 
@@ -68,7 +70,8 @@ def folder_model(folder: Location, variant: str | None = None) -> LocatedModel |
         return model
     twins = _main_set(folder) if any(map(describes_model, listing.files)) else None
     if not twins:
-        return _marked_model(folder, listing, variant, registry.added_formats())
+        model = None if variant else _model_of_ranks(folder, listing)
+        return model or _marked_model(folder, listing, variant, registry.added_formats())
     if variant:
         twins = [model for model in twins if file_names.variant_of(model.entry.name) == variant]
     if not twins:
@@ -96,6 +99,19 @@ def _marked_model(
     for format in formats:
         if marker := format.find_marker(folder, listing):
             return LocatedModel(folder, marker, is_folder=True, variant=variant, folder_format=format.name)
+    return None
+
+
+def _model_of_ranks(folder: Location, listing: Listing) -> LocatedModel | None:
+    """Return the model of a folder whose only weights are the files of a run's ranks, in it or in its latest step."""
+    step = finding.latest_step(folder) if "latest" in listing.files else None
+    if not step and not any(map(finding.is_named_as_rank, listing.files)):
+        return None
+    entries = [model.entry for twins in sets_in(folder).values() for model in twins]
+    if step and not entries and (ranks := finding.zero_files(step)):
+        return LocatedModel(folder, ranks.files[0], is_folder=True)
+    if len(entries) == 1 and finding.rank_files(entries[0]):
+        return LocatedModel(folder, entries[0], is_folder=True)
     return None
 
 

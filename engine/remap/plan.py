@@ -13,6 +13,7 @@ from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conver
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.readers.common.tiling import SHARDING_KEY
 from tensorloupe.engine.recipes.loading import load_recipe
 from tensorloupe.engine.recipes.mistakes import blaming
 from tensorloupe.engine.recipes.passes import Pass, field_names, passes_of
@@ -28,7 +29,6 @@ from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.support.timed_regex import Expression
 from tensorloupe.engine.weights import casting
-from tensorloupe.engine.weights.ungathered import SHARDING_KEY
 
 PassOrPath = Pass | str | os.PathLike[str]  # A string or a path names a recipe.
 
@@ -64,6 +64,9 @@ def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
             error.cause = " ".join([*notices, error.cause])
         error.where = error.where or str(checkpoint.path)
         raise
+    for problem in checkpoint.problems:
+        if problem.kind == "notice" and problem.tensors:  # It is a doubt about the values that are written.
+            result = result.noting(problem.message)
     # The export decides whether a wrong checksum refuses it. Every other problem has been dealt with.
     corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")
     return structs.replace(_with_metadata(checkpoint, result, conversion), problems=corrupt)

@@ -150,7 +150,9 @@ class _Scan:
         if embedded is not None:
             for place in embedded:
                 span = Span(file, place.start, place.stop)
-                yield from Search(file).in_span(span, f"{where} at byte {place.start:,}", must_parse=True)
+                inner = registry.by_start(bytes(file.read(place.start, min(HEAD, len(place)))))
+                must_parse = inner is None or inner.may_hold_pickles
+                yield from Search(file).in_span(span, f"{where} at byte {place.start:,}", must_parse)
             return
         format = registry.by_start(file.head(HEAD))
         if format is None and holds_weights:

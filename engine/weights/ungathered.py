@@ -3,19 +3,19 @@
 import re
 from collections.abc import Collection
 
-import msgspec
-from msgspec import Struct
-
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
-from tensorloupe.engine.readers.common.damage import GATHER, SpreadOverRanks
+from tensorloupe.engine.readers.common.damage import GATHER, MALFORMED
+from tensorloupe.engine.readers.common.tiling import SHARDING_KEY, RankPiece, corners_of
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, some
 
-SHARDING_KEY = "DCP_SHARDING_INFO"  # torch.distributed.checkpoint puts this in its safetensors files' metadata.
-_ZERO_TO_FP32 = "Run DeepSpeed's zero_to_fp32.py on the checkpoint's folder, and open the result."
+_AS_SAVED = "Open the folder that holds every rank's files, under the names that they were saved with."
+_BY_NUMBER = "Put every rank's file in one folder, under names that differ only in the number: rank0.pt, rank1.pt."
+_OWN_CONVERTER = "Merge the ranks with the trainer's own converter."
+_WHOLE_STEP = f"{_AS_SAVED} If the model itself was split as well, merge it with the trainer's own converter."
 
 # Modules keep these empty on purpose, such as a quantisation observer that has seen no data.
 _EMPTY_BY_DESIGN = re.compile(r"(min|max)_vals?$|_extra_state$|dummy|_float_tensor$|cache")
@@ -24,10 +24,6 @@ _FLAT_PARAMETER = re.compile(r"(^|[._])flat_param(_[0-9]+)?$|_FSDP_SHARD_SEPARAT
 # DeepSpeed and Megatron record here over how many ranks the model itself was split.
 _MODEL_PARALLEL_SIZES = ("mp_world_size", "args.tensor_model_parallel_size", "args.pipeline_model_parallel_size")
 _WRITTEN_BY_ONE_PROCESS = re.compile(r"model-[0-9]+-of-[0-9]+\.safetensors")
-
-
-class _Piece(Struct):
-    saved_offsets: list[int]
 
 
 def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
@@ -48,21 +44,17 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
             f"{plural(len(empty), 'weight')} are empty ({some(empty)}), as when ZeRO-3 or FSDP saves a model without "
             "gathering it. Their values are not in this file."
         )
-        remedy = f"{_ZERO_TO_FP32} For FSDP, save a full state dict."
+        remedy = "Open the folder of the ranks' own files, such as global_step100, or save a full state dict."
         problems.append(Problem(cause, remedy, str(checkpoint.path), kind="lost", tensors=tuple(empty)))
     for names, writer, remedy in (
-        (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", GATHER),
-        (_flat_parameters(checkpoint), "FSDP flat parameters", GATHER),
-        (_zero_partitions(checkpoint), "DeepSpeed ZeRO partitions", _ZERO_TO_FP32),
-        (_model_parallel_slices(checkpoint), "model parallelism", "Merge the ranks with the trainer's own converter."),
-        (
-            _safetensors_pieces(checkpoint),
-            "torch.distributed.checkpoint",
-            "Join the ranks' files with torch's consolidate_safetensors_files, and open the result.",
-        ),
+        (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", _BY_NUMBER),
+        (_flat_parameters(checkpoint), "FSDP flat parameters, which have lost their names and shapes", GATHER),
+        (_zero_partitions(checkpoint), "DeepSpeed ZeRO partitions", _WHOLE_STEP),
+        (_model_parallel_slices(checkpoint), "model parallelism, whose cuts the files do not describe", _OWN_CONVERTER),
+        (_safetensors_pieces(checkpoint), "torch.distributed.checkpoint", _AS_SAVED),
     ):
         if names:
-            cause = f"it holds only one rank's piece of {some(names)} ({writer}), and Tensorloupe does not join ranks."
+            cause = f"it holds only one rank's piece of {some(names)} ({writer})."
             problems.append(Problem(cause, remedy, str(checkpoint.path), kind="lost", tensors=tuple(names)))
     return problems
 
@@ -89,18 +81,7 @@ def _may_be_parameter(tensor: Tensor) -> bool:
 
 
 def _distributed_tensors(checkpoint: Checkpoint) -> list[str]:
-    """Return the names of the DTensors and ShardedTensors, and of the local pieces that are listed after each."""
-    names: list[str] = []
-    if checkpoint.format == "safetensors":
-        return names
-    prefix = None
-    for name, tensor in jobs.paced(checkpoint.tensors.items()):
-        if type(tensor.source) is SpreadOverRanks:
-            names.append(name)
-            prefix = f"{name}."
-        elif prefix and name.startswith(prefix):
-            names.append(name)
-    return names
+    return [name for name, tensor in jobs.paced(checkpoint.tensors.items()) if type(tensor.source) is RankPiece]
 
 
 def _flat_parameters(checkpoint: Checkpoint) -> list[str]:
@@ -135,11 +116,11 @@ def _safetensors_pieces(checkpoint: Checkpoint) -> list[str]:
     if SHARDING_KEY not in checkpoint.metadata:
         return []
     try:
-        pieces = msgspec.json.decode(checkpoint.metadata[SHARDING_KEY], type=dict[str, _Piece])
-    except (ValueError, TypeError, RecursionError):
+        corners = corners_of(checkpoint.metadata)
+    except MALFORMED:
         return list(checkpoint.tensors)
     # The first rank's pieces start at zero as whole tensors do, so only the writer's file names tell them apart.
-    starts_at_zero = not any(any(piece.saved_offsets) for piece in pieces.values())
+    starts_at_zero = not any(map(any, corners.values()))
     if starts_at_zero and any(_WRITTEN_BY_ONE_PROCESS.fullmatch(file.name) for file in checkpoint.files):
         return []
     return list(checkpoint.tensors)

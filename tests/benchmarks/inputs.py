@@ -124,6 +124,14 @@ def write_sparse(path):
             file.truncate(file.tell() + 25 * size)
 
 
+def write_zero3(path):
+    """2 GB of master weights on four ranks."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from rank_files import write_zero
+
+    write_zero(path, language_model("float32", layers=9), stage=3, ranks=4)
+
+
 def write_deflated(path):
     """220 MB, saved by torch and zipped again with compression."""
     write_tensors(language_model(width=1024, layers=4), "pt", saved := io.BytesIO())
@@ -147,7 +155,7 @@ def write(name, path):
     """`large-tuned` has other values than `large`, `large-renamed` other names, and `large-gptq4` another form."""
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
-    writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated}
+    writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated, "zero3": write_zero3}
     if special := WRITERS.get(name) or writers.get(stem):
         return special(path)
     size, _, change = stem.partition("-")

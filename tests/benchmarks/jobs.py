@@ -40,6 +40,7 @@ FEATURES = {
         f"e.export_checkpoint(e.remap_checkpoint({A}, 'fuse.toml'), {OUT!r})",
         "copy",
     ),
+    "join": Feature(f"convert {{0}} {OUT}", f"e.export_checkpoint({A}, {OUT!r})", "copy"),
     "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
     "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
     "float8": Feature(f"convert {{0}} {OUT} --dtype float8_e4m3fn", floor="copy"),
@@ -68,7 +69,7 @@ class Job:
 
 
 def every_job():
-    for feature in (name for name in FEATURES if name not in ("float8", "duplicates")):
+    for feature in (name for name in FEATURES if name not in ("float8", "join", "duplicates")):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
         for size in ("small", "large", "many"):
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
@@ -85,6 +86,7 @@ def every_job():
         Job("health", name) for name in ("large.pt", "large.npy", "float32.safetensors", "vocabulary.gguf", "shards")
     )
     yield from (Job("rename", name) for name in ("large.pt", "transposed.pt", "deflated.pt"))
+    yield Job("join", "zero3", ("command line", "Python"))
     yield Job("cast", "float32.safetensors")
     yield Job("health", "large.safetensors", state="cold")
     yield from (Job(feature, "large.safetensors", EVERY_INTERFACE, "first run") for feature in ("list", "health"))

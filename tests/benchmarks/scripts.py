@@ -178,6 +178,22 @@ def recipe(path):
     save(tensors)
 
 
+def join(folder):
+    """Of a ZeRO-3 checkpoint, mapping the ranks as DeepSpeed's own script does."""
+    import torch
+
+    files = sorted(files_of(folder))
+    states = [torch.load(file, mmap=True) for file in files if file.endswith("optim_states.pt")]
+    vectors = [state["optimizer_state_dict"]["fp32_flat_groups"][0] for state in states]
+    (shapes,) = torch.load(next(file for file in files if file.endswith("model_states.pt")))["param_shapes"]
+    tensors, start = {}, 0
+    for name, shape in shapes.items():
+        share = -(-shape.numel() // len(vectors))
+        tensors[name] = torch.cat([vector[start : start + share] for vector in vectors])[: shape.numel()].view(shape)
+        start += share
+    save(tensors)
+
+
 def duplicates(folder):
     return {path: hash(frozenset(map(digest, tensors_of(path).values()))) for path in files_of(folder)}
 
@@ -190,7 +206,13 @@ def sync():
 def copy(path):
     import shutil
 
-    shutil.copyfile(path, OUT)
+    if os.path.isdir(path):
+        with open(OUT, "wb") as out:
+            for name in files_of(path):
+                with open(name, "rb") as file:
+                    shutil.copyfileobj(file, out, 1 << 20)
+    else:
+        shutil.copyfile(path, OUT)
     sync()
 
 

@@ -26,10 +26,6 @@ EXPORT_CLEAN_COPY = "Export it for a clean copy."
 ASK_AUTHOR = "Ask its author for a sound copy."
 
 
-class SpreadOverRanks(Missing, frozen=True, gc=False):
-    """The source of a DTensor or a ShardedTensor, of which a file holds only its own rank's piece."""
-
-
 class Unsupported(ValueError):
     """A version or a type that Tensorloupe does not know. The file may well be sound."""
 

@@ -23,6 +23,7 @@ _LIBRARY_STEMS = {
     *("diffusion_pytorch_model", "open_clip_model", "open_clip_pytorch_model"),
 }
 _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
+_RANKS_TRAINING_FILES = ("optim_world_size", "extra_state_world_size", "optim_rank", "optim_state")
 _VARIANT = re.compile(r"(b|f|bf|fp|int)[0-9]+\w*|(non_)?ema(_only)?")
 _EMA = re.compile(r"\.((?:non_)?ema(?:_only)?)[.-]")
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
@@ -43,7 +44,7 @@ def is_index(name: str) -> bool:
 
 def is_training_file(name: str) -> bool:
     """Return whether a name is one that trainers give to their optimiser, scheduler or other state."""
-    return name.lower().startswith(_TRAINING_FILES)
+    return name.lower().startswith((*_TRAINING_FILES, *_RANKS_TRAINING_FILES))
 
 
 def stem_of(name: str) -> str:

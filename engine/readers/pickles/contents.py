@@ -126,7 +126,7 @@ class Contents:
         self.tensors.append(
             Tensor(name or "", tensor.dtype, tensor.shape, tensor.source, tensor.offset, path, role, tensor.decoded)
         )
-        if type(node) is Call and isinstance(tensor.source, Missing) and node.name in FROM_TYPE:
+        if type(node) is Call and type(tensor.source) is Missing and node.name in FROM_TYPE:
             # A tensor subclass without values of its own keeps plain tensors in its state.
             self.visit(node.arguments[-1], name, path, role="attribute")
 

@@ -12,8 +12,7 @@ from tensorloupe.engine.core.dtypes import DTYPES, byte_count, item_size
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import decoding, limits
-from tensorloupe.engine.readers.common.damage import GATHER, SpreadOverRanks
-from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles import arrays, rank_pieces
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields, first_or_none
 from tensorloupe.engine.readers.pickles.storages import (
@@ -103,7 +102,7 @@ class Rebuilder:
         if rebuild := self._rebuild_functions.get(name):
             return rebuild(*node.arguments)
         if name in FROM_TYPE:
-            return self.tensor(inner_call(node.arguments))
+            return self._of_type(node.arguments)
         if name in arrays.RECONSTRUCT or name in arrays.FROM_BUFFER:
             return arrays.rebuild_array(node, self.where)
         if name in _WRAPPERS:
@@ -224,15 +223,19 @@ class Rebuilder:
         compressed, plain, values = map(self.required_tensor, parts)
         return sparse.from_compressed(layout, compressed, plain, values, checked_shape(shape))
 
+    def _of_type(self, arguments: Any) -> Tensor | None:
+        """Return the tensor that a function in `FROM_TYPE` makes. A distributed one has its values in its state."""
+        tensor, subclass = self.tensor(inner_call(arguments)), arguments[1]
+        if tensor and type(subclass) is Global and subclass.attribute in rank_pieces.CLASSES:
+            return rank_pieces.with_piece(tensor, subclass.attribute, arguments[3], self.required_tensor, self.where)
+        return tensor
+
     def _meta(self, dtype: Any, shape: Any, *_: Any) -> Tensor:
         cause = "it has tensors that were saved on the meta device, which have no values."
         remedy = "Save the model again with its weights loaded, or leave those tensors out."
         return _without_values(dtype, shape, Missing(cause, remedy, self.where))
 
     def _subclass(self, subclass: Any, dtype: Any, shape: Any, *_: Any) -> Tensor:
-        if subclass.attribute in ("DTensor", "ShardedTensor"):
-            cause = f"it holds only one rank's piece of each {subclass.attribute}."
-            return _without_values(dtype, shape, SpreadOverRanks(cause, GATHER, self.where))
         cause = f"only the code of {subclass.name} could compute the values of its tensors."
         remedy = "Save them as plain tensors with that library, or leave them out."
         return _without_values(dtype, shape, Missing(cause, remedy, self.where))

@@ -1,9 +1,11 @@
 """The reader of a `torch.distributed.checkpoint` folder.
 
-A pickled table lists the chunks of each tensor. Each chunk is a `torch.save` archive inside a larger data file.
+A pickled table lists the chunks of each tensor. Each chunk is a `torch.save` archive inside a larger data file,
+or else one tensor of the safetensors file with which that data file ends.
 """
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
@@ -18,16 +20,17 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import ContainerPath, Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.places.folders import inside
-from tensorloupe.engine.readers.common import damage, limits, numpy_types
-from tensorloupe.engine.readers.common.damage import GATHER
+from tensorloupe.engine.readers.common import damage, limits, numpy_types, tiling
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import join_names, result_of
 from tensorloupe.engine.readers.pickles.nodes import checked_shape, checked_text, fields, pairs
+from tensorloupe.engine.readers.ranks import reporting
+from tensorloupe.engine.readers.safetensors import reading as safetensors
 from tensorloupe.engine.readers.safetensors.format import Safetensors
-from tensorloupe.engine.readers.torch import tiling, zip_format
+from tensorloupe.engine.readers.torch import zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
@@ -74,6 +77,18 @@ def _saved_tensor(values: ChunkValues) -> Tensor:
     return tensor
 
 
+class _Tail(Blob, frozen=True, gc=False):
+    """The last `size` bytes of a file."""
+
+    whole: Blob
+
+    def inputs(self) -> tuple[Source, ...]:
+        return (self.whole,)
+
+    def read_into(self, out: memoryview, offset: int) -> None:
+        self.whole.read_into(out, self.whole.size - self.size + offset)
+
+
 class _Table:
     """What the `.metadata` files of a folder say. There is one of them, or one for each rank."""
 
@@ -84,15 +99,29 @@ class _Table:
         self.keys: dict[str, Any] = {}  # These are the keys that led to each name in the nested state dict.
         self.chunks: dict[tuple[str, tiling.Corner], Chunk | Missing] = {}
         self.data_files: dict[Location, None] = {}
-        self.is_safetensors = cache(lambda file: Safetensors().matches_start(file.head(HEAD)))
+        self._safetensors: dict[Blob, Mapping[str, Tensor] | Missing | None] = {}
         self._data_file = cache(self._open_data_file)
         for file in self.files:
             with damage.parsing(file, "the table of chunks"):
                 self._add(file)
+        self.pieces_in_file = Counter(
+            (name, chunk.file) for (name, _), chunk in self.chunks.items() if isinstance(chunk, Chunk)
+        )
 
     def missing(self, cause: str, remedy: str = DOWNLOAD_AGAIN) -> Missing:
         """Return the source of values that cannot be read because of what the table says."""
         return Missing(cause, remedy, str(self.files[0].path))
+
+    def safetensors_in(self, chunk: Chunk) -> Mapping[str, Tensor] | Missing | None:
+        """Return the pieces in the data file of a tensor's chunk, or None if that file holds archives instead."""
+        if chunk.file not in self._safetensors:
+            tail = _Tail(chunk.file.path, chunk.file.size - chunk.start, chunk.file)
+            try:
+                is_safetensors = Safetensors().matches_start(tail.head(HEAD))
+                self._safetensors[chunk.file] = safetensors.read(tail).tensors if is_safetensors else None
+            except TensorloupeError as error:
+                self._safetensors[chunk.file] = Missing.from_error(error)
+        return self._safetensors[chunk.file]
 
     def _add(self, file: Blob) -> None:
         table = fields(result_of(file, machine.run(file, 0, file.size)).state)
@@ -109,6 +138,8 @@ class _Table:
         try:
             path = inside(self.folder, name)
             self.data_files[path] = None
+            if not path.is_present():
+                return Missing("this rank's file is missing.", reporting.COLLECT, str(path))
             return path.open_blob()
         except TensorloupeError as error:
             return Missing.from_error(error)
@@ -127,10 +158,15 @@ def _chunk(file: Blob | Missing, storage: dict[str, Any]) -> Chunk | Missing:
 
 
 def chunk_ranges(file: Blob) -> list[range]:
-    """Return where the chunks of a data file are, according to the table in its folder."""
+    """Return where the files inside a data file are, according to the table in its folder."""
     chunks = dict.fromkeys(_Table(file.path.parent).chunks.values())
     in_file = [chunk for chunk in chunks if isinstance(chunk, Chunk) and chunk.file.path == file.path]
-    return [range(chunk.start, chunk.end) for chunk in in_file]
+    ranges = [range(chunk.start, chunk.end) for chunk in in_file]
+    last = max((place.start for place in ranges), default=0)
+    head = bytes(file.read(last, min(HEAD, file.size - last)))
+    if Safetensors().matches_start(head):  # All of its tensors are listed at the start of this one file.
+        return [*(place for place in ranges if place.start < last), range(last, file.size)]
+    return ranges
 
 
 def read_folder(folder: Location) -> Checkpoint:
@@ -145,17 +181,13 @@ def read_folder(folder: Location) -> Checkpoint:
                 tensors.append(structs.replace(tensor, name=name, path=_container_path(name, table)))
             elif len(values) < MOST_VALUES:
                 values |= _values(name, table)
-    lost_names = defaultdict(list)
-    for tensor in tensors:
-        if missing := damage.missing_part(tensor):
-            lost_names[missing].append(tensor.name)
     return Checkpoint(
         path=folder,
         format="torch-distributed",
         tensors=by_name(tensors),
         files=(*(file.path for file in table.files), *table.data_files),
         values=values,
-        problems=tuple(damage.lost_tensors(missing, names) for missing, names in lost_names.items()),
+        problems=tuple(reporting.lost_values(tensors)),
     )
 
 
@@ -191,20 +223,28 @@ def _tensor(name: str, entries: list[dict[str, Any]], table: _Table) -> Tensor:
         description = fields(node.state)
         corner, tile_shape = checked_shape(description["offsets"]), checked_shape(description["sizes"])
         if 0 not in tile_shape:
-            source = _tile_source(table, table.chunks.get((name, corner)), dtype, tile_shape)
-            tiles[corner] = tiling.Tile(corner, Tensor("", dtype, tile_shape, source))
+            tiles[corner] = tiling.Tile(corner, _piece(table, name, corner, dtype, tile_shape))
     whole = tiling.assemble(list(tiles.values()), shape)
     if whole is None:
         return Tensor("", dtype, shape, table.missing("chunks do not add up to their tensor."))
     return whole
 
 
-def _tile_source(table: _Table, chunk: Chunk | Missing | None, dtype: str, shape: Shape) -> Source:
-    if chunk is None:
-        return table.missing("a chunk is not stored.")
+def _piece(table: _Table, name: str, corner: tiling.Corner, dtype: str, shape: Shape) -> Tensor:
+    """Return the tile of a tensor that starts at `corner`."""
+    chunk = table.chunks.get((name, corner)) or table.missing("a chunk is not stored.")
     if isinstance(chunk, Missing):
-        return chunk
-    if table.is_safetensors(chunk.file):
-        cause = "each rank's pieces are saved as safetensors, which Tensorloupe does not join."
-        return Missing(cause, GATHER, str(chunk.file.path.parent))
-    return ChunkValues(chunk, dtype, shape)
+        return Tensor("", dtype, shape, chunk)
+    pieces = table.safetensors_in(chunk)
+    if pieces is None:
+        return Tensor("", dtype, shape, ChunkValues(chunk, dtype, shape))
+    if isinstance(pieces, Missing):
+        return Tensor("", dtype, shape, pieces)
+    piece = pieces.get(name)
+    # A safetensors file has room for one piece of each name, so torch overwrites any others.
+    is_alone = table.pieces_in_file[name, chunk.file] == 1
+    if piece and is_alone and (piece.dtype, piece.shape) == (dtype, shape):
+        return piece
+    return Tensor(
+        "", dtype, shape, Missing("a chunk is not what .metadata says.", DOWNLOAD_AGAIN, str(chunk.file.path))
+    )

@@ -183,7 +183,7 @@ class Distributed(DataFormat):
         return distributed.read_folder(folder.path)
 
     def embedded_files(self, blob: Blob) -> list[range] | None:
-        """Return where a data file's chunks are, each of which is a file that `torch.save` wrote."""
+        """Return where a data file's chunks are, each of which is a file that `torch.save` or safetensors wrote."""
         from tensorloupe.engine.readers.torch import distributed
 
         if blob.path.suffix == ".distcp":
