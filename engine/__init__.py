@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from tensorloupe.engine.analysis.comparison import compare as compare
     from tensorloupe.engine.analysis.health import check_health as check_health
     from tensorloupe.engine.analysis.operators import check_operators as check_operators
+    from tensorloupe.engine.analysis.rows import row_statistics as row_statistics
     from tensorloupe.engine.analysis.statistics import measure as measure
+    from tensorloupe.engine.analysis.tokens import token_rows as token_rows
     from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
     from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
     from tensorloupe.engine.core.location import Location as Location
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
     from tensorloupe.engine.support.jobs import Cancelled as Cancelled
     from tensorloupe.engine.support.jobs import Job as Job
+    from tensorloupe.engine.weights.splits import split_of as split_of
 
 _HOMES = {
     "Blob": "core.sources.blob",
@@ -77,7 +80,10 @@ _HOMES = {
     "open_checkpoint": "locate.opening",
     "remap_checkpoint": "remap.plan",
     "require_fit": "fitting.proposal",
+    "row_statistics": "analysis.rows",
     "scan_paths": "library.survey",
+    "split_of": "weights.splits",
+    "token_rows": "analysis.tokens",
 }
 __all__ = list(_HOMES)
 

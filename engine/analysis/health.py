@@ -1,11 +1,14 @@
 """A model's health report: what looks wrong in its weights, and what could not be checked."""
 
+from itertools import chain
+
 from msgspec import Struct
 
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.health_checks import SEVERITIES, HealthFinding, Severity, run_checks
 from tensorloupe.engine.analysis.reading import Reading, read_everything
+from tensorloupe.engine.analysis.row_checks import check_rows
 from tensorloupe.engine.analysis.scales import check_scales
 from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.core.checkpoint import Checkpoint
@@ -103,7 +106,8 @@ def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None, *,
     findings = [_finding_for(problem) for problem in problems]
     checked = ["checksums"] if reading.has_checksums else []
     with checksums.ignored():  # A wrong one has been reported, and must not stop a second look at the values.
-        for name, of_check in run_checks(checkpoint, reading.stats, quantised.names):
+        checks = chain(run_checks(checkpoint, reading.stats, quantised.names), check_rows(checkpoint, reading.stats))
+        for name, of_check in checks:
             checked.append(name)
             findings += of_check
         if packed := [tensor for tensor in checkpoint.tensors.values() if tensor.packing]:

@@ -155,7 +155,7 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[HealthFinding]:
         return
     if stats.zero_run_limit is not None and stats.zero_run_limit < width:
         return
-    if is_lookup_table(tensor):
+    if is_lookup_table(tensor) or stats.expert_norms:  # A dead expert has a finding of its own.
         return
     alive = _rows_with_nonzero(tensor, width)
     if dead := len(alive) - int(alive.sum()):

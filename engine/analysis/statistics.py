@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.core import ops
@@ -17,6 +19,7 @@ from tensorloupe.engine.kernels.moments import Moments
 from tensorloupe.engine.kernels.numbers import Array
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import number_text
+from tensorloupe.engine.weights.splits import by_expert
 
 LARGE_INTEGER = 1 << 40  # Beyond this, float64 blurs the spread of integers, and in the end the integers themselves.
 
@@ -38,6 +41,7 @@ class Stats(Struct, frozen=True, gc=False):
     norm: float | None = None
     first_bad: tuple[int, ...] | None = None
     zero_run_limit: int | None = None  # Where this is known, no run of zeros is longer.
+    expert_norms: tuple[float | None, ...] = ()  # A stack of experts' matrices has the norm of each.
 
     @property
     def largest(self) -> float:
@@ -74,8 +78,29 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
 
 def measure_all(tensors: Sequence[Tensor]) -> list[Stats]:
     """Return the statistics of each tensor, in order."""
-    totals = _moments([chunks.real_values(tensor) for tensor in jobs.paced(tensors)])
-    return [_stats(tensor, total) for tensor, total in jobs.paced(zip(tensors, totals, strict=True))]
+    # A stack is measured expert by expert, so that one pass gives their norms too.
+    stacks = {
+        number: split.parts()
+        for number, tensor in enumerate(jobs.paced(tensors))
+        if len(tensor.shape) == 3 and tensor.count and (split := by_expert(tensor))
+    }
+    parts = (part for number, tensor in enumerate(jobs.paced(tensors)) for part in stacks.get(number, (tensor,)))
+    totals = iter(_moments([chunks.real_values(part) for part in parts]))
+    return [
+        _of_stack(tensor, list(islice(totals, len(tensor)))) if number in stacks else _stats(tensor, next(totals))
+        for number, tensor in enumerate(jobs.paced(tensors))
+    ]
+
+
+def _of_stack(tensor: Tensor, experts: list[Moments]) -> Stats:
+    size = tensor.count // len(experts)
+    placed = (expert._replace(first_bad=expert.first_bad + number * size) for number, expert in enumerate(experts))
+    norms = tuple(_norm(expert) if expert.finite else None for expert in experts)
+    return structs.replace(_stats(tensor, reduce(moments.merged, placed)), expert_norms=norms, zero_run_limit=None)
+
+
+def _norm(total: Moments) -> float:
+    return math.hypot(total.mean, total.std) * math.sqrt(total.finite)
 
 
 def _moments(tensors: Sequence[Tensor]) -> list[Moments]:
@@ -99,7 +124,7 @@ def _stats(tensor: Tensor, total: Moments) -> Stats:
         low, high = int(low), int(high)
         if max(-low, high) > LARGE_INTEGER:
             low, high, mean, std = _of_large_integers(tensor.values)
-    norm = math.hypot(mean, std) * math.sqrt(finite)
+    norm = _norm(total)
     # A run of zeros covers some whole blocks, and less than a block at either end.
     zero_run_limit = (int(zero_blocks) + 2) * moments.ZERO_BLOCK - 2
     count = int(finite + nan + inf)

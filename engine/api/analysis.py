@@ -27,10 +27,16 @@ from tensorloupe.engine.analysis.pictures import Pooled as Pooled
 from tensorloupe.engine.analysis.pictures import filters as filters
 from tensorloupe.engine.analysis.pictures import pooled as pooled
 from tensorloupe.engine.analysis.planes import Plane as Plane
+from tensorloupe.engine.analysis.rows import RowStatistics as RowStatistics
+from tensorloupe.engine.analysis.rows import row_statistics as row_statistics
 from tensorloupe.engine.analysis.side_by_side import ComparisonRow as ComparisonRow
 from tensorloupe.engine.analysis.side_by_side import rows_of as rows_of
 from tensorloupe.engine.analysis.spectrum import Spectrum as Spectrum
 from tensorloupe.engine.analysis.spectrum import of_part as of_part
 from tensorloupe.engine.analysis.statistics import Stats as Stats
 from tensorloupe.engine.analysis.statistics import measure_checkpoint as measure_checkpoint
+from tensorloupe.engine.analysis.tokens import Neighbour as Neighbour
+from tensorloupe.engine.analysis.tokens import TokenRows as TokenRows
+from tensorloupe.engine.analysis.tokens import may_have_tokens as may_have_tokens
+from tensorloupe.engine.analysis.tokens import token_rows as token_rows
 from tensorloupe.engine.kernels.widening import Array as Array

@@ -32,13 +32,18 @@ NO_MOMENTS = Moments(0.0, 0.0, math.inf, 0.0, 0.0, 0.0, math.inf, -math.inf, 0.0
 
 def of_rows(stored: Array, dtype: str, start: int) -> list[Moments]:
     """Return the statistics of each row of a matrix of real values' bytes. A row's first value has index `start`."""
+    return list(map(Moments._make, table_of_rows(stored, dtype, start).tolist()))
+
+
+def table_of_rows(stored: Array, dtype: str, start: int) -> Array:
+    """Return what `of_rows` does as an array, with a column for each field of `Moments`."""
     rows, format = for_kernels(stored, dtype)
     results = np.empty((len(rows), len(Moments._fields)))
     if format.size == 8:
         measure_wide(rows, format, start, tiles.wide[0], results)
     else:
         measure(rows, format, start, tiles.narrow[0], results)
-    return list(map(Moments._make, results.tolist()))
+    return results
 
 
 @kernel

@@ -1,10 +1,17 @@
 """What the detail pane shows, and the tabs that a model and a tensor get."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from tensorloupe.engine.api.browsing import Branch, has_card_metadata, has_filters
+from tensorloupe.engine.api.browsing import (
+    Branch,
+    Split,
+    has_card_metadata,
+    has_filters,
+    is_named_as_token_table,
+    split_of,
+)
 from tensorloupe.engine.api.core import (
     BytecodeSection,
     Checkpoint,
@@ -41,6 +48,8 @@ class Details:
     tabs: Sequence[Tab[Any]]
     copied_text: str  # What the button beside the title copies.
     is_loading: bool = False  # No view is imported while this is true, so that the table fills first.
+    split: Split | None = None  # These are a tensor's heads or experts, any one of which can be shown alone.
+    tabs_of_part: Callable[[Tensor], Sequence[Tab[Any]]] = lambda part: ()
 
     @property
     def is_tensor(self) -> bool:
@@ -78,6 +87,18 @@ def model_details(document: Document, branch: Branch | None) -> Details:
 def tensor_details(subject: TensorSubject, has_graph: bool = False) -> Details:
     """Return the details of a tensor. `has_graph` says that a graph knows the tensor by its present name."""
     tensor = subject.tensor
+    tabs = _tensor_tabs(subject)
+    if has_graph:
+        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.name)))
+    return replace(
+        Details.of_tensor(tensor, tabs),
+        split=split_of(subject.checkpoint, tensor),
+        tabs_of_part=lambda part: _tensor_tabs(replace(subject, tensor=part, position=None)),
+    )
+
+
+def _tensor_tabs(subject: TensorSubject) -> list[Tab[Any]]:
+    tensor = subject.tensor
     tabs: list[Tab[Any]] = [
         Tab("Overview", lazy_views.tensor_overview, subject),
         Tab("Values", lazy_views.values, subject),
@@ -87,10 +108,9 @@ def tensor_details(subject: TensorSubject, has_graph: bool = False) -> Details:
         tabs.append(Tab("Map", lazy_views.heat_map, subject))
         if has_filters(tensor):
             tabs.append(Tab("Filters", lazy_views.filters, subject))
+        tabs.append(Tab("Tokens" if is_named_as_token_table(tensor) else "Rows", lazy_views.rows, subject))
         tabs.append(Tab("Spectrum", lazy_views.spectrum, subject))
-    if has_graph:
-        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.name)))
-    return Details.of_tensor(tensor, tabs)
+    return tabs
 
 
 def _section_tab(checkpoint: Checkpoint, section: Section) -> Tab[Any]:

@@ -87,6 +87,12 @@ def nodes() -> ViewFactory[NodesSubject]:
     return NodesView
 
 
+def rows() -> ViewFactory[TensorSubject]:
+    from tensorloupe.gui.detail.rows import RowsView
+
+    return RowsView
+
+
 def safety() -> ViewFactory[Document]:
     from tensorloupe.gui.detail.safety import SafetyView
 

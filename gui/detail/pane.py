@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
+from tensorloupe.engine.api.browsing import Split
 from tensorloupe.gui.detail.details import Details, Tab
 from tensorloupe.gui.detail.view import View, ViewFactory
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Channel, Worker
-from tensorloupe.gui.widgets.controls import IconButton
-from tensorloupe.gui.widgets.labels import ElidedLabel, Label, copy_text
+from tensorloupe.gui.widgets.controls import IconButton, combo_box
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
@@ -37,6 +38,9 @@ class DetailPane(Panel):
         self.title = ElidedLabel("title", Qt.TextElideMode.ElideMiddle)
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
+        self.part_box = combo_box("Head or expert")
+        self.part_box.currentIndexChanged.connect(self._on_part)
+        self.tabs: Sequence[Tab[Any]] = ()  # These are the tabs of the details, or of their chosen part.
         self.bar = TabBar()
         self.bar.chosen.connect(self._on_tab)
         self.message = Label(role="muted", wrap=True)
@@ -46,14 +50,12 @@ class DetailPane(Panel):
         self.stack.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.stack.addWidget(self.message)
         self.setMinimumWidth(340)
-        heading = row(self.back, self.title, self.copy_button, margins=(6, 2, 2, 0), spacing=4, grow=self.title)
+        heading = row(
+            self.back, self.title, self.part_box, self.copy_button, margins=(6, 2, 2, 0), spacing=4, grow=self.title
+        )
         self.head = Panel("bar", column(heading, self.bar, margins=(8, 8, 8, 1), spacing=2))
         self.setLayout(column(self.head, self.stack, grow=self.stack))
         self.head.hide()
-
-    @property
-    def tabs(self) -> Sequence[Tab[Any]]:
-        return self.details.tabs if self.details else ()
 
     def present(self, details: Details | None, tab: str = "") -> None:
         """Show details, or nothing.
@@ -67,19 +69,19 @@ class DetailPane(Panel):
         if details and details.is_tensor and is_same_thing and not tab:
             return  # Unlike a model, a tensor gains nothing over time, so its view is left as the user has it.
         self.details = details
+        self.tabs = details.tabs if details else ()
         self.head.setVisible(details is not None)
         if details is None:
             self.say("")
             return
         self.title.setText(details.title)
         self.back.setVisible(details.is_tensor)
+        self._offer_parts(details.split)
         if details.is_tensor:
             tab = self.last_tensor_tab = tab or self.last_tensor_tab
         elif not tab:
             tab = self.bar.titles[self.bar.currentIndex()] if is_same_thing else self.last_model_tab
-        titles = [offered.title for offered in details.tabs]
-        self.bar.present(titles, titles.index(tab) if tab in titles else 0)
-        self._show_view()
+        self._open_tab(tab)
 
     def say(self, message: str) -> None:
         """Show a message in place of the view."""
@@ -87,10 +89,36 @@ class DetailPane(Panel):
         self.message.setText(message)
         self.stack.setCurrentWidget(self.message)
 
+    def _open_tab(self, title: str) -> None:
+        titles = [offered.title for offered in self.tabs]
+        self.bar.present(titles, titles.index(title) if title in titles else 0)
+        self._show_view()
+
+    def _offer_parts(self, split: Split | None) -> None:
+        self.part_box.setVisible(split is not None)
+        with QSignalBlocker(self.part_box):
+            self.part_box.clear()
+            if split:
+                self.part_box.addItems([f"All {split.kind}s", *map(capitalised, split.labels)])
+                self.part_box.setMinimumContentsLength(max(8, len(split.labels[-1]) - 2))
+
+    def _on_part(self, choice: int) -> None:
+        """Show one head or expert in every tab or, for the first choice, the whole tensor."""
+        assert self.details and self.details.split
+        self.tabs = self.details.tabs_of_part(self.details.split.part(choice - 1)) if choice else self.details.tabs
+        self._open_tab(self.last_tensor_tab)
+
+    def _on_tensor_chosen(self, name: str, position: tuple[int, ...] | None) -> None:
+        """Pass on a view's choice. A position in a part is given as one in the whole tensor."""
+        split, number = self.details and self.details.split, self.part_box.currentIndex() - 1
+        if split and number >= 0 and position:
+            name, position = split.tensor.name, split.position_in_whole(number, position)
+        self.tensor_chosen.emit(name, position)
+
     def _on_tab(self, number: int) -> None:
         if self.details is None:
             return
-        tab = self.details.tabs[number]
+        tab = self.tabs[number]
         if tab.is_remembered and self.details.is_tensor:
             self.last_tensor_tab = tab.title
         elif tab.is_remembered:
@@ -99,7 +127,7 @@ class DetailPane(Panel):
 
     def _show_view(self) -> None:
         assert self.details
-        tab = self.details.tabs[self.bar.currentIndex()]
+        tab = self.tabs[self.bar.currentIndex()]
         if view := self.views.get(tab.import_view):
             self.worker.forget(self)  # The previous view may still be waiting for an answer.
             self.stack.setCurrentWidget(view)
@@ -112,7 +140,7 @@ class DetailPane(Panel):
     def _add_view(self, tab: Tab[Any], make_view: ViewFactory[Any]) -> None:
         view = self.views[tab.import_view] = make_view(self.worker)
         view.setAccessibleName(tab.title)
-        view.tensor_chosen.connect(self.tensor_chosen)
+        view.tensor_chosen.connect(self._on_tensor_chosen)
         view.branch_chosen.connect(self.branch_chosen)
         view.export_asked.connect(self.export_asked)
         view.copy_asked.connect(self.copy_asked)

@@ -10,6 +10,7 @@ CONFIG_BYTES = 10_000_000
 INDEX_BYTES = 50_000_000
 TENSORS = 1_000_000
 RECORDS = 100_000  # These are objects that were saved one after another to one file.
+TOKENS = 4_000_000
 RANKS = 100_000  # This is of the processes of a training run.
 RANK = 32
 ELEMENTS = 1 << 48
