@@ -21,6 +21,12 @@ class ValueType(Struct, frozen=True, gc=False):
     dtype: str = "unknown"
     shape: tuple[Length, ...] | None = None
 
+    def given(self, meanings: Mapping[Any, Length]) -> "ValueType":
+        """Return this type with some of its symbols replaced."""
+        if not self.shape:
+            return self
+        return ValueType(self.dtype, tuple(meanings.get(length, length) for length in self.shape))
+
 
 class Node(Struct, frozen=True, gc=False):
     """An operation. Values join nodes by their names.
@@ -88,7 +94,10 @@ class Graph(Struct, frozen=True, eq=False):
             lengths: Numbers for symbols in the shapes of the inputs, such as `{"batch": 1}`.
         """
         if self.infer is None:
-            return self
+            values = (
+                {name: known.given(lengths) for name, known in jobs.paced(self.values.items())} if lengths else None
+            )
+            return structs.replace(self, values=values) if values else self
         inferred = self.infer(lengths or {})
         if inferred is None:
             return structs.replace(self, notes=(*self.notes, "Shapes could not be inferred."))

@@ -23,7 +23,7 @@ _FAMILIES: dict[Family, str] = {
     "linear": r"conv(?!ert)|gemm|linear$(?<!quantizelinear)|matmul|^(add)?mm|dense|fully|embed|lstm|gru|rnn",
     "activation": r"elu|silu|swish|mish|sigmoid|logistic|tanh|soft(max|plus|sign)|^erf|^clip|^clamp",
     "pooling": r"pool|reduce|^mean|^sum|resize|upsample|interpolate|^arg(max|min)|topk",
-    "movement": r"shape|view|transpose|permute|squeeze|flatten|concat|^cat|split|chunk|slice|gather|select|expand|tile"
+    "movement": r"shape|view|transpose|permute|squeeze|flatten|concat|^cat|split|chunk|unpack|getitem|slice|gather|select|expand|tile"
     r"|cast|^to$|pad|identity|contiguous|dropout|clone|constant|quantize|stack|list|tuple|^t$",
 }
 
@@ -114,6 +114,7 @@ class Captions:
             box.detail = f"{operator} {shape_text(self._largest(step).shape)}".strip()
             box.family = self._layer_family(block, step)
         elif block.kind in ("step", "chain"):
+            box.detail = _operators(block) if block.name else ""
             families = [family_of(step.node.operator) for step in block.steps]
             box.family = min(families, key=lambda family: (family == "movement", family == "arithmetic"))
         else:
@@ -139,14 +140,11 @@ class Captions:
 
     def _label(self, block: Block) -> str:
         if block.kind == "repeat":
-            name = block.name or (self._label(block.children[0]) if len(block.children[0].steps) < 4 else "")
+            name = block.name or (self._label(block.children[0]) if len(block.children[0].steps) < 3 else "")
             return f"{_short_path(name or 'block')} ×{len(block.children)}"
         if block.kind == "part":
             return _part_label(block)
-        if block.name:
-            return _short_path(block.name)
-        operators = [step.node.operator.partition(".")[0] or "weights" for step in block.steps[:8]]
-        return safe(" › ".join(operators), 48)
+        return _short_path(block.name) or _operators(block)
 
     def _summary(self, block: Block) -> str:
         parts = [plural(len(block.steps), "op") if self.is_wired else plural(len(block.weights), "tensor")]
@@ -184,6 +182,10 @@ def tag(key: Key, source: Box, values: Sequence[str]) -> Box:
 def heading_widths(frame: Box) -> tuple[float, float]:
     """Return the room that a frame needs for its label, and for its stepper."""
     return text_width(frame.label, LABEL_SIZE, True) + 32, STEPPER_WIDTH if frame.repeats > 1 else 0
+
+
+def _operators(block: Block) -> str:
+    return safe(" › ".join(step.node.operator.partition(".")[0] for step in block.steps[:8]), 48)
 
 
 def _part_label(part: Block) -> str:

@@ -93,7 +93,7 @@ class Diagram:
         boxes = self._scene(view).boxes
         tried: set[Key] = set()
         while misfits < _MOST_MISFITS:
-            closed = [box for box in boxes if box.kind == "group" and box.key not in tried]
+            closed = [box for box in boxes if box.family == "group" and box.key not in tried]
             box = max(closed, key=self._share, default=None)
             is_bare = len(boxes) < _FEWEST_BOXES
             if box is None or (self._share(box) < _SMALLEST_SHARE and not is_bare):

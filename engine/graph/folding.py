@@ -1,5 +1,6 @@
 """Folding a program into a tree of blocks, few enough at each level to be read at a glance."""
 
+import re
 from collections import Counter
 from itertools import accumulate, groupby, pairwise
 
@@ -13,6 +14,7 @@ MOST_CHILDREN = 28
 _MOST_PARTS = 8
 _CHILDREN_IN_A_PART = 12
 _LONGEST_CHAIN = 5
+_BRANCH = re.compile(r"(then|else|true|false)(_branch|_graph_[0-9]+)?")
 _CROWDED = 14
 _SHORTEST_GLUE = 4
 
@@ -51,7 +53,7 @@ class _Folder:
         if len(block.children) > 1:
             return block
         (child,) = block.children
-        if child.kind in ("step", "chain") and not child.weights:
+        if child.kind in ("step", "chain") and not child.weights and not _BRANCH.fullmatch(block.name):
             return child  # Its operator says more than `act` or `relu_1` does.
         separator = "." if child.name[:1].isdecimal() else " / "
         child.name = block.name + separator + child.name if child.name else block.name

@@ -1,7 +1,6 @@
 """The types of an ONNX model's values: those that it declares, and those that can be inferred."""
 
 from collections.abc import Mapping
-from functools import cache
 
 from tensorloupe.engine.core.graph import Length, ValueType
 from tensorloupe.engine.readers.onnx.schema import messages
@@ -38,13 +37,11 @@ def _inferred_types(model: messages.ModelProto, lengths: Mapping[str, int]) -> d
     types = declared_types(graph)
     meanings = _meanings_of_invented_symbols(graph, types)
 
-    @cache
-    def resolved(known: ValueType) -> ValueType:
-        shape = [meanings.get(length) if _is_invented(length) else length for length in known.shape or ()]
-        numbers = (lengths.get(length, length) if isinstance(length, str) else length for length in shape)
-        return ValueType(known.dtype, tuple(numbers)) if shape else known
-
-    return {name: resolved(known) for name, known in jobs.paced(types.items())}
+    distinct = set(types.values())
+    unknown = {length: None for known in distinct for length in known.shape or () if _is_invented(length)}
+    meanings = unknown | meanings
+    resolved = {known: known.given(meanings).given(lengths) for known in jobs.paced(distinct)}
+    return {name: resolved[known] for name, known in jobs.paced(types.items())}
 
 
 def _is_invented(length: Length) -> bool:

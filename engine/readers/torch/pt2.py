@@ -1,23 +1,27 @@
 """The reader of what `torch.export.save` writes: a graph, and tables of raw storages or nested `torch.save` files."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.graph import Graph
 from tensorloupe.engine.core.tensor import Role
-from tensorloupe.engine.readers.common import damage
+from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.pickles.contents import Contents, join_names
 from tensorloupe.engine.readers.pickles.nodes import Call, named
 from tensorloupe.engine.readers.pickles.rebuild import elements_spanned
 from tensorloupe.engine.readers.pickles.storages import reference_to
 from tensorloupe.engine.readers.torch import zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
+from tensorloupe.engine.readers.torch.graphs.lazy import with_graph
 from tensorloupe.engine.readers.torch.torchscript import code_sections
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
+from tensorloupe.engine.support.text import some
 
 _DTYPES_BY_NUMBER = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"), 1))
 _DTYPES_BY_NUMBER |= {9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16"}
@@ -25,6 +29,7 @@ _DTYPES_BY_NUMBER |= {29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fn
 _DTYPES_BY_NUMBER |= {33: "float8_e8m0fnu", 34: "uint32", 35: "uint64"}
 # The oldest layout has one `torch.save` file for each kind of tensor.
 _OLDEST_MEMBERS = {"weights": "serialized_state_dict.pt", "constants": "serialized_constants.pt"}
+_OLDEST_PROGRAM = "serialized_exported_program.json"
 
 
 def read(archive: Archive) -> Checkpoint:
@@ -41,7 +46,22 @@ def read(archive: Archive) -> Checkpoint:
     problems += archive.problems(contents.tensors)
     if archive.is_cut:
         problems = [damage.cut_short(archive.file, archive.file.size + 1, (), exact=False)]
-    return contents.checkpoint("torch-export", problems, details={"models": models}, sections=code_sections(texts))
+    checkpoint = contents.checkpoint(
+        "torch-export", problems, details={"models": models}, sections=code_sections(texts)
+    )
+    programs = [name for name in (f"models/{models[0]}.json", _OLDEST_PROGRAM) if name.lower() in archive.members]
+    return with_graph(checkpoint, partial(_graph, archive, programs[0], models)) if programs else checkpoint
+
+
+def _graph(archive: Archive, member: str, models: list[str]) -> Graph:
+    """Return the graph of the first of a file's models."""
+    from tensorloupe.engine.readers.torch.graphs.exported import exported_graph
+
+    text = archive.read(member, limits.GRAPH_BYTES)
+    if len(models) == 1:
+        return exported_graph(text, "", _DTYPES_BY_NUMBER)
+    note = f"This is the model {models[0]}. The file also has {some(models[1:])}."
+    return structs.replace(exported_graph(text, f"{models[0]}.", _DTYPES_BY_NUMBER), notes=(note,))
 
 
 def _add_tensors(archive: Archive, contents: Contents, kind: str, model: str, prefix: str) -> Iterator[Problem]:

@@ -1,9 +1,9 @@
-"""The reader of TorchScript: a pickled tree of modules, their source code and constants. The code is only text here."""
+"""The reader of TorchScript: a pickled tree of modules, their source code and constants. The code is never run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import Section, Text, TextsSection
@@ -13,6 +13,11 @@ from tensorloupe.engine.readers.pickles.contents import Contents
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, fields, first_or_none
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.torch.archive import Archive
+from tensorloupe.engine.readers.torch.graphs.lazy import with_script_graph
+from tensorloupe.engine.support.errors import Problem
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.readers.torch.mobile.methods import ParsedMethod
 
 LONGEST_SOURCE = 32 << 20
 _QUOTED = re.compile('"([^"]*)"')
@@ -27,6 +32,9 @@ class ScriptContents(Contents):
     def __init__(self, file: Blob, rebuilder: Rebuilder, texts: Mapping[str, Text]) -> None:
         super().__init__(file, rebuilder)
         self.texts = texts
+        self._module_rebuilder = rebuilder
+        self.module: Any = None  # This and `constants` are the pickles' nodes, from which the graph is built.
+        self.constants: Any = ()
         self.has_code = any(name.startswith("code/") for name in texts)
         self._module_classes = cache(self._parse_module_classes)
 
@@ -73,6 +81,14 @@ class ScriptContents(Contents):
             for number, constant in enumerate(constants):
                 self.visit(constant, f"{stem}{number}", role="attribute")
 
+    def program(
+        self, format: str, problems: Iterable[Problem], methods: Sequence["ParsedMethod"] = (), **other_fields: Any
+    ) -> Checkpoint:
+        """Return what `checkpoint` does, with the graph of the module's `methods` or else of its code."""
+        checkpoint = self.checkpoint(format, problems, **other_fields)
+        rebuilders = self._module_rebuilder, self.rebuilder
+        return with_script_graph(checkpoint, self.file, self.module, rebuilders, self.texts, self.constants, methods)
+
 
 def is_typed_container(node: Any) -> bool:
     """Return whether a node is a call that tags a list or a dict, its first argument, with a TorchScript type."""
@@ -100,16 +116,17 @@ def read_module(archive: Archive) -> tuple[ScriptContents, dict[str, Any]]:
     """Return the contents and the `details` of the module in a TorchScript or mobile archive."""
     contents = ScriptContents(archive.file, archive.rebuilder("data"), _texts_of(archive))
     module = archive.root_node("data.pkl")
+    contents.module = module
     contents.visit(module)
     if "constants.pkl" in archive.members:
-        constants = archive.root_node("constants.pkl")
-        contents.add_constants(constants, "CONSTANTS.c", archive.rebuilder("constants"))
+        contents.constants = archive.root_node("constants.pkl")
+        contents.add_constants(contents.constants, "CONSTANTS.c", archive.rebuilder("constants"))
     return contents, script_details(module, contents.texts)
 
 
 def read(archive: Archive) -> Checkpoint:
     """Return the checkpoint of an archive that `torch.jit.save` wrote."""
     contents, details = read_module(archive)
-    return contents.checkpoint(
+    return contents.program(
         "torchscript", archive.problems(contents.tensors), details=details, sections=code_sections(contents.texts)
     )

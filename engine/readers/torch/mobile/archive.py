@@ -32,9 +32,10 @@ def read(archive: Archive) -> Checkpoint:
     all_methods = [parsed.method for parsed in parsed_methods]
     _add_debug_info(archive, all_methods, complaints)
     _add_constants(archive, contents, parsed_methods)
-    return contents.checkpoint(
+    return contents.program(
         "torch-mobile",
         (*archive.problems(contents.tensors), *complaints.as_problems(archive.file)),
+        parsed_methods,
         metadata=methods.with_model_name(metadata, script),
         **methods.checkpoint_fields(version, all_methods, script, contents.texts),
     )

@@ -69,8 +69,15 @@ def read_methods(entries: list[Any], complaints: Complaints) -> list[ParsedMetho
         except MALFORMED:
             complaints.add(f"the schema of {method.name} is malformed")
         methods.explain_operands(method, complaints)
-        parsed_methods.append(ParsedMethod(method, fields.get("constants")))
+        parsed_methods.append(ParsedMethod(method, fields.get("constants"), _argument_counts(fields.get("operators"))))
     return parsed_methods
+
+
+def _argument_counts(operators: Any) -> list[int]:
+    """Return the number that follows each operator's name and overload, or nothing if one of them lacks it."""
+    entries = operators if type(operators) in (tuple, list) else ()
+    counts = [entry[2] for entry in entries if type(entry) is tuple and len(entry) == 3 and _is_small_int(entry[2])]
+    return counts if len(counts) == len(entries) else []
 
 
 def _method(name: str, fields: dict[str, Any], complaints: Complaints) -> Method:

@@ -154,7 +154,8 @@ class _Module:
         )
         if signature := table.table(schema.Function.SIGNATURE):
             method.schema = self._signature_text(signature)
-        return ParsedMethod(method, constants)
+        entries = table.tables(schema.Function.OPERATORS)
+        return ParsedMethod(method, constants, [entry.number(schema.Operator.ARGUMENT_COUNT, "i") for entry in entries])
 
     def _instructions(self, vector: Vector) -> list[Instruction]:
         (data,) = self.buffer.read(vector.start, f"{_INSTRUCTION.size * vector.length}s")
@@ -185,21 +186,23 @@ def _read(module: _Module) -> Checkpoint:
     state = module.node(module.root.number(schema.Module.STATE))
     rebuilder = Rebuilder(str(file.path), module.locate)
     contents = torchscript.ScriptContents(file, rebuilder, module.texts())
+    contents.module = state
     contents.visit(state)
     complaints = Complaints()
-    all_methods = []
+    parsed_methods = []
     for number in module.root.numbers(schema.Module.METHODS):
         parsed = module.method(number)
         methods.explain_operands(parsed.method, complaints)
         contents.add_constants(parsed.constants, parsed.constants_stem, rebuilder)
-        all_methods.append(parsed.method)
+        parsed_methods.append(parsed)
     cut_off = {tensor.name: ValueError("the file is cut short") for tensor in contents.tensors if tensor.missing}
     contents.faults = {**cut_off, **contents.faults}
     script = torchscript.script_details(state, contents.texts)
     version = module.root.number(schema.Module.BYTECODE_VERSION)
-    return contents.checkpoint(
+    return contents.program(
         "torch-mobile-flatbuffer",
         complaints.as_problems(file),
+        parsed_methods,
         metadata=methods.with_model_name({}, script),
-        **methods.checkpoint_fields(version, all_methods, script, contents.texts),
+        **methods.checkpoint_fields(version, [parsed.method for parsed in parsed_methods], script, contents.texts),
     )

@@ -50,6 +50,7 @@ class ParsedMethod(Struct):
 
     method: Method
     constants: Any
+    argument_counts: list[int] = []  # From version 6 on, this has how many operands each operator is given.
 
     @property
     def constants_stem(self) -> str:

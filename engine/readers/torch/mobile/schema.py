@@ -143,6 +143,7 @@ class Operator:
 
     NAME = 0
     OVERLOAD = 1
+    ARGUMENT_COUNT = 2
 
 
 class Signature:
