@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.core.tensor import Tensor as Tensor
     from tensorloupe.engine.export.batch import export_each as export_each
     from tensorloupe.engine.export.copying import copy_checkpoint as copy_checkpoint
+    from tensorloupe.engine.export.costs import cast_costs as cast_costs
     from tensorloupe.engine.export.exporting import export_checkpoint as export_checkpoint
     from tensorloupe.engine.fitting.proposal import require_fit as require_fit
     from tensorloupe.engine.fitting.target import load_target as load_target
@@ -63,6 +64,7 @@ _HOMES = {
     "Text": "core.sections",
     "TextsSection": "core.sections",
     "available_recipes": "recipes.loading",
+    "cast_costs": "export.costs",
     "check_health": "analysis.health",
     "check_operators": "analysis.operators",
     "compare": "analysis.comparison",

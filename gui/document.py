@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model
 from tensorloupe.engine.api.core import Checkpoint, Location, Tensor, TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Stopped, Worker
+from tensorloupe.gui.widgets.part_rows import PartRows
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Health, Stats
@@ -24,7 +25,8 @@ class Document:
 
     model: LocatedModel
     checkpoint: Checkpoint | None = None
-    tensors: Sequence[Tensor] = ()  # These are in reading order.
+    tensors: Sequence[Tensor] = ()  # These are its weights, in reading order.
+    parts: PartRows = field(default_factory=PartRows)
     tree: Branch | None = None
     entry: "LibraryEntry | None" = None  # This has the verdict and the identity.
     error: TensorloupeError | None = None
@@ -53,9 +55,9 @@ class DocumentLoader(QObject):
         """Return an empty document for a model, and start to fill it in. `changed` is emitted after each step."""
         document = Document(model)
 
-        def read() -> tuple[Checkpoint, list[Tensor]]:
+        def read() -> tuple[Checkpoint, PartRows]:
             checkpoint = open_model(model)
-            return checkpoint, in_reading_order(checkpoint.weights.values())
+            return checkpoint, PartRows(in_reading_order(checkpoint.weights.values()))
 
         self._submit(document, read, self._on_listed)
         return document
@@ -63,8 +65,9 @@ class DocumentLoader(QObject):
     def _submit(self, document: Document, work: Callable[[], T], on_done: Callable[[Document, T], None]) -> None:
         self.channel.submit(work, partial(on_done, document), partial(self._on_failed, document))
 
-    def _on_listed(self, document: Document, result: tuple[Checkpoint, list[Tensor]]) -> None:
-        document.checkpoint, document.tensors = result
+    def _on_listed(self, document: Document, result: tuple[Checkpoint, PartRows]) -> None:
+        document.checkpoint, document.parts = result
+        document.tensors = document.parts.weights
         self.changed.emit(document)
         self._submit(document, partial(_describe, document), self._on_described)
 

@@ -39,4 +39,7 @@ from tensorloupe.engine.analysis.tokens import Neighbour as Neighbour
 from tensorloupe.engine.analysis.tokens import TokenRows as TokenRows
 from tensorloupe.engine.analysis.tokens import may_have_tokens as may_have_tokens
 from tensorloupe.engine.analysis.tokens import token_rows as token_rows
+from tensorloupe.engine.export.costs import Cost as Cost
+from tensorloupe.engine.export.costs import cast_costs as cast_costs
+from tensorloupe.engine.export.costs import cost_summary as cost_summary
 from tensorloupe.engine.kernels.widening import Array as Array

@@ -32,4 +32,6 @@ from tensorloupe.engine.recipes.step_descriptions import describe as describe
 from tensorloupe.engine.recipes.step_text import WrittenStep as WrittenStep
 from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
 from tensorloupe.engine.remap.recipe_runner import RecipeFailed as RecipeFailed
+from tensorloupe.engine.remap.remapped import Remapped as Remapped
+from tensorloupe.engine.weights.cast_losses import exactly as exactly
 from tensorloupe.engine.weights.casting import TARGETS as TARGETS

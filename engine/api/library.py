@@ -18,6 +18,7 @@ from tensorloupe.engine.probes.card import read_card as read_card
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES as ALGORITHM_TITLES
 from tensorloupe.engine.probes.identity import adapter_modules as adapter_modules
 from tensorloupe.engine.probes.identity import identify as identify
+from tensorloupe.engine.probes.model_size import count as count
 from tensorloupe.engine.probes.summary import headline as headline
 from tensorloupe.engine.probes.summary import identity_rows as identity_rows
 from tensorloupe.engine.readers.common.json_files import json_inside as json_inside

@@ -120,7 +120,7 @@ def _add_remapping_options(parser: ArgumentParser) -> None:
     add(
         "--rename", dest="steps", nargs=2, metavar=("REGEX", "REPLACEMENT"), help="as re.sub on each name", **REPEATABLE
     )
-    add("--set", type=_assignment, metavar="FIELD=VALUE", help="override a field of the recipe", **REPEATABLE)
+    add("--set", type=_assignment, metavar="FIELD=VALUE", help="set a field of a recipe or a config", **REPEATABLE)
 
 
 def _add_stats_options(parser: ArgumentParser) -> None:
@@ -155,6 +155,12 @@ def _add_convert_options(parser: ArgumentParser) -> None:
     add("sources", nargs="+", metavar="source", help=PATH_HELP)
     add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
     _add_remapping_options(parser)
+    add("--dequantise", "--dequantize", action="store_true", help="write quantised weights as float32, or as --dtype")
+    add(
+        "--scaled-fp8",
+        choices=("transformers", "comfyui"),
+        help="quantise the linear layers as this library loads them",
+    )
     add("--dtype", help="cast the floats: float16, bfloat16, float32, float8_e4m3fn, ...")
     add("--keep-dtype", metavar="REGEX", help="do not cast the tensors whose new names match", **REPEATABLE)
     add("--ties", choices=("each", "once"), default="each", help="write tied tensors under each name, or once")
@@ -167,6 +173,7 @@ def _add_convert_options(parser: ArgumentParser) -> None:
     add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
     add("--verify", action="store_true", help="read the result back and compare every value")
     add("--ignore-checksums", action="store_true", help="export data that does not match its checksum")
+    add("--cost", action="store_true", help="print what the cast would lose, worst tensors first, and write nothing")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
     _add_force(parser)
 

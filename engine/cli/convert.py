@@ -26,6 +26,8 @@ from tensorloupe.engine.support.text import plural, shape_text, shorten, size_te
 def run(options: Namespace) -> int:
     conversion = conversion_of(options)
     target = Path(options.target)
+    if options.cost:
+        return _run_costs(options, conversion)
     if not conversion.dry_run:
         staging.recover(target)  # The source itself may be what a killed run was replacing.
     if len(options.sources) > 1:
@@ -46,6 +48,22 @@ def conversion_of(options: Namespace) -> Conversion:
     fields["overrides"] = {field: parse_value(text) for field, text in options.set}
     fields["metadata"] = dict(fields.get("metadata", ()))
     return Conversion(**fields)
+
+
+def _run_costs(options: Namespace, conversion: Conversion) -> int:
+    """Print what the conversion's casts would lose."""
+    from tensorloupe.engine.export.costs import COST_HEADER, cast_costs, cost_summary
+
+    if len(options.sources) > 1:
+        raise TensorloupeError("The cost is measured for one model at a time.", "Name one source.")
+    costs = cast_costs(_plan(as_location(options.sources[0]), conversion, options.like))
+    if options.json:
+        output.json({"costs": costs})
+        return DONE
+    output.say(cost_summary(costs))
+    if costs:
+        output.table([COST_HEADER, *(cost.cells() for cost in costs)], right={2, 3})
+    return DONE
 
 
 def _run_each(options: Namespace, conversion: Conversion) -> int:

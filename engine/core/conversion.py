@@ -16,9 +16,11 @@ class Conversion(Struct, frozen=True, kw_only=True):
         root: The container, component or further set of weights to take. `.` is everything.
         select: Regular expressions; only tensors whose names match one are taken.
         drop: Regular expressions; tensors whose names match one are left out.
+        dequantise: Turn quantised weights into floats: float32, or `dtype` if that is given.
         steps: Recipes, by name, by path or already loaded, and `Rename`s. The flags are `--recipe` and `--rename`.
-        overrides: Values for the recipes' fields. The flag is `--set`.
+        overrides: Values for the recipes' fields, and for those of a missing quantisation config. The flag is `--set`.
         ties: Whether tied tensors are written under each of their names, or once.
+        scaled_fp8: Quantise the linear layers to FP8 with scales, for `transformers` or for `comfyui`.
         dtype: The dtype to cast floats to.
         keep_dtype: Regular expressions; tensors whose new names match one are not cast.
         strip_metadata: Leave out the source's metadata.
@@ -37,9 +39,11 @@ class Conversion(Struct, frozen=True, kw_only=True):
     root: str | None = None
     select: Sequence[str] = ()
     drop: Sequence[str] = ()
+    dequantise: bool = False
     steps: Sequence[Any] = ()
     overrides: Mapping[str, Any] = {}
     ties: Literal["each", "once"] = "each"
+    scaled_fp8: str | None = None
     dtype: str | None = None
     keep_dtype: Sequence[str] = ()
     strip_metadata: bool = False

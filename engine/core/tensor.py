@@ -102,6 +102,17 @@ class Tensor(Struct, frozen=True, gc=False):
         return sum(part.nbytes for part in self.source.parts) if type(self.source) is Packing else self.nbytes
 
     @property
+    def bits_per_value(self) -> float:
+        """The bits that each value takes in the file, including its share of any scales."""
+        return 8 * self.stored_bytes / max(self.count, 1)
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether the values are stored in a quantisation scheme, or as floats of at most 8 bits."""
+        dtype = DTYPES[self.dtype]
+        return bool(self.packing) or dtype.kind == "quantised" or (dtype.kind == "float" and dtype.bits <= 8)
+
+    @property
     def storage(self) -> Hashable:
         """A key that is equal for tied tensors: those made of exactly the same stored elements, in any order."""
         source, count = self.source, self.count

@@ -149,6 +149,9 @@ class _Folder:
                 is_main_config = entry.path.name in CONFIG_NAMES and entry.path.parent in self._main_folders()
                 if is_main_config and entry.path not in used:
                     yield entry.path, "no longer the config of these weights"
+        for entry in plan.model_files.entries:
+            if entry.path.name in plan.untrue_files:
+                yield entry.path, "no longer the config of these weights"
         for part in plan.parts.values():
             if part.config_file and part.config_file not in used and part.config_file != plan.config_file:
                 yield part.config_file, "its weights are not exported"

@@ -16,6 +16,7 @@ from tensorloupe.engine.export.request import ExportRequest
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
 from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.remap import dequantising
 from tensorloupe.engine.remap.plan import load_passes, plan_conversion
 from tensorloupe.engine.remap.remapped import Collision, Remapped
 from tensorloupe.engine.support import jobs
@@ -136,7 +137,7 @@ def _rows(
         origin = plan.origin(tensor.name)
         used.update(origin.sources)
         status = statuses.get(tensor.name, "")
-        if not status and has_rules and not origin.rule and tensor.name not in beyond_rules:
+        if not status and has_rules and origin.rule in ("", dequantising.RULE) and tensor.name not in beyond_rules:
             status = "unmatched"
         old = tuple([opened[name] for name in origin.sources if name in opened])
         rows.append(Row(tensor.name, tensor, old, origin.rule, status))

@@ -18,6 +18,8 @@ OWN_RECIPE = "in the Steps tab"  # the name of the user's own recipe, which mess
 _NOT_IN_RECIPES = {
     "variant": "the variant",
     "root": "the choice of weights",
+    "dequantise": "dequantising",
+    "scaled_fp8": "scaled FP8",
     "ties": "writing tied tensors once",
     "dtype": "the dtype",
     "keep_dtype": "the names that keep their dtype",

@@ -22,6 +22,7 @@ class ModelSize(Struct, frozen=True):
         dtypes: The weights' bytes in each dtype, largest first.
         bytes: The size of all its tensors.
         quantisation: The names of its quantisation schemes, if it has any.
+        assumptions: What had to be guessed of those schemes, for want of a config.
     """
 
     parameters: int
@@ -30,6 +31,7 @@ class ModelSize(Struct, frozen=True):
     dtypes: dict[str, int]
     bytes: int
     quantisation: str | None = None
+    assumptions: tuple[str, ...] = ()
 
     @property
     def main_dtype(self) -> str | None:
@@ -50,6 +52,7 @@ def count(checkpoint: Checkpoint) -> ModelSize:
         stored_others = _values_by_dtype(part for tensor in counted.others for part in tensor.parts)
     else:
         stored_others = others
+    guesses = (tensor.packing.assumption for tensor in packed if tensor.packing)
     sizes = _bytes_by_dtype((weights + buffers) or stored_others)
     return ModelSize(
         parameters=parameters,
@@ -58,6 +61,7 @@ def count(checkpoint: Checkpoint) -> ModelSize:
         dtypes=sizes,
         bytes=sum(_bytes_by_dtype(weights + buffers + stored_others).values()),
         quantisation=_quantisation(packed, sizes),
+        assumptions=tuple(dict.fromkeys(guess.text for guess in guesses if guess)),
     )
 
 

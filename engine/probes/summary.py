@@ -33,6 +33,7 @@ def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]
         "Buffers": f"{counts.buffers:,}" if counts.buffers else None,
         "Values outside the weights": f"{counts.other:,}" if counts.other else None,
         "Quantisation": counts.quantisation,
+        "Assumed without a config": ", ".join(counts.assumptions),
         "Stored as": ", ".join(f"{dtype} ({size_text(size)})" for dtype, size in counts.dtypes.items()),
     }
     return [(label, str(value)) for label, value in rows.items() if value]

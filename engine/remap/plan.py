@@ -13,13 +13,12 @@ from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conver
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
-from tensorloupe.engine.readers.common.tiling import SHARDING_KEY
 from tensorloupe.engine.recipes.loading import load_recipe
 from tensorloupe.engine.recipes.mistakes import blaming
 from tensorloupe.engine.recipes.passes import Pass, field_names, passes_of
 from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection
 from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
-from tensorloupe.engine.remap.precision import cast_all, undo_casts
+from tensorloupe.engine.remap.precision import with_precision
 from tensorloupe.engine.remap.recipe_runner import RecipeFailed, apply_recipe
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content_key
@@ -28,7 +27,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.support.timed_regex import Expression
-from tensorloupe.engine.weights import casting
+from tensorloupe.engine.weights.schemes import settings
 
 PassOrPath = Pass | str | os.PathLike[str]  # A string or a path names a recipe.
 
@@ -90,24 +89,26 @@ def _only_part(checkpoint: Checkpoint, name: str) -> Remapped:
 
 def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[Pass]) -> Remapped:
     """Take the root and the selection, run the passes, and then deal with ties and dtypes."""
-    _check_overrides(conversion.overrides, passes)
+    _check_overrides(conversion, passes)
     rooted = on_main_weights(checkpoint, partial(take_root, key=conversion.root))
     result = chosen = selected(rooted, conversion.select, conversion.drop)
+    if conversion.dequantise:
+        from tensorloupe.engine.remap.dequantising import dequantised
+
+        result = dequantised(checkpoint, chosen, conversion.overrides)
+    before_steps = result
     for next_pass in passes:
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides))
     check_damage(checkpoint, chosen, result, conversion.select, conversion.drop)
-    check_groups(chosen, result)
+    check_groups(before_steps, result)
     if conversion.ties == "once":
         result = _untied(result)
-    result = undo_casts(result, conversion.keep_dtype)
-    if conversion.dtype:
-        result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
-    return result
+    return with_precision(result, conversion)
 
 
-def _check_overrides(overrides: Mapping[str, Any], passes: list[Pass]) -> None:
-    known = field_names(passes)
-    if unknown := [name for name in overrides if name not in known]:
+def _check_overrides(conversion: Conversion, passes: list[Pass]) -> None:
+    known = [*field_names(passes), *(settings.FIELDS if conversion.dequantise else ())]
+    if unknown := [name for name in conversion.overrides if name not in known]:
         remedy = f"The fields are {some(known, 40)}." if known else "Fields belong to recipes: add one that has it."
         raise TensorloupeError(f"there is no field {some(unknown)} to set.", remedy)
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.remap.remapped import Remapped
@@ -15,7 +16,22 @@ from tensorloupe.engine.support.timed_regex import Expression
 from tensorloupe.engine.weights import casting, quantisation
 
 
-def undo_casts(source: Remapped, keep: Sequence[str]) -> Remapped:
+def with_precision(source: Remapped, conversion: Conversion) -> Remapped:
+    """Return the checkpoint under a conversion's `keep_dtype`, `scaled_fp8` and `dtype`."""
+    result = before = _undo_casts(source, conversion.keep_dtype)
+    if conversion.scaled_fp8:
+        from tensorloupe.engine.remap.scaled_fp8 import to_scaled_fp8
+
+        result = to_scaled_fp8(result, conversion.scaled_fp8, _matching(result, conversion.keep_dtype))
+    if conversion.dtype:
+        result = cast_all(result, casting.dtype_named(conversion.dtype), conversion.keep_dtype)
+    if result is before:
+        return result
+    changed = {name: old for name, old in jobs.paced(before.tensors.items()) if result.tensors[name] is not old}
+    return structs.replace(result, before_cast=changed)
+
+
+def _undo_casts(source: Remapped, keep: Sequence[str]) -> Remapped:
     """Return the checkpoint with the tensors that match `keep` as they were before a recipe narrowed them."""
     if not keep:
         return source

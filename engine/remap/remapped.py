@@ -48,12 +48,16 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
         fields: The fields of the recipes that ran, each with its value and where that came from.
         notes: Sentences on what was left out or changed.
         file_name: The name of the weights in a folder export, where a recipe chooses it.
+        untrue_files: The names of the side files that are no longer true of these weights.
+        before_cast: The tensors that the options of precision changed, as they were before.
     """
 
     origins: Mapping[str, Origin] = {}
     fields: tuple[Field, ...] = ()
     notes: tuple[str, ...] = ()
     file_name: str = ""
+    untrue_files: tuple[str, ...] = ()
+    before_cast: Mapping[str, Tensor] = {}
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Remapped":

@@ -77,6 +77,17 @@ tally: ContextVar[CastLosses | None] = ContextVar("tally", default=None)
 
 
 @contextmanager
+def counting() -> Iterator[CastLosses]:
+    """Add up the losses of the casts that are computed inside the block, and raise for none of them."""
+    counted = CastLosses()
+    token = tally.set(counted)
+    try:
+        yield counted
+    finally:
+        tally.reset(token)
+
+
+@contextmanager
 def checking_casts(checkpoint: Checkpoint) -> Iterator[list[str]]:
     """Watch the casts that are computed inside the block.
 
@@ -91,12 +102,8 @@ def checking_casts(checkpoint: Checkpoint) -> Iterator[list[str]]:
             ends, so that it covers every such tensor.
     """
     notes: list[str] = []
-    counted = CastLosses()
-    token = tally.set(counted)
-    try:
+    with counting() as counted:
         yield notes
-    finally:
-        tally.reset(token)
     refused = {cast: loss for cast, loss in jobs.paced(counted.losses.items()) if _is_refused(cast, loss)}
     if refused:
         raise refusal(refused, checkpoint)
@@ -121,7 +128,7 @@ def refusal(refused: dict[Cast, Loss], checkpoint: Checkpoint | None = None) -> 
     where = checkpoint.path if checkpoint else None
     if checkpoint and (names := _names_to_keep(refused, checkpoint)):
         remedy = "Cast to a wider dtype, or keep these tensors as they are."
-        return TensorloupeError(" ".join(causes), remedy, where=where, options=[Option("keep_dtype", _exactly(names))])
+        return TensorloupeError(" ".join(causes), remedy, where=where, options=[Option("keep_dtype", exactly(names))])
     remedy = "Change the step that casts these tensors, so that it uses a wider dtype or leaves them out."
     return TensorloupeError(" ".join(causes), remedy, where=where)
 
@@ -170,7 +177,7 @@ def _casts_in(source: Source) -> Iterator[Cast]:
         yield from _casts_in(inner)
 
 
-def _exactly(names: list[str]) -> str:
+def exactly(names: list[str]) -> str:
     """Return a regular expression that matches `names` and nothing else.
 
     Names that differ only in their first number share an alternative, which keeps it short enough for a command line.

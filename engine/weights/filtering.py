@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.sources.packing import Packing
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 
@@ -45,7 +46,7 @@ def _tensor_test(word: str) -> Test:
         code = wanted.upper().replace("FP", "F")
         exact = {name for name, dtype in DTYPES.items() if wanted == name.lower() or code == dtype.code}
         dtypes = exact or {name for name in DTYPES if wanted in name.lower()}
-        return lambda tensor: tensor.dtype in dtypes
+        return lambda tensor: wanted in tensor.scheme.lower() if tensor.packing else tensor.dtype in dtypes
     if colon and field == "shape":
         lengths = tuple(int(length) for length in re.findall("[0-9]{1,18}", wanted))
         if len(lengths) == 1:
@@ -57,4 +58,8 @@ def _tensor_test(word: str) -> Test:
         expression = Expression(word[1:-1])
         return lambda tensor: expression.finds(tensor.name)
     text = word.lower()
-    return lambda tensor: text in tensor.name.lower()
+    return lambda tensor: text in tensor.name.lower() or (type(tensor.source) is Packing and _in_parts(text, tensor))
+
+
+def _in_parts(text: str, weight: Tensor) -> bool:
+    return any(text in part.name.lower() for part in weight.parts)

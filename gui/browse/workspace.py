@@ -193,7 +193,11 @@ class BrowseWorkspace(Workspace):
 
     def _tensor_menu(self) -> context_menus.Entries:
         tensor = self.tensors.table.current()
-        return context_menus.for_tensor(tensor, self.item.path) if tensor and self.item else {}
+        return (
+            context_menus.for_tensor(self.tensors.parts.as_stored(tensor), self.item.path)
+            if tensor and self.item
+            else {}
+        )
 
     def _file_menu(self, item: FileItem | None) -> context_menus.Entries:
         return context_menus.for_file(item.path) if item else {}

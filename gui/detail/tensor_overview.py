@@ -33,6 +33,11 @@ def _measure(subject: TensorSubject) -> _Measurements:
     return _Measurements(stats, histogram(tensor, stats), tied)
 
 
+def _part_text(weight: Tensor, part: Tensor) -> Markup:
+    layer = weight.name[: weight.name.rfind(".") + 1]
+    return joined(part.name.removeprefix(layer), styled(f"  {shape_text(part.shape)} {part.dtype}", "muted"))
+
+
 class TensorOverview(PageView[TensorSubject]):
     """Shows how a tensor is stored at once, and its statistics when they have been measured."""
 
@@ -90,8 +95,15 @@ class TensorOverview(PageView[TensorSubject]):
         rows = [
             ("Shape", f"{shape_text(tensor.shape)}  ({plural(tensor.count, 'value')})"),
             ("Dtype", f"{tensor.dtype}, read as {tensor.decoded.dtype}" if tensor.decoded else tensor.dtype),
-            ("Size", size_text(tensor.nbytes)),
+            ("Size", size_text(tensor.stored_bytes)),
         ]
+        if packing := tensor.packing:
+            rows[1] = ("Type", packing.scheme)
+            if not tensor.missing:
+                rows.append(("Bits per weight", f"{tensor.bits_per_value:.3g}"))
+            if packing.assumption:
+                rows.append(("Assumed", styled(f"{packing.assumption.text}, since no config says", "unverified")))
+            rows += [("Stored as", _part_text(tensor, part)) for part in packing.parts]
         if tensor.role in _ROLE_TEXTS:
             rows.append(("Role", _ROLE_TEXTS[tensor.role]))
         rows += [("File", name) for name in source_file_names(tensor)]

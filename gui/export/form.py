@@ -17,6 +17,7 @@ from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
 
 OTHER_FILE = "other file"
+SCALED_FP8 = {"Scaled FP8, for transformers": "transformers", "Scaled FP8, for ComfyUI": "comfyui"}
 SHARD_SIZES = {"One file": None, **{f"Shards of {size} GB": size * 10**9 for size in (1, 2, 5, 10)}}
 
 
@@ -58,6 +59,8 @@ class ExportForm(Panel):
         self.dtype.addItem("Same precision", None)
         for dtype in TARGETS:
             self.dtype.addItem(dtype, dtype)
+        self.dtype.addItems(list(SCALED_FP8))
+        self.dequantise = QCheckBox("Dequantise: write the quantised weights as floats")
         self.shards = combo_box("Shards")
         self.shards.addItems(list(SHARD_SIZES))
         self.keep_dtype = _pattern_box("Do not cast names that match…")
@@ -66,6 +69,7 @@ class ExportForm(Panel):
         self.recipe.addItem("None: keep the names", None)
         self.about_recipe = Label(role="muted", wrap=True)
         self.editors: dict[str, FieldEditor] = {}
+        self.settled: dict[str, str] = {}  # The fields that stand in for a missing quantisation config.
         self.fields = QFormLayout(verticalSpacing=4)
         self.fields_caption = _caption("Config")
         self._lay_out()
@@ -73,11 +77,13 @@ class ExportForm(Panel):
 
     def _lay_out(self) -> None:
         weights = (_caption("Weights", self.root), self.root, self.select, self.drop)
-        output = (_caption("Output", self.dtype), row(self.dtype, self.shards), self.keep_dtype, self.ignore_checksums)
+        output = (_caption("Output", self.dtype), row(self.dtype, self.shards), self.keep_dtype)
+        switches = (self.dequantise, self.ignore_checksums)
         recipe = (_caption("Recipe", self.recipe), self.recipe, self.about_recipe, self.fields_caption, self.fields)
-        self.setLayout(column(*weights, *output, *recipe, STRETCH, margins=(16, 4, 16, 12), spacing=7))
+        self.setLayout(column(*weights, *output, *switches, *recipe, STRETCH, margins=(16, 4, 16, 12), spacing=7))
         self.fields_caption.hide()
         self.keep_dtype.hide()
+        self.dequantise.hide()  # It appears for a quantised model.
         self.ignore_checksums.hide()  # It appears once an export has met such a checksum.
 
     def _connect(self) -> None:
@@ -85,6 +91,7 @@ class ExportForm(Panel):
             menu.currentIndexChanged.connect(self.changed)
         for box in (self.select, self.drop, self.keep_dtype):
             box.textChanged.connect(self.changed)
+        self.dequantise.toggled.connect(self._on_dequantise)
         self.ignore_checksums.toggled.connect(self.changed)
         self.recipe.currentIndexChanged.connect(self._on_recipe)
         self.dtype.currentIndexChanged.connect(lambda index: self.keep_dtype.setVisible(index > 0))
@@ -135,7 +142,9 @@ class ExportForm(Panel):
             "max_shard_size": SHARD_SIZES[self.shards.currentText()],
             "ignore_checksums": self.ignore_checksums.isChecked(),
             "dtype": self.dtype.currentData(),
-            "overrides": {name: parse_value(text) for name, text in typed.items() if text.strip()},
+            "scaled_fp8": SCALED_FP8.get(self.dtype.currentText()),
+            "dequantise": self.dequantise.isChecked(),
+            "overrides": {name: parse_value(text) for name, text in (self.settled | typed).items() if text.strip()},
         }
         for option, box in (("select", self.select), ("drop", self.drop), ("keep_dtype", self.keep_dtype)):
             if box.text():
@@ -161,6 +170,15 @@ class ExportForm(Panel):
         box.textChanged.connect(self.changed)
         self.fields.addRow(Label(name), row(box, origin, grow=origin))
         self.editors[name] = FieldEditor(box, origin)
+
+    def settle(self, field: str, value: str) -> None:
+        """Take the user's word for a field of a missing quantisation config, until dequantising is switched off."""
+        self.settled[field] = value
+        self.changed.emit()
+
+    def _on_dequantise(self) -> None:
+        self.settled.clear()
+        self.changed.emit()
 
     def _on_recipe(self) -> None:
         if self.recipe.currentData() == OTHER_FILE:

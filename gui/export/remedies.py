@@ -7,14 +7,23 @@ from itertools import islice
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from tensorloupe.engine.api.core import EVERYTHING, Option
+from tensorloupe.engine.api.export import exactly
 from tensorloupe.engine.api.text import shorten
-from tensorloupe.gui.export.form import ExportForm
+from tensorloupe.gui.export.form import SCALED_FP8, ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.side_files import SideFilesPane
 from tensorloupe.gui.widgets.labels import cell_text
 
 Remedy = Callable[[], None]
 MOST_BUTTONS = 4
+
+
+def _extend_pattern(box: QLineEdit, pattern: str) -> None:
+    """Make a box's regular expression match what another does, too."""
+    joined = f"{box.text()}|{pattern}" if box.text() else pattern
+    box.setMaxLength(max(box.maxLength(), len(joined)))
+    box.setText(joined)
+    box.setCursorPosition(0)
 
 
 class Remedies:
@@ -57,9 +66,16 @@ class Remedies:
             case "max_shard_size":
                 return "Choose a shard size", partial(self._focus, form.shards)
             case "overrides" if value:
-                field, _, _ = value.partition("=")
+                field, _, setting = value.partition("=")
                 if field in form.editors:
                     return f"Type in {cell_text(field)}", partial(self._focus, form.editors[field].box)
+                if form.dequantise.isChecked():
+                    return f"Take {shown}", partial(form.settle, field, setting)
+            case "dequantise":
+                return "Dequantise", self._dequantise
+            case "scaled_fp8":
+                label = next(label for label, library in SCALED_FP8.items() if library == value)
+                return f"Use {label}", partial(form.dtype.setCurrentText, label)
             case "ignore_checksums":
                 return "Ignore the checksums", self._ignore_checksums
             case "strip_metadata":
@@ -73,12 +89,8 @@ class Remedies:
         control.setFocus()
 
     def _add_pattern(self, box: QLineEdit, pattern: str) -> None:
-        """Make a box's regular expression match what another does, too."""
         self.show_tab("Options")
-        joined = f"{box.text()}|{pattern}" if box.text() else pattern
-        box.setMaxLength(max(box.maxLength(), len(joined)))
-        box.setText(joined)
-        box.setCursorPosition(0)
+        _extend_pattern(box, pattern)
 
     def _take_root(self, key: str) -> None:
         self.show_tab("Options")
@@ -86,6 +98,15 @@ class Remedies:
         if menu.findData(key) < 0:
             menu.addItem(cell_text(key), key)
         menu.setCurrentIndex(menu.findData(key))
+
+    def keep_dtype(self, names: list[str]) -> None:
+        """Spare some tensors from the cast."""
+        _extend_pattern(self.form.keep_dtype, exactly(names))
+
+    def _dequantise(self) -> None:
+        self.show_tab("Options")
+        self.form.dequantise.show()
+        self.form.dequantise.setChecked(True)
 
     def _ignore_checksums(self) -> None:
         self.show_tab("Options")

@@ -23,11 +23,12 @@ from tensorloupe.engine.api.export import (
     suggested_folder,
     suggested_target,
 )
-from tensorloupe.engine.api.library import identify
+from tensorloupe.engine.api.library import count, identify
 from tensorloupe.engine.api.text import plural, shorten
 from tensorloupe.gui.detail.details import tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.subjects import TensorSubject
+from tensorloupe.gui.export.costs import CostPane
 from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
 from tensorloupe.gui.export.form import ExportForm
@@ -48,7 +49,7 @@ from tensorloupe.gui.workspace import Shell, Workspace
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Stats
 
-TABS = ["Options", "Files", "Steps", "Target", "Metadata"]
+TABS = ["Options", "Files", "Steps", "Target", "Metadata", "Cost"]
 ERRORS_SHOWN = 8
 
 
@@ -58,6 +59,7 @@ class _Suggestions(NamedTuple):
     roots: list[Root]
     recipes: list[tuple[Recipe, bool]]  # Each comes with whether it suits the model.
     destination: Path
+    is_quantised: bool
 
 
 class _SavedSteps(NamedTuple):
@@ -101,6 +103,7 @@ class ExportWorkspace(Workspace):
         self.fitting = TargetPane(checkpoint, shell.worker)
         self.metadata = MetadataPane(checkpoint.metadata)
         self.side_files = SideFilesPane(weights_only, is_batch=bool(batch))
+        self.costs = CostPane(shell.worker)
         self.remedies = Remedies(self.form, self.side_files, self.metadata, self.show_tab)
         self.detail = DetailPane(shell.worker)
         self.foot = Destination(shell)
@@ -124,7 +127,7 @@ class ExportWorkspace(Workspace):
         options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.pages = QStackedWidget()
-        for page in (options, self.side_files, self.steps, self.fitting, self.metadata):
+        for page in (options, self.side_files, self.steps, self.fitting, self.metadata, self.costs):
             self.pages.addWidget(page)
         self.tabs = TabBar()
         self.tabs.present(TABS, 0)
@@ -137,6 +140,7 @@ class ExportWorkspace(Workspace):
     def _connect(self) -> None:
         for part in (self.form, self.side_files, self.steps, self.metadata, self.foot):
             part.changed.connect(self.replan)
+        self.costs.kept.connect(self.remedies.keep_dtype)
         self.fitting.changed.connect(self._on_target)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
@@ -157,11 +161,13 @@ class ExportWorkspace(Workspace):
             roots=find_roots(checkpoint.tensors.values()),
             recipes=available_recipes(identify(checkpoint), checkpoint),
             destination=suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint),
+            is_quantised=bool(count(checkpoint).quantisation),
         )
 
     def _offer(self, suggestions: _Suggestions) -> None:
         self.form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
         self.form.offer_recipes(suggestions.recipes)
+        self.form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch))
         self.foot.target.setText(str(suggestions.destination))
         self.setEnabled(True)
         if self.fitting.isVisible():
@@ -226,6 +232,7 @@ class ExportWorkspace(Workspace):
         self.steps.mark(error)
         if is_new_plan:
             self.plan_stats = {}
+            self.costs.present(plan)
             self.steps.present(preview.tensors)
             self._show_details()
         if isinstance(error, RecipeFailed):

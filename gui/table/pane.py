@@ -1,25 +1,28 @@
 """The filter box and the table of tensors under it."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QMouseEvent
 
 from tensorloupe.engine.api.browsing import Branch, matching_rows
 from tensorloupe.engine.api.core import Tensor
-from tensorloupe.engine.api.text import natural, shape_text, size_text
+from tensorloupe.engine.api.text import natural, plural, shape_text, size_text
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.table.statistics import USUAL_STATISTICS, StatisticsColumns
 from tensorloupe.gui.widgets.controls import SearchBox
 from tensorloupe.gui.widgets.labels import tooltip
 from tensorloupe.gui.widgets.layouts import Panel, column, row
-from tensorloupe.gui.widgets.records import Column, RecordTable, muted
+from tensorloupe.gui.widgets.part_rows import PartRows
+from tensorloupe.gui.widgets.records import Column, RecordTable
 from tensorloupe.gui.widgets.styling import restyle
 
 ROOM_FOR_ALL = 900  # In fewer pixels than this, statistics take the place of shape, type and size.
+ARROW_WIDTH = 30  # A click within this many pixels of the left edge opens or closes a quantised weight.
+_OPENING_KEYS: dict[int, bool] = {Qt.Key.Key_Right: True, Qt.Key.Key_Left: False}
 FILTER_HELP = """Every word has to fit:
 attention\tpart of the name
 -bias\tleaves those out
@@ -28,23 +31,36 @@ shape:768\tan axis, or shape:768x768 for all of them
 /\\.[0-3]\\./\ta regular expression"""
 
 
-def _name_colour(tensor: Tensor) -> str | None:
+def _name_colour(parts: PartRows, tensor: Tensor) -> str | None:
     if tensor.missing:
-        return "dangerous"
-    return "muted" if tensor.role in ("optimiser", "attribute") else None
+        return "unverified" if tensor.packing else "dangerous"
+    return "muted" if tensor.role in ("optimiser", "attribute") or parts.is_part(tensor) else None
 
 
-def _basic_columns(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
+def _type_text(tensor: Tensor) -> str:
+    """Return a tensor's dtype or scheme, without the longer libraries' names, which the tooltip has."""
+    scheme = tensor.scheme.removeprefix("bitsandbytes ").replace("compressed-tensors", "packed")
+    return f"{scheme}, assumed" if tensor.packing and tensor.packing.assumption else scheme
+
+
+def _type_colour(tensor: Tensor) -> str:
+    if packing := tensor.packing:
+        return "unverified" if packing.assumption or tensor.missing else "accent"
+    return "muted"
+
+
+def _basic_columns(parts: PartRows) -> list[Column[Tensor]]:
     """Return the columns for key, shape, type and size, as wide as a sample of the tensors needs them."""
-    sample = random.Random(0).sample(tensors, min(len(tensors), 600))
+    sample = random.Random(0).sample(parts.records, min(len(parts.records), 600))
     longest_shape = max((shape_text(tensor.shape)[:26] for tensor in sample), key=len, default="")
-    longest_dtype = max((tensor.dtype for tensor in sample), key=len, default="")
+    longest_dtype = max((_type_text(tensor)[:24] for tensor in sample), key=len, default="")
     return [
         Column(
             "Key",
             text=lambda tensor: tensor.name or "(no name)",
             key=lambda tensor: natural(tensor.name),
-            colour=_name_colour,
+            colour=partial(_name_colour, parts),
+            icon=parts.icon,
         ),
         Column(
             "Shape",
@@ -53,11 +69,17 @@ def _basic_columns(tensors: Sequence[Tensor]) -> list[Column[Tensor]]:
             width=longest_shape or "-",
             numeric=True,
         ),
-        Column("Dtype", text=lambda tensor: tensor.dtype, width=longest_dtype or "-", colour=muted),
+        Column(
+            "Dtype",
+            text=_type_text,
+            width=longest_dtype or "-",
+            colour=_type_colour,
+            hint=lambda tensor: tensor.packing.label if tensor.packing else tensor.dtype,
+        ),
         Column(
             "Size",
-            text=lambda tensor: size_text(tensor.nbytes),
-            key=lambda tensor: tensor.nbytes,
+            text=lambda tensor: size_text(tensor.stored_bytes),
+            key=lambda tensor: tensor.stored_bytes,
             width="88.8 MB",
             numeric=True,
         ),
@@ -76,7 +98,10 @@ class TablePane(Panel):
         self.document: Document | None = None
         self.branch: Branch | None = None
         self.extra_columns: list[str] = []  # The titles of the statistics that are shown.
-        self.table = RecordTable[Tensor]("Tensors", _basic_columns(()), worker)
+        self.parts = PartRows()
+        self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts), worker)
+        self.table.installEventFilter(self)
+        self.table.viewport().installEventFilter(self)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # The end of a name says most.
         self.table.setObjectName("tensorTable")
         self.table.on_shown = self._on_shown
@@ -89,18 +114,19 @@ class TablePane(Panel):
         self.setLayout(column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
 
     def present(self, document: Document | None) -> None:
-        tensors = document.tensors if document else ()
         self.document = document
-        if tensors is not self.table.records:
+        self.parts = document.parts if document else PartRows()
+        if self.parts.records is not self.table.records:
             self.branch = None
-            self._filter(tensors)
+            self.table.unfold = self.parts.with_open_parts
+            self.refilter()
             self.choose_columns(self.extra_columns)
 
     def choose_columns(self, titles: list[str]) -> None:
         """Show these of `ALL_STATISTICS` after the basic columns."""
         self.extra_columns = titles
         self.statistics.present(self.document, titles)
-        key, *facts = _basic_columns(self.table.records)
+        key, *facts = _basic_columns(self.parts)
         if titles:
             facts = [replace(fact, needs=ROOM_FOR_ALL) for fact in facts]
         self.table.set_columns([key, *facts, *self.statistics.columns()])
@@ -123,8 +149,33 @@ class TablePane(Panel):
         self.branch = branch
         self.refilter()
 
-    def refilter(self) -> None:
-        self._filter(self.table.records)
+    def set_open(self, is_open: bool) -> None:
+        """Show or hide the stored parts of the current row's quantised weight."""
+        number = self.table.current_number()
+        owners = (weight for weight in self.parts.opened if number in self.parts.parts[weight])
+        weight = number if number in self.parts.parts else next(owners, None)
+        if weight is not None and is_open != (weight in self.parts.opened):
+            self.parts.opened ^= {weight}
+            self.table.wanted = weight
+            self.refilter()
+
+    def _toggle(self) -> None:
+        if (number := self.table.current_number()) in self.parts.parts:
+            self.set_open(number not in self.parts.opened)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Open and close a quantised weight as a tree would: by its arrow, a double click, or the arrow keys."""
+        if not self.parts.parts:
+            return False
+        if isinstance(event, QMouseEvent) and event.button() == Qt.MouseButton.LeftButton:
+            is_on_arrow = event.position().x() + self.table.horizontalScrollBar().value() < ARROW_WIDTH
+            toggling = QEvent.Type.MouseButtonRelease if is_on_arrow else QEvent.Type.MouseButtonDblClick
+            if event.type() == toggling and self.table.indexAt(event.position().toPoint()).isValid():
+                self._toggle()
+        elif isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress and event.key() in _OPENING_KEYS:
+            self.set_open(_OPENING_KEYS[event.key()])
+            return True
+        return False
 
     def reveal(self, number: int) -> None:
         """Make a tensor current, by its place in reading order. A filter that hides it is cleared."""
@@ -133,9 +184,9 @@ class TablePane(Panel):
         self.table.wanted = number
         self.refilter()
 
-    def _filter(self, tensors: Sequence[Tensor]) -> None:
-        text = self.filter.text()
-        rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(tensors))
+    def refilter(self) -> None:
+        tensors, text = self.parts.records, self.filter.text()
+        rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(self.parts.weights))
         if text or len(rows) < len(tensors):
             self.table.present(tensors, partial(matching_rows, tensors, rows, text))
         else:
@@ -144,6 +195,10 @@ class TablePane(Panel):
     def _on_shown(self, error: str | None) -> None:
         restyle(self.filter, invalid=bool(error))
         count = self.table.count("tensor") if self.document and self.document.checkpoint else ""
+        if count and self.parts.parts:
+            total = len(self.parts.weights)
+            shown = sum(row < total for row in self.table.source.rows)
+            count = plural(total, "tensor") if shown == total else f"{shown:,} of {plural(total, 'tensor')}"
         self.counted.emit(error or count)
         self.chosen.emit(self.table.current())
         self.statistics.measure_more()

@@ -47,7 +47,9 @@ def for_tensor(tensor: Tensor, model: Location | None) -> Entries:
     """Return the entries for a tensor. `model` is the path that holds it under its present name, if any does."""
     entries: Entries = {"Copy the &Name": lambda: copy_text(tensor.name)}
     if model:
-        loading = f"open_checkpoint({str(model)!r}).tensors[{tensor.name!r}].numpy()"
+        loading = (
+            f"open_checkpoint({str(model)!r}).{'weights' if tensor.packing else 'tensors'}[{tensor.name!r}].numpy()"
+        )
         line = f"from tensorloupe.engine import open_checkpoint; tensor = {loading}"
         entries["Copy a Python &Line That Loads It"] = lambda: copy_text(line)
         entries |= for_file(model)

@@ -113,6 +113,8 @@ class RecordTable(QTableView, Generic[T]):
         self.channel = Channel(worker, "view", self)
         self.records: Sequence[T] = ()
         self.choose: Callable[[], Sequence[int]] | None = None
+        # This adds to the sorted rows any that belong under them. It runs on the worker.
+        self.unfold: Callable[[Sequence[int]], Sequence[int]] = lambda rows: rows
         self.wanted: int | None = None  # The number of the record to make current once the rows have arrived.
         # This is called when the rows have arrived, or with the message of a filter that failed.
         self.on_shown: Callable[[str | None], Any] = lambda error: None
@@ -158,7 +160,7 @@ class RecordTable(QTableView, Generic[T]):
 
     def refresh(self) -> None:
         """Filter and sort the records again."""
-        header, records, choose = self.horizontalHeader(), self.records, self.choose
+        header, records, choose, unfold = self.horizontalHeader(), self.records, self.choose, self.unfold
         section = header.sortIndicatorSection()
         sort_column = self.source.columns[section] if 0 <= section < len(self.source.columns) else None
         descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
@@ -168,6 +170,7 @@ class RecordTable(QTableView, Generic[T]):
             rows = choose() if choose else range(len(records))
             if sort_column:
                 rows = _sorted(rows, records, sort_column, descending)
+            rows = unfold(rows)
             if current is not None and current in rows:
                 return rows, rows.index(current)
             return rows, None
@@ -183,8 +186,11 @@ class RecordTable(QTableView, Generic[T]):
             self.source.show(self.records, rows)
         self.wanted = None
         if current_row is not None and current_row != self.currentIndex().row():
-            self.selectionModel().setCurrentIndex(self.source.index(current_row, 0), _ONLY_THIS_ROW)
-            self.scrollTo(self.currentIndex(), QTableView.ScrollHint.PositionAtCenter)
+            index = self.source.index(current_row, 0)
+            is_in_view = self.viewport().rect().contains(self.visualRect(index).center())
+            self.selectionModel().setCurrentIndex(index, _ONLY_THIS_ROW)
+            if not is_in_view:
+                self.scrollTo(index, QTableView.ScrollHint.PositionAtCenter)
         self.on_shown(None)
 
     def current_number(self) -> int | None:
