@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
+from statistics import median
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
+from tensorloupe.engine.analysis.originals import lined_up
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.core.tensor import Tensor
@@ -34,6 +36,8 @@ class Pair(Struct, frozen=True, gc=False):
         non_finite: The number of positions where one side has a NaN or Inf, and the other has something else.
         rounding: Whether the rounding to another dtype explains the whole change.
         reason: Why the pair was not compared, if it was not.
+        scheme: How the pair's quantised side is stored. If both are quantised, it is the one with fewer bits.
+        bits: The bits per weight of that side, scales included.
     """
 
     a: str
@@ -45,6 +49,8 @@ class Pair(Struct, frozen=True, gc=False):
     non_finite: int = 0
     rounding: bool = False
     reason: str | None = None
+    scheme: str | None = None
+    bits: float | None = None
 
     @property
     def word(self) -> str:
@@ -62,7 +68,8 @@ class Pair(Struct, frozen=True, gc=False):
         if self.status == "changed":
             numbers = [number_text(number) for number in (self.max_abs, self.relative_norm, self.cosine)]
         remark = f"{self.non_finite:,} NaN or Inf" if self.non_finite else self.reason
-        return [self.word, names, *numbers, remark or ""]
+        stored = f"{self.scheme}, {self.bits:.3g} bits" if self.bits else None
+        return [self.word, names, *numbers, ", ".join(filter(None, (stored, remark)))]
 
 
 class Comparison(Struct, frozen=True):
@@ -76,6 +83,8 @@ class Comparison(Struct, frozen=True):
         metadata: The entries that differ, with their values in A and in B. A side that lacks one has None.
         config: The same for the configs.
         unchecked: The files of weights that were not opened.
+        notes: Sentences on what was rearranged or assumed in order to compare.
+        bits: The bits per weight of the quantised pairs together, if any of those has changed.
     """
 
     summary: str
@@ -85,6 +94,13 @@ class Comparison(Struct, frozen=True):
     metadata: dict[str, tuple[Any, Any]]
     config: dict[str, tuple[Any, Any]]
     unchecked: list[Unchecked]
+    notes: tuple[str, ...] = ()
+    bits: float | None = None
+
+    @property
+    def worst_first(self) -> list[Pair]:
+        """The pairs by their relative change, largest first. Those that have none come last."""
+        return sorted(self.pairs, key=lambda pair: (not pair.non_finite, -(pair.relative_norm or 0)))
 
     @property
     def not_compared(self) -> list[Unchecked]:
@@ -158,12 +174,14 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
     if not stored:
         a, b = unpacked(a), unpacked(b)
     jobs.begin_phase("Pairing tensors")
-    pairing = Pairing(a.tensors, b.tensors)
+    a, b, partners, notes = lined_up(a, b)
+    pairing = Pairing(a.tensors, b.tensors, partners)
     measured = _differences_by_name(pairing)
     doubts = _Doubts(a, b)
     by_name = {
         in_a.name: _pair(in_a, in_b, measured.get(in_a.name), doubts) for in_a, in_b in jobs.paced(pairing.pairs)
     }
+    bits = _add_schemes(by_name, pairing.pairs)
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
     recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.scheme != in_b.scheme)
@@ -173,15 +191,45 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         for letter, side in (("A", a), ("B", b))
         for name, reason in side.unopened.items()
     ]
+    summary = _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{x} to {y}" for x, y in dtypes))
     return Comparison(
-        _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{old} to {new}" for old, new in dtypes)),
+        summary + _quantisation_error(pairs, bits),
         pairs,
         only_a,
         only_b,
         _unequal({**a.values, **a.metadata}, {**b.values, **b.metadata}),
         _unequal(a.config or {}, b.config or {}),
         unchecked,
+        (*notes, *_assumptions("A", a), *_assumptions("B", b)),
+        bits,
     )
+
+
+def _add_schemes(pairs: dict[str, Pair], tensors: list[tuple[Tensor, Tensor]]) -> float | None:
+    """Give each quantised pair its scheme and bits, and return their bits per weight together if any has changed."""
+    size = count = 0
+    for a, b in jobs.paced(tensors):
+        if (a.is_quantised or b.is_quantised) and pairs[a.name].status in ("same", "changed"):
+            side = min((side for side in (b, a) if side.is_quantised), key=lambda side: side.bits_per_value)
+            pairs[a.name] = structs.replace(pairs[a.name], scheme=side.scheme, bits=side.bits_per_value)
+            size, count = size + side.stored_bytes, count + side.count
+    has_changed = count and any(pair.bits and pair.status == "changed" for pair in pairs.values())
+    return 8 * size / count if has_changed else None
+
+
+def _quantisation_error(pairs: list[Pair], bits: float | None) -> str:
+    """Return the end of the summary of a model and its quantised form."""
+    quantised = [pair for pair in pairs if pair.bits] if bits else []
+    errors = [pair.relative_norm for pair in quantised if pair.relative_norm is not None]
+    if not (errors and any(pair.word == "changed" for pair in quantised)):
+        return ""
+    return f": at {bits:.3g} bits per weight, the median error is {median(errors):.1%} and the worst {max(errors):.1%}"
+
+
+def _assumptions(letter: str, side: Checkpoint) -> list[str]:
+    packings = (tensor.packing for tensor in jobs.paced(side.tensors.values()))
+    labels = dict.fromkeys(packing.label for packing in packings if packing and packing.assumption)
+    return [f"No config settles the layout of {letter}, so it was read as {label}." for label in labels]
 
 
 def _differences_by_name(pairing: Pairing) -> dict[str, Difference]:
@@ -201,9 +249,19 @@ def _pair(a: Tensor, b: Tensor, difference: Difference | None, doubts: _Doubts) 
     if difference is None:
         return _by_bytes(a, b)
     numbers = difference.max_abs, difference.relative_norm, difference.cosine, difference.non_finite
+    if difference.is_none and _have_other_activation_scales(a, b):
+        return Pair(a.name, b.name, "changed", *numbers)
     if difference.is_none:
         return Pair(a.name, b.name, "same", *numbers)
     return Pair(a.name, b.name, "changed", *numbers, rounding=difference.is_rounding)
+
+
+def _have_other_activation_scales(a: Tensor, b: Tensor) -> bool:
+    """Return whether two weights with the same values scale their layers' inputs or outputs differently."""
+    if not (a.packing and b.packing):
+        return False
+    x, y = ([scale.sha256() for scale in packing.activation_scales] for packing in (a.packing, b.packing))
+    return x != y
 
 
 def _by_bytes(a: Tensor, b: Tensor) -> Pair:

@@ -37,11 +37,14 @@ class Pairing:
         measured: The differences of the pairs that were made by content, by their names in A.
     """
 
-    def __init__(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
+    def __init__(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor], partners: Mapping[str, str] = {}) -> None:
+        """Pair the tensors. `partners` has the names in B of those tensors of A whose partners are known."""
         self.pairs = [(tensor, b[name]) for name, tensor in a.items() if name in b]
         self.only_a = {name: tensor for name, tensor in a.items() if name not in b}
         self.only_b = {name: tensor for name, tensor in b.items() if name not in a}
         self.measured: dict[str, Difference] = {}
+        for in_a, in_b in partners.items():
+            self._join(in_a, in_b)
         for _ in range(ROUNDS):
             if not self._by_prefix():
                 break

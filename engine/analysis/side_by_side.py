@@ -4,10 +4,12 @@ from msgspec import Struct
 
 from tensorloupe.engine.analysis.comparison import Comparison, Pair
 from tensorloupe.engine.analysis.difference import are_comparable, subtracted
+from tensorloupe.engine.analysis.originals import lined_up
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights import structure
+from tensorloupe.engine.weights.unpacking import unpacked
 
 
 class ComparisonRow(Struct, frozen=True, gc=False):
@@ -37,10 +39,11 @@ class ComparisonRow(Struct, frozen=True, gc=False):
 
 def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[ComparisonRow]:
     """Return a row for each tensor of A, and then for those that only B has."""
+    a, b, *_ = lined_up(unpacked(a), unpacked(b))
     pairs = {pair.a: pair for pair in comparison.pairs}
     rows = []
-    for tensor in jobs.paced(structure.in_reading_order(a.weights.values())):
+    for tensor in jobs.paced(structure.in_reading_order(a.tensors.values())):
         pair = pairs.get(tensor.name)
-        rows.append(ComparisonRow(tensor, b.weights[pair.b] if pair else None, pair))
-    only_b = structure.in_reading_order(b.weights[name] for name in comparison.only_b)
+        rows.append(ComparisonRow(tensor, b.tensors[pair.b] if pair else None, pair))
+    only_b = structure.in_reading_order(b.tensors[name] for name in comparison.only_b)
     return rows + [ComparisonRow(None, tensor) for tensor in only_b]

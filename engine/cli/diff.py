@@ -51,7 +51,7 @@ def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Lea
 def _cells(pair: Pair, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> list[str]:
     """Return a pair's row, with both shapes as the remark if they differ."""
     *cells, remark = pair.cells()
-    if pair.status == "reshaped":
+    if pair.status == "reshaped" and pair.a in a and pair.b in b:  # Stacked experts have a name of their own.
         remark = f"{shape_text(a[pair.a].shape)} to {shape_text(b[pair.b].shape)}"
     return [*cells, remark]
 
@@ -61,8 +61,9 @@ def _value_text(value: object) -> str:
 
 
 def _print(comparison: Comparison, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
-    output.say(comparison.summary)
-    rows = [_cells(pair, a, b) for pair in comparison.pairs if pair.word != "same"] + comparison.unpaired_rows()
+    output.say(comparison.summary, *comparison.notes)
+    pairs = comparison.worst_first if comparison.bits else comparison.pairs
+    rows = [_cells(pair, a, b) for pair in pairs if pair.word != "same"] + comparison.unpaired_rows()
     if rows:
         output.say("")
         output.table([TABLE_HEADER, *rows], right={2, 3, 4})

@@ -34,8 +34,9 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
     """
     stated = {field: value for field, value in overrides.items() if field in settings.FIELDS}
     weights = weights_of(checkpoint, stated) if stated else checkpoint.weights
-    packed = {part.name: weight for weight in jobs.paced(weights.values()) if weight.packing for part in weight.parts}
-    loose = quantisation.loose_scales(checkpoint.tensors, checkpoint.nodes) if packed else set()
+    packed = {weight.parts[0].name: weight for weight in jobs.paced(weights.values()) if weight.packing}
+    nodes = quantisation.nodes_of(checkpoint)
+    loose = quantisation.loose_scales(checkpoint.tensors, nodes) if packed else set()
     tensors, origins, schemes = {}, {}, Counter[str]()
     for name, tensor in jobs.paced(chosen.tensors.items()):
         origin = chosen.origin(name)
@@ -53,8 +54,8 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
             schemes[weight.scheme] += 1
         tensors[name], origins[name] = tensor, origin
     _refuse_doubts([tensor for tensor in tensors.values() if tensor.packing])
-    result = structs.replace(chosen, tensors=tensors, origins=origins, nodes=())
-    _refuse_unknown(checkpoint, result)
+    result = structs.replace(chosen, tensors=tensors, origins=origins, read_graph=None)
+    _refuse_unknown(checkpoint, result, quantisation.find_quantised(weights, nodes).weights)
     if not schemes:
         return chosen.noting("There was no quantised weight to dequantise.")
     notes = [f"Dequantised {plural(count, f'{scheme} weight')}." for scheme, count in schemes.items()]
@@ -79,9 +80,8 @@ def _refuse_doubts(weights: list[Tensor]) -> None:
             )
 
 
-def _refuse_unknown(checkpoint: Checkpoint, result: Remapped) -> None:
+def _refuse_unknown(checkpoint: Checkpoint, result: Remapped, codes: set[str]) -> None:
     """Refuse a result that still holds codes, or whose weights are right only with what the config adds to them."""
-    codes = quantisation.find_quantised(checkpoint.weights, checkpoint.nodes).weights
     config = settings.settings_of(checkpoint)
     if left := [name for name in result.tensors if not codes.isdisjoint(result.origin(name).sources)]:
         scheme = config.get("quant_method") or "a scheme"

@@ -13,6 +13,7 @@ from tensorloupe.engine.core.conversion import REMAP_OPTIONS, Conversion, conver
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.readers.common.tiling import SHARDING_KEY
 from tensorloupe.engine.recipes.loading import load_recipe
 from tensorloupe.engine.recipes.mistakes import blaming
 from tensorloupe.engine.recipes.passes import Pass, field_names, passes_of

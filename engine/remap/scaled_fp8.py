@@ -63,7 +63,7 @@ def to_scaled_fp8(source: Remapped, library: str, kept: Collection[str]) -> Rema
 def _check(source: Remapped, library: str) -> None:
     if library not in LIBRARIES:
         raise TensorloupeError(f"scaled FP8 cannot be written for {library}.", f"Choose {' or '.join(LIBRARIES)}.")
-    if quantisation.find_quantised(source.tensors, source.nodes).weights:
+    if quantisation.find_quantised(source.tensors, quantisation.nodes_of(source)).weights:
         raise TensorloupeError("it is quantised already.", "Dequantise it first.", options=[Option("dequantise")])
     model_type = (source.config or {}).get("model_type")
     if library == "transformers" and not model_type:
@@ -99,7 +99,8 @@ def _made(source: Remapped, linear: Collection[str], library: str) -> Iterator[M
 
 
 def _reciprocal(scales: "NDArray[Any]") -> "NDArray[Any]":
-    return 1 / scales
+    reciprocals: NDArray[Any] = 1 / scales
+    return reciprocals
 
 
 class _Once:

@@ -112,11 +112,10 @@ def selected(source: Remapped, select: Sequence[str], drop: Sequence[str]) -> Re
         return source
     selection = NameFilter(select, drop)
     kept = {name for name in jobs.paced(source.tensors) if selection.keeps(name)}
-    for group in quantisation.find_groups(source.tensors):
-        if kept.isdisjoint(group.names) or any(map(selection.drops, group.names)):
-            kept.difference_update(group.names)
-        else:
-            kept.update(group.names)
+    groups = quantisation.find_groups(source.tensors, quantisation.nodes_of(source))
+    wanted = [group for group in groups if not (kept.isdisjoint(group.names) or any(map(selection.drops, group.names)))]
+    kept.difference_update(name for group in groups for name in group.names)
+    kept.update(name for group in wanted for name in group.names)  # Two groups may share a scale.
     if not kept:
         raise TensorloupeError(
             "the selection leaves no tensor.", f"Write its patterns for names such as {some(source.tensors, 2)}."

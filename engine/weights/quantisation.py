@@ -14,7 +14,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.weights.schemes.finding import Group
+    from tensorloupe.engine.weights.schemes.layout import Group
 
 # Any scheme, known or not, stores its codes in one of these dtypes, beside tensors with names like these.
 _CODE_DTYPES = {name for name, dtype in DTYPES.items() if dtype.kind == "int" and dtype.bits <= 32}
@@ -29,9 +29,11 @@ def find_groups(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> li
     """Return the quantised weights of the known schemes, which are told by names or by a graph. Nothing is read."""
     if not _has_codes(tensors):
         return []
-    from tensorloupe.engine.weights.schemes import finding
+    from tensorloupe.engine.weights.schemes import finding, operators
 
-    return finding.groups_by_name(tensors)
+    groups = operators.groups_by_operator(tensors, nodes) if nodes else []
+    taken = {group.codes.name for group in groups} | {tensor.name for tensor in _operands(tensors, nodes)}
+    return groups + [group for group in finding.groups_by_name(tensors) if group.codes.name not in taken]
 
 
 def _has_codes(tensors: Mapping[str, Tensor]) -> bool:
@@ -50,8 +52,8 @@ class Quantised(Struct, frozen=True):
 
 
 def nodes_of(checkpoint: Checkpoint) -> list[Node]:
-    """Return every node of a checkpoint's graph, for `find_quantised`."""
-    graph = checkpoint.graph()
+    """Return every node of a checkpoint's graph, for `find_quantised`. Without codes, the graph is not built."""
+    graph = checkpoint.graph() if checkpoint.read_graph and _has_codes(checkpoint.tensors) else None
     return list(graph.all_nodes()) if graph else []
 
 
@@ -90,7 +92,9 @@ def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) ->
 def loose_scales(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> set[str]:
     """Return the tensors of a quantised model that belong to no weight, such as the scales of its activations."""
     by_name = {name for name in jobs.paced(tensors) if _is_loose_scale(name, tensors)}
-    return by_name | {tensor.name for tensor in _operands(tensors, nodes) if tensor.count == 1}
+    by_name |= {tensor.name for tensor in _operands(tensors, nodes) if _is_part(tensor)}
+    converters = (node for node in jobs.paced(nodes) if node.operator in ("QuantizeLinear", "DequantizeLinear"))
+    return by_name | {name for node in converters for name in node.inputs[1:] if name in tensors}
 
 
 def is_marker(name: str) -> bool:

@@ -13,7 +13,8 @@ from tensorloupe.engine.weights import quantisation
 
 def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Mapping[str, Tensor]:
     """Return what `Checkpoint.weights` does. `overrides` replace fields of the quantisation config."""
-    groups = quantisation.find_groups(checkpoint.tensors, quantisation.nodes_of(checkpoint))
+    nodes = quantisation.nodes_of(checkpoint)
+    groups = quantisation.find_groups(checkpoint.tensors, nodes)
     if not groups:
         return checkpoint.tensors
     from tensorloupe.engine.weights.schemes.finding import weight_of
@@ -31,7 +32,7 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
             weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], settings[prefix])
             by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight
             taken.add(weight.name)
-    loose = quantisation.loose_scales(checkpoint.tensors, quantisation.nodes_of(checkpoint)) - parts
+    loose = quantisation.loose_scales(checkpoint.tensors, nodes) - parts
     weights = []
     for name, tensor in jobs.paced(checkpoint.tensors.items()):
         if name in by_codes:

@@ -1,10 +1,11 @@
 """The columns of the Compare workspace's table."""
 
+from dataclasses import replace
 from typing import Any
 
 from tensorloupe.engine.api.analysis import ComparisonRow
 from tensorloupe.engine.api.text import natural
-from tensorloupe.gui.widgets.records import Column
+from tensorloupe.gui.widgets.records import Column, muted
 
 _STATUS_COLOURS = {
     "same": "muted",
@@ -34,6 +35,14 @@ def _difference_column(title: str, field: str, digits: int) -> Column[Comparison
     return Column(title, text, value, width="8.88e-08", numeric=True)
 
 
+def _error(row: ComparisonRow) -> float | None:
+    return row.pair.relative_norm if row.pair and row.pair.status == "changed" else None
+
+
+def _bits(row: ComparisonRow) -> float | None:
+    return row.pair.bits if row.pair else None
+
+
 PAIR_COLUMNS: list[Column[ComparisonRow]] = [
     Column("Key", row_name, key=lambda row: natural(row_name(row))),
     Column(
@@ -45,4 +54,16 @@ PAIR_COLUMNS: list[Column[ComparisonRow]] = [
     _difference_column("Largest", "max_abs", digits=3),
     _difference_column("Relative", "relative_norm", digits=3),
     _difference_column("Cosine", "cosine", digits=6),
+]
+
+# These are for a model and its quantised form.
+ERROR_COLUMN: Column[ComparisonRow] = Column(
+    "Error", lambda row: "" if (error := _error(row)) is None else f"{error:.2%}", _error, width="888.88%", numeric=True
+)
+QUANTISED_COLUMNS: list[Column[ComparisonRow]] = [
+    *PAIR_COLUMNS[:2],
+    Column("Stored as", lambda row: (row.pair and row.pair.scheme) or "", width="FP8 by channel", colour=muted),
+    Column("Bits", lambda row: f"{bits:.3g}" if (bits := _bits(row)) else "", _bits, width="88.8", numeric=True),
+    ERROR_COLUMN,
+    *(replace(column, needs=900) for column in PAIR_COLUMNS[2::2]),
 ]

@@ -13,7 +13,7 @@ from tensorloupe.gui.detail.view import ViewFactory
 def comparison_details(result: ComparisonResult, path_a: str) -> Details:
     """Return the details of a whole comparison."""
     tabs: list[Tab[Any]] = [
-        Tab("Layers", _import_change_by_layer, result),
+        Tab("Layers", _import_error_by_layer if result.comparison.bits else _import_change_by_layer, result),
         Tab("Metadata and Config", _import_metadata_differences, result.comparison),
     ]
     if result.comparison.not_compared:
@@ -39,6 +39,12 @@ def _import_change_by_layer() -> ViewFactory[ComparisonResult]:
     from tensorloupe.gui.compare.views import ChangeByLayer
 
     return ChangeByLayer
+
+
+def _import_error_by_layer() -> ViewFactory[ComparisonResult]:
+    from tensorloupe.gui.compare.views import ErrorByLayer
+
+    return ErrorByLayer
 
 
 def _import_metadata_differences() -> ViewFactory[Comparison]:

@@ -14,12 +14,14 @@ from tensorloupe.gui.detail.page import LINE_BREAK, Markup, PageView, joined, st
 from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.plots.histogram import HISTOGRAM_COLOURS, HistogramPlot
 from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
 _COLOUR_A, _COLOUR_B = HISTOGRAM_COLOURS
 _LABEL_A = styled("A  ", _COLOUR_A, bold=True)
 _LABEL_B = styled("B  ", _COLOUR_B, bold=True)
 _CHANGES = {"Relative norm of the change": "relative_norm", "Largest difference": "max_abs", "Cosine": "cosine"}
+_ERRORS = {"Relative error": "relative_norm", "Bits per weight": "bits", "Largest error": "max_abs", "Cosine": "cosine"}
 
 
 class ChangeByLayer(LayersView[ComparisonResult]):
@@ -27,9 +29,26 @@ class ChangeByLayer(LayersView[ComparisonResult]):
 
     MEASURES = _CHANGES
 
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
+        self.notes = Label(role="muted", wrap=True)
+        self.notes.setContentsMargins(14, 4, 14, 10)
+        self.box.addWidget(self.notes)
+
+    def present(self, subject: ComparisonResult) -> None:
+        self.notes.setText("\n".join(subject.comparison.notes))
+        self.notes.setVisible(bool(subject.comparison.notes))
+        super().present(subject)
+
     def lines(self, subject: ComparisonResult, field: str) -> list[Line]:
         values = {pair.a: getattr(pair, field) for pair in subject.comparison.pairs}
         return across_layers(values, {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a})
+
+
+class ErrorByLayer(ChangeByLayer):
+    """Plots what quantisation has cost each layer."""
+
+    MEASURES = _ERRORS
 
 
 class MetadataDifferences(PageView[Comparison]):
@@ -84,7 +103,7 @@ class PairView(PageView[ComparisonRow]):
         page, pair = self.page, subject.pair
         for label, tensor in ((_LABEL_A, subject.a), (_LABEL_B, subject.b)):
             if tensor:
-                facts = styled(f"{shape_text(tensor.shape)}  ·  {tensor.dtype}", "muted")
+                facts = styled(f"{shape_text(tensor.shape)}  ·  {tensor.scheme}", "muted")
                 page.paragraph(label, tensor.name, LINE_BREAK, facts)
         page.heading(subject.word)
         if pair and pair.status == "changed":
@@ -93,6 +112,8 @@ class PairView(PageView[ComparisonRow]):
                 ("Relative norm", number_text(pair.relative_norm)),
                 ("Cosine", "–" if pair.cosine is None else f"{pair.cosine:.8g}"),
             ]
+            if pair.bits:
+                numbers.append(("Bits per weight", f"{pair.bits:.3g}"))
             if pair.non_finite:
                 numbers.append(("NaN or Inf on one side", f"{pair.non_finite:,}"))
             page.facts(numbers)

@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
 from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
-from tensorloupe.gui.compare.columns import PAIR_COLUMNS, row_name
+from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, row_name
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.compare.result import ComparisonResult, compare_paths
@@ -152,7 +153,17 @@ class CompareWorkspace(Workspace):
         self.learn.setEnabled(result is not None)
         self.sentence.setText(sentence)
         self._filter()
+        if result:
+            self._choose_columns(is_quantised=bool(result.comparison.bits))
         self._show_details()
+
+    def _choose_columns(self, is_quantised: bool) -> None:
+        """Show each pair's bits and error, worst first, for a quantised model, and otherwise the usual columns."""
+        columns = QUANTISED_COLUMNS if is_quantised else PAIR_COLUMNS
+        if columns is not self.table.source.columns:
+            self.table.set_columns(columns)
+            section = columns.index(ERROR_COLUMN) if is_quantised else -1
+            self.table.horizontalHeader().setSortIndicator(section, Qt.SortOrder.DescendingOrder)
 
     def _filter(self) -> None:
         rows = self.result.rows if self.result else ()

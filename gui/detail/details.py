@@ -89,7 +89,7 @@ def tensor_details(subject: TensorSubject, has_graph: bool = False) -> Details:
     tensor = subject.tensor
     tabs = _tensor_tabs(subject)
     if has_graph:
-        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.name)))
+        tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.parts[0].name)))
     return replace(
         Details.of_tensor(tensor, tabs),
         split=split_of(subject.checkpoint, tensor),

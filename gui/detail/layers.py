@@ -35,7 +35,8 @@ class LayersView(View[S]):
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
         save = self.plot.save_button(worker)
         tools = row(self.measure, self.logarithmic, save, margins=(12, 8, 10, 0), spacing=14, grow=self.measure)
-        self.setLayout(column(tools, self.plot, grow=self.plot))
+        self.box = column(tools, self.plot, grow=self.plot)
+        self.setLayout(self.box)
 
     def present(self, subject: S) -> None:
         self.subject = subject

@@ -42,6 +42,7 @@ class Packing(Source, frozen=True, gc=False):
         scales: Those of the parts that are scales, as numbers.
         has_signed_scales: Whether a negative scale is normal in this scheme.
         assumption: What had to be guessed, if anything.
+        activation_scales: Those of the parts that scale the layer's inputs or outputs, and not its weight.
     """
 
     values: Source
@@ -50,6 +51,7 @@ class Packing(Source, frozen=True, gc=False):
     scales: "tuple[Tensor, ...]" = ()
     has_signed_scales: bool = False
     assumption: Assumption | None = None
+    activation_scales: "tuple[Tensor, ...]" = ()
 
     @property
     def label(self) -> str:

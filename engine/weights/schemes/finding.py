@@ -1,11 +1,9 @@
 """Finding the tensors that make one quantised weight by their names, and putting them together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
-
-from msgspec import Struct
 
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.sources.packing import Packing
@@ -23,7 +21,7 @@ from tensorloupe.engine.weights.schemes import (
     scaled,
     torchao,
 )
-from tensorloupe.engine.weights.schemes.layout import ACTIVATION_PARTS, Decoded, Layer, Layout, Undecodable
+from tensorloupe.engine.weights.schemes.layout import ACTIVATION_PARTS, Group, Layer, Layout, Undecodable
 
 # Where two layouts fit the same codes, the earlier one has them.
 _SCHEMES = (gptq, awq, bitsandbytes, compressed_tensors, float4, mlx, scaled, torchao, named_only)
@@ -33,23 +31,6 @@ _MARKS = tuple({mark for layout in LAYOUTS for mark in layout.marks})
 _SMOOTHING = "pre_quant_scale"
 _WRAPPERS = ("", ".tensor_impl")
 _USE_ITS_LIBRARY = "Dequantise it with the library that wrote it."
-
-
-class Group(Struct, frozen=True, gc=False):
-    """The stored tensors of one quantised weight, with the codes first. `name` is that of its float form."""
-
-    scheme: str
-    name: str
-    parts: Mapping[str, Tensor]
-    decode: Callable[[Layer], Decoded] | None
-
-    @property
-    def codes(self) -> Tensor:
-        return next(iter(self.parts.values()))
-
-    @property
-    def names(self) -> list[str]:
-        return [tensor.name for tensor in self.parts.values()]
 
 
 def groups_by_name(tensors: Mapping[str, Tensor]) -> list[Group]:
@@ -115,6 +96,7 @@ def weight_of(group: Group, path: str, settings: Mapping[str, Any]) -> Tensor:
         missing = Missing.from_error(error)
     else:
         values = decoded.values
-        facts = decoded.scales, decoded.has_signed_scales, decoded.assumption
+        activations = tuple(part for ending, part in group.parts.items() if ending in ACTIVATION_PARTS)
+        facts = decoded.scales, decoded.has_signed_scales, decoded.assumption, activations
         return as_weight(values.shape, Packing(values.source, decoded.scheme, parts, *facts), values.offset)
     return as_weight(shape or owner.shape, Packing(missing, scheme, parts))

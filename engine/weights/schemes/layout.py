@@ -84,6 +84,23 @@ class Layout(Struct, frozen=True):
     weight: str = "weight"
 
 
+class Group(Struct, frozen=True, gc=False):
+    """The stored tensors of one quantised weight, with the codes first. `name` is that of its float form."""
+
+    scheme: str
+    name: str
+    parts: Mapping[str, Tensor]
+    decode: Callable[[Layer], Decoded] | None
+
+    @property
+    def codes(self) -> Tensor:
+        return next(iter(self.parts.values()))
+
+    @property
+    def names(self) -> list[str]:
+        return [tensor.name for tensor in self.parts.values()]
+
+
 def matrix_shape(tensor: Tensor) -> tuple[int, int]:
     """Return the rows and columns of a part that has to be a matrix with values."""
     if len(tensor.shape) != 2 or not tensor.count:
