@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint wheel-check bench fuzz qt-libraries
+.PHONY: run test lint wheel-check bench fuzz catalogue qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
@@ -25,6 +25,13 @@ bench: $(READY)-dev qt-libraries
 fuzz: $(READY)-dev
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python tests/fuzz/run.py $(ARGS)
+
+# torchvision pins its own torch, so the four libraries get an environment of their own.
+catalogue: $(READY)
+	$(PYTHON) -m venv build/catalogue/.venv
+	build/catalogue/$(BIN)/python -m pip install --quiet --upgrade torchvision timm diffusers transformers scipy
+	build/catalogue/$(BIN)/python scripts/catalogue/build.py build/catalogue/samples $(ARGS)
+	$(BIN)/python scripts/catalogue/pack.py build/catalogue/samples
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -16,7 +16,7 @@ from tensorloupe.engine.probes.identity import Identity, identify
 from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text
+from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text, some
 
 
 class _TensorRow(Struct, gc=False):
@@ -89,7 +89,8 @@ def _print(checkpoint: Checkpoint, identity: Identity, counts: ModelSize, hashes
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
     evidence = [("Evidence", f"{clue.tensor} is {shape_text(clue.shape)}: {clue.shows}") for clue in identity.evidence]
     conflicts = [("Conflict", conflict) for conflict in identity.conflicts]
-    output.table([("Format", checkpoint.format), *identity_rows(identity, counts), *evidence, *conflicts])
+    others = [("Also fits", some(identity.architectures[1:], 8))] if identity.architectures[1:] else []
+    output.table([("Format", checkpoint.format), *identity_rows(identity, counts), *others, *evidence, *conflicts])
     files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
     if len(files) > 1:
         output.say("", "Files")

@@ -39,7 +39,7 @@ def _own_version() -> str:
     files = []
     for root in roots:
         for folder, _, names in os.walk(root):
-            files += [DiskPath(folder, name) for name in names if name.endswith((".py", ".toml"))]
+            files += [DiskPath(folder, name) for name in names if name.endswith((".py", ".toml", ".catalogue"))]
     return hashlib.sha256(ascii(versions_of(sorted(files))).encode()).hexdigest()
 
 

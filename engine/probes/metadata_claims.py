@@ -36,7 +36,7 @@ def says_v_prediction(metadata: Mapping[str, Any]) -> bool:
     return metadata.get("modelspec.prediction_type") == "v" or metadata.get("ss_v_parameterization") == "True"
 
 
-def stated_family(checkpoint: Checkpoint) -> str:
-    """Return the architecture that the metadata or config states. It only chooses among the candidates."""
-    stated = checkpoint.metadata.get("general.architecture") or (checkpoint.config or {}).get("model_type")
-    return shorten(stated, 40) if isinstance(stated, str) else ""
+def stated_base(checkpoint: Checkpoint) -> str | None:
+    """Return the name of the model that an adapter's config says it was trained on."""
+    stated = (checkpoint.config or {}).get("base_model_name_or_path")
+    return shorten(stated, 200) if isinstance(stated, str) and stated else None

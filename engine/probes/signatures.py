@@ -66,7 +66,9 @@ class Signature(Struct, forbid_unknown_fields=True):
     facts: dict[str, int | FactRule] = {}
     variants: dict[str, list[Need]] = {}  # The first that fits replaces the title.
     traits: dict[str, Need] = {}
+    refines: list[str] = []  # It applies only where the likeliest of the catalogue's fits is one of these.
     then: str | None = None  # This group of signatures goes on to tell the family.
+    is_the_users: bool = False  # Loading sets this.
 
     def evidence(self, index: NameIndex) -> list[MarkerMatch] | None:
         """Return a tensor for each need, or None if the signature does not fit."""
@@ -138,7 +140,8 @@ def _load(path: Path, modified: int | None = None) -> dict[str, list[Signature]]
         for number, entry in enumerate(entries, 1):
             try:
                 signature = msgspec.convert(entry, Signature)
-                if modified is not None:
+                signature.is_the_users = modified is not None
+                if signature.is_the_users:
                     for marker in signature.markers():
                         markers.parse(marker)
             except ValueError as error:

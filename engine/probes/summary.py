@@ -2,7 +2,7 @@
 
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.probes.model_size import ModelSize
-from tensorloupe.engine.support.text import count_text, number_text, size_text
+from tensorloupe.engine.support.text import count_text, number_text, size_text, some
 
 
 def full_title(identity: Identity) -> str:
@@ -24,6 +24,12 @@ def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]
     rows = {
         "Kind": identity.kind,
         "Base" if identity.kind == "adapter" else "Family": one_of,
+        "Trained on": identity.base_model,
+        "Base architecture" if identity.kind == "adapter" else "Architecture": next(iter(identity.architectures), None),
+        "Class": some(identity.classes),
+        "Under the prefix": identity.prefix,
+        "Contains": ", ".join(identity.contains),
+        "Resembles": None if identity.architectures else ", ".join(identity.resembles),
         "Algorithm": identity.algorithm,
         "Rank": identity.rank,
         "Alpha": None if identity.alpha is None else number_text(identity.alpha),

@@ -65,7 +65,7 @@ def tally(tensors: Collection[Tensor]) -> Tally:
         The tally, whose weights and buffers are those of the likeliest root.
     """
     root = roots.find_roots(tensors)[0]
-    copies = _ema_copies(root)
+    copies = ema_copies(root)
     skip = root.prefix_length
     weights, buffers, others = [], [], []
     for tensor in jobs.paced(root.tensors):
@@ -90,7 +90,7 @@ def tally(tensors: Collection[Tensor]) -> Tally:
     return Tally(weights, buffers, others)
 
 
-def _ema_copies(root: roots.Root) -> set[str]:
+def ema_copies(root: roots.Root) -> set[str]:
     """Return the names under an EMA prefix in a flat state dict, unless that is a layer of the model's own."""
     skip = root.prefix_length
     copies = [tensor for tensor in root.tensors if tensor.name.startswith(_EMA_PREFIXES, skip)]

@@ -6,7 +6,7 @@ from itertools import islice
 from tensorloupe.engine.api.browsing import files_with_tensors
 from tensorloupe.engine.api.core import Checkpoint, Location
 from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
-from tensorloupe.engine.api.text import shape_text, some
+from tensorloupe.engine.api.text import plural, shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Worker
@@ -21,6 +21,7 @@ class ModelOverview(PageView[Document]):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.hash_channel = Channel(worker, "long")  # It has no owner, so hashing goes on while other tabs are open.
+        self.listed_architectures: tuple[str, ...] = ()
 
     def compute_hashes(self, document: Document) -> None:
         """Hash a model's files, and keep the hashes in its document."""
@@ -65,6 +66,7 @@ class ModelOverview(PageView[Document]):
         page, identity = self.page, entry.identity
         page.heading("Identity")
         page.facts(identity_rows(identity, entry.counts))
+        self._write_other_architectures(identity.architectures[1:])
         for conflict in identity.conflicts:
             page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
         if identity.evidence:
@@ -72,6 +74,21 @@ class ModelOverview(PageView[Document]):
         for evidence in identity.evidence:
             shows = styled(f"{shape_text(evidence.shape)}  ·  {evidence.shows}", "muted")
             page.paragraph(self.tensor_link(evidence.tensor), LINE_BREAK, shows)
+
+    def _write_other_architectures(self, others: tuple[str, ...]) -> None:
+        """Say how many more architectures have the same layout, with a link that lists them."""
+        if not others:
+            return
+        page, is_open = self.page, self.listed_architectures == others
+
+        def toggle() -> None:
+            self.listed_architectures = () if is_open else others
+            self.rewrite()
+
+        sentence = f"The same names and shapes fit {plural(len(others), 'other architecture')}.  "
+        page.paragraph(styled(sentence, "muted"), page.link("Hide" if is_open else "Show", toggle))
+        if is_open:
+            page.paragraph(", ".join(others))
 
     def _write_files(self, checkpoint: Checkpoint) -> None:
         files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]

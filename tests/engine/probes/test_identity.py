@@ -126,7 +126,7 @@ def test_embeddings(shapes, family):
 def test_gguf_names():
     names = ("attn_norm", "attn_q", "attn_output", "ffn_gate")
     write_gguf("m", {f"blk.0.{name}.weight": np.ones((4, 4), "f4") for name in names})
-    assert identify(open_checkpoint("m")).candidates == ("llama", "mistral")
+    assert identify(open_checkpoint("m")).family == "llama"
 
 
 def test_packed_weights_count_unpacked_and_ties_once():

@@ -1,0 +1,107 @@
+"""What the catalogue makes of a whole model: its name if one fits, or else what it contains or resembles."""
+
+from msgspec import Struct, structs
+
+from tensorloupe.engine.probes.catalogue import differences, matching, well_known
+from tensorloupe.engine.probes.catalogue.claims import Claim
+from tensorloupe.engine.probes.catalogue.matching import Fit
+from tensorloupe.engine.probes.catalogue.outline import Outline
+from tensorloupe.engine.probes.markers import NameIndex
+
+_LEAST_LIKENESS = 0.5
+_MOST_RESEMBLED = 3
+
+
+class Naming(Struct, frozen=True):
+    """The catalogue's answer.
+
+    Attributes:
+        title: The name or, if nothing fits, the parts or the resemblance in words. It is empty if there is neither.
+        fits: The architectures that fit exactly, likeliest first.
+        near: The nearest of the others.
+        parts: The whole architectures inside a model that nothing fits, and `contains` has them in words.
+        conflict: A sentence on how the config or header contradicts the tensors.
+    """
+
+    title: str = ""
+    fits: tuple[Fit, ...] = ()
+    near: tuple[Fit, ...] = ()
+    parts: tuple[Fit, ...] = ()
+    contains: tuple[str, ...] = ()
+    conflict: str | None = None
+
+
+def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
+    """Return the architectures that fit a model or, if none does, those that are whole inside it."""
+    bodies = matching.whole_bodies(outline)
+    exact = sorted(matching.exact(bodies), key=lambda fit: _likelihood(fit, index))
+    if not exact:
+        parts = differences.parts(bodies, claim.parts if claim else ())
+        contains = differences.contents(parts, outline)
+        return Naming(near=_nearest(bodies, index), parts=tuple(parts), contains=tuple(contains))
+    fits, conflict = _settled(exact, claim, outline)
+    names = {fit.name for fit in exact}
+    others = _nearest([fit for fit in bodies if fit.name not in names], index)
+    return Naming(_title(fits), tuple(fits), others, conflict=conflict)
+
+
+def with_resemblance(naming: Naming, outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
+    """Search further for a model that nothing fits, and say what it contains or how it differs from the nearest."""
+    near = _nearest(matching.near(outline), index, claim)
+    title, conflict = "", None
+    is_mostly_one = near and near[0].likeness > 0.7 and len(naming.parts) < 2
+    if naming.parts and not is_mostly_one:
+        *others, last = naming.contains
+        title = f"Model with {', '.join(others)} and {last}" if others else f"Model with {last}"
+    elif near:
+        title = ", ".join((f"Like {well_known.title_of(near[0].name)}", *differences.differences(near[0])))
+    # Converters to GGUF add and merge tensors in ways of their own, and a composite's parts can be any models.
+    if claim and claim.name and claim.sizes and not claim.is_composite and not outline.has_nameless_weights:
+        stated = next((fit for fit in near if fit.name == claim.name), None)
+        how = f": it is that, {', '.join(differences.differences(stated))}" if stated else ""
+        conflict = f"{claim.source} says {claim.word}, but the tensors do not fit that{how}."
+    return structs.replace(naming, title=title, near=near, conflict=conflict)
+
+
+def _settled(exact: list[Fit], claim: Claim | None, outline: Outline) -> tuple[list[Fit], str | None]:
+    """Return the one fit that a claim names, or else the closest ones, and the conflict if the claim is false."""
+    closest = matching.closest(exact)
+    if claim is None:
+        return closest, None
+    stated = [fit for fit in exact if claim.is_of(fit)]
+    if stated:
+        conflict = claim.wrong_size(outline)
+        return (closest if conflict else stated[:1]), conflict
+    is_of_a_part = claim.is_composite or any(fit.name.startswith(f"{claim.name}_") for fit in closest)
+    if claim.name and not is_of_a_part:
+        return closest, f"{claim.source} says {claim.word}, but the tensors are those of {_title(closest)}."
+    return closest, None
+
+
+def _likelihood(fit: Fit, index: NameIndex) -> tuple[bool, int, int, str]:
+    """Return a sort key for exact fits. A published size counts for more than fame."""
+    lacks_its_size = bool(fit.layout.sizes) and not fit.models
+    return lacks_its_size, well_known.rank(fit.name, index), len(fit.options), fit.name
+
+
+def _nearest(fits: list[Fit], index: NameIndex, claim: Claim | None = None) -> tuple[Fit, ...]:
+    """Return the few architectures that are most like a model. Of two nearly as like, the better known leads."""
+
+    def distance(fit: Fit) -> tuple[float, int, str]:
+        is_stated = claim is not None and claim.is_of(fit)
+        advantage = 0.1 * is_stated + 0.03 * (fit.name in well_known.entries()) - 0.01 * len(fit.options)
+        return -round(fit.likeness + advantage, 3), well_known.rank(fit.name, index), fit.name
+
+    alike = [fit for fit in fits if 3 * fit.matched.bit_count() > len(fit.outline.shapes) and not fit.is_slight]
+    best: dict[str, Fit] = {}
+    for fit in sorted((fit for fit in alike if fit.likeness >= _LEAST_LIKENESS), key=distance):
+        best.setdefault(fit.name, fit)
+    return tuple(best.values())[:_MOST_RESEMBLED]
+
+
+def _title(fits: list[Fit]) -> str:
+    """Return the likeliest fit's title, as that of a layout if the others go by other names."""
+    if size := differences.size_title(fits[0]):
+        return size
+    titles = [well_known.title_of(fit.name) for fit in fits]
+    return titles[0] if len(set(titles)) == 1 else f"{titles[0]} layout"

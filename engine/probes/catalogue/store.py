@@ -1,0 +1,152 @@
+"""The catalogue's file. Each architecture and each index is compressed alone, and unpacked when a model needs it.
+
+A set of an architecture's patterns is a mask: a number with a bit for each of them.
+"""
+
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tensorloupe import resources
+
+T = TypeVar("T")
+
+PATH = resources.FOLDER / "architectures.catalogue"
+MOST_AXES = 8
+
+# A library holds a model's tensors under the `memory` names, and may write them under others.
+Spelling = Literal["memory", "saved", "published", "gguf"]
+
+
+class Option(Struct, frozen=True, array_like=True):
+    """A change of settings that adds or removes tensors. `change` is JSON, such as `{"attention_bias": true}`."""
+
+    change: str
+    adds: int
+    removes: int
+
+
+class Layout(Struct, frozen=True, array_like=True):
+    """One set of names that an architecture can have.
+
+    Attributes:
+        classes: The classes that have it or, in timm and torchvision, the models' names.
+        required: The patterns that it has with default settings, without those that a file may lack.
+        optional: Buffers and tied tensors.
+        head: The patterns of its task's head, which may be missing or replaced.
+        fixed: The required patterns outside the head that no option removes.
+        relations: Sets of axes that have the same length at any size. An axis is `pattern * MOST_AXES + axis`.
+        sizes: The names of the models, by the number of values in their `fixed` patterns.
+    """
+
+    classes: tuple[str, ...]
+    spelling: Spelling
+    required: int
+    optional: int
+    head: int
+    fixed: int
+    options: tuple[Option, ...]
+    relations: tuple[tuple[int, ...], ...]
+    sizes: dict[int, tuple[str, ...]]
+
+
+class Architecture(Struct, frozen=True, array_like=True):
+    """A `model_type` of transformers, a module of timm or torchvision, or a class of diffusers.
+
+    Attributes:
+        name: The library and the name in it, such as `transformers/llama`.
+        prefix: What its classes with a head put before the names of the one without, such as `bert.`.
+        gguf: What a GGUF header calls it.
+        ranks: For each pattern, a mask of the numbers of axes that its tensors can have.
+        ignored: Regular expressions for the further names that its library passes over as it loads a file.
+    """
+
+    name: str
+    title: str
+    kind: str
+    prefix: str
+    gguf: str
+    patterns: tuple[str, ...]
+    ranks: tuple[int, ...]
+    ignored: tuple[str, ...]
+    layouts: tuple[Layout, ...]
+
+    def patterns_in(self, mask: int) -> list[str]:
+        return [self.patterns[bit] for bit in bits(mask)]
+
+
+class Catalogue(Struct, frozen=True):
+    """The file's content. The indexes refer to an architecture by its place in `names`.
+
+    Attributes:
+        versions: The versions of the libraries that it was built from.
+        gguf: The architecture that each name in a GGUF header stands for.
+        anchors: For the rarest pattern of each layout, the architectures to try.
+        hints: The same for further rare patterns, to find what a model resembles.
+        modules: For the last word of a module's name, a mask of the architectures that have each such module.
+    """
+
+    versions: dict[str, str]
+    names: list[str]
+    architectures: list[bytes]
+    gguf: dict[str, str]
+    anchors: bytes
+    hints: bytes
+    modules: dict[str, bytes]
+
+
+def bits(mask: int) -> Iterator[int]:
+    """Yield the places of a mask's set bits, lowest first."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def compress(value: object) -> bytes:
+    return zlib.compress(msgspec.json.encode(value), 9)
+
+
+def _expand(data: bytes, value_type: type[T]) -> T:
+    return msgspec.json.decode(zlib.decompress(data), type=value_type)
+
+
+@cache
+def catalogue() -> Catalogue:
+    return msgspec.msgpack.decode(PATH.read_bytes(), type=Catalogue)
+
+
+@cache
+def architecture(number: int) -> Architecture:
+    return _expand(catalogue().architectures[number], Architecture)
+
+
+def named(name: str) -> Architecture | None:
+    """Return the architecture with a name such as `transformers/llama`, if the catalogue has it."""
+    names = catalogue().names
+    return architecture(names.index(name)) if name in names else None
+
+
+@cache
+def anchors() -> dict[str, tuple[int, ...]]:
+    return _expand(catalogue().anchors, dict[str, tuple[int, ...]])
+
+
+@cache
+def hints() -> dict[str, tuple[int, ...]]:
+    return _expand(catalogue().hints, dict[str, tuple[int, ...]])
+
+
+def owners_of(module: str) -> int:
+    """Return a mask of the architectures that have a module, given as a pattern without `.weight`."""
+    word = module.rpartition(".")[2]
+    return _modules(word).get(module, 0) if word in catalogue().modules else 0
+
+
+@cache
+def _modules(word: str) -> dict[str, int]:
+    return _expand(catalogue().modules[word], dict[str, int])

@@ -1,0 +1,22 @@
+"""Which of a checkpoint's tensors are held against the catalogue: one set of weights, as they are meant."""
+
+from tensorloupe.engine.core import roots
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.probes.catalogue.outline import Outline
+from tensorloupe.engine.weights.counting import ema_copies
+
+_INDEX_DTYPES = ("int64", "bool")  # No layer learns these, so they are tables of positions, or masks.
+
+
+def outline_of(checkpoint: Checkpoint) -> Outline:
+    """Return the outline of a checkpoint's likeliest set of weights, without training state and averaged copies."""
+    root = roots.find_roots(checkpoint.weights.values())[0]
+    copies = ema_copies(root)
+    tensors = [tensor for tensor in root.tensors if tensor.name not in copies] if copies else root.tensors
+    shapes = {tensor.name: tensor.shape for tensor in tensors}
+    loose = [tensor.name for tensor in tensors if tensor.dtype in _INDEX_DTYPES or tensor.role == "buffer"]
+    if checkpoint.weights is not checkpoint.tensors:
+        biases = [tensor.name.removesuffix("weight") + "bias" for tensor in tensors if tensor.packing]
+        if all(bias in shapes for bias in biases):  # Some quantisers give every layer one.
+            loose += biases
+    return Outline(shapes, loose)
