@@ -58,7 +58,7 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
     _refuse_unknown(checkpoint, result, quantisation.find_quantised(weights, nodes).weights)
     if not schemes:
         return chosen.noting("There was no quantised weight to dequantise.")
-    notes = [f"Dequantised {plural(count, f'{scheme} weight')}." for scheme, count in schemes.items()]
+    notes = [f"Dequantised {plural(count, 'weight')} from {scheme}." for scheme, count in schemes.items()]
     return _as_float_model(result).noting(*notes)
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LIBRARIES = ("transformers", "comfyui")
 RULE = "[scaled FP8]"
 _DTYPE, _LARGEST = "float8_e4m3fn", 448
-_BLOCK = (128, 128)  # transformers and vLLM have a scale for each such block, and ComfyUI one for the tensor.
+_BLOCKS = (128, 64, 32)  # transformers has a scale for each square block, and ComfyUI one for the tensor.
 _SMALLEST_SCALE = 2.0**-120  # Its reciprocal is still a float32.
 _VALUES_PER_READ = 1 << 20
 _COMFYUI_FORMAT = b'{"format": "float8_e4m3fn"}'
@@ -49,13 +49,16 @@ def to_scaled_fp8(source: Remapped, library: str, kept: Collection[str]) -> Rema
     main_names, _ = source.split_further_sets()
     matrices = [name for name in main_names if _is_float_matrix(source.tensors[name])]
     linear = {name for name in jobs.paced(matrices) if name not in kept and not _NOT_LINEAR.search(name)}
-    if not linear:
-        raise TensorloupeError("it has no linear layer to scale.", "Choose a plain dtype instead.")
-    result = source.replaced(_made(source, linear, library))
+    side = None
     if library == "transformers":
+        side, linear = _block_and_layers([source.tensors[name] for name in linear])
+    if not linear:
+        raise TensorloupeError("it has no linear layer that can be scaled.", "Choose a plain dtype instead.")
+    result = source.replaced(_made(source, linear, side))
+    if side:
         others = {name.removesuffix(".weight") for name in matrices if name not in linear} | {"lm_head"}
         described = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic"}
-        settings = {**described, "weight_block_size": list(_BLOCK), "modules_to_not_convert": sorted(others)}
+        settings = {**described, "weight_block_size": [side, side], "modules_to_not_convert": sorted(others)}
         result = structs.replace(result, config={**(source.config or {}), "quantization_config": settings})
     return result.noting(f"Quantised {plural(len(linear), 'linear layer')} to scaled FP8.")
 
@@ -75,23 +78,35 @@ def _check(source: Remapped, library: str) -> None:
         )
 
 
+def _block_and_layers(layers: list[Tensor]) -> tuple[int, set[str]]:
+    """Return the side of the largest block that divides nearly all the layers, and the names of those that it does.
+
+    transformers works a block out by division when it dequantises, so it would misread a short last one.
+    """
+    fitting = {side: [layer for layer in layers if not any(n % side for n in layer.shape)] for side in _BLOCKS}
+    covered = {side: sum(layer.count for layer in fitting[side]) for side in _BLOCKS}
+    side = next(side for side in _BLOCKS if covered[side] >= 0.9 * max(covered.values()))
+    return side, {layer.name for layer in fitting[side]}
+
+
 def _is_float_matrix(tensor: Tensor) -> bool:
     is_weight = tensor.name.endswith(".weight") and len(tensor.shape) == 2 and tensor.count > 0
     return is_weight and casting.is_castable(tensor)
 
 
-def _made(source: Remapped, linear: Collection[str], library: str) -> Iterator[Made]:
+def _made(source: Remapped, linear: Collection[str], side: int | None) -> Iterator[Made]:
+    """Yield every tensor, with codes and scales for the linear layers. Without a block's `side`, each has one scale."""
     for name, tensor in source.tensors.items():
         if name not in linear:
             yield tensor, [name], ""
             continue
         layer, values = name.removesuffix("weight"), tensor.values
-        block = _BLOCK if library == "transformers" else (values.shape[0], values.shape[1])
+        block = (side, side) if side else (values.shape[0], values.shape[1])
         grid = tuple(map(ceil_div, values.shape, block))
         scales = Tensor("", "float32", grid, _Scales(values, block, _Once()))
         spread = dequantised(values, ops.elementwise(_reciprocal, [scales], "float32"), block)
         yield casting.cast(spread, _DTYPE), [name], RULE
-        if library == "transformers":
+        if side:
             yield scales.named(layer + "weight_scale_inv"), [name], RULE
         else:
             yield ops.reshape(scales, ()).named(layer + "weight_scale"), [name], RULE
