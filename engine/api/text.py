@@ -11,3 +11,4 @@ from tensorloupe.engine.support.text import shape_text as shape_text
 from tensorloupe.engine.support.text import shorten as shorten
 from tensorloupe.engine.support.text import size_text as size_text
 from tensorloupe.engine.support.text import some as some
+from tensorloupe.engine.support.text import token_text as token_text

@@ -61,6 +61,14 @@ def number_text(number: complex | None) -> str:
     return str(number) if isinstance(number, int) else f"{number:.5g}"
 
 
+def token_text(token: str | None) -> str:
+    """Return a token with the spaces at its ends made visible."""
+    if token is None:
+        return "(no token)"
+    start, end = len(token) - len(token.lstrip(" ")), len(token.rstrip(" "))
+    return "␣" * start + token[start:end] + "␣" * (len(token) - max(start, end))
+
+
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 file` or `1,200 files`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

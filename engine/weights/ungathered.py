@@ -1,7 +1,7 @@
 """Weights that distributed training saved without gathering them: empty placeholders, and one rank's pieces."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
@@ -46,8 +46,9 @@ def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
         )
         remedy = "Open the folder of the ranks' own files, such as global_step100, or save a full state dict."
         problems.append(Problem(cause, remedy, str(checkpoint.path), kind="lost", tensors=tuple(empty)))
+    pieces = _distributed_tensors(checkpoint)
     for names, writer, remedy in (
-        (_distributed_tensors(checkpoint), "DTensor or ShardedTensor", _BY_NUMBER),
+        (list(pieces), _whose(pieces.values()), _BY_NUMBER),
         (_flat_parameters(checkpoint), "FSDP flat parameters, which have lost their names and shapes", GATHER),
         (_zero_partitions(checkpoint), "DeepSpeed ZeRO partitions", _WHOLE_STEP),
         (_model_parallel_slices(checkpoint), "model parallelism, whose cuts the files do not describe", _OWN_CONVERTER),
@@ -80,8 +81,18 @@ def _may_be_parameter(tensor: Tensor) -> bool:
     return DTYPES[tensor.dtype].kind == "float" and not _EMPTY_BY_DESIGN.search(tensor.name)
 
 
-def _distributed_tensors(checkpoint: Checkpoint) -> list[str]:
-    return [name for name, tensor in jobs.paced(checkpoint.tensors.items()) if type(tensor.source) is RankPiece]
+def _distributed_tensors(checkpoint: Checkpoint) -> dict[str, RankPiece]:
+    tensors = jobs.paced(checkpoint.tensors.items())
+    return {name: tensor.source for name, tensor in tensors if type(tensor.source) is RankPiece}
+
+
+def _whose(pieces: Iterable[RankPiece]) -> str:
+    """Return words for the rank that saved some pieces, and for the ranks whose files were not found."""
+    piece = next((piece for piece in pieces if piece.rank is not None), None)
+    if piece is None:
+        return "DTensor or ShardedTensor"
+    others = [str(rank) for rank in range(piece.world_size) if rank != piece.rank]
+    return f"it is rank {piece.rank} of {piece.world_size}, and no file was found for rank {some(others, 8)}"
 
 
 def _flat_parameters(checkpoint: Checkpoint) -> list[str]:

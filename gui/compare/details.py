@@ -1,8 +1,11 @@
 """The tabs that the detail pane shows for a comparison, and for one of its rows."""
 
+from dataclasses import replace
 from typing import Any
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow
+from tensorloupe.engine.api.browsing import split_of
+from tensorloupe.engine.api.core import Checkpoint, Tensor
 from tensorloupe.gui.compare.result import ComparisonResult
 from tensorloupe.gui.detail import lazy_views
 from tensorloupe.gui.detail.details import Details, Tab
@@ -21,15 +24,19 @@ def comparison_details(result: ComparisonResult, path_a: str) -> Details:
     return Details(result, "The comparison", tabs, copied_text=path_a)
 
 
-def row_details(row: ComparisonRow) -> Details:
+def row_details(row: ComparisonRow, a: Checkpoint) -> Details:
     """Return the details of one row: its two tensors and, where they can be subtracted, their difference."""
     shown = row.shown
     tabs: list[Tab[Any]] = [Tab("Pair", _import_pair, row)]
-    if row.pair and row.pair.max_abs is not None and shown.count:
-        difference = ValuesSubject(shown)
-        tabs.append(Tab("Map of B − A", lazy_views.heat_map, difference))
-        tabs.append(Tab("Values of B − A", lazy_views.values, difference))
-    return Details.of_tensor(shown, tabs)
+    if not (row.pair and row.pair.max_abs is not None and shown.count):
+        return Details.of_tensor(shown, tabs)
+    details = Details.of_tensor(shown, tabs + _difference_tabs(shown))
+    return replace(details, split=split_of(a, shown.named(row.pair.a)), tabs_of_part=_difference_tabs)
+
+
+def _difference_tabs(difference: Tensor) -> list[Tab[Any]]:
+    subject = ValuesSubject(difference)
+    return [Tab("Map of B − A", lazy_views.heat_map, subject), Tab("Values of B − A", lazy_views.values, subject)]
 
 
 # These views import pyqtgraph, so they are imported as those of `lazy_views` are.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
 from tensorloupe.engine.api.browsing import open_checkpoint
+from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.export import remap_checkpoint
 
 
@@ -13,6 +14,7 @@ class ComparisonResult:
 
     comparison: Comparison
     rows: list[ComparisonRow]
+    a: Checkpoint
 
 
 def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonResult:
@@ -22,4 +24,4 @@ def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonRes
         a = remap_checkpoint(a, recipe)
     b = open_checkpoint(path_b)
     comparison = compare(a, b)
-    return ComparisonResult(comparison, rows_of(a, b, comparison))
+    return ComparisonResult(comparison, rows_of(a, b, comparison), a)

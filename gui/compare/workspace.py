@@ -189,7 +189,7 @@ class CompareWorkspace(Workspace):
         if self.result is None:
             self.detail.present(None)
         elif current:
-            self.detail.present(row_details(current))
+            self.detail.present(row_details(current, self.result.a))
         else:
             self.detail.present(comparison_details(self.result, self.side_a.path()))
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, Qt, Signal
 
-from tensorloupe.engine.api.analysis import Array, Plane, colour_range, read_cells
-from tensorloupe.engine.api.text import number_text
+from tensorloupe.engine.api.analysis import Array, Plane, TokenRows, colour_range, read_cells
+from tensorloupe.engine.api.text import number_text, printable, shorten, token_text
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.item_views import (
@@ -22,6 +22,7 @@ from tensorloupe.gui.widgets.item_views import (
 
 TILE_SIDE = 64
 TILES_KEPT = 48
+LONGEST_TOKEN = 14
 REACH = 500_000  # No more rows or columns than this can be scrolled through. Going to an index moves that range.
 _ROLES_WITH_VALUE = (DISPLAY_ROLE, TOOLTIP_ROLE, BACKGROUND_ROLE)
 
@@ -44,6 +45,7 @@ class GridModel(QAbstractTableModel):
         self.rows = self.columns = range(0)  # The plane's rows and columns that the grid covers.
         # Each tile has its values, or the channel that is reading them. The oldest comes first.
         self.tiles: dict[tuple[int, int], Array | Channel] = {}
+        self.tokens: TokenRows | None = None  # These label the rows of an embedding.
         self.scale = 0.0  # The magnitude that gets the full colour, taken from the first tile.
 
     def present(self, plane: Plane, row: int = 0, column: int = 0) -> None:
@@ -58,6 +60,12 @@ class GridModel(QAbstractTableModel):
         self.scale = 0.0
         self.endResetModel()
 
+    def label_rows(self, tokens: TokenRows | None) -> None:
+        """Show each row's token beside its number, or only the numbers."""
+        self.tokens = tokens if tokens and tokens.axis == 0 else None
+        if self.rows:
+            self.headerDataChanged.emit(Qt.Orientation.Vertical, 0, len(self.rows) - 1)
+
     def rowCount(self, parent: Index = NO_INDEX) -> int:
         return 0 if parent.isValid() else len(self.rows)
 
@@ -67,7 +75,10 @@ class GridModel(QAbstractTableModel):
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = DISPLAY_ROLE) -> Any:
         if role == DISPLAY_ROLE:
             indexes = self.columns if orientation == Qt.Orientation.Horizontal else self.rows
-            return str(indexes.start + section)
+            number = indexes.start + section
+            if self.tokens and orientation == Qt.Orientation.Vertical:
+                return f"{shorten(printable(token_text(self.tokens.vocabulary.text(number))), LONGEST_TOKEN)}  {number}"
+            return str(number)
         return RIGHT if role == ALIGNMENT_ROLE else None
 
     def data(self, index: Index, role: int = DISPLAY_ROLE) -> Any:

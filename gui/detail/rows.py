@@ -18,7 +18,7 @@ from tensorloupe.engine.api.analysis import (
 )
 from tensorloupe.engine.api.browsing import is_named_as_token_table, split_of
 from tensorloupe.engine.api.core import TensorloupeError
-from tensorloupe.engine.api.text import number_text, plural
+from tensorloupe.engine.api.text import number_text, plural, token_text
 from tensorloupe.gui.detail.subjects import TensorSubject
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots.lines import LinePlot
@@ -66,14 +66,6 @@ def _list(subject: TensorSubject, noun: str) -> _Listing:
     return _Listing(noun, statistics, statistics.norm_lines(), remark=remark)
 
 
-def _shown(token: str | None) -> str:
-    """Return a token with the spaces at its ends made visible."""
-    if token is None:
-        return "(no token)"
-    start, end = len(token) - len(token.lstrip(" ")), len(token.rstrip(" "))
-    return "␣" * start + token[start:end] + "␣" * (len(token) - max(start, end))
-
-
 def _columns(listing: _Listing) -> list[Column[int]]:
     """Return the columns of a table whose records are the numbers of a listing's rows."""
     statistics, tokens = listing.statistics, listing.tokens
@@ -100,7 +92,9 @@ def _columns(listing: _Listing) -> list[Column[int]]:
     if tokens:
         first = [
             Column[int]("Id", str, int, "888888", True, muted),
-            Column[int]("Token", lambda number: _shown(tokens.vocabulary.text(number)), colour=colour, is_name=True),
+            Column[int](
+                "Token", lambda number: token_text(tokens.vocabulary.text(number)), colour=colour, is_name=True
+            ),
         ]
     else:
         label: Callable[[int], str] = listing.labels.__getitem__ if listing.labels else str
@@ -120,7 +114,7 @@ def _columns(listing: _Listing) -> list[Column[int]]:
 
 _NEIGHBOUR_COLUMNS: list[Column[Neighbour]] = [
     Column("Id", lambda other: str(other.id), lambda other: other.id, "888888", True, muted),
-    Column("Token", lambda other: _shown(other.token), is_name=True),
+    Column("Token", lambda other: token_text(other.token), is_name=True),
     Column("Cosine", lambda other: f"{other.cosine:.3f}", lambda other: other.cosine, _NUMBER_WIDTH, True),
 ]
 
@@ -204,7 +198,7 @@ class RowsView(View[TensorSubject]):
         number = self.table.current()
         if number is None or not (self.listing and (tokens := self.listing.tokens)):
             return
-        self.neighbours_title.setText(f"Nearest to {_shown(tokens.vocabulary.text(number))}")
+        self.neighbours_title.setText(f"Nearest to {token_text(tokens.vocabulary.text(number))}")
         self.neighbours.present(())
         self.neighbour_panel.show()
         self.neighbour_channel.submit(

@@ -6,14 +6,15 @@ from functools import partial
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
-from tensorloupe.engine.api.analysis import Stats, measure_once, npy_pieces, parse_index, read_cells
+from tensorloupe.engine.api.analysis import Stats, measure_once, npy_pieces, parse_index, read_cells, token_rows
+from tensorloupe.engine.api.browsing import is_named_as_token_table
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.text import shape_text
 from tensorloupe.gui.detail.grid import GridModel
 from tensorloupe.gui.detail.slicer import Slicer
-from tensorloupe.gui.detail.subjects import ValuesSubject
+from tensorloupe.gui.detail.subjects import TensorSubject, ValuesSubject
 from tensorloupe.gui.detail.view import View
-from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import saving
 from tensorloupe.gui.widgets.controls import IconButton, button
 from tensorloupe.gui.widgets.item_views import selected_spans
@@ -50,6 +51,7 @@ class ValuesView(View[ValuesSubject]):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.model = GridModel(worker, self)
+        self.token_channel = Channel(worker, "measure", self)
         self.model.failed.connect(self.fail)
         self.grid = _Grid(self.model, self.copy)
         self.model.dataChanged.connect(self._show_current_value)
@@ -72,6 +74,11 @@ class ValuesView(View[ValuesSubject]):
         self.grid.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance(widest) + 10)
         self.readout.setText("")
         self._go_to(subject.position)
+        self.token_channel.drop()
+        self.model.label_rows(None)
+        if isinstance(subject, TensorSubject) and is_named_as_token_table(subject.tensor):
+            find = partial(token_rows, subject.checkpoint, subject.tensor.name)
+            self.token_channel.submit(find, self.model.label_rows, lambda _: None)  # The Tokens tab says why it failed.
         if not subject.tensor.count:
             self.failed.emit("This tensor is empty.")
 

@@ -14,6 +14,7 @@ def test_tokens_are_searched_sorted_and_followed(user, saved_as):
     write_files("m", {"model.safetensors": {"wte.weight": values, "fc": values[:5] + 1}, "vocab.txt": "\n".join(words)})
     user.open("m/model.safetensors")
     user.pick("wte.weight")
+    assert user.tab("Values").model.headerData(1, Qt.Orientation.Vertical) == "kitten  1"
     view = user.tab("Tokens")
     view.table.sortByColumn(2, Qt.SortOrder.AscendingOrder)
     assert user.cells(view.table, 1)[0] == "<b>new</b>" and "untrained" in view.note.text()
@@ -52,3 +53,13 @@ def test_one_head_shows_in_every_tab(user):
     assert overview.measured.stats.min == 128
     user.workspace(overview.page.links[0])
     assert pane.stack.currentWidget().readout.text() == "[9, 3] = nan"
+
+
+def test_a_difference_shows_by_expert(user):
+    values = torch.ones(3, 4, 5)
+    write_files(".", {"a.safetensors": {"experts.up": values}, "b.safetensors": {"experts.up": values.cumsum(0)}})
+    user.open("a.safetensors", "b.safetensors")
+    workspace = user.workspace(user.window.compare)
+    user.workspace(lambda: workspace.table.selectRow(0))
+    workspace.detail.part_box.setCurrentText("Expert 2")
+    assert user.tab("Values of B − A", workspace.detail).model.plane.tensor.numpy().tolist() == [[2] * 5] * 4

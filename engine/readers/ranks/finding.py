@@ -130,9 +130,14 @@ def _numbered(path: Location, span: tuple[int, int], first: int = 0) -> RankFile
 def _names_pieces(path: Location, searched_bytes: int) -> bool:
     """Return whether the start of a file names one of the classes that hold a rank's piece of a tensor."""
     try:
-        head = path.open_blob().head(searched_bytes)
+        return _start_names_pieces(path.open_blob(), searched_bytes)
     except TensorloupeError:
         return False
+
+
+@lru_cache(maxsize=4096)
+def _start_names_pieces(file: Blob, searched_bytes: int) -> bool:
+    head = file.head(searched_bytes)
     return b"torch.distributed" in head and (b"DTensor" in head or b"ShardedTensor" in head)
 
 

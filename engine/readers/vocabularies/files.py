@@ -75,7 +75,7 @@ def vocab_json(name: str, data: bytes) -> Vocabulary:
 
 def vocab_text(name: str, data: bytes) -> Vocabulary:
     """Read a file with one token on each line. Unicode's other line breaks can be tokens."""
-    lines = _unmarked(data).decode().replace("\r\n", "\n").removesuffix("\n")
+    lines = _unmarked(data).decode().replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     _check_count(lines.count("\n"))
     return Vocabulary(name, lines.split("\n"), "pieces")
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from json import JSONDecodeError
 from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec import DecodeError, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
@@ -110,7 +111,10 @@ def _vocabulary(file: Blob, reader: Reader) -> Vocabulary:
 def _parsed(file: Blob, parse: Callable[[bytes], T]) -> T:
     limits.check(file, "tokenizer", file.size, limits.HEADER_BYTES, "bytes")
     with damage.parsing(file, "the tokenizer"):
-        return parse(file.head(file.size))
+        try:
+            return parse(file.head(file.size))
+        except (DecodeError, JSONDecodeError, UnicodeError) as fault:  # These say where the file goes wrong.
+            raise ValueError(str(fault)) from fault
 
 
 def _as_the_model_numbers(vocabulary: Vocabulary, reader: Reader, folder: Location, model_type: object) -> Vocabulary:

@@ -163,7 +163,7 @@ def test_sharded_tensors_join():
             write_files("m", {f"{rank}.pt": {"model": {"embed.weight": tensor}}})
     assert_same(convert("m"), {"embed.weight": whole})
     os.remove("m/1.pt")
-    assert "one rank's piece" in refusal(convert, "m")
+    assert "no file was found for rank 1" in refusal(convert, "m")
 
 
 @pytest.mark.parametrize("last", ["m/rank1.pt", "run/global_step1/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt"])
