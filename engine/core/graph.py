@@ -1,6 +1,8 @@
 """A model's computation, in types that are the same for every format."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from threading import Lock
 from typing import Any
 
 from msgspec import Struct, structs
@@ -102,3 +104,14 @@ class Graph(Struct, frozen=True, eq=False):
         if inferred is None:
             return structs.replace(self, notes=(*self.notes, "Shapes could not be inferred."))
         return structs.replace(self, values={**self.values, **inferred})
+
+
+def built_once(build: Callable[[], Graph]) -> Callable[[], Graph]:
+    """Return a checkpoint's `read_graph`. Whichever threads call it, they all get the same graph."""
+    cached, lock = cache(build), Lock()
+
+    def read_graph() -> Graph:
+        with lock:
+            return cached()
+
+    return read_graph

@@ -1,7 +1,9 @@
 """Blocks, which are the runs of steps that can be drawn as one box, and the tree of them that scopes make."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from heapq import heappop, heappush
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +11,9 @@ from msgspec import Struct
 from tensorloupe.engine.core.graph import Node, Scope
 from tensorloupe.engine.graph.steps import Step, Value
 from tensorloupe.engine.support import jobs
+
+_PLACE = attrgetter("place")
+_FEW_STEPS = 10  # Where a scope has no more steps of its own, the file's order is kept if it can be.
 
 BlockKind = Literal[
     "step",
@@ -95,11 +100,13 @@ def _stays(steps: list[Step], depth: int) -> list[list[Step]]:
     if len(steps) == 1:
         return [steps]
     children = {step: step.scope[depth] if step.scope and len(step.scope) > depth else step for step in steps}
-    if len(set(children.values())) == 1:
-        return [steps]
+    runs = [list(run) for _, run in groupby(steps, children.__getitem__)]
+    is_plain = sum(type(child) is Step for child in children.values()) <= _FEW_STEPS
+    if is_plain and len(runs) == len(set(children.values())):
+        return runs
     feeders: dict[Step, list[Step]] = {}
-    uses: Counter[Step] = Counter()
-    foreign_uses: Counter[object] = Counter()
+    uses = dict.fromkeys(steps, 0)
+    foreign_uses = dict.fromkeys(children.values(), 0)
     for step in jobs.paced(steps):
         feeders[step] = [value.producer for value in step.inputs if value.producer in children]
         for feeder in feeders[step]:
@@ -107,10 +114,10 @@ def _stays(steps: list[Step], depth: int) -> list[list[Step]]:
             if children[feeder] != children[step]:
                 foreign_uses[children[feeder]] += 1
 
-    ready: dict[object, list[Step]] = defaultdict(list)
-    queue: list[tuple[bool, int, int, object]] = []  # Whole children come first, then the latest.
+    ready: dict[str | Step, list[Step]] = defaultdict(list)
+    queue: list[tuple[bool, int, int, str | Step]] = []  # Whole children come first, then the latest.
     only_use = {step for step in steps if uses[step] == 1}
-    pushes = iter(range(1 << 62))
+    pushes = count()
 
     def release(step: Step, place: int) -> None:
         child = children[step]
@@ -138,6 +145,6 @@ def _stays(steps: list[Step], depth: int) -> list[list[Step]]:
                     is_chained = len(feeders[step]) == 1 and feeder in only_use  # A straight run stays together.
                     release(feeder, len(steps) + steps[-1].place if is_chained else feeder.place)
         if stay:
-            stays.append(sorted(stay, key=lambda step: step.place))
+            stays.append(sorted(stay, key=_PLACE))
             jobs.breathe()
     return stays[::-1]

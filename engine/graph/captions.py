@@ -23,8 +23,9 @@ _FAMILIES: dict[Family, str] = {
     "linear": r"conv(?!ert)|gemm|linear$(?<!quantizelinear)|matmul|^(add)?mm|dense|fully|embed|lstm|gru|rnn",
     "activation": r"elu|silu|swish|mish|sigmoid|logistic|tanh|soft(max|plus|sign)|^erf|^clip|^clamp",
     "pooling": r"pool|reduce|^mean|^sum|resize|upsample|interpolate|^arg(max|min)|topk",
-    "movement": r"shape|view|transpose|permute|squeeze|flatten|concat|^cat|split|chunk|unpack|getitem|slice|gather|select|expand|tile"
-    r"|cast|^to$|pad|identity|contiguous|dropout|clone|constant|quantize|stack|list|tuple|^t$",
+    "movement": r"shape|view|transpose|permute|squeeze|flatten|concat|^cat|split|chunk|unpack|getitem"
+    r"|slice|gather|select|expand|tile|cast|^to$|pad|identity|contiguous|dropout|clone"
+    r"|constant|quantize|stack|list|tuple|^t$",
 }
 
 

@@ -41,9 +41,9 @@ class _Folder:
     def __init__(self, program: Program, is_wired: bool) -> None:
         self.is_wired = is_wired
         self.likeness = repeats.Likeness()
-        self.users: Counter[Step | None] = Counter(value.producer for _, value in program.outputs)
-        for step in jobs.paced(program.steps):
-            self.users.update({value.producer for value in step.inputs})
+        feeders = ({value.producer for value in step.inputs} for step in jobs.paced(program.steps))
+        self.users = Counter(feeder for own in feeders for feeder in own)
+        self.users.update(value.producer for _, value in program.outputs)
 
     def fold_scope(self, block: Block) -> Block:
         """Fold everything inside a block. A scope with one child becomes that child, under both their names."""
@@ -53,7 +53,7 @@ class _Folder:
         if len(block.children) > 1:
             return block
         (child,) = block.children
-        if child.kind in ("step", "chain") and not child.weights and not _BRANCH.fullmatch(block.name):
+        if _is_bare(child) and not _BRANCH.fullmatch(block.name):
             return child  # Its operator says more than `act` or `relu_1` does.
         separator = "." if child.name[:1].isdecimal() else " / "
         child.name = block.name + separator + child.name if child.name else block.name
@@ -85,11 +85,16 @@ class _Folder:
         return merged
 
     def _continues(self, first: Block, second: Block) -> bool:
-        if not all(block.kind in ("step", "chain") and not block.weights for block in (first, second)):
+        if not (_is_bare(first) and _is_bare(second)):
             return False
         last = first.steps[-1]
         feeders = {value.producer for value in second.steps[0].inputs}
         return feeders == {last} and self.users[last] == 1 and len(first.steps + second.steps) <= _LONGEST_CHAIN
+
+
+def _is_bare(block: Block) -> bool:
+    """Return whether a block is a step, or a chain of them, without weights."""
+    return block.kind == "chain" or (block.kind == "step" and not block.steps[0].weights)
 
 
 def _with_glue_gathered(blocks: list[Block]) -> list[Block]:

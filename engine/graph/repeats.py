@@ -27,7 +27,7 @@ class Likeness:
     def of(self, block: Block) -> int:
         if block not in self._blocks:
             contents = tuple(map(self.of, block.children)) or block.steps[0].signature
-            description = (_DIGITS.sub("", block.name), contents)
+            description = (block.name and _DIGITS.sub("", block.name), contents)
             self._blocks[block] = self._numbers.setdefault(description, len(self._numbers))
         return self._blocks[block]
 
@@ -35,19 +35,23 @@ class Likeness:
 def find_runs(blocks: list[Block], likeness: Likeness, is_wired: bool) -> list[tuple[int, int, int]]:
     """Return the start, the period and the number of copies of each run of repeats among some siblings."""
     tokens = [likeness.of(block) for block in jobs.paced(blocks)]
+    if len(set(tokens)) == len(tokens):
+        return []
     occurrences = defaultdict(list)
     for position, token in enumerate(tokens):
         occurrences[token].append(position)
     runs, start = [], 0
     while start < len(blocks):
-        jobs.breathe()
         later = occurrences[tokens[start]]
+        if start % 64 == 0:
+            jobs.breathe()
         first = bisect(later, start)
         best_period, best_count = 1, 0
         for other in later[first : first + _MOST_PERIODS]:
             period = other - start
             if (best_count and period % best_period == 0) or not _same(tokens, start, other, period):
                 continue
+            jobs.breathe()
             count = _count_copies(blocks, tokens, start, period, is_wired)
             if period * count > best_period * best_count and _is_worth_folding(blocks[start:other], count):
                 best_period, best_count = period, count

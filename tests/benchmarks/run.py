@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import graphs
 from inputs import FOLDER
 from jobs import EVERY_INTERFACE, FEATURES, every_job
 
@@ -120,6 +121,15 @@ def time_stalls(name):
     print_row(name, ", ".join(f"{step} {median(run[step] for run in runs) * 1000:.0f}" for step in runs[0]))
 
 
+def time_graph(name):
+    """Netron's clock starts once its browser and server have, and ours includes starting Python."""
+    path = graphs.model(name)
+    cli = Path(sys.executable).with_name("tensorloupe-cli")
+    seconds, memory = min(measure([cli, "graph", path, "--output", "out.svg"]) for _ in range(RUNS))
+    netron = graphs.netron_seconds(path, RUNS) if name in graphs.PUBLISHED else None
+    print_row(name, f"{netron:.2f}" if netron else "", f"{seconds:.2f}", f"{netron / seconds:.1f}x" if netron else "", f"{memory:.0f}")
+
+
 def main(words):
     FOLDER.mkdir(exist_ok=True)
     shutil.copy(HERE / "fuse.toml", FOLDER)
@@ -132,6 +142,12 @@ def main(words):
     for job in every_job():
         if wanted(job.name):
             time_job(job)
+    if names := [name for name in (*graphs.PUBLISHED, *graphs.EXPORTED) if wanted(f"picture {name}")]:
+        print()
+        print_row("First picture", "Netron", "Command line", "Ratio", "Our MB")
+        print_row("---", *["---:"] * 4)
+        for name in names:
+            time_graph(name)
     if names := [name for name in STALLS if wanted(f"stalls {name}")]:
         empty = min(measure([*SCRIPT, "empty_window"]) for _ in range(RUNS))[0]
         print(f"\nAn empty Qt window launches in {empty * 1000:.0f} ms.\n")

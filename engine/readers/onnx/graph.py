@@ -34,14 +34,17 @@ def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Gr
         for name, tensor in jobs.paced(tensors.items())
         if _is_literal(tensor, name in builder.constants or tensor.role == "attribute")
     }
+    values = shapes.declared_types(model.graph) | weights
+    outputs = (values.get(name) for node in jobs.paced(main.nodes) for name in node.outputs if name)
+    are_all_stated = all(known and known.shape is not None and None not in known.shape for known in outputs)
     return Graph(
         main.nodes,
         main.inputs,
         main.outputs,
-        values=shapes.declared_types(model.graph) | weights,
+        values=values,
         literals=literals,
         classes=builder.scopes.classes,
-        infer=partial(shapes.infer, model),
+        infer=partial(shapes.infer, model, are_all_stated),
         describe=partial(_documentation, model),
     )
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tensorloupe.engine.readers.onnx.schema import load_alone
+from tensorloupe.engine.readers.onnx.loading import load_alone
 
 _OPSET_WITH_PROPAGATION = 15  # From this version on, operators pass computed shapes along as data.
 

@@ -2,13 +2,15 @@
 
 import posixpath
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
+from tensorloupe.engine.core.graph import built_once
+from tensorloupe.engine.support import jobs
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
@@ -27,7 +29,9 @@ def read(file: Blob) -> Checkpoint:
     with many_reads(), damage.parsing(file, "the ONNX graph"):
         skeleton = Skeleton(file)
     try:
-        model = messages.ModelProto.FromString(skeleton.data)
+        model = messages.ModelProto()
+        for piece in jobs.paced(skeleton.pieces):
+            model.MergeFromString(piece)
     except DecodeError as error:
         raise TensorloupeError("the ONNX graph is damaged.", DOWNLOAD_AGAIN, where=file.path) from error
     if not model.HasField("graph"):
@@ -53,7 +57,7 @@ def read(file: Blob) -> Checkpoint:
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         details=details,
         sections=(_interface(details),),
-        read_graph=cache(partial(build_graph, model, tensors)),
+        read_graph=built_once(partial(build_graph, model, tensors)),
         problems=tuple(problems),
     )
 

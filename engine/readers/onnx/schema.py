@@ -1,31 +1,12 @@
-"""The two parts of the onnx package that reading needs: its messages, and its compiled core.
+"""The classes of ONNX's protobuf messages."""
 
-They are loaded by themselves, because importing the package, and NumPy with it, takes longer than drawing a model.
-"""
-
-import sys
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-
-def load_alone(name: str) -> ModuleType:
-    """Return a module of the onnx package without running the package's `__init__`."""
-    if module := sys.modules.get(f"onnx.{name}"):
-        return module
-    package = find_spec("onnx")
-    spec = package and PathFinder.find_spec(f"onnx.{name}", package.submodule_search_locations)
-    if not (spec and spec.loader):
-        raise ModuleNotFoundError(f"No module named 'onnx.{name}'")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
+from tensorloupe.engine.readers.onnx.loading import load_alone
 
 if TYPE_CHECKING:
     from onnx import onnx_ml_pb2 as messages
 else:
     messages = load_alone("onnx_ml_pb2")
 
-__all__ = ["load_alone", "messages"]
+__all__ = ["messages"]

@@ -15,8 +15,13 @@ _BROADCASTING = frozenset(("Add", "Sub", "Mul", "Div", "Where"))
 _TensorType = messages.TypeProto.Tensor | messages.TypeProto.SparseTensor
 
 
-def infer(model: messages.ModelProto, lengths: Mapping[str, int]) -> dict[str, ValueType] | None:
+def infer(model: messages.ModelProto, are_all_stated: bool, lengths: Mapping[str, int]) -> dict[str, ValueType] | None:
     """Return the types of a model's values, given lengths for symbols, or None if inference fails."""
+    if are_all_stated and not lengths:
+        return {}
+    for node in jobs.paced(model.graph.node):
+        # The graph has been built, so these are done with. Their stack traces would be most of what is sent.
+        node.ClearField("metadata_props")
     symbolic = _inferred_types(model, lengths)
     if symbolic is None or not lengths:
         return symbolic

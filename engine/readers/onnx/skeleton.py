@@ -13,6 +13,9 @@ from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.common.cursor import Cursor
 
 SMALL = 1024  # A message of up to this many bytes is kept as it is.
+_SMALL_NODE = 8192  # Torch's dynamo exporter gives each node a stack trace.
+# These are the first bytes of a graph's node, initializer and value_info fields.
+_LARGEST_KEPT = {0x0A: _SMALL_NODE, 0x2A: SMALL, 0x6A: SMALL}
 # For each kind of message, these are the numbers of the fields that lead to tensors, and the kind that each holds.
 _FIELDS_TO_TENSORS = {
     "model": {7: "graph", 20: "training", 25: "function"},
@@ -48,7 +51,7 @@ class Payload(Struct):
 
 
 class Skeleton:
-    """The result of the walk over a file. `data` is the serialised model without its large tensors' values."""
+    """The result of the walk over a file. Merged in turn, its `pieces` are the model without its large tensors' values."""
 
     def __init__(self, file: Blob) -> None:
         self.file = file
@@ -59,16 +62,19 @@ class Skeleton:
         self._cursor = Cursor(file)
         self._bytes_kept = 0
         self._fields_read = 0
-        self.data = self._strip_message("model", 0, file.size, 0)
+        self.pieces = self._strip_message("model", 0, file.size, 0)
 
-    def _strip_message(self, kind: str, start: int, end: int, depth: int) -> bytes:
-        """Return the message from `start` to `end` without the data of the large tensors in it."""
+    def _strip_message(self, kind: str, start: int, end: int, depth: int) -> list[bytes]:
+        """Return the fields of the message from `start` to `end` without the data of the large tensors in it."""
         limits.check(self.file, "graph", depth, limits.NESTING - 5, "levels of nesting")
         is_model = kind == "model"
         parts = []
         payload = Payload(start, end, {})
         self._cursor.at = start
         while self._cursor.at < min(end, self.file.size):
+            if kind == "graph" and (run := self._take_small_fields(end)):
+                parts.append(run)
+                continue
             field_start = self._cursor.at
             try:
                 number, body = self._read_field(None if is_model else end)
@@ -86,7 +92,9 @@ class Skeleton:
                 runs[1:] = [body]  # A reader needs only the last run, and to know whether there are several.
             elif inner_kind and (is_cut or len(body) > SMALL):
                 inner = self._strip_message(inner_kind, body.start, body.stop, depth + 1)
-                parts.append(_length_delimited(number, inner))
+                # Protobuf merges a graph that comes in pieces, and parsing one piece holds the interpreter only briefly.
+                pieces = inner if is_model and number == _GRAPH and inner else [b"".join(inner)]
+                parts += [_length_delimited(number, piece) for piece in pieces]
             elif not is_cut:
                 parts.append(self._keep(field_start, body.stop))
             elif is_model and number not in (_OPSET_IMPORT, _METADATA_PROPS):
@@ -97,7 +105,24 @@ class Skeleton:
                 self.sound_end = body.stop
         if kind == "tensor":
             parts.append(self._register(payload))
-        return b"".join(parts)
+        return parts
+
+    def _take_small_fields(self, end: int) -> bytes:
+        """Return the small nodes, tensors and types that come next in a graph. These are most of a model's fields."""
+        start = self._cursor.at
+        length = min(end, self.file.size) - start
+        data, first = self._cursor.window(min(length, _SMALL_NODE))
+        at, stop, count = first, min(len(data), first + length), 0
+        while at + 3 <= stop and (largest := _LARGEST_KEPT.get(data[at])):
+            low, high = data[at + 1], data[at + 2]
+            size, header = (low, 2) if low < 128 else (low - 128 + (high << 7), 3)  # A longer length reads as too large.
+            if size > largest or at + header + size > stop:
+                break
+            at += header + size
+            count += 1
+        self._fields_read += count
+        limits.check(self.file, "graph", self._fields_read, limits.GRAPH_FIELDS, "fields")
+        return self._keep(start, start + at - first) if count else b""
 
     def _keep(self, start: int, end: int) -> bytes:
         """Return the bytes of a field that stays in the skeleton."""

@@ -1,13 +1,12 @@
 """Giving a torch program's checkpoint a graph that is built when it is first asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.graph import Graph, Node
+from tensorloupe.engine.core.graph import Graph, Node, built_once
 from tensorloupe.engine.core.sections import Text
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage
@@ -30,7 +29,7 @@ def with_graph(checkpoint: Checkpoint, build: Callable[[], Graph]) -> Checkpoint
                 [box], (), box.outputs, notes=(f"The program could not be followed: {damage.describe(error)}",)
             )
 
-    return structs.replace(checkpoint, read_graph=cache(read_graph))
+    return structs.replace(checkpoint, read_graph=built_once(read_graph))
 
 
 def with_script_graph(
