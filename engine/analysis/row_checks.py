@@ -7,17 +7,17 @@ from statistics import median
 from tensorloupe.engine.analysis.health_checks import OUT_OF_LINE, HealthFinding
 from tensorloupe.engine.analysis.rows import as_rows
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.analysis.tokens import token_rows, untrained_rows
+from tensorloupe.engine.analysis.tokens import token_rows
+from tensorloupe.engine.analysis.untrained_rows import LEAST_WIDTH, untrained_rows
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.vocabularies.finding import has_tokenizer
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural, some
+from tensorloupe.engine.support.text import plural, printable, some
 from tensorloupe.engine.weights.token_tables import is_named_as_token_table
 
-LEAST_TABLE = 128  # A matrix with fewer values has too few rows to tell what is usual.
 # Some tokens are kept in reserve or only for completeness, and training can leave the markers of a sequence small.
 _EXPECTED = re.compile(
     r"[<\[].*(pad|unused|reserved|placeholder|dummy|extra|special_|control_|unk|mask).*[>\]]|<0x..>"
@@ -70,9 +70,11 @@ def _token_tables(checkpoint: Checkpoint, stats: Mapping[str, Stats]) -> list[Te
     tables: dict[Hashable, Tensor] = {}
     for name, measured in jobs.paced(stats.items()):
         tensor = checkpoint.tensors[name]
-        if measured.count >= LEAST_TABLE and is_named_as_token_table(tensor) and _is_trained_float(checkpoint, name):
+        if measured.std and is_named_as_token_table(tensor) and _is_trained_float(checkpoint, name):
             tables.setdefault(tensor.storage, tensor)
-    return [table for table in tables.values() if has_tokenizer(checkpoint, table.name)]
+    return [
+        table for table in tables.values() if min(table.shape) >= LEAST_WIDTH and has_tokenizer(checkpoint, table.name)
+    ]
 
 
 def _untrained_tokens(checkpoint: Checkpoint, tensor: Tensor) -> list[HealthFinding] | None:
@@ -93,8 +95,9 @@ def _untrained_tokens(checkpoint: Checkpoint, tensor: Tensor) -> list[HealthFind
     found = {number: text for number, text in texts.items() if text and not _EXPECTED.fullmatch(text)}
     if not found:
         return []
-    listed = some((f"{text!r} ({number})" for number, text in found.items()), 6)
+    listed = some((f"'{printable(text)}' ({number})" for number, text in found.items()), 6)
     verb = "looks" if len(found) == 1 else "look"
-    message = f"{plural(len(found), 'token')} {verb} untrained, being close to zero or to the mean row: {listed}."
+    message = f"{plural(len(found), 'token')} {verb} untrained: {listed}. "
+    message += "Such a row is near zero, near the mean row, or a near copy of several others."
     position = (0, min(found)) if table.axis else (min(found), 0)
     return [HealthFinding("note", "untrained-tokens", tensor.name, message, position)]

@@ -14,7 +14,7 @@ from tensorloupe.engine.core.dtypes import item_size
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import moments
-from tensorloupe.engine.kernels.widening import Array
+from tensorloupe.engine.kernels.widening import Array, widened
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -127,3 +127,26 @@ def over_bands(matrix: Tensor, work: Callable[[Array], T]) -> list[T]:
             return list(map(work, bands(start)))
 
     return [result for results in jobs.parallel(over_span, range(0, count * width, span)) for result in results]
+
+
+def read_rows(matrix: Tensor, numbers: Sequence[int]) -> Array:
+    """Return some of the rows of a matrix from `as_rows`, as float32."""
+    size = matrix.nbytes // len(matrix)
+    data = np.empty((len(numbers), size), np.uint8)
+    with many_reads():
+        matrix.source.read_runs(data.reshape(-1).data, [matrix.offset + number * size for number in numbers], size)
+    return as_numbers(data, matrix.dtype)
+
+
+def as_numbers(rows: Array, dtype: str) -> Array:
+    """Return rows of stored bytes as rows of float32."""
+    values = np.empty((len(rows), rows.shape[1] // item_size(dtype)), np.float32)
+    if len(rows):
+        return widened(rows.reshape(-1), dtype, values.reshape(-1)).astype(np.float32, copy=False).reshape(values.shape)
+    return values
+
+
+def norms_of(rows: Array) -> Array:
+    """Return the norm of each row of an array."""
+    norms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return norms

@@ -1,17 +1,24 @@
 """An embedding or an output layer by token: searching it, a token's neighbours, and the rows that look untrained."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from tensorloupe.engine.analysis.rows import WIDEST_BAND, RowStatistics, as_rows, over_bands, row_statistics
-from tensorloupe.engine.core.dtypes import item_size
-from tensorloupe.engine.core.sources.blob import many_reads
+from tensorloupe.engine.analysis.rows import (
+    WIDEST_BAND,
+    RowStatistics,
+    as_numbers,
+    as_rows,
+    norms_of,
+    over_bands,
+    read_rows,
+    row_statistics,
+)
+from tensorloupe.engine.analysis.untrained_rows import untrained_rows
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels.widening import Array, widened
+from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.readers.vocabularies.finding import find_vocabulary
 from tensorloupe.engine.readers.vocabularies.vocabulary import Vocabulary
@@ -21,12 +28,8 @@ from tensorloupe.engine.support.text import printable
 from tensorloupe.engine.weights.layer_numbers import DOTTED_INDEX
 from tensorloupe.engine.weights.token_tables import is_named_as_token_table
 
-UNTRAINED = 0.2  # An untrained row is within this share of the usual distance from zero, or from the mean row.
 LEAST_TELLING_SIZE = 5000  # A vocabulary this large tells its table by size alone, whatever that is called.
 _MOST_PADDING = 2048  # A table may have this many rows beyond its vocabulary, or a tenth more.
-_SAMPLED_ROWS = 512
-_SCREENED_COLUMNS = 32
-_LEAST_WIDTH = 16  # A shorter row can be close to zero by chance.
 
 
 class Neighbour(NamedTuple):
@@ -83,12 +86,12 @@ class TokenRows(Struct, frozen=True, eq=False, dict=True):
             count: How many to return. A row that is zero or not finite has no direction, and so no neighbours.
         """
         number = self._id_of(token)
-        own = _rows(self.matrix, [number])[0]
+        own = read_rows(self.matrix, [number])[0]
         jobs.begin_phase("Finding neighbours", self.matrix.count)
 
         def cosines_of(band: Array) -> Array:
-            rows = _numbers(band, self.matrix.dtype)
-            cosines: Array = rows @ own / (_norms(rows) * np.linalg.norm(own))
+            rows = as_numbers(band, self.matrix.dtype)
+            cosines: Array = rows @ own / (norms_of(rows) * np.linalg.norm(own))
             return cosines
 
         cosines = np.concatenate(over_bands(self.matrix, cosines_of))
@@ -99,7 +102,7 @@ class TokenRows(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def untrained(self) -> list[int]:
-        """The ids whose rows are nearly zero or nearly the mean row, as new tokens start and unused ones end."""
+        """The ids whose rows are near zero, near the mean row, or near copies of several others."""
         return untrained_rows(self.matrix)
 
     def _id_of(self, token: int | str) -> int:
@@ -108,73 +111,6 @@ class TokenRows(Struct, frozen=True, eq=False, dict=True):
         if not isinstance(token, str) and 0 <= token < len(self.matrix):
             return int(token)
         raise TensorloupeError(f"{self.matrix.name} has no token {token!r}.", "Search for its exact spelling.")
-
-
-def untrained_rows(matrix: Tensor) -> list[int]:
-    """Return the numbers of a matrix's rows that are far closer to zero, or to the mean row, than is usual in it."""
-    count, width = matrix.shape
-    if width < _LEAST_WIDTH:
-        return []
-    sample = _rows(matrix, np.unique(np.linspace(0, count - 1, _SAMPLED_ROWS, dtype=int)).tolist())
-    sample = sample[np.isfinite(sample).all(axis=1) & sample.any(axis=1)]
-    if not len(sample):
-        return []
-    # The first columns rule out nearly every row, for a fraction of the arithmetic.
-    start = _Usual.of(sample[:, :_SCREENED_COLUMNS])
-    start_bytes = _SCREENED_COLUMNS * item_size(matrix.dtype)
-    jobs.begin_phase("Checking tokens", matrix.count)
-
-    def screen(band: Array) -> Array:
-        return start.are_within(_numbers(band[:, :start_bytes], matrix.dtype), 2 * UNTRAINED)
-
-    suspects = np.flatnonzero(np.concatenate(over_bands(matrix, screen)))
-    whole, found = _Usual.of(sample), []
-    for first in range(0, len(suspects), _SAMPLED_ROWS):
-        some = suspects[first : first + _SAMPLED_ROWS]
-        found += some[whole.are_within(_rows(matrix, some.tolist()), UNTRAINED)].tolist()
-        jobs.breathe()
-    return found
-
-
-def _rows(matrix: Tensor, numbers: Sequence[int]) -> Array:
-    size = matrix.nbytes // len(matrix)
-    data = np.empty((len(numbers), size), np.uint8)
-    with many_reads():
-        offsets = [matrix.offset + number * size for number in numbers]
-        matrix.source.read_runs(data.reshape(-1).data, offsets, size)
-    return _numbers(data, matrix.dtype)
-
-
-class _Usual(NamedTuple):
-    """The mean of some rows, and their median distances from zero and from that mean."""
-
-    mean: Array
-    norm: float
-    spread: float
-
-    @classmethod
-    def of(cls, rows: Array) -> "_Usual":
-        with np.errstate(all="ignore"):
-            mean = rows.mean(axis=0)
-            return cls(mean, float(np.median(_norms(rows))), float(np.median(_norms(rows - mean))))
-
-    def are_within(self, rows: Array, share: float) -> Array:
-        """Return whether each row is closer to zero or to the mean than a share of the usual distance."""
-        with np.errstate(all="ignore"):
-            close: Array = (_norms(rows) < share * self.norm) | (_norms(rows - self.mean) < share * self.spread)
-        return close
-
-
-def _norms(rows: Array) -> Array:
-    norms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return norms
-
-
-def _numbers(rows: Array, dtype: str) -> Array:
-    """Return rows of stored bytes as rows of float32."""
-    data = np.ascontiguousarray(rows).reshape(-1)
-    values = widened(data, dtype, np.empty(len(data) // item_size(dtype), np.float32))
-    return values.astype(np.float32, copy=False).reshape(len(rows), -1)
 
 
 def token_rows(checkpoint: AnyModel, name: str | None = None) -> TokenRows:
@@ -190,7 +126,7 @@ def token_rows(checkpoint: AnyModel, name: str | None = None) -> TokenRows:
     checkpoint = as_checkpoint(checkpoint)
     if name is None:
         tables = filter(is_named_as_token_table, checkpoint.weights.values())
-        name = min((table.name for table in tables), key=lambda name: "emb" not in name or "out" in name, default="")
+        name = min((table.name for table in tables), key=lambda name: "head" in name or "out" in name, default="")
     tensor = checkpoint.weights.get(name)
     if tensor is None or len(tensor.shape) != 2:
         cause = f"there is no matrix called {name}." if name else "no weight is named as a token embedding."

@@ -60,7 +60,7 @@ def tokenizer_json(name: str, data: bytes) -> Vocabulary:
     jobs.breathe()
     listed = msgspec.json.decode(file.model.vocab, type=dict[str, Id] | list[tuple[str, float]])
     jobs.breathe()
-    tokens = _by_id(listed.items()) if isinstance(listed, dict) else [token for token, _ in listed]
+    tokens = _from_ids(listed) if isinstance(listed, dict) else [token for token, _ in listed]
     is_byte_level = b'"ByteLevel"' in bytes(file.decoder) + bytes(file.pre_tokenizer)
     added = {token.id: token.content for token in file.added_tokens or ()}
     return Vocabulary(name, tokens, "byte-level" if is_byte_level else "pieces", added)
@@ -70,7 +70,7 @@ def vocab_json(name: str, data: bytes) -> Vocabulary:
     """Read a JSON object that maps tokens to ids, which does not say how they are spelt."""
     ids = msgspec.json.decode(_unmarked(data), type=dict[str, Id])
     spelling: Spelling = "byte-level" if "Ġ" in ids and "Ċ" in ids else "pieces"
-    return Vocabulary(name, _by_id(ids.items()), spelling)
+    return Vocabulary(name, _from_ids(ids), spelling)
 
 
 def vocab_text(name: str, data: bytes) -> Vocabulary:
@@ -130,6 +130,11 @@ def _unmarked(data: bytes) -> bytes:
 def _check_count(count: int) -> None:
     if not 0 <= count < limits.TOKENS:
         raise ValueError(limits.exceeded("vocabulary", limits.TOKENS, "tokens"))
+
+
+def _from_ids(ids: dict[str, int]) -> Sequence[str | None]:
+    """Return the tokens in the order of their ids, which is usually the order of the file."""
+    return list(ids) if list(ids.values()) == list(range(len(ids))) else _by_id(ids.items())
 
 
 def _by_id(pairs: Iterable[tuple[str, int]]) -> Sequence[str | None]:

@@ -158,6 +158,14 @@ def test_untrained_tokens_are_noted_unless_they_are_spare():
     assert (finding.severity, finding.position) == ("note", (4, 0)) and "'dog' (4), 'w94' (99)." in finding.message
 
 
+def test_near_copies_look_untrained_and_a_pair_of_them_does_not():
+    values = table()
+    values[10:15] = values[10] + table()[:5] / 300
+    values[51] = values[50]
+    write_files("m", {"model.safetensors": {"lm_head.weight": values}, "vocab.txt": "\n".join(WORDS)})
+    assert token_rows("m").untrained == [10, 11, 12, 13, 14]
+
+
 @pytest.mark.parametrize("name", ["layers.0.mlp.experts.gate_up_proj", "blk.0.ffn_up_exps.weight"])
 def test_dead_and_exploded_experts_are_found(name):
     values = table().reshape(10, 20, 32)
