@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 from tensorloupe.engine.graph import repeats
 from tensorloupe.engine.graph.blocks import Block, group_by_scope, joined
 from tensorloupe.engine.graph.scopes import fill_scopes
-from tensorloupe.engine.graph.steps import Program, Step
+from tensorloupe.engine.graph.steps import Program
 from tensorloupe.engine.support import jobs
 
 MOST_CHILDREN = 28

@@ -60,7 +60,10 @@ def deepen(path):
 
     model = onnx.load(path)
     graph = model.graph
-    labels = [node.name + "".join(entry.value for entry in node.metadata_props if entry.key == "namespace") for node in graph.node]
+    labels = [
+        node.name + "".join(entry.value for entry in node.metadata_props if entry.key == "namespace")
+        for node in graph.node
+    ]
     places = [place for place, label in enumerate(labels) if "layers.1" in label]
     before, layer, after = graph.node[: places[0]], graph.node[places[0] : places[-1] + 1], graph.node[places[-1] + 1 :]
     entering = next(node.output[0] for node in reversed(before) if node.op_type == "Add")
@@ -72,7 +75,9 @@ def deepen(path):
         for original in layer:
             node = onnx.NodeProto.FromString(original.SerializeToString())
             node.name = node.name.replace("layers.1", f"layers.{number}") + f"#{number}"
-            node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+            node.input[:], node.output[:] = (
+                [names.get(name, name) for name in side] for side in (node.input, node.output)
+            )
             for entry in node.metadata_props:
                 entry.value = entry.value.replace("layers.1", f"layers.{number}")
             nodes.append(node)

@@ -127,7 +127,13 @@ def time_graph(name):
     cli = Path(sys.executable).with_name("tensorloupe-cli")
     seconds, memory = min(measure([cli, "graph", path, "--output", "out.svg"]) for _ in range(RUNS))
     netron = graphs.netron_seconds(path, RUNS) if name in graphs.PUBLISHED else None
-    print_row(name, f"{netron:.2f}" if netron else "", f"{seconds:.2f}", f"{netron / seconds:.1f}x" if netron else "", f"{memory:.0f}")
+    print_row(
+        name,
+        f"{netron:.2f}" if netron else "",
+        f"{seconds:.2f}",
+        f"{netron / seconds:.1f}x" if netron else "",
+        f"{memory:.0f}",
+    )
 
 
 def main(words):

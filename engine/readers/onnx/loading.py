@@ -17,5 +17,3 @@ def load_alone(name: str) -> ModuleType:
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-

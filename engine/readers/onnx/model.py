@@ -10,7 +10,6 @@ from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint, by_name
 from tensorloupe.engine.core.graph import built_once
-from tensorloupe.engine.support import jobs
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
@@ -20,6 +19,7 @@ from tensorloupe.engine.readers.onnx.shapes import type_text
 from tensorloupe.engine.readers.onnx.skeleton import Skeleton
 from tensorloupe.engine.readers.onnx.tensors import ExternalFile, TensorReader, text
 from tensorloupe.engine.readers.onnx.walk import Walk
+from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import size_text
 

@@ -115,7 +115,9 @@ class Skeleton:
         at, stop, count = first, min(len(data), first + length), 0
         while at + 3 <= stop and (largest := _LARGEST_KEPT.get(data[at])):
             low, high = data[at + 1], data[at + 2]
-            size, header = (low, 2) if low < 128 else (low - 128 + (high << 7), 3)  # A longer length reads as too large.
+            size, header = (
+                (low, 2) if low < 128 else (low - 128 + (high << 7), 3)
+            )  # A longer length reads as too large.
             if size > largest or at + header + size > stop:
                 break
             at += header + size
