@@ -19,7 +19,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from tensorloupe.engine import kernels
-from tensorloupe.engine.kernels import cache, instructions, language, processor
+from tensorloupe.engine.kernels import cache, instructions, language, moments, processor
 from tensorloupe.engine.kernels.language import NUMBA_OPTIONS, ArrayType, Kernel
 from tensorloupe.engine.kernels.loader import ENTRY
 
@@ -55,9 +55,9 @@ def all_kernels() -> list[Kernel[..., Any]]:
 
 
 def fill_cache() -> None:
-    """Compile the kernels that the cache lacks. GGUF's come last, because a model needs few of them or none."""
+    """Compile the kernels that the cache lacks. Every view needs `measure`, and a model needs few of GGUF's or none."""
     _lower_priority()
-    for kernel in sorted(all_kernels(), key=lambda kernel: "gguf" in kernel.name):
+    for kernel in sorted(all_kernels(), key=lambda kernel: (kernel is not moments.measure, "gguf" in kernel.name)):
         if cache.read(kernel.name) is None:
             compile_into_cache(kernel)
             if cache.read(kernel.name) is None:
@@ -66,11 +66,12 @@ def fill_cache() -> None:
 
 
 def _lower_priority() -> None:
+    """Give way to the window. At the lowest priority, a busy machine would never get round to this."""
     if sys.platform == "win32":
         this_process = ctypes.c_void_p(-1)
-        ctypes.windll.kernel32.SetPriorityClass(this_process, subprocess.IDLE_PRIORITY_CLASS)
+        ctypes.windll.kernel32.SetPriorityClass(this_process, subprocess.BELOW_NORMAL_PRIORITY_CLASS)
     else:
-        os.nice(19)
+        os.nice(5)
 
 
 def compile_into_cache(kernel: Kernel[..., Any]) -> bytes:

@@ -2,14 +2,14 @@
 
 import threading
 
-from PySide6.QtCore import QTimer
-
-DELAY_MILLISECONDS = 1500  # The launch and the first file have the processor to themselves for this long.
+DELAY_SECONDS = 1.0  # The launch and the first file have the processor to themselves for this long.
 
 
 def start() -> None:
     """Fill the cache of kernels soon. It has a thread of its own, because the worker would count as busy."""
-    QTimer.singleShot(DELAY_MILLISECONDS, threading.Thread(target=_warm, daemon=True).start)
+    timer = threading.Timer(DELAY_SECONDS, _warm)
+    timer.daemon = True
+    timer.start()
 
 
 def _warm() -> None:
