@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QCheckBox
 
 from tensorloupe.engine.api.analysis import (
     Line,
@@ -17,8 +18,8 @@ from tensorloupe.engine.api.analysis import (
     token_rows,
 )
 from tensorloupe.engine.api.browsing import is_named_as_token_table, split_of
-from tensorloupe.engine.api.core import TensorloupeError
-from tensorloupe.engine.api.text import number_text, plural, token_text
+from tensorloupe.engine.api.core import TensorloupeError, jobs
+from tensorloupe.engine.api.text import number_text, token_text
 from tensorloupe.gui.detail.subjects import TensorSubject
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots.lines import LinePlot
@@ -143,10 +144,14 @@ class RowsView(View[TensorSubject]):
         self.search = SearchBox("Search the tokens", "Token or id", self.table)
         self.search.textChanged.connect(self._filter)
         self.note = Label(role="muted", wrap=True)
+        self.only_untrained = QCheckBox()
+        self.only_untrained.setToolTip("List only the rows near zero, near the mean row, or near copies of each other")
+        self.only_untrained.clicked.connect(self._filter)
         save = IconButton("save", "Save the table as CSV", self._save)
         tools = row(self.cut, self.search, Panel(), save, margins=(12, 8, 10, 8), spacing=6)
         body = splitter("", (self.plot, 200), (self.table, 300), (self.neighbour_panel, 230), vertical=True)
-        self.setLayout(column(tools, body, row(self.note, margins=(14, 6, 14, 8)), grow=body))
+        footer = row(self.note, self.only_untrained, margins=(14, 6, 12, 8), grow=self.note)
+        self.setLayout(column(tools, body, footer, grow=body))
 
     def present(self, subject: TensorSubject) -> None:
         self.subject = subject
@@ -167,12 +172,16 @@ class RowsView(View[TensorSubject]):
         self.table.present(())
         self.plot.present(())
         self.neighbour_panel.hide()
+        self.only_untrained.hide()
+        self.only_untrained.setChecked(False)
         self.note.setText("")
         self.channel.submit(partial(_list, self.subject, self.cut.currentData()), self._show, self.fail)
 
     def _show(self, listing: _Listing) -> None:
         self.listing = listing
         self.search.setVisible(listing.tokens is not None)
+        self.only_untrained.setText(f"Untrained ({len(listing.untrained):,})")
+        self.only_untrained.setVisible(bool(listing.untrained))
         self.plot.setVisible(listing.tokens is None)
         self.plot.labels["bottom"] = listing.noun
         self.plot.present(listing.lines)
@@ -181,18 +190,21 @@ class RowsView(View[TensorSubject]):
         self._filter()
 
     def _filter(self) -> None:
-        if self.listing and (tokens := self.listing.tokens):
-            text = self.search.text()
-            self.table.present(self.table.records, partial(tokens.search, text) if text else None)
+        if not (self.listing and (tokens := self.listing.tokens)):
+            return
+        text, untrained = self.search.text(), self.listing.untrained if self.only_untrained.isChecked() else None
+
+        def choose() -> Sequence[int]:
+            found = tokens.search(text) if text else range(len(tokens.matrix))
+            return [number for number in jobs.paced(found) if number in untrained] if untrained else found
+
+        self.table.present(self.table.records, choose)
 
     def _count(self) -> None:
         if not (listing := self.listing):
             return
         source = f" from {listing.tokens.vocabulary.source}" if listing.tokens else ""
-        untrained = ""
-        if listing.untrained:
-            untrained = f"In colour, as they look untrained: {plural(len(listing.untrained), 'row')}."
-        self.note.setText(f"{self.table.count(listing.noun)}{source}. {untrained or listing.remark}")
+        self.note.setText(f"{self.table.count(listing.noun)}{source}. {listing.remark}")
 
     def _find_neighbours(self) -> None:
         number = self.table.current()
@@ -208,6 +220,7 @@ class RowsView(View[TensorSubject]):
     def _go_to_neighbour(self) -> None:
         if other := self.neighbours.current():
             self.table.wanted = other.id
+            self.only_untrained.setChecked(False)
             with QSignalBlocker(self.search):
                 self.search.clear()
             self._filter()

@@ -17,7 +17,10 @@ def test_tokens_are_searched_sorted_and_followed(user, saved_as):
     assert user.tab("Values").model.headerData(1, Qt.Orientation.Vertical) == "kitten  1"
     view = user.tab("Tokens")
     view.table.sortByColumn(2, Qt.SortOrder.AscendingOrder)
-    assert user.cells(view.table, 1)[0] == "<b>new</b>" and "untrained" in view.note.text()
+    assert user.cells(view.table, 1)[0] == "<b>new</b>"
+    view.only_untrained.click()
+    assert user.cells(view.table, 1) == ["<b>new</b>"]
+    view.only_untrained.click()
     view.search.setText("CAT")
     assert user.cells(view.table, 1) == ["␣cat"]
     view.table.selectRow(0)
