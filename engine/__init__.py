@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from tensorloupe.engine.analysis.tokens import token_rows as token_rows
     from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
     from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
+    from tensorloupe.engine.core.graph import Graph as Graph
+    from tensorloupe.engine.core.graph import Node as Node
+    from tensorloupe.engine.core.graph import ValueType as ValueType
     from tensorloupe.engine.core.location import Location as Location
     from tensorloupe.engine.core.sections import Fact as Fact
     from tensorloupe.engine.core.sections import FactsSection as FactsSection
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
     from tensorloupe.engine.export.exporting import export_checkpoint as export_checkpoint
     from tensorloupe.engine.fitting.proposal import require_fit as require_fit
     from tensorloupe.engine.fitting.target import load_target as load_target
+    from tensorloupe.engine.graph.diagram import Diagram as Diagram
+    from tensorloupe.engine.graph.drawing import View as View
+    from tensorloupe.engine.graph.svg import as_svg as as_svg
     from tensorloupe.engine.learn.learning import learn_recipe as learn_recipe
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
@@ -51,11 +57,14 @@ _HOMES = {
     "Candidate": "readers.format",
     "Checkpoint": "core.checkpoint",
     "CheckpointBuilder": "remap.building",
+    "Diagram": "graph.diagram",
     "Fact": "core.sections",
     "FactsSection": "core.sections",
     "Format": "readers.format",
+    "Graph": "core.graph",
     "Job": "support.jobs",
     "Location": "core.location",
+    "Node": "core.graph",
     "Problem": "support.errors",
     "Rename": "recipes.recipe",
     "ScanFinding": "core.findings",
@@ -63,6 +72,9 @@ _HOMES = {
     "TensorloupeError": "support.errors",
     "Text": "core.sections",
     "TextsSection": "core.sections",
+    "ValueType": "core.graph",
+    "View": "graph.drawing",
+    "as_svg": "graph.svg",
     "available_recipes": "recipes.loading",
     "cast_costs": "export.costs",
     "check_health": "analysis.health",

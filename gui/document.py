@@ -1,13 +1,13 @@
 """The model that is being browsed, and how the worker fills it in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
-from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model
+from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model, places_of
 from tensorloupe.engine.api.core import Checkpoint, Location, Tensor, TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets.part_rows import PartRows
@@ -27,6 +27,7 @@ class Document:
     checkpoint: Checkpoint | None = None
     tensors: Sequence[Tensor] = ()  # These are its weights, in reading order.
     parts: PartRows = field(default_factory=PartRows)
+    places: Mapping[str, str] = field(default_factory=dict)  # This says where each anonymous weight belongs.
     tree: Branch | None = None
     entry: "LibraryEntry | None" = None  # This has the verdict and the identity.
     error: TensorloupeError | None = None
@@ -55,9 +56,10 @@ class DocumentLoader(QObject):
         """Return an empty document for a model, and start to fill it in. `changed` is emitted after each step."""
         document = Document(model)
 
-        def read() -> tuple[Checkpoint, PartRows]:
+        def read() -> tuple[Checkpoint, PartRows, dict[str, str]]:
             checkpoint = open_model(model)
-            return checkpoint, PartRows(in_reading_order(checkpoint.weights.values()))
+            places = places_of(checkpoint)
+            return checkpoint, PartRows(in_reading_order(checkpoint.weights.values(), places)), places
 
         self._submit(document, read, self._on_listed)
         return document
@@ -65,8 +67,8 @@ class DocumentLoader(QObject):
     def _submit(self, document: Document, work: Callable[[], T], on_done: Callable[[Document, T], None]) -> None:
         self.channel.submit(work, partial(on_done, document), partial(self._on_failed, document))
 
-    def _on_listed(self, document: Document, result: tuple[Checkpoint, PartRows]) -> None:
-        document.checkpoint, document.parts = result
+    def _on_listed(self, document: Document, result: tuple[Checkpoint, PartRows, dict[str, str]]) -> None:
+        document.checkpoint, document.parts, document.places = result
         document.tensors = document.parts.weights
         self.changed.emit(document)
         self._submit(document, partial(_describe, document), self._on_described)
@@ -74,7 +76,7 @@ class DocumentLoader(QObject):
     def _on_described(self, document: Document, entry: "LibraryEntry") -> None:
         document.entry = entry
         self.changed.emit(document)
-        self._submit(document, partial(build_tree, document.tensors), self._on_tree_built)
+        self._submit(document, partial(build_tree, document.tensors, document.places), self._on_tree_built)
 
     def _on_tree_built(self, document: Document, tree: Branch) -> None:
         document.tree = tree

@@ -13,6 +13,7 @@ from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
 from tensorloupe.engine.analysis.originals import lined_up
 from tensorloupe.engine.analysis.pairing import Pairing
+from tensorloupe.engine.analysis.transposes import looks_transposed, transposed
 from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
@@ -22,6 +23,7 @@ from tensorloupe.engine.weights import quantisation
 from tensorloupe.engine.weights.unpacking import unpacked
 
 TABLE_HEADER = ("", "Tensor", "Largest", "Relative", "Cosine", "")
+_UNRELATED = 0.7  # A square matrix is about 1.4 times its own norm away from its transpose.
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -38,6 +40,7 @@ class Pair(Struct, frozen=True, gc=False):
         reason: Why the pair was not compared, if it was not.
         scheme: How the pair's quantised side is stored. If both are quantised, it is the one with fewer bits.
         bits: The bits per weight of that side, scales included.
+        transposed: Whether B holds the transpose, and was turned in order to compare.
     """
 
     a: str
@@ -51,12 +54,15 @@ class Pair(Struct, frozen=True, gc=False):
     reason: str | None = None
     scheme: str | None = None
     bits: float | None = None
+    transposed: bool = False
 
     @property
     def word(self) -> str:
         """The status as it is shown, which also tells rounding and renaming apart."""
         if self.rounding:
             return "rounded"
+        if self.status == "same" and self.transposed:
+            return "transposed"
         if self.status == "same" and self.a != self.b:
             return "renamed"
         return self.status
@@ -68,8 +74,9 @@ class Pair(Struct, frozen=True, gc=False):
         if self.status == "changed":
             numbers = [number_text(number) for number in (self.max_abs, self.relative_norm, self.cosine)]
         remark = f"{self.non_finite:,} NaN or Inf" if self.non_finite else self.reason
+        turned = "transposed" if self.transposed and self.word != "transposed" else None
         stored = f"{self.scheme}, {self.bits:.3g} bits" if self.bits else None
-        return [self.word, names, *numbers, ", ".join(filter(None, (stored, remark)))]
+        return [self.word, names, *numbers, ", ".join(filter(None, (stored, turned, remark)))]
 
 
 class Comparison(Struct, frozen=True):
@@ -175,11 +182,12 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         a, b = unpacked(a), unpacked(b)
     jobs.begin_phase("Pairing tensors")
     a, b, partners, notes = lined_up(a, b)
-    pairing = Pairing(a.tensors, b.tensors, partners)
+    pairing = Pairing(a.tensors, b.tensors, partners, (a.recovered, b.recovered))
     measured = _differences_by_name(pairing)
     doubts = _Doubts(a, b)
     by_name = {
-        in_a.name: _pair(in_a, in_b, measured.get(in_a.name), doubts) for in_a, in_b in jobs.paced(pairing.pairs)
+        in_a.name: _pair(in_a, in_b, measured.get(in_a.name), doubts, in_a.name in pairing.transposed)
+        for in_a, in_b in jobs.paced(pairing.pairs)
     }
     bits = _add_schemes(by_name, pairing.pairs)
     pairs = [by_name[name] for name in a.tensors if name in by_name]
@@ -233,27 +241,45 @@ def _assumptions(letter: str, side: Checkpoint) -> list[str]:
 
 
 def _differences_by_name(pairing: Pairing) -> dict[str, Difference]:
-    """Return the difference of each pair that has numbers, by its name in A. Pairing has measured some already."""
-    wanted = [(a, b) for a, b in jobs.paced(pairing.pairs) if a.name not in pairing.measured and are_comparable(a, b)]
-    jobs.begin_phase("Comparing", 2 * sum(a.count for a, _ in wanted))
-    measured = {a.name: difference for (a, _), difference in zip(wanted, differences(wanted), strict=True)}
+    """Return the difference of each pair that has numbers, by its name in A. Pairing has measured some already.
+
+    Matrices that do not fit as they are, but do once one is turned, are added to `pairing.transposed`.
+    """
+    pending = [(a, b) for a, b in jobs.paced(pairing.pairs) if a.name not in pairing.measured]
+    measured = _measure([(a, transposed(b) if a.name in pairing.transposed else b) for a, b in jobs.paced(pending)])
+    unlike = (
+        (a, b)
+        for a, b in jobs.paced(pending)
+        if a.name not in measured or (measured[a.name].relative_norm or 0) > _UNRELATED
+    )
+    turned = [(a, transposed(b)) for a, b in unlike if a.name not in pairing.transposed and looks_transposed(a, b)]
+    for name, difference in _measure(turned).items() if turned else ():
+        if (difference.relative_norm or 0) <= _UNRELATED:
+            measured[name] = difference
+            pairing.transposed.add(name)
     return measured | pairing.measured
 
 
-def _pair(a: Tensor, b: Tensor, difference: Difference | None, doubts: _Doubts) -> Pair:
+def _measure(pairs: list[tuple[Tensor, Tensor]]) -> dict[str, Difference]:
+    wanted = [(a, b) for a, b in jobs.paced(pairs) if are_comparable(a, b)]
+    jobs.begin_phase("Comparing", 2 * sum(a.count for a, _ in wanted))
+    return {a.name: difference for (a, _), difference in zip(wanted, differences(wanted), strict=True)}
+
+
+def _pair(a: Tensor, b: Tensor, difference: Difference | None, doubts: _Doubts, is_turned: bool) -> Pair:
     """Return the verdict on two tensors. `difference` is None if their values could not be compared."""
     if reason := doubts.about(a, b):
         return Pair(a.name, b.name, "not compared", reason=reason)
-    if a.shape != b.shape:
+    if a.shape != b.shape and not is_turned:
         return Pair(a.name, b.name, "reshaped")
     if difference is None:
         return _by_bytes(a, b)
     numbers = difference.max_abs, difference.relative_norm, difference.cosine, difference.non_finite
     if difference.is_none and _have_other_activation_scales(a, b):
-        return Pair(a.name, b.name, "changed", *numbers)
+        return Pair(a.name, b.name, "changed", *numbers, transposed=is_turned)
     if difference.is_none:
-        return Pair(a.name, b.name, "same", *numbers)
-    return Pair(a.name, b.name, "changed", *numbers, rounding=difference.is_rounding)
+        return Pair(a.name, b.name, "same", *numbers, transposed=is_turned)
+    return Pair(a.name, b.name, "changed", *numbers, rounding=difference.is_rounding, transposed=is_turned)
 
 
 def _have_other_activation_scales(a: Tensor, b: Tensor) -> bool:
@@ -306,6 +332,8 @@ def _likeness(pairs: list[Pair], dtypes: str, is_everything: bool) -> str:
     words = "Same weights" if is_everything else f"{plural(len(pairs), 'tensor')} the same"
     if any(pair.a != pair.b for pair in pairs):
         words += " under other names"
+    if turned := sum(pair.transposed for pair in pairs):
+        words += f" ({turned:,} transposed)"
     if any(pair.rounding for pair in pairs):
         words += f" up to rounding ({dtypes})"
     elif dtypes:

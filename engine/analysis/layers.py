@@ -12,6 +12,7 @@ from msgspec import Struct
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.layer_numbers import DOTTED_INDEX, INDEX
+from tensorloupe.engine.weights.structure import CONSTANTS
 
 MOST_LINES = 12
 _EXPERT = re.compile(r"(?<=experts\.)[0-9]+")
@@ -45,18 +46,24 @@ def role_of(name: str) -> str:
     return _EXPERT.sub("*", INDEX.sub("*", name, 1))
 
 
-def across_layers(values: Mapping[str, float | None], sizes: Mapping[str, int]) -> list[Line]:
+def across_layers(
+    values: Mapping[str, float | None], sizes: Mapping[str, int], places: Mapping[str, str] = {}
+) -> list[Line]:
     """Return a line for each of the largest roles that occur in several layers. A layer's experts give their mean.
 
     Args:
         values: The statistic to plot, by tensor.
         sizes: The size of each tensor, by which the roles are ranked.
+        places: The names to go by for anonymous weights, whose own numbers are not those of layers.
     """
     points: dict[str, dict[int, list[_Point]]] = defaultdict(lambda: defaultdict(list))
     role_sizes = Counter[str]()
     for name, value in jobs.paced(values.items()):
-        if value is not None and abs(value) < 1e150 and (number := INDEX.search(name)):
-            role = role_of(name)
+        place = places.get(name, name)
+        if value is None or place.startswith(CONSTANTS):
+            continue
+        if abs(value) < 1e150 and (number := INDEX.search(place)):
+            role = role_of(place)
             points[role][int(number[0])].append(_Point(value, name))
             role_sizes[role] += sizes[name]
     largest = [role for role, _ in role_sizes.most_common() if len(points[role]) > 1][:MOST_LINES]

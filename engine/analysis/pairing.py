@@ -10,6 +10,8 @@ import numpy as np
 
 from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.analysis.difference import Difference, differences
+from tensorloupe.engine.analysis.transposes import can_turn, transposed
+from tensorloupe.engine.core.checkpoint import Recovered
 from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
@@ -35,20 +37,76 @@ class Pairing:
         only_a: The tensors of A that have none, by name.
         only_b: The same for B.
         measured: The differences of the pairs that were made by content, by their names in A.
+        transposed: The names in A of the pairs that are compared with B's tensor turned.
     """
 
-    def __init__(self, a: Mapping[str, Tensor], b: Mapping[str, Tensor], partners: Mapping[str, str] = {}) -> None:
-        """Pair the tensors. `partners` has the names in B of those tensors of A whose partners are known."""
-        self.pairs = [(tensor, b[name]) for name, tensor in a.items() if name in b]
+    def __init__(
+        self,
+        a: Mapping[str, Tensor],
+        b: Mapping[str, Tensor],
+        partners: Mapping[str, str] = {},
+        recovered: tuple[Mapping[str, Recovered], Mapping[str, Recovered]] = ({}, {}),
+    ) -> None:
+        """Pair the tensors.
+
+        Args:
+            a: The tensors of one checkpoint.
+            b: Those of the other.
+            partners: The names in B of those tensors of A whose partners are known.
+            recovered: What each side's graph shows of its anonymous weights, whose stored names say little.
+        """
+        self.pairs: list[tuple[Tensor, Tensor]] = []
+        self.only_a, self.only_b = dict(a), dict(b)
+        self.measured: dict[str, Difference] = {}
+        self.transposed: set[str] = set()
+        if any(recovered):
+            self._by_meaning(*recovered)
+        self._by_name()
+        for in_a, in_b in partners.items():
+            if in_a in self.only_a and in_b in self.only_b:
+                self._join(in_a, in_b)
+        self._by_prefixes()
+        self._by_content()
+        self._by_transposed_content()
+
+    def _by_name(self) -> None:
+        a, b = self.only_a, self.only_b
+        self.pairs += [(tensor, b[name]) for name, tensor in a.items() if name in b]
         self.only_a = {name: tensor for name, tensor in a.items() if name not in b}
         self.only_b = {name: tensor for name, tensor in b.items() if name not in a}
-        self.measured: dict[str, Difference] = {}
-        for in_a, in_b in partners.items():
-            self._join(in_a, in_b)
+
+    def _by_prefixes(self) -> None:
         for _ in range(ROUNDS):
             if not self._by_prefix():
                 break
+
+    def _by_meaning(self, in_a: Mapping[str, Recovered], in_b: Mapping[str, Recovered]) -> None:
+        """Pair by names and prefixes, with each anonymous weight under its recovered name."""
+        a, b = self.only_a, self.only_b
+        self.only_a, self.only_b = _by_recovered_name(a, in_a), _by_recovered_name(b, in_b)
+        self._by_name()
+        self._by_prefixes()
+        paired_a, paired_b = {x.name for x, _ in self.pairs}, {y.name for _, y in self.pairs}
+        self.only_a = {name: tensor for name, tensor in a.items() if name not in paired_a}
+        self.only_b = {name: tensor for name, tensor in b.items() if name not in paired_b}
+        for x, y in self.pairs:
+            is_turned_in_a, is_turned_in_b = (
+                side.get(tensor.name, Recovered()).is_transposed for side, tensor in ((in_a, x), (in_b, y))
+            )
+            # A square matrix may have been turned in its own module too, so there the values decide.
+            if is_turned_in_a != is_turned_in_b and can_turn(x, y) and (x.shape != y.shape or not _look_alike(x, y)):
+                self.transposed.add(x.name)
+
+    def _by_transposed_content(self) -> None:
+        """Pair the matrices that are left whose values are equal once B's is turned."""
+        shapes = {tensor.shape[::-1]: tensor for tensor in self.only_a.values() if len(tensor.shape) == 2}
+        b, first = self.only_b, len(self.pairs)
+        turnable = (tensor for tensor in jobs.paced(b.values()) if tensor.shape in shapes)
+        self.only_b = {tensor.name: transposed(tensor) for tensor in turnable if can_turn(shapes[tensor.shape], tensor)}
         self._by_content()
+        self.pairs[first:] = [(x, b.pop(y.name)) for x, y in self.pairs[first:]]
+        self.transposed.update(x.name for x, _ in self.pairs[first:])
+        self.only_b = b
 
     def _join(self, a: str, b: str) -> None:
         self.pairs.append((self.only_a.pop(a), self.only_b.pop(b)))
@@ -115,6 +173,12 @@ class Pairing:
                 equals = _grouped(ordered, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [ordered]
                 for equal in equals:
                     yield from _pair_equals(equal)
+
+
+def _by_recovered_name(tensors: Mapping[str, Tensor], recovered: Mapping[str, Recovered]) -> dict[str, Tensor]:
+    """Return tensors by the names that they had in their modules. Small constants had none."""
+    names = (recovered[name].name if name in recovered else name for name in tensors)
+    return {name: tensor for name, tensor in zip(names, tensors.values(), strict=True) if name}
 
 
 def _dtypes(tensors: Mapping[str, Tensor]) -> set[str]:

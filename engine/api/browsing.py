@@ -13,8 +13,10 @@ from tensorloupe.engine.probes.traits import source_file_names as source_file_na
 from tensorloupe.engine.probes.traits import tied_to as tied_to
 from tensorloupe.engine.weights.filtering import matching_rows as matching_rows
 from tensorloupe.engine.weights.filtering import narrowed as narrowed
+from tensorloupe.engine.weights.recovery import places_of as places_of
 from tensorloupe.engine.weights.splits import Split as Split
 from tensorloupe.engine.weights.splits import split_of as split_of
+from tensorloupe.engine.weights.structure import CONSTANTS as CONSTANTS
 from tensorloupe.engine.weights.structure import Branch as Branch
 from tensorloupe.engine.weights.structure import build_tree as build_tree
 from tensorloupe.engine.weights.structure import in_reading_order as in_reading_order

@@ -1,6 +1,7 @@
 """The types that everything shares (checkpoints, tensors, locations, errors), jobs, and the user's folders."""
 
 from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
+from tensorloupe.engine.core.checkpoint import Recovered as Recovered
 from tensorloupe.engine.core.findings import LEVELS as LEVELS
 from tensorloupe.engine.core.graph import Graph as Graph
 from tensorloupe.engine.core.graph import Node as Node

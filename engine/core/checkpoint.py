@@ -27,6 +27,20 @@ class LongArray(Sequence[Any]):
         return f"[{len(self):,} × {self.item_type}]"
 
 
+class Recovered(Struct, frozen=True, gc=False):
+    """What a graph shows of a weight that has no name of its own.
+
+    Attributes:
+        name: The name that it had in its module, or "" if it is only a small constant.
+        is_transposed: Whether torch keeps its transpose.
+        is_parameter: Whether its part in its module is known. If not, only the start of `name` is recovered.
+    """
+
+    name: str = ""
+    is_transposed: bool = False
+    is_parameter: bool = True
+
+
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`.
 
@@ -93,6 +107,13 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         from tensorloupe.engine.weights.unpacking import weights_of
 
         return weights_of(self)
+
+    @cached_property
+    def recovered(self) -> Mapping[str, Recovered]:
+        """What the graph shows of those `weights` that an exporter left anonymous, by their stored names."""
+        from tensorloupe.engine.weights.recovery import recover
+
+        return recover(self)
 
     def state_dict(self, root: str | None = None) -> dict[str, "torch.Tensor"]:
         """Read the weights into memory, under the names that an export would give them.

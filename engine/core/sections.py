@@ -25,6 +25,7 @@ class FactsSection(Section, frozen=True, eq=False):
     """Lists of facts, each under a heading."""
 
     groups: Mapping[str, Sequence[Fact]]
+    leading: Sequence[str] = ()  # These headings say how the model is used, so an overview of it starts with them.
 
 
 class Text(Struct, frozen=True):

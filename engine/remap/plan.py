@@ -21,6 +21,7 @@ from tensorloupe.engine.recipes.recipe import Recipe, Rename, Selection
 from tensorloupe.engine.remap.further_sets import on_main_weights, without_metadata_of_parts
 from tensorloupe.engine.remap.precision import with_precision
 from tensorloupe.engine.remap.recipe_runner import RecipeFailed, apply_recipe
+from tensorloupe.engine.remap.recovered_names import with_recovered_names
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content_key
 from tensorloupe.engine.remap.selection import selected, take_root
@@ -99,7 +100,7 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
         result = dequantised(checkpoint, chosen, conversion.overrides)
     before_steps = result
     for next_pass in passes:
-        result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides))
+        result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))
     check_damage(checkpoint, chosen, result, conversion.select, conversion.drop)
     check_groups(before_steps, result)
     if conversion.ties == "once":
@@ -114,11 +115,15 @@ def _check_overrides(conversion: Conversion, passes: list[Pass]) -> None:
         raise TensorloupeError(f"there is no field {some(unknown)} to set.", remedy)
 
 
-def _run_pass(next_pass: Pass, overrides: Mapping[str, Any], source: Remapped) -> Remapped:
+def _run_pass(next_pass: Pass, overrides: Mapping[str, Any], opened: Checkpoint, source: Remapped) -> Remapped:
     if isinstance(next_pass, Selection):
         return selected(source, next_pass.select, next_pass.drop)
     if isinstance(next_pass, Rename):
         return _renamed(source, next_pass)
+    if next_pass.recover_names:
+        source = with_recovered_names(source, opened)
+        if not (next_pass.rules or next_pass.rename or next_pass.config):
+            return source
     return apply_recipe(next_pass, source, overrides)
 
 

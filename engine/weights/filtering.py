@@ -4,7 +4,7 @@ attention -bias dtype:f16 shape:768x768 /layer\\.[0-3]\\./
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.packing import Packing
@@ -29,12 +29,16 @@ def narrowed(rows: Sequence[int], query: str, test_for: Callable[[str], Callable
     return rows
 
 
-def matching_rows(tensors: Sequence[Tensor], rows: Sequence[int], query: str) -> Sequence[int]:
-    """Return those of the rows, which are positions in `tensors`, that match a query."""
+def matching_rows(
+    tensors: Sequence[Tensor], rows: Sequence[int], query: str, places: Mapping[str, str] = {}
+) -> Sequence[int]:
+    """Return those of the rows, which are positions in `tensors`, that match a query by a name or by `places`."""
 
     def test_for(word: str) -> Callable[[int], bool]:
         test = _tensor_test(word)
-        return lambda row: test(tensors[row])
+        if not places:
+            return lambda row: test(tensors[row])
+        return lambda row: test(tensor := tensors[row]) or test(tensor.named(places.get(tensor.name, tensor.name)))
 
     return narrowed(rows, query, test_for)
 

@@ -1,7 +1,8 @@
 """Tensors in reading order, and the tree that their names make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from tensorloupe.engine.weights.counting import tally
 from tensorloupe.engine.weights.layer_numbers import INDEX
 
 DEPTH = 40  # Segments of a name beyond this many make no branches.
+CONSTANTS = "(small constants)"  # This branch holds a graph's axes, epsilons and the like, and comes last.
 _FLATTENED = ("lora_", "lycoris_", "oft_")  # These dialects join a module's path with underscores.
 
 
@@ -26,6 +28,12 @@ class Branch(Struct, eq=False, gc=False):
     bytes: int
     children: Sequence["Branch"]
     repeats: int = 0  # This is the number of its children if they are all numbered layers.
+    is_tensor: bool = False  # If so, it is a single tensor, and its prefix is that tensor's whole name.
+
+    @property
+    def path(self) -> str:
+        """Its full name."""
+        return self.prefix if self.is_tensor else self.prefix[:-1]
 
     @property
     def title(self) -> str:
@@ -40,10 +48,16 @@ def _dotted(name: str) -> str:
     return module.replace("_", ".") + dot + rest
 
 
-def in_reading_order(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """Return tensors sorted by name, with layers in numerical order and each branch's tensors together."""
+def in_reading_order(tensors: Iterable[Tensor], places: Mapping[str, str] = {}) -> list[Tensor]:
+    """Return tensors sorted by name, with layers in numerical order and each branch's tensors together.
+
+    Args:
+        tensors: The tensors to sort.
+        places: The names to go by for some of them, from `recovery.places_of`.
+    """
     listed = list(tensors)
-    keys = [natural(_dotted(tensor.name)) for tensor in jobs.paced(listed)]
+    names = (places.get(tensor.name, tensor.name) for tensor in jobs.paced(listed))
+    keys = ["\U0010ffff" * name.startswith(CONSTANTS) + natural(_dotted(name)) for name in names]
     return [listed[row] for row in jobs.sorted_rows(range(len(listed)), keys.__getitem__)]
 
 
@@ -57,21 +71,28 @@ def _running_totals(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
     return [0, *accumulate(parameters)], [0, *accumulate(sizes)]
 
 
-def build_tree(tensors: Sequence[Tensor]) -> Branch:
-    """Return the tree of tensors that are in reading order. Tied ones count where they first appear."""
-    names = [_dotted(tensor.name) for tensor in jobs.paced(tensors)]
+def build_tree(tensors: Sequence[Tensor], places: Mapping[str, str] = {}) -> Branch:
+    """Return the tree of tensors in reading order by these `places`. Tied ones count where they first appear."""
+    full_names = [places.get(tensor.name, tensor.name) for tensor in jobs.paced(tensors)]
+    names = [_dotted(name) for name in jobs.paced(full_names)]
     parameters, sizes = _running_totals(tensors)
+
+    def leaf(row: int, label_start: int) -> Branch:
+        """Return the branch of a single tensor."""
+        name, amounts = full_names[row], (parameters[row + 1] - parameters[row], sizes[row + 1] - sizes[row])
+        return Branch(name[label_start:] or "(no name)", name, row, row + 1, *amounts, children=(), is_tensor=True)
 
     def branch(start: int, stop: int, label_start: int, label_end: int, depth: int) -> Branch:
         """Return the branch of the rows from `start` to `stop`, whose label is at those places in their names."""
         prefix_length = label_end + 1
-        children = []
+        children, own_rows = [], []
         row = start
         while row < stop and depth < DEPTH:
             first = row
             row += 1
             dot = names[first].find(".", prefix_length)
             if dot < 0:  # This tensor lies in the branch itself.
+                own_rows.append(first)
                 continue
             child_prefix = names[first][: dot + 1]
             while row < stop and names[row].startswith(child_prefix):
@@ -81,8 +102,12 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
             children.append(branch(first, row, prefix_length, dot, depth + 1))
         if stop - start > 8 or start % 64 == 0:  # Breathing in every small branch would slow a large tree down.
             jobs.breathe()
-        name = tensors[start].name if stop > start else ""
+        name = full_names[start] if stop > start else ""
         is_stack = len(children) > 1 and all(INDEX.match(child.label) for child in children)
+        repeats = len(children) if is_stack else 0
+        if own_rows and (children or not depth):  # Beside branches, a tensor would otherwise have no row and no tile.
+            children += [leaf(row, prefix_length) for row in jobs.paced(own_rows)]
+            children.sort(key=attrgetter("start"))
         return Branch(
             label=name[label_start : max(label_end, 0)],
             prefix=name[:prefix_length],
@@ -91,7 +116,7 @@ def build_tree(tensors: Sequence[Tensor]) -> Branch:
             parameters=parameters[stop] - parameters[start],
             bytes=sizes[stop] - sizes[start],
             children=children or (),
-            repeats=len(children) if is_stack else 0,
+            repeats=repeats,
         )
 
     return branch(0, len(tensors), label_start=0, label_end=-1, depth=0)  # The root has no label and no prefix.

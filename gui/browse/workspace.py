@@ -182,7 +182,13 @@ class BrowseWorkspace(Workspace):
         if document is None:
             self.detail.present(None)
         elif tensor and document.checkpoint:
-            subject = TensorSubject(tensor, document.stats, position, checkpoint=document.checkpoint)
+            subject = TensorSubject(
+                tensor,
+                document.stats,
+                position,
+                checkpoint=document.checkpoint,
+                recovered=document.checkpoint.recovered.get(tensor.name),
+            )
             self.detail.present(tensor_details(subject, has_graph=bool(document.checkpoint.read_graph)), tab)
         else:
             self.detail.present(model_details(document, self.tensors.branch), tab)

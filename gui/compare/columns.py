@@ -10,6 +10,7 @@ from tensorloupe.gui.widgets.records import Column, muted
 _STATUS_COLOURS = {
     "same": "muted",
     "renamed": "accent",
+    "transposed": "accent",
     "rounded": "accent",
     "changed": "unverified",
     "not compared": "unreadable",

@@ -6,6 +6,7 @@ from typing import Any
 from PySide6.QtWidgets import QCheckBox
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, Line, across_layers, on_one_range
+from tensorloupe.engine.api.browsing import places_of
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import ComparisonResult
@@ -42,7 +43,9 @@ class ChangeByLayer(LayersView[ComparisonResult]):
 
     def lines(self, subject: ComparisonResult, field: str) -> list[Line]:
         values = {pair.a: getattr(pair, field) for pair in subject.comparison.pairs}
-        return across_layers(values, {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a})
+        return across_layers(
+            values, {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a}, places_of(subject.a)
+        )
 
 
 class ErrorByLayer(ChangeByLayer):
@@ -106,6 +109,8 @@ class PairView(PageView[ComparisonRow]):
                 facts = styled(f"{shape_text(tensor.shape)}  ·  {tensor.scheme}", "muted")
                 page.paragraph(label, tensor.name, LINE_BREAK, facts)
         page.heading(subject.word)
+        if pair and pair.transposed:
+            page.paragraph("B is stored as the transpose of A, and was turned to compare them.")
         if pair and pair.status == "changed":
             numbers = [
                 ("Largest difference", number_text(pair.max_abs)),

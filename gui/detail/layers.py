@@ -81,4 +81,4 @@ class StatisticsByLayer(LayersView[Document]):
         assert subject.checkpoint
         measured = measure_checkpoint(unpacked(subject.checkpoint), subject.stats)
         values = {name: getattr(stats, field) for name, stats in measured.items()}
-        return across_layers(values, {tensor.name: tensor.count for tensor in subject.tensors})
+        return across_layers(values, {tensor.name: tensor.count for tensor in subject.tensors}, subject.places)

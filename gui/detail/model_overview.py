@@ -4,7 +4,7 @@ from functools import partial
 from itertools import islice
 
 from tensorloupe.engine.api.browsing import files_with_tensors
-from tensorloupe.engine.api.core import Checkpoint, Location
+from tensorloupe.engine.api.core import Checkpoint, FactsSection, Location
 from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
 from tensorloupe.engine.api.text import plural, shape_text, some
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
@@ -12,6 +12,7 @@ from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Worker
 
 PROBLEMS_SHOWN = 20
+FACTS_SHOWN = 8
 HASHED_FILES_SHOWN = 100
 
 
@@ -36,6 +37,8 @@ class ModelOverview(PageView[Document]):
 
     def write(self, subject: Document) -> None:
         self._write_problems(subject)
+        if subject.checkpoint:
+            self._write_interface(subject.checkpoint)
         if subject.entry:
             self._write_trigger(subject.entry)
             self._write_identity(subject.entry)
@@ -51,6 +54,16 @@ class ModelOverview(PageView[Document]):
             self.page.heading("Problems")
         for message in messages[:PROBLEMS_SHOWN]:
             self.page.paragraph(styled(message, "dangerous"))
+
+    def _write_interface(self, checkpoint: Checkpoint) -> None:
+        sections = (section for section in checkpoint.sections if isinstance(section, FactsSection))
+        for section in sections:
+            for heading in filter(section.groups.__contains__, section.leading):
+                facts = section.groups[heading]
+                self.page.heading(heading)
+                self.page.facts((fact.label, fact.value) for fact in facts[:FACTS_SHOWN])
+                if len(facts) > FACTS_SHOWN:
+                    self.page.paragraph(styled(f"{len(facts) - FACTS_SHOWN:,} more under {section.title}", "muted"))
 
     def _write_trigger(self, entry: LibraryEntry) -> None:
         if entry.trigger_phrase:

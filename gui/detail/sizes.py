@@ -90,7 +90,7 @@ class TreemapCanvas(QWidget):
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and (branch := self._branch_at(event.x(), event.y())):
-            QToolTip.showText(event.globalPos(), tooltip(f"{branch.prefix[:-1]}\n{self.amount_text(branch)}"), self)
+            QToolTip.showText(event.globalPos(), tooltip(f"{branch.path}\n{self.amount_text(branch)}"), self)
             return True
         return super().event(event)
 
@@ -129,7 +129,7 @@ class SizesView(View[SizesSubject]):
         amount = canvas.amount_text(branch)
         if measure == "parameters" and branch.bytes and not branch.parameters:
             amount = "no parameters. Choose Bytes to see buffers and training state."
-        self.caption.setText(f"{'All' if is_whole else branch.prefix[:-1]}: {amount}")
+        self.caption.setText(f"{'All' if is_whole else branch.path}: {amount}")
         self.show_all.setVisible(not is_whole)
         box = (10, 8, canvas.width() - 20, canvas.height() - 18)
         heading_height = canvas.heading_height

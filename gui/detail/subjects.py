@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tensorloupe.engine.api.browsing import Branch
-from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, Tensor
+from tensorloupe.engine.api.core import BytecodeSection, Checkpoint, Recovered, Tensor
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Stats
@@ -24,6 +24,7 @@ class TensorSubject(ValuesSubject):
     """A tensor of a checkpoint."""
 
     checkpoint: Checkpoint
+    recovered: Recovered | None = None
 
 
 @dataclass(frozen=True)

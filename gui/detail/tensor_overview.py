@@ -38,6 +38,16 @@ def _part_text(weight: Tensor, part: Tensor) -> Markup:
     return joined(part.name.removeprefix(layer), styled(f"  {shape_text(part.shape)} {part.dtype}", "muted"))
 
 
+def _recovered_rows(subject: TensorSubject) -> list[tuple[str, str]]:
+    """Return what the graph shows of an anonymous weight."""
+    recovered = subject.recovered
+    if not (recovered and recovered.name):
+        return []
+    if not recovered.is_parameter:
+        return [("Used in", recovered.name.rpartition(".")[0])]
+    return [("In torch", recovered.name + ", transposed" * recovered.is_transposed)]
+
+
 class TensorOverview(PageView[TensorSubject]):
     """Shows how a tensor is stored at once, and its statistics when they have been measured."""
 
@@ -76,7 +86,7 @@ class TensorOverview(PageView[TensorSubject]):
         else:
             page.facts((label, styled("…", "muted")) for label in _STATISTIC_LABELS)
         page.heading("Tensor")
-        page.facts(self._storage_rows(subject.tensor))
+        page.facts([*_recovered_rows(subject), *self._storage_rows(subject.tensor)])
 
     def _statistic_texts(self, stats: Stats) -> list[str]:
         """Return a text for each of `_STATISTIC_LABELS`."""

@@ -25,7 +25,7 @@ class BranchItem(QTreeWidgetItem):
         self.setData(SHARE_COLUMN, Role.UserRole, branch.parameters / total_parameters if total_parameters else 0.0)
         tensors = plural(branch.stop - branch.start, "tensor")
         facts = f"{tensors}, {plural(branch.parameters, 'parameter')}, {size_text(branch.bytes)}"
-        self.setToolTip(NAME_COLUMN, tooltip(f"{branch.prefix[:-1]}\n{facts}".strip()))
+        self.setToolTip(NAME_COLUMN, tooltip(f"{branch.path}\n{facts}".strip()))
         if branch.children:
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
 
@@ -161,8 +161,9 @@ class StructureTree(QTreeWidget):
             BranchItem(child, self.root.parameters) for child in branch.children[start:stop]
         ]
         if self.editable:
-            for item in items:
-                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            for item, child in zip(items, branch.children[start:stop], strict=True):
+                if not child.is_tensor:  # A single tensor is renamed in the table.
+                    item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
         if stop < len(branch.children):
             items.append(_MoreItem(branch, stop))
         parent.addChildren(items)

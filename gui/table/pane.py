@@ -1,13 +1,14 @@
 """The filter box and the table of tensors under it."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 
-from tensorloupe.engine.api.browsing import Branch, matching_rows
+from tensorloupe.engine.api.browsing import CONSTANTS, Branch, matching_rows
 from tensorloupe.engine.api.core import Tensor
 from tensorloupe.engine.api.text import natural, plural, shape_text, size_text
 from tensorloupe.gui.document import Document
@@ -31,10 +32,17 @@ shape:768\tan axis, or shape:768x768 for all of them
 /\\.[0-3]\\./\ta regular expression"""
 
 
-def _name_colour(parts: PartRows, tensor: Tensor) -> str | None:
+def _name_text(places: Mapping[str, str], tensor: Tensor) -> str:
+    """Return a tensor's name and, before an anonymous one, the name that its graph shows."""
+    place = places.get(tensor.name, CONSTANTS)
+    return tensor.name or "(no name)" if place.startswith(CONSTANTS) else f"{place}  ·  {tensor.name}"
+
+
+def _name_colour(parts: PartRows, places: Mapping[str, str], tensor: Tensor) -> str | None:
     if tensor.missing:
         return "unverified" if tensor.packing else "dangerous"
-    return "muted" if tensor.role in ("optimiser", "attribute") or parts.is_part(tensor) else None
+    is_constant = places.get(tensor.name, "").startswith(CONSTANTS)
+    return "muted" if is_constant or tensor.role in ("optimiser", "attribute") or parts.is_part(tensor) else None
 
 
 def _type_text(tensor: Tensor) -> str:
@@ -49,7 +57,7 @@ def _type_colour(tensor: Tensor) -> str:
     return "muted"
 
 
-def _basic_columns(parts: PartRows) -> list[Column[Tensor]]:
+def _basic_columns(parts: PartRows, places: Mapping[str, str]) -> list[Column[Tensor]]:
     """Return the columns for key, shape, type and size, as wide as a sample of the tensors needs them."""
     sample = random.Random(0).sample(parts.records, min(len(parts.records), 600))
     longest_shape = max((shape_text(tensor.shape)[:26] for tensor in sample), key=len, default="")
@@ -57,9 +65,10 @@ def _basic_columns(parts: PartRows) -> list[Column[Tensor]]:
     return [
         Column(
             "Key",
-            text=lambda tensor: tensor.name or "(no name)",
-            key=lambda tensor: natural(tensor.name),
-            colour=partial(_name_colour, parts),
+            text=partial(_name_text, places),
+            plain=lambda tensor: tensor.name,
+            key=lambda tensor: natural(places.get(tensor.name, tensor.name)),
+            colour=partial(_name_colour, parts, places),
             icon=parts.icon,
         ),
         Column(
@@ -99,7 +108,8 @@ class TablePane(Panel):
         self.branch: Branch | None = None
         self.extra_columns: list[str] = []  # The titles of the statistics that are shown.
         self.parts = PartRows()
-        self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts), worker)
+        self.places: Mapping[str, str] = {}
+        self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts, self.places), worker)
         self.table.installEventFilter(self)
         self.table.viewport().installEventFilter(self)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # The end of a name says most.
@@ -116,6 +126,7 @@ class TablePane(Panel):
     def present(self, document: Document | None) -> None:
         self.document = document
         self.parts = document.parts if document else PartRows()
+        self.places = document.places if document else {}
         if self.parts.records is not self.table.records:
             self.branch = None
             self.table.unfold = self.parts.with_open_parts
@@ -126,7 +137,7 @@ class TablePane(Panel):
         """Show these of `ALL_STATISTICS` after the basic columns."""
         self.extra_columns = titles
         self.statistics.present(self.document, titles)
-        key, *facts = _basic_columns(self.parts)
+        key, *facts = _basic_columns(self.parts, self.places)
         if titles:
             facts = [replace(fact, needs=ROOM_FOR_ALL) for fact in facts]
         self.table.set_columns([key, *facts, *self.statistics.columns()])
@@ -188,7 +199,7 @@ class TablePane(Panel):
         tensors, text = self.parts.records, self.filter.text()
         rows = range(self.branch.start, self.branch.stop) if self.branch else range(len(self.parts.weights))
         if text or len(rows) < len(tensors):
-            self.table.present(tensors, partial(matching_rows, tensors, rows, text))
+            self.table.present(tensors, partial(matching_rows, tensors, rows, text, self.places))
         else:
             self.table.present(tensors)
 

@@ -45,6 +45,7 @@ class Column(Generic[T]):
     colour: Callable[[T], str | None] | None = None  # Gives the name of a colour of the theme.
     icon: Callable[[T], str | None] | None = None  # Gives the name of an icon.
     hint: Callable[[T], str] | None = None  # Gives the tooltip, if that is not the text.
+    plain: Callable[[T], str] | None = None  # Gives what is copied and saved, if the text says more than that.
     is_name: bool = False  # Whether copying a row copies this column.
     needs: int = 0  # The column is hidden in a table that is narrower than this, in pixels.
 
@@ -218,8 +219,9 @@ class RecordTable(QTableView, Generic[T]):
     def copy(self) -> None:
         """Copy the names of the selected records."""
         column = next((column for column in self.source.columns if column.is_name), self.source.columns[0])
+        text = column.plain or column.text
         if records := self.selected():
-            self.channel.worker.submit("view", lambda: "\n".join(map(column.text, jobs.paced(records))), copy_text)
+            self.channel.worker.submit("view", lambda: "\n".join(map(text, jobs.paced(records))), copy_text)
 
     def sort_by(self, section: int) -> None:
         """Sort by a column, or reverse the order if the table is sorted by it already."""
@@ -235,7 +237,7 @@ class RecordTable(QTableView, Generic[T]):
 
         def cell(column: Column[T], record: T) -> Any:
             value = column.key(record) if column.key and column.numeric else None
-            return value if isinstance(value, int | float) else column.text(record)
+            return value if isinstance(value, int | float) else (column.plain or column.text)(record)
 
         def encode() -> bytes:
             lines = ([cell(column, records[row]) for column in columns] for row in rows)

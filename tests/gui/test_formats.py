@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import onnx_models
 import samples
 from PySide6.QtWidgets import QFileDialog
 
@@ -34,7 +35,7 @@ def test_bytecode_and_code(user):
 def test_an_onnx_weight_shows_its_nodes_and_the_model_is_copied(user, monkeypatch):
     samples.WRITERS["onnx"](Path("m.onnx"))
     user.open("m.onnx")
-    assert "float32[batch, 17]" in user.tab("Graph").page.toPlainText()
+    assert "float32[batch, 17]" in user.tab("Interface").page.toPlainText()
     user.pick("w")
     assert user.cells(user.tab("Used By").table) == ["Add"]
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: "moved")
@@ -46,3 +47,16 @@ def test_another_packages_format_shows_its_section(user, toy_model):
     user.open(toy_model)
     assert user.browser.banner.verdict.text().strip() == "Unverified"
     assert "Toy Works" in user.tab("Toy").page.toPlainText()
+
+
+def test_an_anonymous_weight_is_shown_and_found_by_its_recovered_name(user):
+    nodes, weights = onnx_models.stack(2)
+    for node in nodes:
+        node.input[:] = [name.replace("w", "onnx::MatMul_") for name in node.input]
+    onnx_models.saved(nodes, {name.replace("w", "onnx::MatMul_"): values for name, values in weights.items()})
+    user.open("m.onnx")
+    assert user.cells()[:2] == [f"layers.{n}.fc.weight  ·  onnx::MatMul_{n}" for n in range(2)]
+    overview = user.tab("Overview").page.toPlainText()
+    assert overview.index("float32[batch, 4]") < overview.index("Opset ai.onnx") < overview.index("Format")
+    user.browser.tensors.filter.setText("layers.1")
+    assert user.cells() == ["layers.1.fc.weight  ·  onnx::MatMul_1"]

@@ -21,7 +21,9 @@ from tensorloupe.engine.readers.onnx.tensors import ExternalFile, TensorReader, 
 from tensorloupe.engine.readers.onnx.walk import Walk
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.support.text import size_text
+from tensorloupe.engine.support.text import size_text, some
+
+_ONNX_DOMAINS = ("ai.onnx", "ai.onnx.ml")
 
 
 def read(file: Blob) -> Checkpoint:
@@ -80,10 +82,15 @@ def _details(model: messages.ModelProto, walk: Walk, external: list[ExternalFile
     for data_file in external:
         size = data_file.source.size if isinstance(data_file.source, Blob) else None
         sizes[posixpath.normpath(data_file.location)] = size
+    opsets = {text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import}
+    own_functions = {f"{text(function.domain)}.{text(function.name)}" for function in model.functions}
+    domains = {name: name.rpartition(".")[0] or "ai.onnx" for name in walk.operators if name not in own_functions}
     return {
         "ir_version": model.ir_version,
         "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
-        "opsets": {text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
+        "opsets": opsets,
+        "opsets_in_use": {domain: version for domain, version in opsets.items() if domain in domains.values()},
+        "custom_operators": sorted(operator for operator, domain in domains.items() if domain not in _ONNX_DOMAINS),
         "inputs": list(inputs),
         "input_types": inputs,
         "outputs": list(outputs),
@@ -100,11 +107,15 @@ def _interface(details: dict[str, Any]) -> FactsSection:
         Fact(name, "missing, or outside the folder", is_fault=True) if size is None else Fact(name, size_text(size))
         for name, size in details["external_sizes"].items()
     ]
+    needs = [Fact(f"Opset {domain}", str(version)) for domain, version in details["opsets_in_use"].items()]
+    if custom := details["custom_operators"]:
+        needs.append(Fact("Custom operators", some(custom, 20)))
     groups = {
         "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
         "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],
         "External data": external,
-        "Opsets": [Fact(domain, str(version)) for domain, version in details["opsets"].items()],
+        "A runtime needs": needs,
         "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
     }
-    return FactsSection("Graph", {heading: facts for heading, facts in groups.items() if facts})
+    shown = {heading: facts for heading, facts in groups.items() if facts}
+    return FactsSection("Interface", shown, leading=("Inputs", "Outputs", "A runtime needs"))

@@ -51,7 +51,7 @@ class Payload(Struct):
 
 
 class Skeleton:
-    """The result of the walk over a file. Merged in turn, its `pieces` are the model without its large tensors' values."""
+    """The result of the walk over a file. Merged, its `pieces` are the model without its large tensors' values."""
 
     def __init__(self, file: Blob) -> None:
         self.file = file
@@ -92,7 +92,7 @@ class Skeleton:
                 runs[1:] = [body]  # A reader needs only the last run, and to know whether there are several.
             elif inner_kind and (is_cut or len(body) > SMALL):
                 inner = self._strip_message(inner_kind, body.start, body.stop, depth + 1)
-                # Protobuf merges a graph that comes in pieces, and parsing one piece holds the interpreter only briefly.
+                # Protobuf merges a graph that comes in pieces, and one piece holds the interpreter only briefly.
                 pieces = inner if is_model and number == _GRAPH and inner else [b"".join(inner)]
                 parts += [_length_delimited(number, piece) for piece in pieces]
             elif not is_cut:

@@ -34,3 +34,10 @@ def test_filter(query, rows):
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped():
     assert "too long" in refusal(matching_rows, tensors("a" * 60 + "!"), [0], "/(a|aa)+$/")
+
+
+def test_a_tensor_beside_branches_has_a_row_of_its_own():
+    root = build_tree(in_reading_order(tensors("cls_token", "vit.pos", "vit.fc.w", "vit.fc.b")))
+    token, vit = root.children
+    assert (token.path, [child.path for child in vit.children]) == ("cls_token", ["vit.fc", "vit.pos"])
+    assert sum(child.parameters for child in root.children) == root.parameters
