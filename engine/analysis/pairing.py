@@ -99,7 +99,9 @@ class Pairing:
 
     def _by_transposed_content(self) -> None:
         """Pair the matrices that are left whose values are equal once B's is turned."""
-        shapes = {tensor.shape[::-1]: tensor for tensor in self.only_a.values() if len(tensor.shape) == 2}
+        shapes: dict[tuple[int, ...], Tensor] = {
+            tensor.shape[::-1]: tensor for tensor in self.only_a.values() if len(tensor.shape) == 2
+        }
         b, first = self.only_b, len(self.pairs)
         turnable = (tensor for tensor in jobs.paced(b.values()) if tensor.shape in shapes)
         self.only_b = {tensor.name: transposed(tensor) for tensor in turnable if can_turn(shapes[tensor.shape], tensor)}

@@ -14,7 +14,7 @@ def with_recovered_names(source: Remapped, opened: Checkpoint) -> Remapped:
     """Return a plan with its anonymous weights renamed and turned as `opened.recovered` says, and without constants.
 
     Raises:
-        TensorloupeError: No weight is anonymous, or one that is is still quantised.
+        TensorloupeError: No weight is anonymous, or an anonymous one is still quantised.
     """
     recovered = opened.recovered
     codes = {opened.weights[name].parts[0].name for name in recovered if opened.weights[name].packing}
@@ -24,7 +24,7 @@ def with_recovered_names(source: Remapped, opened: Checkpoint) -> Remapped:
     if recovered.keys().isdisjoint(source.tensors):
         raise TensorloupeError("no tensor has a name to recover from a graph.", "Export it without this step.")
     made: list[Made] = []
-    constants, unknown, renamed, turned = [], [], [], 0
+    constants, unknown, renamed, turned = [], list[str](), list[str](), 0
     for name, tensor in jobs.paced(source.tensors.items()):
         meaning = recovered.get(name)
         if meaning is None:

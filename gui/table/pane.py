@@ -33,9 +33,9 @@ shape:768\tan axis, or shape:768x768 for all of them
 
 
 def _name_text(places: Mapping[str, str], tensor: Tensor) -> str:
-    """Return a tensor's name and, before an anonymous one, the name that its graph shows."""
+    """Return a tensor's name and, after an anonymous one, the name that its graph shows."""
     place = places.get(tensor.name, CONSTANTS)
-    return tensor.name or "(no name)" if place.startswith(CONSTANTS) else f"{place}  ·  {tensor.name}"
+    return tensor.name or "(no name)" if place.startswith(CONSTANTS) else f"{tensor.name}  →  {place}"
 
 
 def _name_colour(parts: PartRows, places: Mapping[str, str], tensor: Tensor) -> str | None:

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-import pytest
 import onnx_models
+import pytest
 import samples
 from PySide6.QtWidgets import QFileDialog
 
@@ -55,8 +55,8 @@ def test_an_anonymous_weight_is_shown_and_found_by_its_recovered_name(user):
         node.input[:] = [name.replace("w", "onnx::MatMul_") for name in node.input]
     onnx_models.saved(nodes, {name.replace("w", "onnx::MatMul_"): values for name, values in weights.items()})
     user.open("m.onnx")
-    assert user.cells()[:2] == [f"layers.{n}.fc.weight  ·  onnx::MatMul_{n}" for n in range(2)]
+    assert user.cells()[:2] == [f"onnx::MatMul_{n}  →  layers.{n}.fc.weight" for n in range(2)]
     overview = user.tab("Overview").page.toPlainText()
     assert overview.index("float32[batch, 4]") < overview.index("Opset ai.onnx") < overview.index("Format")
     user.browser.tensors.filter.setText("layers.1")
-    assert user.cells() == ["layers.1.fc.weight  ·  onnx::MatMul_1"]
+    assert user.cells() == ["onnx::MatMul_1  →  layers.1.fc.weight"]

@@ -109,7 +109,7 @@ def _interface(details: dict[str, Any]) -> FactsSection:
     ]
     needs = [Fact(f"Opset {domain}", str(version)) for domain, version in details["opsets_in_use"].items()]
     if custom := details["custom_operators"]:
-        needs.append(Fact("Custom operators", some(custom, 20)))
+        needs.append(Fact("Custom operators", some((name.rpartition(".")[2] for name in custom), 20)))
     groups = {
         "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
         "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],

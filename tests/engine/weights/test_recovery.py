@@ -8,7 +8,7 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import save_file
 from torch import nn
 
-from tensorloupe.engine import compare, export_checkpoint, open_checkpoint
+from tensorloupe.engine import compare, export_checkpoint, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.analysis.layers import across_layers
 from tensorloupe.engine.weights.recovery import places_of
 from tensorloupe.engine.weights.structure import CONSTANTS, build_tree, in_reading_order
@@ -44,9 +44,9 @@ def net(request):
 
 
 def test_the_export_is_the_state_dict_again(net):
-    export_checkpoint("m.onnx", "out.safetensors", steps=["onnx-to-torch"])
+    export_checkpoint(remap_checkpoint("m.onnx", "onnx-to-torch"), "out.safetensors")
     assert_same(load("out.safetensors"), net.state_dict())
-    assert "no tensor has a name to recover" in refusal(export_checkpoint, "m.safetensors", "o", steps=["onnx-to-torch"])
+    assert "no tensor has a name to recover" in refusal(remap_checkpoint, "m.safetensors", "onnx-to-torch")
 
 
 def test_they_are_in_the_tree_and_the_plots_under_their_modules(net):
