@@ -103,7 +103,7 @@ def identify(checkpoint: AnyModel) -> Identity:
 
 def _model_identity(checkpoint: Checkpoint, index: NameIndex) -> Identity:
     """Return a whole model's identity: by the user's signatures, else the catalogue, else our own signatures."""
-    outline, claim = outline_of(checkpoint), claims.claim_of(checkpoint)
+    outline, claim = outline_of(checkpoint, index), claims.claim_of(checkpoint)
     found = naming.name_model(outline, index, claim)
     chain = _chain("models", index, found.fits[0].name if found.fits else None)
     identity = _identity_from(chain, index)
@@ -112,7 +112,7 @@ def _model_identity(checkpoint: Checkpoint, index: NameIndex) -> Identity:
         if claim and not claim.name and not claim.is_of(found.fits[0]):
             identity = structs.replace(identity, traits=(*identity.traits, f"stated to be {claim.word}"))
     elif identity.title == _OPEN:
-        found = naming.with_resemblance(found, outline, index, claim)
+        found = naming.compare_model(outline, index, claim)
         identity = _unfitting(identity, found, index, claim)
     else:
         # A signature sees only its markers, so it does not notice what has been added to each layer.

@@ -1,8 +1,8 @@
 """Holding a model's outline against the catalogue: which architectures fit it, and how the near ones differ."""
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, wraps
 
 from tensorloupe.engine.probes.catalogue import store
 from tensorloupe.engine.probes.catalogue.outline import Outline
@@ -11,7 +11,6 @@ from tensorloupe.engine.support import jobs
 
 _DEEPEST_PREFIX = 10
 _MOST_PREFIXES = 64  # No real model has its parts under more.
-_MOST_PATTERNS = 20_000  # The largest architecture has a fifth as many.
 _LARGEST_HEAD = 16
 _FEWEST_TELLING = 8
 _BROKEN_SHARE = 0.2  # Two lengths may be equal in every model that was built, and still be free to differ.
@@ -58,6 +57,8 @@ class Fit:
     @cached_property
     def extra(self) -> set[str]:
         """The model's other patterns, without its strays."""
+        if self.matched.bit_count() == len(self.outline.shapes):
+            return set()
         return self.outline.shapes.keys() - self.patterns - self.outline.loose
 
     @cached_property
@@ -86,7 +87,7 @@ class Fit:
     def head_differences(self) -> int:
         return self._missing_head.bit_count() + len(self.extra)
 
-    @property
+    @cached_property
     def wrapper(self) -> str:
         """The prefix, without the part that the architecture's own classes put there."""
         own = self.architecture.prefix
@@ -173,6 +174,19 @@ def _options_in_use(layout: Layout, present: int) -> list[Option]:
     return in_use
 
 
+def _once(search: Callable[[Outline], list[Fit]]) -> Callable[[Outline], list[Fit]]:
+    """Make a search keep its result in the outline, which lives on for as long as models like it keep coming."""
+
+    @wraps(search)
+    def remembering(outline: Outline) -> list[Fit]:
+        if search.__name__ not in outline.searches:
+            outline.searches[search.__name__] = search(outline)
+        return list(outline.searches[search.__name__])
+
+    return remembering
+
+
+@_once
 def whole_bodies(outline: Outline) -> list[Fit]:
     """Return the layouts of which a model lacks nothing but a head, whatever else it has."""
     return [
@@ -183,10 +197,11 @@ def whole_bodies(outline: Outline) -> list[Fit]:
     ]
 
 
-def exact(bodies: list[Fit]) -> list[Fit]:
+@_once
+def exact(outline: Outline) -> list[Fit]:
     """Return the best layout of each architecture that has a model's names, and whose shapes are possible."""
     best: dict[str, Fit] = {}
-    for fit in sorted((fit for fit in bodies if fit.has_its_names), key=_distance):
+    for fit in sorted((fit for fit in whole_bodies(outline) if fit.has_its_names), key=_distance):
         if fit.name not in best and fit.has_its_shapes:
             best[fit.name] = fit
         elif fit.name in best and _distance(fit) == _distance(best[fit.name]):
@@ -208,6 +223,7 @@ def _distance(fit: Fit) -> tuple[int, int, bool, int, int]:
     return fit.unexplained_words, fit.head_differences, not fit.models, len(fit.options), len(fit.prefix)
 
 
+@_once
 def near(outline: Outline) -> list[Fit]:
     """Return the layout of each architecture that has most in common with a model, among those with anything rare."""
     best: dict[str, Fit] = {}
@@ -221,8 +237,6 @@ def near(outline: Outline) -> list[Fit]:
 
 def _candidates(outline: Outline, index: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[Architecture, str, int]]:
     """Yield each architecture that an index lists for a model, with the prefix and a mask of the patterns under it."""
-    if len(outline.shapes) > _MOST_PATTERNS:
-        return
     found: dict[str, set[int]] = {}
     for pattern in jobs.paced(outline.shapes):
         rest = pattern

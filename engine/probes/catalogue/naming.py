@@ -1,6 +1,6 @@
 """What the catalogue makes of a whole model: its name if one fits, or else what it contains or resembles."""
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from tensorloupe.engine.probes.catalogue import differences, matching, well_known
 from tensorloupe.engine.probes.catalogue.claims import Claim
@@ -32,26 +32,26 @@ class Naming(Struct, frozen=True):
 
 
 def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
-    """Return the architectures that fit a model or, if none does, those that are whole inside it."""
+    """Return the architectures that fit a model, and the nearest of those that are whole inside it."""
     bodies = matching.whole_bodies(outline)
-    exact = sorted(matching.exact(bodies), key=lambda fit: _likelihood(fit, index))
+    exact = sorted(matching.exact(outline), key=lambda fit: _likelihood(fit, index))
     if not exact:
-        parts = differences.parts(bodies, claim.parts if claim else ())
-        contains = differences.contents(parts, outline)
-        return Naming(near=_nearest(bodies, index), parts=tuple(parts), contains=tuple(contains))
+        return Naming(near=_nearest(bodies, index))
     fits, conflict = _settled(exact, claim, outline)
     names = {fit.name for fit in exact}
     others = _nearest([fit for fit in bodies if fit.name not in names], index)
     return Naming(_title(fits), tuple(fits), others, conflict=conflict)
 
 
-def with_resemblance(naming: Naming, outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
+def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
     """Search further for a model that nothing fits, and say what it contains or how it differs from the nearest."""
     near = _nearest(matching.near(outline), index, claim)
+    parts = differences.parts(matching.whole_bodies(outline), claim.parts if claim else ())
+    contains = differences.contents(parts, outline)
     title, conflict = "", None
-    is_mostly_one = near and near[0].likeness > 0.7 and len(naming.parts) < 2
-    if naming.parts and not is_mostly_one:
-        *others, last = naming.contains
+    is_mostly_one = near and near[0].likeness > 0.7 and len(parts) < 2
+    if parts and not is_mostly_one:
+        *others, last = contains
         title = f"Model with {', '.join(others)} and {last}" if others else f"Model with {last}"
     elif near:
         title = ", ".join((f"Like {well_known.title_of(near[0].name)}", *differences.differences(near[0])))
@@ -60,7 +60,7 @@ def with_resemblance(naming: Naming, outline: Outline, index: NameIndex, claim: 
         stated = next((fit for fit in near if fit.name == claim.name), None)
         how = f": it is that, {', '.join(differences.differences(stated))}" if stated else ""
         conflict = f"{claim.source} says {claim.word}, but the tensors do not fit that{how}."
-    return structs.replace(naming, title=title, near=near, conflict=conflict)
+    return Naming(title, near=near, parts=tuple(parts), contains=tuple(contains), conflict=conflict)
 
 
 def _settled(exact: list[Fit], claim: Claim | None, outline: Outline) -> tuple[list[Fit], str | None]:

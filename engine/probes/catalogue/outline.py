@@ -8,12 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from tensorloupe.engine.support import jobs
 
 Shape = tuple[int, ...]  # A length that is not known is 0.
 
 _BATCH = 4096
+_MOST_PATTERNS = 5000  # No architecture has nearly as many, so the outline of such a model is left empty.
 _NAMELESS = (".onnx::", "./")
 _NUMBER = re.compile(r"\.[0-9]+(?=\.)")
 _INNER_WRAPPER = re.compile(r"\.(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)(?=\.)")
@@ -53,6 +55,7 @@ class Outline:
 
     Attributes:
         shapes: The distinct shapes of each pattern's tensors.
+        searches: What searching the catalogue for it has found, by the name of the search.
         has_nameless_weights: Whether an exporter has replaced some names with numbers, as ONNX's does.
         loose: The patterns that a model may have beyond its architecture's, such as single values.
     """
@@ -61,17 +64,25 @@ class Outline:
         """Make the outline of some shapes by name. `loose` names the tensors that may be strays."""
         self._tensors = tensors
         self._numbered = _without_numbers(list(tensors))
-        self._patterns = {numbered: _respelt(numbered) for numbered in jobs.paced(set(self._numbered))}
+        distinct = set(self._numbered)
+        if len(distinct) > _MOST_PATTERNS:
+            self._tensors, self._numbered, distinct = {}, [], set()
+        self._patterns = {numbered: _respelt(numbered) for numbered in distinct}
         self.shapes: dict[str, set[Shape]] = {}
-        for numbered, shape in jobs.paced(set(zip(self._numbered, tensors.values(), strict=True))):
+        for numbered, shape in jobs.paced(set(zip(self._numbered, self._tensors.values(), strict=True))):
             if pattern := self._patterns[numbered]:
                 self.shapes.setdefault(pattern, set()).add(shape)
         self.has_nameless_weights = any(numbered.startswith(_NAMELESS) for numbered in self._patterns)
+        self.searches: dict[str, Any] = {}
+        self._lengths: dict[tuple[str, int], set[int]] = {}
         self.loose = patterns_of(loose) | {name for name, shapes in self.shapes.items() if _is_stray(name, shapes)}
 
     def lengths(self, pattern: str, axis: int) -> set[int]:
         """Return the known lengths that a pattern's tensors have along an axis."""
-        return {shape[axis] for shape in self.shapes.get(pattern, ()) if axis < len(shape) and shape[axis]}
+        if (known := self._lengths.get((pattern, axis))) is None:
+            known = {shape[axis] for shape in self.shapes.get(pattern, ()) if axis < len(shape) and shape[axis]}
+            self._lengths[pattern, axis] = known
+        return known
 
     def odd_ones_out(self, axes: Iterable[tuple[str, int]]) -> list[str]:
         """Return the patterns that lack the commonest length of some axes, each a pattern and an axis of it."""

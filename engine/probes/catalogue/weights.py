@@ -1,22 +1,35 @@
 """Which of a checkpoint's tensors are held against the catalogue: one set of weights, as they are meant."""
 
+from functools import lru_cache
+
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.probes.catalogue.outline import Outline
+from tensorloupe.engine.probes.catalogue.outline import Outline, Shape
+from tensorloupe.engine.probes.markers import NameIndex
 from tensorloupe.engine.weights.counting import ema_copies
 
-_INDEX_DTYPES = ("int64", "bool")  # No layer learns these, so they are tables of positions, or masks.
+_INDEX_DTYPES = {"int64", "bool"}  # No layer learns these, so they are tables of positions, or masks.
+_MOST_REMEMBERED = 3000
 
 
-def outline_of(checkpoint: Checkpoint) -> Outline:
+def outline_of(checkpoint: Checkpoint, index: NameIndex) -> Outline:
     """Return the outline of a checkpoint's likeliest set of weights, without training state and averaged copies."""
     root = roots.find_roots(checkpoint.weights.values())[0]
-    copies = ema_copies(root)
+    copies = ema_copies(root) if ".ema." in index.outline else ()
     tensors = [tensor for tensor in root.tensors if tensor.name not in copies] if copies else root.tensors
-    shapes = {tensor.name: tensor.shape for tensor in tensors}
+    is_all = len(tensors) == len(checkpoint.weights) == len(index.names)
+    shapes = index.shapes if is_all else {tensor.name: tensor.shape for tensor in tensors}
     loose = [tensor.name for tensor in tensors if tensor.dtype in _INDEX_DTYPES or tensor.role == "buffer"]
     if checkpoint.weights is not checkpoint.tensors:
         biases = [tensor.name.removesuffix("weight") + "bias" for tensor in tensors if tensor.packing]
         if all(bias in shapes for bias in biases):  # Some quantisers give every layer one.
             loose += biases
-    return Outline(shapes, loose)
+    if len(shapes) > _MOST_REMEMBERED:
+        return Outline(shapes, loose)
+    return _remembered(tuple(shapes.items()), tuple(loose))
+
+
+@lru_cache(maxsize=16)
+def _remembered(shapes: tuple[tuple[str, Shape], ...], loose: tuple[str, ...]) -> Outline:
+    """Return one outline for all the fine-tunes of a model in a library, so that it is matched only once."""
+    return Outline(dict(shapes), loose)
