@@ -33,6 +33,8 @@ def _ends(layers: list[Shape], is_convolutional: bool) -> list[str]:
     last = [shape for shape in layers if shape[0] not in taken]
     if any(len(shape) == 2 for shape in layers):  # The last convolution may be flattened into a wider layer.
         last = [shape for shape in last if len(shape) == 2]
+    if first == last:  # That layer stands apart from the others.
+        return []
     words = []
     if len(first) == 1:
         noun = (" channel" if first[0][1] == 1 else " channels") if is_convolutional else ""

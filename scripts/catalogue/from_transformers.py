@@ -42,6 +42,21 @@ _ARGUMENTS: dict[str, Settings] = {
     "vitmatte": {"convstream_hidden_sizes": [48, 96, 192], "fusion_hidden_sizes": [256, 128, 64, 32]},
 }
 
+_DISENTANGLED = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]}
+_CROSS_ATTENTION = [{"is_decoder": True, "add_cross_attention": True}]
+_SMALL_BACKBONE = [{"backbone_config.backbone": "resnet18"}]
+_WEIGHTED_LAYERS = [{"use_weighted_layer_sum": True}]
+
+# Published models have these settings, which show only together, or only in a head, or are not in the default config.
+_PUBLISHED: dict[str, list[Settings]] = {
+    "deberta": [_DISENTANGLED],
+    "deberta-v2": [_DISENTANGLED, {"relative_attention": True, "norm_rel_ebd": "layer_norm"}, {"conv_kernel_size": 3}],
+    "wav2vec2": [*_WEIGHTED_LAYERS, {"do_stable_layer_norm": True, "adapter_attn_dim": 16}],
+    **dict.fromkeys(("hubert", "wavlm", "wav2vec2-bert", "whisper"), _WEIGHTED_LAYERS),
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta"), _CROSS_ATTENTION),
+    **dict.fromkeys(("detr", "table-transformer"), _SMALL_BACKBONE),
+}
+
 
 def names() -> list[str]:
     return sorted(CONFIG_MAPPING_NAMES)
@@ -65,10 +80,11 @@ def describe(model_type: str) -> dict[str, Any]:
             continue
         plain = samples.outline(model)
         found, structural = [_sample(model, {})], []
-        for change in samples.within_budget(changes):
+        for change in (*_PUBLISHED.get(model_type, ()), *samples.within_budget(changes)):
             if varied := samples.attempt(build, small | change):
                 is_structural = samples.outline(varied) != plain
-                structural += [change] * is_structural
+                if is_structural and change in changes:
+                    structural.append(change)
                 sample = samples.sample_of(varied)
                 if is_structural or (sample["shapes"], sample["optional"]) != (
                     found[0]["shapes"],

@@ -36,7 +36,7 @@ class Fit:
 
     def __init__(self, outline: Outline, architecture: Architecture, layout: Layout, prefix: str, present: int) -> None:
         self.outline, self.architecture, self.layout, self.prefix = outline, architecture, layout, prefix
-        self.options = _options_in_use(layout, present)
+        self.options = _options_in_use(architecture, layout, present)
         self.equals: list[Fit] = []
         added = removed = 0
         for option in self.options:
@@ -158,19 +158,21 @@ class Fit:
         return is_linear and bool(_HEAD.search(words[0])) and pattern not in self.extra_inside
 
 
-def _options_in_use(layout: Layout, present: int) -> list[Option]:
-    """Return the options whose added tensors are all there, and whose removed ones are all gone."""
-    if not layout.options:
-        return []
+def _options_in_use(architecture: Architecture, layout: Layout, present: int) -> list[Option]:
+    """Return the options whose added tensors are all there, and whose removed ones are all gone or all there.
+
+    They are all there where an option was set for some layers only, such as the dense ones before those with experts.
+    """
     gone = [option for option in layout.options if not option.removes & present]
-    # One option may remove what another adds, as when biases are switched off.
-    biases_are_off = any(not option.adds for option in gone)
+    mixed = [option for option in layout.options if option.adds and option.removes and not option.removes & ~present]
+    may_lack_biases = any(not option.adds for option in gone)  # Switching them off also takes them from what is added.
     in_use = []
-    for option in gone:
-        lacking = option.adds & ~present & ~layout.optional
-        is_mostly_there = biases_are_off and 2 * lacking.bit_count() <= option.adds.bit_count()
-        if (not lacking or is_mostly_there) and (option.adds & present or option.removes):
-            in_use.append(option)
+    for option in gone + mixed:
+        if option.adds & present or not option.adds & ~layout.optional:
+            lacking = architecture.patterns_in(option.adds & ~present & ~layout.optional)
+            are_of_new_layers = 2 * len(lacking) <= option.adds.bit_count() and may_lack_biases
+            if all(are_of_new_layers and pattern.endswith(".bias") for pattern in lacking):
+                in_use.append(option)
     return in_use
 
 

@@ -9,6 +9,7 @@ from tensorloupe.engine.probes.catalogue.outline import Outline
 from tensorloupe.engine.probes.markers import NameIndex
 
 _LEAST_LIKENESS = 0.5
+_CLOSE_LIKENESS = 0.7
 _MOST_RESEMBLED = 3
 
 
@@ -49,10 +50,10 @@ def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Na
     parts = differences.parts(matching.whole_bodies(outline), claim.parts if claim else ())
     contains = differences.contents(parts, outline)
     title, conflict = "", None
-    is_mostly_one = near and near[0].likeness > 0.7 and len(parts) < 2
-    if parts and not is_mostly_one:
+    if parts and _are_telling(parts, near):
         *others, last = contains
-        title = f"Model with {', '.join(others)} and {last}" if others else f"Model with {last}"
+        rest = differences.differences(parts[0])
+        title = f"Model with {', '.join(others)} and {last}" if others else ", ".join((f"Model with {last}", *rest))
     elif near:
         title = ", ".join((f"Like {well_known.title_of(near[0].name)}", *differences.differences(near[0])))
     # Converters to GGUF add and merge tensors in ways of their own, and a composite's parts can be any models.
@@ -61,6 +62,15 @@ def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Na
         how = f": it is that, {', '.join(differences.differences(stated))}" if stated else ""
         conflict = f"{claim.source} says {claim.word}, but the tensors do not fit that{how}."
     return Naming(title, near=near, parts=tuple(parts), contains=tuple(contains), conflict=conflict)
+
+
+def _are_telling(parts: list[Fit], near: tuple[Fit, ...]) -> bool:
+    """Return whether a model's parts say more about it than the architecture that it is most like."""
+    if len(parts) > 1 or not near or near[0].likeness < _CLOSE_LIKENESS:
+        return True
+    part = parts[0]
+    is_backbone = part.wrapper != "" and not any(pattern.startswith(part.prefix) for pattern in part.extra)
+    return is_backbone and near[0].matched.bit_count() <= part.matched.bit_count()
 
 
 def _settled(exact: list[Fit], claim: Claim | None, outline: Outline) -> tuple[list[Fit], str | None]:

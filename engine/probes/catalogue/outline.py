@@ -150,6 +150,6 @@ def _respelt(numbered: str) -> str:
 
 
 def _is_stray(pattern: str, shapes: set[Shape]) -> bool:
-    """Return whether a pattern's tensors are single values, or the causal masks that GPT-2 and its kin once saved."""
+    """Return whether a pattern's tensors are single values, a token for pre-training, or GPT-2's causal masks."""
     is_mask = pattern.endswith(".bias") and all(len(shape) == 4 for shape in shapes)
-    return is_mask or shapes == {()}
+    return is_mask or shapes == {()} or pattern.endswith("mask_token")

@@ -144,6 +144,23 @@ def test_the_parts_of_a_model_of_ones_own():
     assert not found.architectures
 
 
+def test_a_backbone():
+    shapes = shapes_of("ResNetModel", "backbone.") | {"neck.weight": (8, 2048, 1, 1)}
+    assert identity_of(shapes).title == "Model with a ResNet backbone, plus neck"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "architecture"),
+    [
+        ("DeepseekV2Model", {"q_lora_rank": None, "first_k_dense_replace": 1, "num_hidden_layers": 2}, "deepseek_v2"),
+        ("DebertaV2Model", {"relative_attention": True, "norm_rel_ebd": "layer_norm"}, "deberta-v2"),
+        ("Wav2Vec2ForCTC", {"feat_extract_norm": "layer", "conv_bias": True}, "wav2vec2"),
+    ],
+)
+def test_options_combine(name, settings, architecture):
+    assert f"transformers/{architecture}" in identity_of(shapes_of(name, **settings)).architectures
+
+
 def test_a_plain_description():
     shapes = {"a.weight": (16, 3, 3, 3), "b.weight": (32, 16, 3, 3), "c.weight": (10, 512)}
     found = identity_of(shapes)
