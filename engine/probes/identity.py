@@ -109,7 +109,7 @@ def _model_identity(checkpoint: Checkpoint, index: NameIndex) -> Identity:
     identity = _identity_from(chain, index)
     if found.fits:
         identity = _fitting(identity, chain, found, outline)
-        if claim and not claim.name and not claim.is_of(found.fits[0]):
+        if claim and not claim.name and not claim.is_of(found.fits[0]) and identity.kind not in _DIFFUSION_KINDS:
             identity = structs.replace(identity, traits=(*identity.traits, f"stated to be {claim.word}"))
     elif identity.title == _OPEN:
         found = naming.compare_model(outline, index, claim)
@@ -156,6 +156,8 @@ def _fitting(signed: Identity, chain: Chain, found: Naming, outline: Outline) ->
 
 def _unfitting(signed: Identity, found: Naming, index: NameIndex, claim: claims.Claim | None) -> Identity:
     """Return the identity of a model that nothing names: what it resembles or contains, or a plain description."""
+    if len(found.parts) > 1:  # A signature's sizes would be those of whichever part it met.
+        signed = structs.replace(signed, facts={})
     kind = signed.kind
     if kind == "unknown" and (found.parts or found.near):
         kinds = {fit.architecture.kind for fit in found.parts or found.near[:1]}

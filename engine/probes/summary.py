@@ -21,11 +21,12 @@ def headline(identity: Identity, counts: ModelSize) -> list[str]:
 def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]]:
     """Return a label and a text for each thing that is known about a model."""
     one_of = f"one of {', '.join(identity.candidates)}" if len(identity.candidates) > 1 else identity.family
+    among = f", the likeliest of {len(identity.architectures)}" if len(identity.architectures) > 1 else ""
     rows = {
         "Kind": identity.kind,
         "Base" if identity.kind == "adapter" else "Family": one_of,
         "Trained on": identity.base_model,
-        "Base architecture" if identity.kind == "adapter" else "Architecture": next(iter(identity.architectures), None),
+        "Architecture": identity.architectures and identity.architectures[0] + among,
         "Class": some(identity.classes),
         "Under the prefix": identity.prefix,
         "Contains": ", ".join(identity.contains),

@@ -101,7 +101,10 @@ class ModelOverview(PageView[Document]):
         sentence = f"The same names and shapes fit {plural(len(others), 'other architecture')}.  "
         page.paragraph(styled(sentence, "muted"), page.link("Hide" if is_open else "Show", toggle))
         if is_open:
-            page.paragraph(", ".join(others))
+            by_library: dict[str, list[str]] = {}
+            for library, _, name in (other.partition("/") for other in others):
+                by_library.setdefault(library, []).append(name)
+            page.facts((library, ", ".join(names)) for library, names in by_library.items())
 
     def _write_files(self, checkpoint: Checkpoint) -> None:
         files = [file for file in checkpoint.model_files.entries if file.role not in ("hidden", "unrelated")]
