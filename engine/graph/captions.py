@@ -11,7 +11,7 @@ from tensorloupe.engine.graph.blocks import Block
 from tensorloupe.engine.graph.drawing import Box, Family, Key
 from tensorloupe.engine.graph.steps import Step
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.text import count_text, plural, printable, shape_text, shorten
+from tensorloupe.engine.support.text import count_text, number_text, plural, printable, shape_text, shorten
 
 LABEL_SIZE, DETAIL_SIZE = 12, 10  # These are font sizes in pixels.
 STEPPER_WIDTH = 96
@@ -145,6 +145,10 @@ class Captions:
             return f"{_short_path(name or 'block')} ×{len(block.children)}"
         if block.kind == "part":
             return _part_label(block)
+        outputs = block.steps[0].node.outputs
+        if block.kind == "step" and outputs and outputs[0] in self.graph.literals:  # This is a flat view's constant.
+            value = self.graph.literals[outputs[0]]
+            return safe(f"Constant {value if isinstance(value, list) else number_text(value)}", 28)
         return _short_path(block.name) or _operators(block)
 
     def _summary(self, block: Block) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 
 from tensorloupe import resources
 from tensorloupe.engine.core.graph import Graph, Node, Scope
@@ -18,13 +19,22 @@ _NUMBERS = re.compile(r"[._]?[0-9]+")
 def graph_of_modules(tensors: Mapping[str, Tensor]) -> Graph:
     """Return a node for each module that holds tensors itself. No values join them, since the file does not say."""
     modules: dict[Scope, list[str]] = defaultdict(list)
-    for name in jobs.paced(tensors):
+    for name in jobs.paced(_in_file_order(tensors)):
         modules[scope_of_weight(name) or (name,)].append(name)
     nodes = []
     for scope in jobs.paced(_in_likely_order(list(modules), 0)):
         names = sorted(modules[scope])
         nodes.append(Node(".".join(scope), "", tuple(names), (), scope=scope))
     return Graph(nodes)
+
+
+def _in_file_order(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Return the names as the file has them. If it has sorted them within each dtype, the dtypes are mixed again."""
+    neighbours = jobs.paced(pairwise(tensors.values()))
+    names = list(tensors)
+    if all(a.dtype != b.dtype or a.name < b.name for a, b in neighbours):
+        return [names[row] for row in jobs.sorted_rows(range(len(names)), names.__getitem__)]
+    return names
 
 
 def _in_likely_order(scopes: list[Scope], depth: int) -> Iterator[Scope]:

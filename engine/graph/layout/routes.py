@@ -78,9 +78,11 @@ def _spread_arrivals(slot: Slot) -> None:
     on_left = sum(offset < -reach for offset in wanted)
     on_right = len(hops) - len(straight) - on_left
     if straight:
-        offsets = [straight[0] - _PORT_GAP * (on_left - number) for number in range(on_left)] + straight
-        offsets += [straight[-1] + _PORT_GAP * (number + 1) for number in range(on_right)]
-    if not straight or max(-offsets[0], offsets[-1]) > reach or any(b - a < 6 for a, b in pairwise(offsets)):
+        left_gap = min(_PORT_GAP, (reach + straight[0]) / (on_left or 1))
+        right_gap = min(_PORT_GAP, (reach - straight[-1]) / (on_right or 1))
+        offsets = [straight[0] - left_gap * (on_left - number) for number in range(on_left)] + straight
+        offsets += [straight[-1] + right_gap * (number + 1) for number in range(on_right)]
+    if not straight or any(b - a < 6 for a, b in pairwise(offsets)):
         gap = min(_PORT_GAP, 2 * reach / max(len(hops) - 1, 1))
         offsets = [gap * (number - (len(hops) - 1) / 2) for number in range(len(hops))]
     for hop, offset in zip(hops, offsets, strict=True):

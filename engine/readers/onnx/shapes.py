@@ -1,6 +1,7 @@
 """The types of an ONNX model's values: those that it declares, and those that can be inferred."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from tensorloupe.engine.core.graph import Length, ValueType
 from tensorloupe.engine.readers.onnx.schema import messages
@@ -93,7 +94,7 @@ def declared_types(graph: messages.GraphProto, prefix: str = "") -> dict[str, Va
     """Return the types that a graph and its bodies state, by the values' full names."""
     types = {}
     parsed: dict[bytes, ValueType] = {}  # Thousands of values share a few types.
-    for value in jobs.paced((*graph.value_info, *graph.output, *graph.input)):
+    for value in jobs.paced(chain(graph.value_info, graph.output, graph.input)):
         key = value.type.SerializeToString()
         if key not in parsed:
             parsed[key] = _value_type(value.type)

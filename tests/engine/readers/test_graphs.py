@@ -139,3 +139,11 @@ def test_code_is_never_run_and_what_cannot_be_followed_is_one_box(body):
     box, relu = graph.nodes[-2:]
     assert box.operator == "Linear:forward (not followed)" and "0.weight" in box.inputs and relu.inputs == box.outputs
     assert graph.notes and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["scripted", "mobile"])
+def test_a_quantised_layer_takes_its_packed_weights(kind):
+    model = nn.Sequential(torch.ao.nn.quantized.Conv2d(2, 2, 1), nn.ReLU())
+    graph = open_checkpoint(save_as(kind, model, ())).graph()
+    (node,) = (node for node in graph.all_nodes() if node.domain == "quantized")
+    assert "0.weight" in node.inputs and not graph.notes

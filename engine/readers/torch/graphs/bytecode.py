@@ -140,6 +140,10 @@ class _Machine:
                 _take(stack, 2)
             case "LOADC":
                 stack.append(self.operands.of(self.parsed.constants[x], f"{self.parsed.constants_stem}{x}", True))
+            case "GET_ATTR" if type(stack[-1]) is tuple:
+                pass  # The tensors of a packed object stand for each of its attributes.
+            case "GET_ATTR" if type(stack[-1]) is Module and not stack[-1].attributes:
+                stack.append(stack.pop().packed)
             case "GET_ATTR" if type(stack[-1]) is Module:
                 module = stack.pop()
                 name = list(module.attributes)[x]

@@ -18,6 +18,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 _MOST_ITEMS = 4096
+_COMPILED_CLASSES = "__torch__.torch.classes."
 
 
 class Module(Struct, eq=False):
@@ -26,6 +27,7 @@ class Module(Struct, eq=False):
     path: str
     class_name: str
     attributes: dict[str, Any]  # These are the pickle's nodes, in the order that bytecode numbers them.
+    packed: tuple[Ref, ...] = ()  # A quantised layer saves a state of its own making instead, with these tensors in it.
 
 
 class Operands:
@@ -52,8 +54,10 @@ class Operands:
         jobs.breathe()
         if is_typed_container(node):
             node = first_or_none(node.arguments)
-        if type(node) is Call and node.name.startswith("__torch__.") and type(node.state) is Dict:
-            return Module(path, node.name, fields(node.state))
+        if type(node) is Call and node.name.startswith("__torch__.") and not node.name.startswith(_COMPILED_CLASSES):
+            if type(node.state) is Dict:
+                return Module(path, node.name, fields(node.state))
+            return Module(path, node.name, {}, self._tensors_in(node, self._constants if is_constant else self._data))
         if path and path in self.tensors:
             return Ref(path)
         if type(node) in (list, tuple) and len(self._known) < _MOST_ITEMS + 20 * len(self.tensors):
@@ -61,7 +65,7 @@ class Operands:
             return [self.of(item, f"{path}.{number}", is_constant) for number, item in items]
         return self._tensors_in(node, self._constants if is_constant else self._data)
 
-    def _tensors_in(self, node: Any, rebuilder: Rebuilder) -> Any:
+    def _tensors_in(self, node: Any, rebuilder: Rebuilder) -> tuple[Ref, ...]:
         """Return the tensors in a packed object, which may be listed under other names, by finding their storage."""
         contents = Contents(self.file, rebuilder)
         with suppress(TensorloupeError):

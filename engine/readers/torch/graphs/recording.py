@@ -83,6 +83,8 @@ class Recorder:
                 raise Raises
             case _, [value] if name in _PASSED_ON:
                 return value
+            case "Uninitialized", _:
+                return None
             case "__not__", [bool(value)]:
                 return not value
             case (("__is__" | "__isnot__"), ([value, None] | [None, value])) if self._is_known(value):
@@ -108,7 +110,7 @@ class Recorder:
 
     def set_attribute(self, path: str, name: str, value: Any) -> None:
         """Record that the program sets a module's attribute."""
-        (version,) = self.emit("set_", [value], {"attribute": name})
+        (version,) = self.emit("set_", [value], {"attribute": f"self.{name}"})
         if (path, name) not in self._assigned:
             # Outside the branch that sets it, it starts as what the file holds.
             full_name = f"{path}.{name}" if path else name

@@ -209,6 +209,8 @@ class _Reader:
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is Module:
+            if owner.packed and not self.sources.method(owner.class_name, name):
+                return owner.packed if "packed" in name or "weight" in name else _Name(name)
             if name not in owner.attributes:
                 return _Method(owner, name)
             return self.recorder.attribute(owner.path, name, self.operands.attribute(owner, name))
