@@ -84,8 +84,8 @@ def _refuse_unknown(checkpoint: Checkpoint, result: Remapped, codes: set[str]) -
     """Refuse a result that still holds codes, or whose weights are right only with what the config adds to them."""
     config = settings.settings_of(checkpoint)
     if left := [name for name in result.tensors if not codes.isdisjoint(result.origin(name).sources)]:
-        scheme = config.get("quant_method") or "a scheme"
-        raise TensorloupeError(f"{some(left)} are stored in {scheme}, which cannot be decoded.", _USE_ITS_LIBRARY)
+        scheme = config.get("quant_method") or "unknown"
+        raise TensorloupeError(f"the scheme of {some(left)} ({scheme}) cannot be decoded.", _USE_ITS_LIBRARY)
     if config.get("transform_config"):
         cause = "its config rotates the weights as the model runs, so they would be wrong without it."
         raise TensorloupeError(cause, _USE_ITS_LIBRARY)

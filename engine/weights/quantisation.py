@@ -27,7 +27,7 @@ _ONNX_OPERATOR = re.compile(r"[Qq]uantize|Integer|NBits|Bnb4|(^|\.)Q[A-Z]")
 
 def find_groups(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> list["Group"]:
     """Return the quantised weights of the known schemes, which are told by names or by a graph. Nothing is read."""
-    if not _has_codes(tensors):
+    if not has_codes(tensors):
         return []
     from tensorloupe.engine.weights.schemes import finding, operators
 
@@ -36,7 +36,8 @@ def find_groups(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> li
     return groups + [group for group in finding.groups_by_name(tensors) if group.codes.name not in taken]
 
 
-def _has_codes(tensors: Mapping[str, Tensor]) -> bool:
+def has_codes(tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether any tensor has a dtype that codes are stored in. If none has, nothing is quantised."""
     return not _CODE_DTYPES.isdisjoint({tensor.dtype for tensor in tensors.values()})
 
 
@@ -53,7 +54,7 @@ class Quantised(Struct, frozen=True):
 
 def nodes_of(checkpoint: Checkpoint) -> list[Node]:
     """Return every node of a checkpoint's graph, for `find_quantised`. Without codes, the graph is not built."""
-    graph = checkpoint.graph() if checkpoint.read_graph and _has_codes(checkpoint.tensors) else None
+    graph = checkpoint.graph() if checkpoint.read_graph and has_codes(checkpoint.tensors) else None
     return list(graph.all_nodes()) if graph else []
 
 
@@ -65,7 +66,7 @@ def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) ->
         nodes: Its graph, if it has one. ONNX tells scales by the operators that take them, whatever their names.
     """
     found = Quantised(set(), set())
-    if not (nodes or _has_codes(tensors)):
+    if not (nodes or has_codes(tensors)):
         return found
     for group in find_groups(tensors, nodes):
         codes, *companions = group.names
@@ -74,13 +75,13 @@ def find_quantised(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) ->
     for tensor in _operands(tensors, nodes):
         if tensor.packing or tensor.name in found.weights or tensor.name in found.companions:
             continue
-        if not _is_part(tensor) and _holds_codes(tensor):
+        if not _is_part(tensor) and holds_codes(tensor):
             found.weights.add(tensor.name)
         else:
             found.companions.add(tensor.name)
     for layer in _layers_with_codes(tensors):
         parts = {tensor.name for tensor in layer if _is_part(tensor)}
-        weights = {tensor.name for tensor in layer if _holds_codes(tensor)} - parts - found.companions
+        weights = {tensor.name for tensor in layer if holds_codes(tensor)} - parts - found.companions
         if parts and weights:
             found.weights.update(weights)
             found.companions.update(parts)
@@ -102,7 +103,8 @@ def is_marker(name: str) -> bool:
     return name.endswith("scaled_fp8")
 
 
-def _holds_codes(tensor: Tensor) -> bool:
+def holds_codes(tensor: Tensor) -> bool:
+    """Return whether a tensor is a matrix of integers or of 8-bit floats."""
     return tensor.dtype in _CODE_DTYPES and len(tensor.shape) > 1
 
 
@@ -129,7 +131,7 @@ def _operands(tensors: Mapping[str, Tensor], nodes: Sequence[Node]) -> Iterator[
 
 def _layers_with_codes(tensors: Mapping[str, Tensor]) -> list[list[Tensor]]:
     """Return the tensors of each layer that has a matrix of integers or of 8-bit floats."""
-    prefixes = {name.rpartition(".")[0] for name, tensor in jobs.paced(tensors.items()) if _holds_codes(tensor)}
+    prefixes = {name.rpartition(".")[0] for name, tensor in jobs.paced(tensors.items()) if holds_codes(tensor)}
     if not prefixes:
         return []
     layers = defaultdict(list)

@@ -1,11 +1,12 @@
 """A checkpoint's weights as they are meant: each quantised one as a single tensor, with its true name and shape."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights import quantisation
@@ -13,22 +14,28 @@ from tensorloupe.engine.weights import quantisation
 
 def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Mapping[str, Tensor]:
     """Return what `Checkpoint.weights` does. `overrides` replace fields of the quantisation config."""
-    nodes = quantisation.nodes_of(checkpoint)
-    groups = quantisation.find_groups(checkpoint.tensors, nodes)
-    if not groups:
+    if not quantisation.has_codes(checkpoint.tensors):
         return checkpoint.tensors
-    from tensorloupe.engine.weights.schemes.finding import weight_of
+    from tensorloupe.engine.weights.schemes.finding import lone_codes, weight_of
     from tensorloupe.engine.weights.schemes.settings import settings_of
 
     models = {f"{name}.": part for name, part in checkpoint.components.items()}
     models |= {f"{name}/": part for name, part in checkpoint.further_sets.items()} | {"": checkpoint}
     settings = {prefix: settings_of(model) | dict(overrides) for prefix, model in models.items()}
+    nodes = quantisation.nodes_of(checkpoint)
+    groups = quantisation.find_groups(checkpoint.tensors, nodes)
     parts = {name for group in groups for name in group.names}
+    for prefix, config in settings.items():
+        own = (name for name in checkpoint.tensors if name not in parts and _prefix_of(name, models) == prefix)
+        groups += lone_codes((checkpoint.tensors[name] for name in own), config)
+    if not groups:
+        return checkpoint.tensors
+    parts.update(group.codes.name for group in groups)
     taken = checkpoint.tensors.keys() - parts
     by_codes = {}
-    with jobs.collector_paused():
+    with jobs.collector_paused(), many_reads():
         for group in jobs.paced(groups):
-            prefix = next(prefix for prefix in models if group.name.startswith(prefix))
+            prefix = _prefix_of(group.name, models)
             weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], settings[prefix])
             by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight
             taken.add(weight.name)
@@ -42,6 +49,10 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
         elif name not in parts and name not in loose:
             weights.append(tensor)
     return {tensor.name: tensor for tensor in weights}
+
+
+def _prefix_of(name: str, prefixes: Iterable[str]) -> str:
+    return next(prefix for prefix in prefixes if name.startswith(prefix))
 
 
 def unpacked(checkpoint: Checkpoint) -> Checkpoint:

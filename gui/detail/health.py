@@ -47,12 +47,12 @@ class HealthView(PageView[Document]):
             page.paragraph(f"And {len(health.findings) - FINDINGS_SHOWN:,} more, which tensorloupe-cli stats lists.")
         if health.unchecked:
             page.heading("Not checked", "unverified")
-            write_unchecked(self, health.unchecked, checkpoint.tensors)
+            write_unchecked(self, health.unchecked, checkpoint.weights)
 
     def _write_finding(self, finding: HealthFinding, checkpoint: Checkpoint) -> None:
         title = _TITLES.get(finding.kind, finding.kind.replace("-", " "))
         self.page.heading(title, _SEVERITY_COLOURS[finding.severity])
-        if finding.tensor in checkpoint.tensors:
+        if finding.tensor in checkpoint.weights:
             place = styled(f" at {list(finding.position)}" if finding.position else "", "muted")
             self.page.paragraph(self.tensor_link(finding.tensor, finding.position), place, LINE_BREAK, finding.message)
         else:

@@ -108,11 +108,11 @@ class TensorOverview(PageView[TensorSubject]):
             ("Size", size_text(tensor.stored_bytes)),
         ]
         if packing := tensor.packing:
-            rows[1] = ("Type", packing.scheme)
+            rows[1] = ("Scheme", packing.scheme)
             if not tensor.missing:
                 rows.append(("Bits per weight", f"{tensor.bits_per_value:.3g}"))
             if packing.assumption:
-                rows.append(("Assumed", styled(f"{packing.assumption.text}, since no config says", "unverified")))
+                rows.append(("Assumed", styled(f"{packing.assumption.text} (no config)", "unverified")))
             rows += [("Stored as", _part_text(tensor, part)) for part in packing.parts]
         if tensor.role in _ROLE_TEXTS:
             rows.append(("Role", _ROLE_TEXTS[tensor.role]))

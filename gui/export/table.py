@@ -34,6 +34,8 @@ def sources_text(names: Sequence[str]) -> str:
 def _old_shape(row: Row) -> str:
     if not row.old:
         return ""
+    if len({tensor.shape for tensor in row.old}) > 1:
+        return f"{len(row.old)} parts"
     shape = shape_text(row.old[0].shape)
     return f"{len(row.old)} of {shape}" if len(row.old) > 1 else shape
 
@@ -63,7 +65,7 @@ _COLUMNS: list[Column[Row]] = [
         width="8888×8888",
         numeric=True,
     ),
-    Column("Dtype", lambda row: row.new.dtype if row.new else "", width="bfloat16", colour=muted, needs=560),
+    Column("Dtype", lambda row: row.new.dtype if row.new else "", width="float8_e4m3fn", colour=muted, needs=560),
     Column(
         "Rule",
         text=_status_or_rule,

@@ -1,7 +1,7 @@
 """Finding the tensors that make one quantised weight by their names, and putting them together."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ from tensorloupe.engine.core.sources.packing import Packing
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import shorten
+from tensorloupe.engine.weights.quantisation import holds_codes
 from tensorloupe.engine.weights.schemes import (
     awq,
     bitsandbytes,
@@ -29,6 +31,7 @@ LAYOUTS: list[Layout] = [layout for scheme in _SCHEMES for layout in scheme.LAYO
 _MARKS = tuple({mark for layout in LAYOUTS for mark in layout.marks})
 # This has been divided out of the weight, and multiplies the inputs instead.
 _SMOOTHING = "pre_quant_scale"
+_WEIGHT_ENDINGS = ("weight", "weight_packed")
 _WRAPPERS = ("", ".tensor_impl")
 _USE_ITS_LIBRARY = "Dequantise it with the library that wrote it."
 
@@ -66,6 +69,18 @@ def _group(layout: Layout, stem: str, tensors: Mapping[str, Tensor]) -> Group:
         endings += (*ACTIVATION_PARTS, _SMOOTHING)
     parts = {ending: tensors[stem + ending] for ending in endings if stem + ending in tensors}
     return Group(layout.scheme, stem + layout.weight, parts, layout.decode)
+
+
+def lone_codes(tensors: Iterable[Tensor], settings: Mapping[str, Any]) -> list[Group]:
+    """Return the weights that hold codes although no layout claims them, in a model whose config says it is quantised.
+
+    Their scheme is new to us or their scales are lost. Either way, the codes are not their values.
+    """
+    if not ("quant_method" in settings or "bits" in settings):
+        return []
+    scheme = f"{shorten(str(settings.get('quant_method', 'codes')), 30)} without known scales"
+    codes = (tensor for tensor in jobs.paced(tensors) if tensor.name.endswith(_WEIGHT_ENDINGS) and holds_codes(tensor))
+    return [Group(scheme, tensor.name, {"codes": tensor}, None) for tensor in codes]
 
 
 def weight_of(group: Group, path: str, settings: Mapping[str, Any]) -> Tensor:

@@ -111,6 +111,7 @@ def test_gptq_s_own_config_file_counts_and_stays_behind():
         (quantisers.gptq()[0], {"quant_method": "gptq", "checkpoint_format": "marlin"}, "marlin"),
         (quantisers.awq()[0], {"quant_method": "awq", "version": "gemv"}, "AWQ GEMV"),
         (quantisers.fp8()[0] | {"pre_quant_scale": torch.ones(128)}, None, "smoothed"),
+        ({"weight": quantisers.fp8()[0]["weight"]}, {"quant_method": "fp8"}, "without known scales"),
     ],
 )
 def test_a_layout_that_cannot_be_decoded_is_named_and_unchecked(parts, settings, named):
@@ -123,8 +124,8 @@ def test_a_layout_that_cannot_be_decoded_is_named_and_unchecked(parts, settings,
 
 
 def test_codes_of_an_unknown_scheme_refuse_dequantising():
-    saved({"weight": torch.ones(8, 16, dtype=torch.int8), "odd_scale": torch.ones(8)}, {"quant_method": "novel"})
-    assert "novel" in refusal(convert, "m", dequantise=True)
+    saved({"weight": torch.ones(8, 16, dtype=torch.int8), "odd_scale": torch.ones(8)})
+    assert "cannot be decoded" in refusal(convert, "m", dequantise=True)
 
 
 @pytest.mark.parametrize(("wrong", "words"), [(float("nan"), "NaN"), (-1.0, "negative"), (0.0, "zero"), (1e6, "times")])
