@@ -110,6 +110,7 @@ def _add_remapping_options(parser: ArgumentParser) -> None:
     add("--root", metavar="KEY", help="the container whose tensors to take; . is everything")
     add("--select", metavar="REGEX", help="take only the tensors whose names match", **REPEATABLE)
     add("--drop", metavar="REGEX", help="leave out the tensors whose names match", **REPEATABLE)
+    add("--dequantise", "--dequantize", action="store_true", help="turn quantised weights into floats")
     add(
         "--recipe",
         dest="steps",
@@ -155,7 +156,6 @@ def _add_convert_options(parser: ArgumentParser) -> None:
     add("sources", nargs="+", metavar="source", help=PATH_HELP)
     add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
     _add_remapping_options(parser)
-    add("--dequantise", "--dequantize", action="store_true", help="write quantised weights as float32, or as --dtype")
     add(
         "--scaled-fp8",
         choices=("transformers", "comfyui"),

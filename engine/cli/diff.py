@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def run(options: Namespace) -> int:
     a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
-    if options.steps or options.root or options.select or options.drop or options.set:
+    if options.steps or options.root or options.select or options.drop or options.set or options.dequantise:
         from tensorloupe.engine.cli.convert import conversion_of
         from tensorloupe.engine.remap.plan import plan_conversion
 

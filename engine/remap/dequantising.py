@@ -53,7 +53,7 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
         if origin.rule == RULE and name not in tensors:
             schemes[weight.scheme] += 1
         tensors[name], origins[name] = tensor, origin
-    _refuse_doubts([tensor for tensor in tensors.values() if tensor.packing])
+    _refuse_doubts(checkpoint, [tensor for tensor in tensors.values() if tensor.packing])
     result = structs.replace(chosen, tensors=tensors, origins=origins, read_graph=None)
     _refuse_unknown(checkpoint, result, quantisation.find_quantised(weights, nodes).weights)
     if not schemes:
@@ -62,7 +62,7 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
     return _as_float_model(result).noting(*notes)
 
 
-def _refuse_doubts(weights: list[Tensor]) -> None:
+def _refuse_doubts(checkpoint: Checkpoint, weights: list[Tensor]) -> None:
     """Refuse weights that cannot be decoded, or only by a guess."""
     for weight in jobs.paced(weights):
         assert weight.packing
@@ -71,6 +71,7 @@ def _refuse_doubts(weights: list[Tensor]) -> None:
     guessed = [(weight, weight.packing.assumption) for weight in weights if weight.packing]
     for weight, assumption in guessed:
         if assumption:
+            settings.read_own_file(checkpoint)  # If that is damaged, its error is the true cause.
             names = [other.name for other, guess in guessed if guess and guess.field == assumption.field]
             raise TensorloupeError(
                 f"only a config could give the {assumption.field} of {some(names)} ({weight.scheme}), and a wrong "

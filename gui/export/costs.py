@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QHideEvent, QShowEvent
 
 from tensorloupe.engine.api.export import Remapped
 from tensorloupe.engine.api.text import natural
@@ -55,7 +55,8 @@ class CostPane(Panel):
     def __init__(self, worker: Worker) -> None:
         super().__init__("content")
         self.channel = Channel(worker, "long", self)
-        self.unmeasured: Remapped | None = None
+        self.plan: Remapped | None = None
+        self.is_measured = False
         self.summary = Label(wrap=True)
         self.table = RecordTable("Cost of the cast", _COLUMNS, worker)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
@@ -66,23 +67,35 @@ class CostPane(Panel):
         self.setLayout(column(head, self.table, foot, grow=self.table))
 
     def present(self, plan: Remapped | None) -> None:
-        self.channel.drop()
-        self.unmeasured = plan
-        self._show([], "")
+        if plan is not self.plan:
+            self.pause()
+            self.plan, self.is_measured = plan, False
+            self._show([], "")
         if self.isVisible():
             self._start()
+
+    def pause(self) -> None:
+        """Stop measuring, so that a preview does not have to wait for it."""
+        self.channel.drop()
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
         self._start()
 
+    def hideEvent(self, event: QHideEvent) -> None:
+        super().hideEvent(event)
+        self.pause()
+
     def _start(self) -> None:
-        plan, self.unmeasured = self.unmeasured, None
-        if plan:
+        if self.plan and not self.is_measured:
             self.summary.setText("Measuring…")
             self.channel.submit(
-                partial(_measure, plan), lambda result: self._show(*result), lambda error: self._show([], str(error))
+                partial(_measure, self.plan), self._on_measured, lambda error: self._show([], str(error))
             )
+
+    def _on_measured(self, result: "tuple[list[Cost], str]") -> None:
+        self.is_measured = True
+        self._show(*result)
 
     def _show(self, costs: "list[Cost]", summary: str) -> None:
         self.summary.setText(summary)

@@ -205,6 +205,7 @@ class ExportWorkspace(Workspace):
         request, target, previous = self.request(), self.fitting.target, self.preview
         self.shell.drafts[self.checkpoint.path] = request.steps_text if request.has_steps else ""
         self.foot.expect()
+        self.costs.pause()
         self.fitting.withdraw_proposal()
         if mistake := self.metadata.mistake():
             self.planner.drop()
@@ -230,9 +231,9 @@ class ExportWorkspace(Workspace):
         self.result.present(preview)
         self.fitting.present(preview.fit, preview.proposal)
         self.steps.mark(error)
+        self.costs.present(plan)
         if is_new_plan:
             self.plan_stats = {}
-            self.costs.present(plan)
             self.steps.present(preview.tensors)
             self._show_details()
         if isinstance(error, RecipeFailed):

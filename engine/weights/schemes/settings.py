@@ -18,7 +18,9 @@ FIELDS = ("checkpoint_format", "bits", "num_bits", "group_size", "weight_block_s
 
 def settings_of(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return a model's quantisation config, which is empty if it has none."""
-    settings = _beside(checkpoint) | _inside(checkpoint.config or {})
+    settings = _inside(checkpoint.config or {})
+    with suppress(TensorloupeError):  # Whatever that file would have settled is labelled as assumed.
+        settings = read_own_file(checkpoint) | settings
     if COMFYUI_METADATA in checkpoint.metadata:
         settings["comfy_quant"] = True
     return settings
@@ -32,10 +34,9 @@ def _inside(config: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def _beside(checkpoint: Checkpoint) -> dict[str, Any]:
+def read_own_file(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return the config in a file of its own, if that is among the model's files."""
     for name in FILE_NAMES[:2]:
         if entry := checkpoint.model_files.named(name):
-            with suppress(TensorloupeError):  # The layout is then labelled as assumed.
-                return json_files.read_json(entry.path.open_blob())
+            return json_files.read_json(entry.path.open_blob())
     return {}
