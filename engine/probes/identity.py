@@ -165,7 +165,11 @@ def _unfitting(signed: Identity, found: Naming, index: NameIndex, claim: claims.
     title = found.title or _KIND_TITLES.get(kind) or description.describe(index) or Identity().title
     stated = (f"stated to be {claim.word}",) if claim and not found.conflict else ()
     # GGUF's names are the converter's to choose, so there the header tells the family.
-    families = well_known.families_of([claim.name]) if claim and claim.name and not claim.sizes else signed.candidates
+    families = (
+        well_known.families_of([claim.name])
+        if claim and claim.name and not claim.is_from_a_config
+        else signed.candidates
+    )
     family = families[0] if families else None
     return structs.replace(
         signed, kind=kind, title=title, traits=(*signed.traits, *stated), family=family, candidates=families

@@ -43,7 +43,7 @@ def rare_patterns(architectures: list[Architecture]) -> tuple[dict[str, list[int
     return tuple({key: sorted(index[key]) for key in sorted(index)} for index in (anchors, hints))
 
 
-def module_index(architectures: list[Architecture]) -> dict[str, bytes]:
+def module_index(architectures: list[Architecture]) -> dict[str, memoryview]:
     """Return the architectures that have each module with a matrix, which is what an adapter can adapt."""
     index: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for number, architecture in enumerate(architectures):

@@ -1,8 +1,8 @@
 """Holding a model's outline against the catalogue: which architectures fit it, and how the near ones differ."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, wraps
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from tensorloupe.engine.probes.catalogue import store
 from tensorloupe.engine.probes.catalogue.outline import Outline
@@ -176,19 +176,6 @@ def _options_in_use(architecture: Architecture, layout: Layout, present: int) ->
     return in_use
 
 
-def _once(search: Callable[[Outline], list[Fit]]) -> Callable[[Outline], list[Fit]]:
-    """Make a search keep its result in the outline, which lives on for as long as models like it keep coming."""
-
-    @wraps(search)
-    def remembering(outline: Outline) -> list[Fit]:
-        if search.__name__ not in outline.searches:
-            outline.searches[search.__name__] = search(outline)
-        return list(outline.searches[search.__name__])
-
-    return remembering
-
-
-@_once
 def whole_bodies(outline: Outline) -> list[Fit]:
     """Return the layouts of which a model lacks nothing but a head, whatever else it has."""
     return [
@@ -199,11 +186,10 @@ def whole_bodies(outline: Outline) -> list[Fit]:
     ]
 
 
-@_once
-def exact(outline: Outline) -> list[Fit]:
+def exact(bodies: list[Fit]) -> list[Fit]:
     """Return the best layout of each architecture that has a model's names, and whose shapes are possible."""
     best: dict[str, Fit] = {}
-    for fit in sorted((fit for fit in whole_bodies(outline) if fit.has_its_names), key=_distance):
+    for fit in sorted((fit for fit in bodies if fit.has_its_names), key=_distance):
         if fit.name not in best and fit.has_its_shapes:
             best[fit.name] = fit
         elif fit.name in best and _distance(fit) == _distance(best[fit.name]):
@@ -225,7 +211,6 @@ def _distance(fit: Fit) -> tuple[int, int, bool, int, int]:
     return fit.unexplained_words, fit.head_differences, not fit.models, len(fit.options), len(fit.prefix)
 
 
-@_once
 def near(outline: Outline) -> list[Fit]:
     """Return the layout of each architecture that has most in common with a model, among those with anything rare."""
     best: dict[str, Fit] = {}

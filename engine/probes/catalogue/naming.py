@@ -1,5 +1,9 @@
 """What the catalogue makes of a whole model: its name if one fits, or else what it contains or resembles."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import cast
+
 from msgspec import Struct
 
 from tensorloupe.engine.probes.catalogue import differences, matching, well_known
@@ -32,10 +36,27 @@ class Naming(Struct, frozen=True):
     conflict: str | None = None
 
 
+_Search = Callable[[Outline, NameIndex, Claim | None], Naming]
+
+
+def _remembered(search: _Search) -> _Search:
+    """Make a search keep its answer in the outline, which lives on for as long as models like it keep coming."""
+
+    @wraps(search)
+    def remembering(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
+        key = search.__name__, claim
+        if key not in outline.answers:
+            outline.answers[key] = search(outline, index, claim)
+        return cast(Naming, outline.answers[key])
+
+    return remembering
+
+
+@_remembered
 def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
     """Return the architectures that fit a model, and the nearest of those that are whole inside it."""
     bodies = matching.whole_bodies(outline)
-    exact = sorted(matching.exact(outline), key=lambda fit: _likelihood(fit, index))
+    exact = sorted(matching.exact(bodies), key=lambda fit: _likelihood(fit, index))
     if not exact:
         return Naming(near=_nearest(bodies, index))
     fits, conflict = _settled(exact, claim, outline)
@@ -44,6 +65,7 @@ def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Namin
     return Naming(_title(fits), tuple(fits), others, conflict=conflict)
 
 
+@_remembered
 def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
     """Search further for a model that nothing fits, and say what it contains or how it differs from the nearest."""
     near = _nearest(matching.near(outline), index, claim)
@@ -57,7 +79,7 @@ def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Na
     elif near:
         title = ", ".join((f"Like {well_known.title_of(near[0].name)}", *differences.differences(near[0])))
     # Converters to GGUF add and merge tensors in ways of their own, and a composite's parts can be any models.
-    if claim and claim.name and claim.sizes and not claim.is_composite and not outline.has_nameless_weights:
+    if claim and claim.name and claim.is_from_a_config and not claim.is_composite and not outline.has_nameless_weights:
         stated = next((fit for fit in near if fit.name == claim.name), None)
         how = f": it is that, {', '.join(differences.differences(stated))}" if stated else ""
         conflict = f"{claim.source} says {claim.word}, but the tensors do not fit that{how}."

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Any
 
 from tensorloupe.engine.support import jobs
 
@@ -55,7 +54,7 @@ class Outline:
 
     Attributes:
         shapes: The distinct shapes of each pattern's tensors.
-        searches: What searching the catalogue for it has found, by the name of the search.
+        answers: What searches of the catalogue have made of it.
         has_nameless_weights: Whether an exporter has replaced some names with numbers, as ONNX's does.
         loose: The patterns that a model may have beyond its architecture's, such as single values.
     """
@@ -73,7 +72,7 @@ class Outline:
             if pattern := self._patterns[numbered]:
                 self.shapes.setdefault(pattern, set()).add(shape)
         self.has_nameless_weights = any(numbered.startswith(_NAMELESS) for numbered in self._patterns)
-        self.searches: dict[str, Any] = {}
+        self.answers: dict[object, object] = {}
         self._lengths: dict[tuple[str, int], set[int]] = {}
         self.loose = patterns_of(loose) | {name for name, shapes in self.shapes.items() if _is_stray(name, shapes)}
 

@@ -92,11 +92,11 @@ class Catalogue(Struct, frozen=True):
 
     versions: dict[str, str]
     names: list[str]
-    architectures: list[bytes]
+    architectures: list[memoryview]
     gguf: dict[str, str]
-    anchors: bytes
-    hints: bytes
-    modules: dict[str, bytes]
+    anchors: memoryview
+    hints: memoryview
+    modules: dict[str, memoryview]
 
 
 def bits(mask: int) -> Iterator[int]:
@@ -107,11 +107,11 @@ def bits(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
-def compress(value: object) -> bytes:
-    return zlib.compress(msgspec.json.encode(value), 9)
+def compress(value: object) -> memoryview:
+    return memoryview(zlib.compress(msgspec.json.encode(value), 9))
 
 
-def _expand(data: bytes, value_type: type[T]) -> T:
+def _expand(data: memoryview, value_type: type[T]) -> T:
     return msgspec.json.decode(zlib.decompress(data), type=value_type)
 
 
