@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
-from tensorloupe.engine.readers.common.cursor import Cursor
+from tensorloupe.engine.readers.common.protobuf import LENGTH_DELIMITED, Wire, encode_varint, length_delimited
 
 SMALL = 1024  # A message of up to this many bytes is kept as it is.
 _SMALL_NODE = 8192  # Torch's dynamo exporter gives each node a stack trace.
@@ -37,10 +37,6 @@ _EXTERNAL_DATA = 13
 # These are the fields of an entry of `external_data`.
 _KEY, _VALUE = 1, 2
 
-# These are protobuf's wire types.
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-
 
 class Payload(Struct):
     """Where a tensor's message is in the file, and where the first and the last run of each data field is."""
@@ -59,9 +55,8 @@ class Skeleton:
         self.payloads: list[Payload] = []
         self.full_size = 0  # The messages claim to reach this far.
         self.sound_end = 0  # The model's last field that made sense ends here.
-        self._cursor = Cursor(file)
-        self._bytes_kept = 0
-        self._fields_read = 0
+        self._wire = Wire(file)
+        self._cursor = self._wire.cursor
         self.pieces = self._strip_message("model", 0, file.size, 0)
 
     def _strip_message(self, kind: str, start: int, end: int, depth: int) -> list[bytes]:
@@ -94,9 +89,9 @@ class Skeleton:
                 inner = self._strip_message(inner_kind, body.start, body.stop, depth + 1)
                 # Protobuf merges a graph that comes in pieces, and one piece holds the interpreter only briefly.
                 pieces = inner if is_model and number == _GRAPH and inner else [b"".join(inner)]
-                parts += [_length_delimited(number, piece) for piece in pieces]
+                parts += [length_delimited(number, piece) for piece in pieces]
             elif not is_cut:
-                parts.append(self._keep(field_start, body.stop))
+                parts.append(self._wire.take(range(field_start, body.stop)))
             elif is_model and number not in (_OPSET_IMPORT, _METADATA_PROPS):
                 break  # Only those fields follow a graph, so this is more likely trailing bytes than a cut.
             self._cursor.at = body.stop
@@ -122,57 +117,22 @@ class Skeleton:
                 break
             at += header + size
             count += 1
-        self._fields_read += count
-        limits.check(self.file, "graph", self._fields_read, limits.GRAPH_FIELDS, "fields")
-        return self._keep(start, start + at - first) if count else b""
-
-    def _keep(self, start: int, end: int) -> bytes:
-        """Return the bytes of a field that stays in the skeleton."""
-        self._bytes_kept += end - start
-        limits.check(self.file, "graph without its weights", self._bytes_kept, limits.GRAPH_BYTES, "bytes")
-        self._cursor.at = start
-        return self._cursor.take(end - start)
+        self._wire.count_fields(count)
+        return self._wire.take(range(start, start + at - first)) if count else b""
 
     def _register(self, payload: Payload) -> bytes:
         """Add a payload to the list, and return the `external_data` field that gives its number."""
-        key = _length_delimited(_KEY, self.key.encode())
-        value = _length_delimited(_VALUE, b"%d" % len(self.payloads))
+        key = length_delimited(_KEY, self.key.encode())
+        value = length_delimited(_VALUE, b"%d" % len(self.payloads))
         self.payloads.append(payload)
-        return _length_delimited(_EXTERNAL_DATA, key + value)
+        return length_delimited(_EXTERNAL_DATA, key + value)
 
     def _read_field(self, message_end: int | None) -> tuple[int, range]:
         """Return the next field's number and where its value is. The model itself declares no `message_end`."""
-        self._fields_read += 1
-        limits.check(self.file, "graph", self._fields_read, limits.GRAPH_FIELDS, "fields")
-        cursor = self._cursor
-        number, wire_type = divmod(cursor.varint(), 8)
-        start = cursor.at
-        if wire_type == _VARINT:
-            cursor.varint()
-            body = range(start, cursor.at)
-        elif wire_type == _LENGTH_DELIMITED:
-            length = cursor.varint()
-            body = range(cursor.at, cursor.at + length)
-        elif wire_type in _FIXED_SIZES:
-            body = range(start, start + _FIXED_SIZES[wire_type])
-        else:
-            raise ValueError("it is not a protobuf")
+        number, wire_type, value, end = self._wire.field(self._cursor.at)
+        body = value if isinstance(value, range) else range(end - len(encode_varint(value)), end)
         must_be_message = message_end is None and number in (_GRAPH, _FUNCTIONS)
         overruns = body.stop > (message_end or 1 << 40)
-        if number == 0 or overruns or (must_be_message and wire_type != _LENGTH_DELIMITED):
+        if overruns or (must_be_message and wire_type != LENGTH_DELIMITED):
             raise ValueError("a field overruns its message")
         return number, body
-
-
-def _length_delimited(number: int, value: bytes) -> bytes:
-    """Return the wire form of a field that holds bytes or a message."""
-    return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(len(value)) + value
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number >= 128:
-        encoded.append(number & 127 | 128)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
