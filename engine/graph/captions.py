@@ -190,7 +190,7 @@ def heading_widths(frame: Box) -> tuple[float, float]:
 
 
 def _operators(block: Block) -> str:
-    return safe(" › ".join(step.node.operator.partition(".")[0] for step in block.steps[:8]), 48)
+    return safe(" › ".join(step.node.operator.partition(".")[0] or step.node.name for step in block.steps[:8]), 48)
 
 
 def _part_label(part: Block) -> str:

@@ -70,7 +70,8 @@ class _Folder:
         return _in_parts(_with_glue_gathered(self._chained(folded + blocks[done:])))
 
     def _copy(self, period: list[Block]) -> Block:
-        if len(period) == 1:
+        """Return one copy of a repeat. An open repeat shows its copy's children, so a copy is never itself a repeat."""
+        if len(period) == 1 and period[0].kind != "repeat":
             return period[0]
         return joined("scope", "", self.fold_siblings(period))
 

@@ -82,11 +82,15 @@ def _same(tokens: list[int], a: int, b: int, period: int) -> bool:
     return tokens[a : a + period] == tokens[b : b + period]
 
 
+def _is_numbered(block: Block) -> bool:
+    return bool(INDEX.search(block.name.partition(" / ")[0]))
+
+
 def _is_worth_folding(period: list[Block], count: int) -> bool:
     if count < 2:
         return False
     steps = [step for block in period for step in block.steps]
-    if any(INDEX.search(block.name) and block.children for block in period) or len(steps) >= _FEWEST_NAMELESS_STEPS:
+    if any(_is_numbered(block) and block.children for block in period) or len(steps) >= _FEWEST_NAMELESS_STEPS:
         return count > 2 or any(step.weights for step in steps)
     return count >= (3 if any(step.weights for step in steps) else 6)
 
@@ -106,7 +110,7 @@ def _count_copies(blocks: list[Block], tokens: list[int], start: int, period: in
         count, links, previous = count + 1, own_links, copy
         jobs.breathe()
     if is_wired and not any(links or ()):
-        is_list = any(INDEX.search(block.name) for block in blocks[start : start + period])
+        is_list = any(_is_numbered(block) for block in blocks[start : start + period])
         return count if is_list and count >= _FEWEST_PARALLEL else 0
     return count
 

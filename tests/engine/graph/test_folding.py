@@ -103,3 +103,10 @@ def test_a_checkpoint_without_a_graph_shows_its_modules_in_their_likely_order():
     labels = ["embed_tokens", "self_attn / q_proj", "mlp / up_proj", "norm", "lm_head"]
     assert [box.label for box in drawing.boxes] == labels
     assert [frame.label for frame in drawing.frames] == ["model", "layers ×12"] and not drawing.edges
+
+
+def test_a_repeat_of_repeats_opens_one_level_at_a_time():
+    names = [f"layers.{layer}.experts.{expert}.weight" for layer in range(3) for expert in range(8)]
+    save_file({name: np.ones((2, 2), "f4") for name in names}, "m.safetensors")
+    drawing = Diagram(open_checkpoint("m.safetensors")).draw()
+    assert [frame.repeats for frame in drawing.frames] == [3, 8] and len(drawing.boxes) == 1

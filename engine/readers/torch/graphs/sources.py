@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Mapping
 from textwrap import dedent
 
@@ -13,6 +14,10 @@ _LINES_AT_ONCE = 200  # Parsing holds the interpreter, and a traced method can h
 _LONGEST_PIECE = 1 << 20
 _DEFINITION = re.compile(r"^(?:class (\w+).*|( *)def (\w+)\()", re.MULTILINE)
 _HEADER_END = re.compile(r"\)(?: -> .*)?:\n")
+_FILE_NAME = "TorchScript"
+
+# Python's opinion of a model's code is of no use to the user.
+warnings.filterwarnings("ignore", module=_FILE_NAME)
 
 
 class Sources:
@@ -84,4 +89,4 @@ def _statements(text: str) -> list[ast.stmt]:
     jobs.breathe()
     if len(text) > _LONGEST_PIECE:
         raise ValueError("a statement is too long")
-    return ast.parse(text).body
+    return ast.parse(text, _FILE_NAME).body
