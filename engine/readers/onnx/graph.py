@@ -36,7 +36,7 @@ def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Gr
     }
     values = shapes.declared_types(model.graph) | weights
     outputs = (values.get(name) for node in jobs.paced(main.nodes) for name in node.outputs if name)
-    are_all_stated = all(known and known.shape is not None and None not in known.shape for known in outputs)
+    are_all_stated = all(map(shapes.is_stated, set(outputs)))
     return Graph(
         main.nodes,
         main.inputs,

@@ -50,6 +50,11 @@ def _inferred_types(model: messages.ModelProto, lengths: Mapping[str, int]) -> d
     return {name: resolved[known] for name, known in jobs.paced(types.items())}
 
 
+def is_stated(known: ValueType | None) -> bool:
+    """Return whether the exporter has given a value's shape, to which inference would then add next to nothing."""
+    return known is not None and known.shape is not None and not any(map(_is_invented, known.shape))
+
+
 def _is_invented(length: Length) -> bool:
     return isinstance(length, str) and length.startswith(_INVENTED_SYMBOL)
 
