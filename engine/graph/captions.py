@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from msgspec import structs
+
 from tensorloupe.engine.core.graph import Graph, ValueType
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.graph.blocks import Block
@@ -80,9 +82,12 @@ class Captions:
     ) -> None:
         self.graph, self.is_wired = graph, is_wired
         # A node names the stored parts of a quantised weight, but its box gives the weight as it is meant.
+        # Its scales and zero points are no parameters, and several weights may share them.
         self.tensors = {**tensors, **weights}
-        if weights is not tensors:
-            self.tensors |= {part.name: weight for weight in jobs.paced(weights.values()) for part in weight.parts}
+        packed = [weight for weight in jobs.paced(weights.values()) if weight.packing]
+        for weight in jobs.paced(packed):
+            self.tensors |= {part.name: structs.replace(part, role="buffer") for part in weight.parts[1:]}
+        self.tensors |= {weight.parts[0].name: weight for weight in jobs.paced(packed)}
         self._parameters: dict[Block, int] = {}
 
     def parameters(self, block: Block) -> int:
@@ -177,9 +182,13 @@ class Captions:
 
 def tag(key: Key, source: Box, values: Sequence[str]) -> Box:
     """Return the small box that stands in for a distant source."""
-    name = source.label
-    if source.block and not source.block.name and (scope := source.block.steps[-1].scope):
-        name = f"{scope[-1]} / {name.rpartition(' › ')[2]}"
+    name, block = source.label, source.block
+    if block and not block.name:
+        last_operator = name.rpartition(" › ")[2]
+        if len(block.inputs) == 1 and block.inputs[0].producer is None:
+            name = f"{block.inputs[0].name} › {last_operator}"
+        elif scope := block.steps[-1].scope:
+            name = f"{scope[-1]} / {last_operator}"
     label = f"‹ {safe(name, 26)}"
     return Box(key, "tag", label, values=tuple(values), width=round(text_width(label, DETAIL_SIZE)) + 14, height=16)
 

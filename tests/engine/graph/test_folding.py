@@ -110,3 +110,14 @@ def test_a_repeat_of_repeats_opens_one_level_at_a_time():
     save_file({name: np.ones((2, 2), "f4") for name in names}, "m.safetensors")
     drawing = Diagram(open_checkpoint("m.safetensors")).draw()
     assert [frame.repeats for frame in drawing.frames] == [3, 8] and len(drawing.boxes) == 1
+
+
+def test_quantised_weights_that_share_a_scale_are_each_counted_once():
+    nodes = []
+    for name, given, result in (("a", "x", "h"), ("b", "h", "y")):
+        nodes.append(make_node("DequantizeLinear", [f"{name}_codes", "scale"], [name]))
+        nodes.append(make_node("MatMul", [given, name], [f"{name}_out"], f"/{name}/fc/MatMul"))
+        nodes.append(make_node("Relu", [f"{name}_out"], [result], f"/{name}/Relu"))
+    weights = {"a_codes": np.ones((4, 5), "i1"), "b_codes": np.ones((5, 6), "i1"), "scale": np.float32(0.5)}
+    boxes = Diagram(saved(nodes, weights)).draw(View()).boxes
+    assert [box.detail for box in boxes[1:3]] == ["2 ops · 20 params", "2 ops · 30 params"]
