@@ -27,11 +27,12 @@ fuzz: $(READY)-dev
 	$(BIN)/python tests/fuzz/run.py $(ARGS)
 
 # torchvision pins its own torch, so the four libraries get an environment of their own.
-catalogue: $(READY)
+catalogue: $(READY)-dev
 	$(PYTHON) -m venv build/catalogue/.venv
 	build/catalogue/$(BIN)/python -m pip install --quiet --upgrade torchvision timm diffusers transformers scipy
 	build/catalogue/$(BIN)/python scripts/catalogue/build.py build/catalogue/samples $(ARGS)
 	$(BIN)/python scripts/catalogue/pack.py build/catalogue/samples
+	$(BIN)/python scripts/configs/build.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

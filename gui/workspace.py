@@ -29,7 +29,7 @@ class Shell(Protocol):
     def back(self) -> None:
         """Leave the workspace, and return to Browse."""
 
-    def export(self, *, weights_only: bool = False) -> None:
+    def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
 
     def copy_model(self) -> None:

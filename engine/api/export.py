@@ -1,5 +1,8 @@
 """Planning, previewing and writing an export, with its recipes and its target."""
 
+from tensorloupe.engine.configs.rules import recoverable as recoverable
+from tensorloupe.engine.configs.settings import Setting as Setting
+from tensorloupe.engine.configs.settings import Status as Status
 from tensorloupe.engine.core.conversion import Conversion as Conversion
 from tensorloupe.engine.export.command_line import command_line as command_line
 from tensorloupe.engine.export.exporting import Export as Export
@@ -13,6 +16,8 @@ from tensorloupe.engine.export.preview import write_previewed as write_previewed
 from tensorloupe.engine.export.request import OWN_RECIPE as OWN_RECIPE
 from tensorloupe.engine.export.request import ExportRequest as ExportRequest
 from tensorloupe.engine.export.side_files import SideFile as SideFile
+from tensorloupe.engine.fitting.heads import steps_to_drop_head as steps_to_drop_head
+from tensorloupe.engine.fitting.heads import steps_to_resize_head as steps_to_resize_head
 from tensorloupe.engine.fitting.proposal import Proposal as Proposal
 from tensorloupe.engine.fitting.target import Fit as Fit
 from tensorloupe.engine.fitting.target import Target as Target
@@ -30,6 +35,7 @@ from tensorloupe.engine.recipes.scope import parse_value as parse_value
 from tensorloupe.engine.recipes.scope import value_text as value_text
 from tensorloupe.engine.recipes.step_descriptions import describe as describe
 from tensorloupe.engine.recipes.step_text import WrittenStep as WrittenStep
+from tensorloupe.engine.remap.loadable import ConfigIncomplete as ConfigIncomplete
 from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
 from tensorloupe.engine.remap.recipe_runner import RecipeFailed as RecipeFailed
 from tensorloupe.engine.remap.remapped import Remapped as Remapped

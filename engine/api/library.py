@@ -18,8 +18,13 @@ from tensorloupe.engine.probes.card import read_card as read_card
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES as ALGORITHM_TITLES
 from tensorloupe.engine.probes.identity import adapter_modules as adapter_modules
 from tensorloupe.engine.probes.identity import identify as identify
+from tensorloupe.engine.probes.loading import Loading as Loading
+from tensorloupe.engine.probes.loading import how_to_load as how_to_load
+from tensorloupe.engine.probes.memory import MemoryNeeds as MemoryNeeds
+from tensorloupe.engine.probes.memory import memory_needs as memory_needs
 from tensorloupe.engine.probes.model_size import count as count
 from tensorloupe.engine.probes.summary import headline as headline
 from tensorloupe.engine.probes.summary import identity_rows as identity_rows
+from tensorloupe.engine.probes.summary import kind_in_words as kind_in_words
 from tensorloupe.engine.readers.common.json_files import json_inside as json_inside
 from tensorloupe.engine.scan.verdict import MEANINGS as MEANINGS

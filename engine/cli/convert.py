@@ -1,12 +1,14 @@
 """`convert`: export as safetensors."""
 
 from argparse import Namespace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine.cli import DONE, output
+from tensorloupe.engine.configs.settings import Setting
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.core.location import Location
@@ -16,7 +18,7 @@ from tensorloupe.engine.export.exporting import Export, write_plan
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.recipes.recipe import Rename
-from tensorloupe.engine.recipes.scope import parse_value, value_text
+from tensorloupe.engine.recipes.scope import Field, parse_value, value_text
 from tensorloupe.engine.remap.plan import load_passes, plan_conversion
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -115,7 +117,7 @@ def _require_like(plan: Remapped, source: Checkpoint, like: str) -> None:
 
 def _as_json(plan: Remapped, export: Export) -> dict[str, Any]:
     """Return the fields of an export. A dry run also gives each new name with the names that it comes from."""
-    fields = structs.asdict(export) | {"fields": plan.fields}
+    fields = structs.asdict(export) | {"fields": plan.fields, "settings": plan.settings}
     if not export.written:
         fields["names"] = {name: plan.origin(name).sources for name in plan.tensors}
     return fields
@@ -128,7 +130,8 @@ def _print(plan: Remapped, export: Export) -> None:
             for name, tensor in plan.tensors.items()
         )
     output.table(
-        (field.name, shorten(value_text(field.value), 40), f"({shorten(field.origin, 70)})") for field in plan.fields
+        (field.name, shorten(value_text(field.value), 40), f"({shorten(field.origin, 70)})")
+        for field in chain[Field | Setting](plan.fields, plan.settings)
     )
     files = f" in {plural(len(export.files), 'file')}" if len(export.files) > 1 else ""
     verb = "Wrote" if export.written else "Would write"

@@ -18,7 +18,11 @@ class Conversion(Struct, frozen=True, kw_only=True):
         drop: Regular expressions; tensors whose names match one are left out.
         dequantise: Turn quantised weights into floats: float32, or `dtype` if that is given.
         steps: Recipes, by name, by path or already loaded, and `Rename`s. The flags are `--recipe` and `--rename`.
-        overrides: Values for the recipes' fields, and for those of a missing quantisation config. The flag is `--set`.
+        overrides: Values for the fields of recipes, of a missing quantisation config and of a recovered config.
+            The flag is `--set`.
+        architecture: Recover the config of this architecture, such as `transformers/llama`, from the shapes.
+        config_from: A related model or its config, from which to take the settings that no shape shows.
+        assume_defaults: Accept the library's defaults for the settings that are not given.
         ties: Whether tied tensors are written under each of their names, or once.
         scaled_fp8: Quantise the linear layers to FP8 with scales, for `transformers` or for `comfyui`.
         dtype: The dtype to cast floats to.
@@ -42,6 +46,9 @@ class Conversion(Struct, frozen=True, kw_only=True):
     dequantise: bool = False
     steps: Sequence[Any] = ()
     overrides: Mapping[str, Any] = {}
+    architecture: str | None = None
+    config_from: str | None = None
+    assume_defaults: bool = False
     ties: Literal["each", "once"] = "each"
     scaled_fp8: str | None = None
     dtype: str | None = None
@@ -56,6 +63,11 @@ class Conversion(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     verify: bool = False
     force: bool = False
+
+    @property
+    def recovers_config(self) -> bool:
+        """Whether the result gets a config that is worked out from its shapes."""
+        return bool(self.architecture or self.config_from)
 
     def remapping(self) -> "Conversion":
         """Return only the options that decide the tensors and their metadata."""

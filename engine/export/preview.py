@@ -17,6 +17,7 @@ from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.remap import dequantising
+from tensorloupe.engine.remap.loadable import ConfigIncomplete
 from tensorloupe.engine.remap.plan import load_passes, plan_conversion
 from tensorloupe.engine.remap.remapped import Collision, Remapped
 from tensorloupe.engine.support import jobs
@@ -114,6 +115,9 @@ def _preview_plan(source: Checkpoint, conversion: Conversion, target: Target | N
         preview.error = error.with_traceback(None)
         if isinstance(error, Collision):
             preview.rows = _colliding_rows(source, error)
+        elif isinstance(error, ConfigIncomplete):  # The tensors are shown while the user answers for the config.
+            without_config = structs.replace(conversion, architecture=None, config_from=None, overrides={})
+            preview.rows = _preview_plan(source, without_config, None).rows
     preview.counts = Counter(row.status for row in jobs.paced(preview.rows))
     return preview
 

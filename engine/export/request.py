@@ -20,6 +20,8 @@ _NOT_IN_RECIPES = {
     "root": "the choice of weights",
     "dequantise": "dequantising",
     "scaled_fp8": "scaled FP8",
+    "architecture": "the config",
+    "config_from": "the config",
     "ties": "writing tied tensors once",
     "dtype": "the dtype",
     "keep_dtype": "the names that keep their dtype",

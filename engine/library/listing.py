@@ -10,6 +10,7 @@ import msgspec
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.entries import LibraryEntry
+from tensorloupe.engine.probes.summary import kind_in_words, kind_spellings
 from tensorloupe.engine.support import spreadsheet
 
 FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
@@ -29,14 +30,14 @@ FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "guessed": lambda entry: ", ".join(entry.possible_triggers),
 }
 # These fields match only whole values, so that family:sdxl leaves out sdxl-refiner.
-_EXACT = ("verdict", "kind", "family", "algorithm")
+_EXACT = ("verdict", "family", "algorithm")
 
 
 def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
     """Return whether a model matches one word of the filter.
 
     Args:
-        word: A field and a value, such as `family:sdxl`, or text to look for in the path, title and triggers.
+        word: A field and a value, such as `family:sdxl`, or text to look for in the path, title, kind and triggers.
         path: The model's path.
         entry: Its entry, or None if it has not been read yet.
     """
@@ -45,13 +46,20 @@ def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
         return _field_matches(field, wanted, entry)
     texts = [str(path)]
     if entry:
-        texts += [entry.identity.title, entry.trigger_phrase or "", *entry.possible_triggers]
+        texts += [
+            entry.identity.title,
+            kind_in_words(entry.identity),
+            entry.trigger_phrase or "",
+            *entry.possible_triggers,
+        ]
     return word.lower() in " ".join(texts).lower()
 
 
 def _field_matches(field: str, wanted: str, entry: LibraryEntry | None) -> bool:
     if not wanted:
         return True
+    if field == "kind":
+        return entry is not None and wanted in kind_spellings(entry.identity)
     value = str(FIELDS[field](entry) or "").lower() if entry else ""
     if field in _EXACT:
         return wanted in value.split(", ")

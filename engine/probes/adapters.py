@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 
 from tensorloupe import resources
+from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
@@ -65,6 +66,7 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Adap
             stream = re.search(r"lora([12])\.", match[2])
             name = f"{match[1]}.{stream[1]}" if stream else match[1]
             grouped.setdefault(name, {})[by_suffix[match[2]]] = tensor
+    grouped = dict(_with_usual_factors(name, parts) for name, parts in grouped.items())
     modules = []
     with many_reads():  # Each module's alpha may be a tensor that has to be read.
         for name, parts in jobs.paced(sorted(grouped.items())):
@@ -73,6 +75,16 @@ def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[Adap
                     alpha = _alpha(name, parts, checkpoint)
                     modules.append(AdapterModule(name, form.algorithm, parts, form.target, form.rank, alpha))
     return modules
+
+
+def _with_usual_factors(name: str, parts: Parts) -> tuple[str, Parts]:
+    """Return a module's name and parts, with the factors of GGUF and MLX as `down` and `up` in torch's orientation."""
+    if "lora_a" not in parts or "lora_b" not in parts:
+        return name, parts
+    down, up = parts["lora_a"], parts["lora_b"]
+    if not name.endswith(".weight") and len(down.shape) == len(up.shape) == 2:
+        down, up = ops.permute(down, (1, 0)), ops.permute(up, (1, 0))
+    return name.removesuffix(".weight"), {"down": down, "up": up}
 
 
 def algorithm_of(modules: list[AdapterModule]) -> str:
@@ -166,6 +178,6 @@ def _alpha(name: str, parts: Parts, checkpoint: Checkpoint) -> float | None:
     if "alpha" in parts:
         return _scalar(parts["alpha"])
     with suppress(TensorloupeError):  # A pattern in the config may be no regular expression.
-        alpha, _ = peft.stated_alpha(checkpoint, name) or (None, False)
+        alpha, _ = peft.stated_alpha(checkpoint, name) or (checkpoint.metadata.get("adapter.lora.alpha"), False)
         return float(alpha) if isinstance(alpha, int | float) and abs(alpha) < 1e30 else None
     return None

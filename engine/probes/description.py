@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from tensorloupe.engine.probes.markers import NameIndex, Shape
 
@@ -42,3 +43,16 @@ def _ends(layers: list[Shape], is_convolutional: bool) -> list[str]:
     if len(last) == 1:
         words.append(f"{last[0][0]:,} out")
     return words
+
+
+def of_optimiser(names: Iterable[str]) -> str:
+    """Return a title for a file that holds only an optimiser's state, by the slots that it keeps for each parameter."""
+    slots = {name.rpartition(".")[2] for name in names}
+    kinds = {
+        "exp_avg_sq": "Adam",
+        "exp_avg_sq_row": "Adafactor",
+        "momentum_buffer": "momentum",
+        "state1": "bitsandbytes",
+    }
+    kind = next((kind for slot, kind in kinds.items() if slot in slots), None)
+    return f"Optimiser state ({kind})" if kind else "Optimiser state"

@@ -13,6 +13,7 @@ from tensorloupe.engine.probes.catalogue import bases, claims, differences, nami
 from tensorloupe.engine.probes.catalogue.naming import Naming
 from tensorloupe.engine.probes.catalogue.outline import Outline
 from tensorloupe.engine.probes.catalogue.weights import outline_of
+from tensorloupe.engine.probes.labels import labels_of
 from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex, Shape
 from tensorloupe.engine.probes.signatures import FactRule, Kind, Signature
 
@@ -48,6 +49,7 @@ class Identity(Struct, frozen=True):
         classes: The likeliest architecture's classes that have these tensors, or its models of this size.
         prefix: What stands before that class's own names, such as `module.`.
         base_model: The model that an adapter says it was trained on.
+        labels: The names of the classes that it tells apart, where the file or its config has them.
         traits: Words that follow the title, such as `v-prediction`.
         rank: An adapter's rank, or None if its modules differ.
         alpha: Its alpha, or None if its modules differ or it is not stored.
@@ -64,6 +66,7 @@ class Identity(Struct, frozen=True):
     classes: tuple[str, ...] = ()
     prefix: str = ""
     base_model: str | None = None
+    labels: tuple[str, ...] = ()
     title: str = "Unknown model"
     traits: tuple[str, ...] = ()
     algorithm: str | None = None
@@ -89,6 +92,8 @@ def identify(checkpoint: AnyModel) -> Identity:
     """
     checkpoint = as_checkpoint(checkpoint)
     tensors = _model_tensors(checkpoint)
+    if checkpoint.tensors and not tensors:
+        return Identity("optimiser", title=description.of_optimiser(checkpoint.tensors))
     index = NameIndex({tensor.name: tensor.shape for tensor in tensors})
     modules = _modules(checkpoint, tensors, index)
     identity = _adapter_identity(modules, checkpoint) if modules else _model_identity(checkpoint, index)
@@ -98,7 +103,7 @@ def identify(checkpoint: AnyModel) -> Identity:
         if metadata_claims.says_v_prediction(checkpoint.metadata) and "v-prediction" not in traits:
             traits.append("v-prediction")
     conflicts = identity.conflicts or metadata_claims.conflicts(checkpoint.metadata, identity.candidates, identity.rank)
-    return structs.replace(identity, traits=tuple(traits), conflicts=tuple(conflicts))
+    return structs.replace(identity, traits=tuple(traits), conflicts=tuple(conflicts), labels=labels_of(checkpoint))
 
 
 def _model_identity(checkpoint: Checkpoint, index: NameIndex) -> Identity:

@@ -120,6 +120,10 @@ def _spelling(name: str) -> Spelling:
         if segment == "*":
             expression += r"(?:\.[^\n]{0,200})?"
             words.append(".")
+        elif segment == "<*>":
+            expression += r"\.<[^\n]{1,200}>"
+            words[-1] += "<"
+            words.append(">.")
         elif segment == "N" or (segment.endswith("+") and segment[:-1].isdecimal()):
             expression += r"\.([0-9]{1,9})"
             least.append(0 if segment == "N" else int(segment[:-1]))

@@ -17,7 +17,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 Kind = Literal[
     "main", "adapter", "vae", "controlnet", "t2i-adapter", "ip-adapter", "embedding",
-    "text-encoder", "language-model", "vision-model", "audio-model", "unknown",
+    "text-encoder", "language-model", "vision-model", "audio-model", "upscaler", "optimiser", "unknown",
 ]  # fmt: skip
 Need = str | list[str]  # This is a marker, or a list of which any one will do.
 

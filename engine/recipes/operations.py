@@ -73,6 +73,21 @@ def split(tensors: Tensors, parts: int | list[int], axis: int = 0) -> Tensors:
     return [part for tensor in tensors for part in ops.split(tensor, axis, sizes(tensor))]
 
 
+def resize(tensors: Tensors, length: int, axis: int = 0) -> Tensors:
+    """Give an axis of each tensor a length, by cutting its end off or by padding it with zeros."""
+    (length,), (axis,) = _counts(length), _whole(axis)
+
+    def resized(tensor: Tensor) -> Tensor:
+        excess = tensor.shape[axis] - length
+        if excess >= 0:
+            return ops.split(tensor, axis, (length, excess))[0]
+        padding = list(tensor.shape)
+        padding[axis] = -excess
+        return ops.concat([tensor, ops.filled(tuple(padding), 0, tensor.values.dtype)], axis)
+
+    return [resized(tensor) for tensor in tensors]
+
+
 def reshape(tensors: Tensors, *shape: Any) -> Tensors:
     """Give each tensor a shape, whose lengths come one by one or as a list."""
     lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], list) else shape
@@ -155,7 +170,7 @@ def widen(tensors: Tensors) -> Tensors:
 OPERATIONS: dict[str, Callable[..., Tensors]] = {
     operation.__name__: operation
     for operation in (
-        *(concat, block_diagonal, split, pick, reshape, permute, transpose, interleave, deinterleave),
+        *(concat, block_diagonal, split, pick, resize, reshape, permute, transpose, interleave, deinterleave),
         *(rotary_to_pairs, rotary_to_halves, affine, constant, append, cast, widen),
     )
 }

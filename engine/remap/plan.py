@@ -91,7 +91,9 @@ def _only_part(checkpoint: Checkpoint, name: str) -> Remapped:
 
 def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[Pass]) -> Remapped:
     """Take the root and the selection, run the passes, and then deal with ties and dtypes."""
-    _check_overrides(conversion, passes)
+    step_fields = [*field_names(passes), *(settings.FIELDS if conversion.dequantise else ())]
+    if not conversion.recovers_config:  # A config checks the rest against its own fields.
+        _check_overrides(conversion.overrides, step_fields)
     rooted = on_main_weights(checkpoint, partial(take_root, key=conversion.root))
     result = chosen = selected(rooted, conversion.select, conversion.drop)
     if conversion.dequantise:
@@ -103,14 +105,17 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))
     check_damage(checkpoint, chosen, result, conversion.select, conversion.drop)
     check_groups(before_steps, result)
+    if conversion.recovers_config:
+        from tensorloupe.engine.remap.loadable import made_loadable
+
+        result = on_main_weights(result, partial(made_loadable, conversion=conversion, other_fields=step_fields))
     if conversion.ties == "once":
         result = _untied(result)
     return with_precision(result, conversion)
 
 
-def _check_overrides(conversion: Conversion, passes: list[Pass]) -> None:
-    known = [*field_names(passes), *(settings.FIELDS if conversion.dequantise else ())]
-    if unknown := [name for name in conversion.overrides if name not in known]:
+def _check_overrides(overrides: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := [name for name in overrides if name not in known]:
         remedy = f"The fields are {some(known, 40)}." if known else "Fields belong to recipes: add one that has it."
         raise TensorloupeError(f"there is no field {some(unknown)} to set.", remedy)
 

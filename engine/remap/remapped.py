@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.configs.settings import Setting
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.roots import EVERYTHING
 from tensorloupe.engine.core.tensor import Tensor
@@ -46,6 +47,7 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
     Attributes:
         origins: The origin of each tensor, by name. It is empty until a name changes; use `origin`.
         fields: The fields of the recipes that ran, each with its value and where that came from.
+        settings: The fields of a config that was recovered from the shapes.
         notes: Sentences on what was left out or changed.
         file_name: The name of the weights in a folder export, where a recipe chooses it.
         untrue_files: The names of the side files that are no longer true of these weights.
@@ -54,6 +56,7 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
 
     origins: Mapping[str, Origin] = {}
     fields: tuple[Field, ...] = ()
+    settings: tuple[Setting, ...] = ()
     notes: tuple[str, ...] = ()
     file_name: str = ""
     untrue_files: tuple[str, ...] = ()

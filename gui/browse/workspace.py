@@ -85,6 +85,7 @@ class BrowseWorkspace(Workspace):
         self.detail.tensor_chosen.connect(self.reveal)
         self.detail.branch_chosen.connect(self.structure.reveal)
         self.detail.export_asked.connect(lambda: self.shell.export(weights_only=True))
+        self.detail.config_asked.connect(lambda: self.shell.export(tab="Config"))
         self.detail.copy_asked.connect(self.shell.copy_model)
         context_menus.attach(self.tensors.table, self._tensor_menu)
         context_menus.attach(self.files, lambda: self._file_menu(self.item))

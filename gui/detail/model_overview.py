@@ -7,6 +7,7 @@ from tensorloupe.engine.api.browsing import files_with_tensors
 from tensorloupe.engine.api.core import Checkpoint, FactsSection, Location
 from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
 from tensorloupe.engine.api.text import plural, shape_text, some
+from tensorloupe.gui.detail.loading import LoadingSection
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Worker
@@ -23,6 +24,7 @@ class ModelOverview(PageView[Document]):
         super().__init__(worker)
         self.hash_channel = Channel(worker, "long")  # It has no owner, so hashing goes on while other tabs are open.
         self.listed_architectures: tuple[str, ...] = ()
+        self.loading = LoadingSection(self.page, self.channel, self.rewrite, self.config_asked.emit)
 
     def compute_hashes(self, document: Document) -> None:
         """Hash a model's files, and keep the hashes in its document."""
@@ -42,6 +44,10 @@ class ModelOverview(PageView[Document]):
         if subject.entry:
             self._write_trigger(subject.entry)
             self._write_identity(subject.entry)
+        if subject.entry and subject.checkpoint:
+            self.loading.write(subject.checkpoint, subject.entry)
+        if subject.entry:
+            self._write_evidence(subject.entry)
         if subject.checkpoint:
             self._write_files(subject.checkpoint)
             self._write_hashes(subject)
@@ -82,6 +88,9 @@ class ModelOverview(PageView[Document]):
         self._write_other_architectures(identity.architectures[1:])
         for conflict in identity.conflicts:
             page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
+
+    def _write_evidence(self, entry: LibraryEntry) -> None:
+        page, identity = self.page, entry.identity
         if identity.evidence:
             page.heading("Evidence")
         for evidence in identity.evidence:

@@ -18,6 +18,7 @@ class View(QWidget, Generic[S]):
     tensor_chosen = Signal(str, object)  # A tensor's name, and a position in it or None.
     branch_chosen = Signal(object)
     export_asked = Signal()
+    config_asked = Signal()
     copy_asked = Signal()
     failed = Signal(str)  # A message that the pane shows in place of the view.
 

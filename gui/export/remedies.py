@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QLineEdit, QWidget
 from tensorloupe.engine.api.core import EVERYTHING, Option
 from tensorloupe.engine.api.export import exactly
 from tensorloupe.engine.api.text import shorten
+from tensorloupe.gui.export.config import ConfigPane
 from tensorloupe.gui.export.form import SCALED_FP8, ExportForm
 from tensorloupe.gui.export.metadata import MetadataPane
 from tensorloupe.gui.export.side_files import SideFilesPane
@@ -30,10 +31,16 @@ class Remedies:
     """Turns the options of an error into changes to the export's controls."""
 
     def __init__(
-        self, form: ExportForm, side_files: SideFilesPane, metadata: MetadataPane, show_tab: Callable[[str], None]
+        self,
+        form: ExportForm,
+        side_files: SideFilesPane,
+        config: ConfigPane,
+        metadata: MetadataPane,
+        show_tab: Callable[[str], None],
     ) -> None:
         self.form = form
         self.side_files = side_files
+        self.config = config
         self.metadata = metadata
         self.show_tab = show_tab
 
@@ -69,6 +76,8 @@ class Remedies:
                 field, _, setting = value.partition("=")
                 if field in form.editors:
                     return f"Type in {cell_text(field)}", partial(self._focus, form.editors[field].box)
+                if field in self.config.boxes:
+                    return f"Type in {cell_text(field)}", partial(self._focus, self.config.boxes[field], "Config")
                 if form.dequantise.isChecked():
                     return f"Take {shown}", partial(form.settle, field, setting)
             case "dequantise":
@@ -76,6 +85,12 @@ class Remedies:
             case "scaled_fp8":
                 label = next(label for label, library in SCALED_FP8.items() if library == value)
                 return f"Use {label}", partial(form.dtype.setCurrentText, label)
+            case "assume_defaults":
+                return "Accept the defaults", partial(self.config.accept.setChecked, True)
+            case "config_from":
+                return "Choose that config…", self.config.ask_for_config
+            case "architecture" if value:
+                return f"Choose {shown}", partial(self.config.choose, value)
             case "ignore_checksums":
                 return "Ignore the checksums", self._ignore_checksums
             case "strip_metadata":
@@ -84,8 +99,8 @@ class Remedies:
                 return f"Leave {shown} behind", partial(self.side_files.leave, value)
         return None
 
-    def _focus(self, control: QWidget) -> None:
-        self.show_tab("Options")
+    def _focus(self, control: QWidget, tab: str = "Options") -> None:
+        self.show_tab(tab)
         control.setFocus()
 
     def _add_pattern(self, box: QLineEdit, pattern: str) -> None:

@@ -7,7 +7,17 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit
 
 from tensorloupe.engine.api.core import Checkpoint
-from tensorloupe.engine.api.export import Fit, Proposal, Target, describe, load_target, target_from_error
+from tensorloupe.engine.api.export import (
+    Fit,
+    Proposal,
+    Step,
+    Target,
+    describe,
+    load_target,
+    steps_to_drop_head,
+    steps_to_resize_head,
+    target_from_error,
+)
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import Page, styled
 from tensorloupe.gui.services.worker import Channel, Worker
@@ -16,13 +26,17 @@ from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 
 ALTERNATIVES_SHOWN = 20
+_ABOUT_HEADS = (
+    "Drop it to train a new one, and load with strict=False. Or keep what both sizes share: "
+    "the end of the axis is cut off, or padded with zeros."
+)
 
 
 class TargetPane(Panel):
     """Loads a target, and shows how the plan fits it and which steps would make it fit."""
 
     changed = Signal()
-    accepted = Signal(object)  # The `Proposal` whose steps the user wants added.
+    accepted = Signal(object)  # The list of `Step`s that the user wants added.
 
     def __init__(self, source: Checkpoint, worker: Worker) -> None:
         super().__init__()
@@ -30,7 +44,9 @@ class TargetPane(Panel):
         self.channel = Channel(worker, "view", self)
         self.target: Target | None = None
         self.path: Path | None = None
-        self.proposal: Proposal | None = None
+        self.proposed: list[Step] = []
+        self.dropping: list[Step] = []
+        self.resizing: list[Step] = []
         self.error = ""  # Why the target could not be loaded.
         self.pasted = QPlainTextEdit(
             placeholderText='Paste a "Missing key(s) in state_dict" error here', tabChangesFocus=True
@@ -40,14 +56,17 @@ class TargetPane(Panel):
         self.pasted.setFixedHeight(110)
         self.pasted.textChanged.connect(self._on_pasted)
         self.page = Page("The fit")
-        self.apply = button("Add these steps", lambda: self.accepted.emit(self.proposal), "primary")
+        self.apply = button("Add these steps", lambda: self.accepted.emit(self.proposed), "primary")
+        self.drop_head = button("Drop the head", lambda: self.accepted.emit(self.dropping))
+        self.resize_head = button("Cut or pad it", lambda: self.accepted.emit(self.resizing))
+        self.buttons = (self.apply, self.drop_head, self.resize_head)
         inputs = column(
             self.pasted,
             row(button("Or choose a checkpoint to match…", self._choose), STRETCH),
             margins=(12, 12, 12, 0),
             spacing=8,
         )
-        self.setLayout(column(inputs, self.page, row(self.apply, STRETCH, margins=12), grow=self.page))
+        self.setLayout(column(inputs, self.page, row(*self.buttons, STRETCH, margins=12, spacing=8), grow=self.page))
         self.present(None, None)
 
     def use_file(self, path: Path) -> None:
@@ -57,14 +76,20 @@ class TargetPane(Panel):
         self._load(lambda: load_target(path, self.source))
 
     def present(self, fit: Fit | None, proposal: Proposal | None) -> None:
-        self.proposal = proposal
+        self.proposed = proposal.steps if proposal else []
+        self.dropping = steps_to_drop_head(fit) if fit and not proposal else []
+        self.resizing = steps_to_resize_head(fit) if fit and not proposal else []
         self.page.start()
         self._write_fit(fit)
         if proposal:
             self._write_proposal(proposal)
+        elif self.resizing:
+            self.page.heading("A head of another size")
+            self.page.paragraph(_ABOUT_HEADS)
         self.page.finish()
-        self.apply.setVisible(proposal is not None)
-        self.apply.setEnabled(not self.channel.busy)
+        for control, steps in zip(self.buttons, (self.proposed, self.dropping, self.resizing), strict=True):
+            control.setVisible(bool(steps))
+            control.setEnabled(not self.channel.busy)
 
     def _write_fit(self, fit: Fit | None) -> None:
         page = self.page
@@ -90,7 +115,8 @@ class TargetPane(Panel):
 
     def withdraw_proposal(self) -> None:
         """Disable the proposed steps until `present` brings those for the new plan or target."""
-        self.apply.setEnabled(False)
+        for control in self.buttons:
+            control.setEnabled(False)
 
     def _choose(self) -> None:
         name, _ = QFileDialog.getOpenFileName(self, "Choose a Checkpoint to Match", dialogs.last_folder())

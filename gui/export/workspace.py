@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
+    ConfigIncomplete,
     Conversion,
     ExportRequest,
     Preview,
@@ -20,6 +21,7 @@ from tensorloupe.engine.api.export import (
     available_recipes,
     command_line,
     preview_export,
+    recoverable,
     suggested_folder,
     suggested_target,
 )
@@ -28,6 +30,7 @@ from tensorloupe.engine.api.text import plural, shorten
 from tensorloupe.gui.detail.details import tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.subjects import TensorSubject
+from tensorloupe.gui.export.config import ConfigPane
 from tensorloupe.gui.export.costs import CostPane
 from tensorloupe.gui.export.destination import Destination
 from tensorloupe.gui.export.editing import commit_edits
@@ -49,7 +52,7 @@ from tensorloupe.gui.workspace import Shell, Workspace
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Stats
 
-TABS = ["Options", "Files", "Steps", "Target", "Metadata", "Cost"]
+TABS = ["Options", "Files", "Steps", "Target", "Config", "Metadata", "Cost"]
 ERRORS_SHOWN = 8
 
 
@@ -60,6 +63,8 @@ class _Suggestions(NamedTuple):
     recipes: list[tuple[Recipe, bool]]  # Each comes with whether it suits the model.
     destination: Path
     is_quantised: bool
+    fitting: list[str]  # The architectures that fit the model, and whose config can be recovered.
+    other_architectures: list[str]
 
 
 class _SavedSteps(NamedTuple):
@@ -101,10 +106,11 @@ class ExportWorkspace(Workspace):
         self.table = self.result.table
         self.steps = StepsPane(shell.worker, self.result.selected_names, self.save_recipe)
         self.fitting = TargetPane(checkpoint, shell.worker)
+        self.config = ConfigPane()
         self.metadata = MetadataPane(checkpoint.metadata)
         self.side_files = SideFilesPane(weights_only, is_batch=bool(batch))
         self.costs = CostPane(shell.worker)
-        self.remedies = Remedies(self.form, self.side_files, self.metadata, self.show_tab)
+        self.remedies = Remedies(self.form, self.side_files, self.config, self.metadata, self.show_tab)
         self.detail = DetailPane(shell.worker)
         self.foot = Destination(shell)
         self._lay_out(f"Export {plural(len(batch), 'model')}, previewing {name}" if batch else f"Export {name}")
@@ -127,7 +133,7 @@ class ExportWorkspace(Workspace):
         options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.pages = QStackedWidget()
-        for page in (options, self.side_files, self.steps, self.fitting, self.metadata, self.costs):
+        for page in (options, self.side_files, self.steps, self.fitting, self.config, self.metadata, self.costs):
             self.pages.addWidget(page)
         self.tabs = TabBar()
         self.tabs.present(TABS, 0)
@@ -138,17 +144,18 @@ class ExportWorkspace(Workspace):
         self.setLayout(column(head, body, self.foot, grow=body))
 
     def _connect(self) -> None:
-        for part in (self.form, self.side_files, self.steps, self.metadata, self.foot):
+        for part in (self.form, self.side_files, self.steps, self.config, self.metadata, self.foot):
             part.changed.connect(self.replan)
         self.costs.kept.connect(self.remedies.keep_dtype)
         self.fitting.changed.connect(self._on_target)
+        self.config.architecture.currentIndexChanged.connect(self._on_architecture)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
         self.foot.saved.connect(lambda: self.shell.drafts.pop(self.checkpoint.path, None))
         self.foot.noted.connect(lambda notes: self.result.say(_brief(notes), "muted"))
         self.foot.failed.connect(self._show_errors)
         self.steps.refused.connect(lambda error: self._show_errors([error]))
-        self.fitting.accepted.connect(lambda proposal: self.steps.add(proposal.steps))
+        self.fitting.accepted.connect(self.steps.add)
         self.fitting.accepted.connect(lambda: self.foot.target.setFocus())
         self.table.selectionModel().currentRowChanged.connect(self._show_details)
         context_menus.attach(self.table, self._row_menu)
@@ -157,9 +164,13 @@ class ExportWorkspace(Workspace):
     def _find_suggestions(self) -> _Suggestions:
         """Return what to offer for the model. This runs on the worker."""
         checkpoint = self.checkpoint
+        identity = identify(checkpoint)
+        fitting = [name for name in identity.architectures if name in recoverable()]
         return _Suggestions(
+            fitting=fitting,
+            other_architectures=sorted(recoverable().difference(fitting)),
             roots=find_roots(checkpoint.tensors.values()),
-            recipes=available_recipes(identify(checkpoint), checkpoint),
+            recipes=available_recipes(identity, checkpoint),
             destination=suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint),
             is_quantised=bool(count(checkpoint).quantisation),
         )
@@ -169,7 +180,10 @@ class ExportWorkspace(Workspace):
         self.form.offer_recipes(suggestions.recipes)
         self.form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch))
         self.foot.target.setText(str(suggestions.destination))
+        self.config.offer(suggestions.fitting, suggestions.other_architectures)
         self.setEnabled(True)
+        if self.config.isVisible() and suggestions.fitting:
+            self.config.choose(suggestions.fitting[0])
         if self.fitting.isVisible():
             self.fitting.pasted.setFocus()
         else:
@@ -177,7 +191,10 @@ class ExportWorkspace(Workspace):
         self.replan()
 
     def take(self, paths: Sequence[DiskPath]) -> bool:
-        """Use a file that is dropped on the Target tab as the target."""
+        """Use a file that is dropped on the Target tab as the target, and one on the Config tab for its config."""
+        if paths and self.config.isVisible():
+            self.config.borrow_from(paths[0])
+            return True
         if not (paths and self.fitting.isVisible()):
             return False
         self.fitting.use_file(paths[0])
@@ -197,7 +214,9 @@ class ExportWorkspace(Workspace):
 
     def request(self) -> ExportRequest:
         """Return all that the user has chosen."""
-        conversion = Conversion(**self.form.options(), **self.side_files.options(), **self.metadata.options())
+        options = self.form.options() | self.side_files.options() | self.config.options() | self.metadata.options()
+        options["overrides"] |= self.config.overrides()
+        conversion = Conversion(**options)
         return ExportRequest(conversion, self.steps.editor.toPlainText(), self.foot.path(), self.batch)
 
     def replan(self) -> None:
@@ -216,6 +235,13 @@ class ExportWorkspace(Workspace):
             self._show,
             lambda error: self._show(Preview(error=error)),
         )
+
+    def _on_architecture(self) -> None:
+        """Make the destination a folder, since one file has no place for a config."""
+        destination = self.foot.path()
+        if self.config.architecture.currentData() and destination and destination.suffix == ".safetensors":
+            self.foot.target.setText(str(destination.with_suffix("")))
+            self.replan()
 
     def _on_target(self) -> None:
         """Preview again. A target changes nothing that is written, so a Save that was waiting still stands."""
@@ -240,6 +266,10 @@ class ExportWorkspace(Workspace):
             self.form.show_fields(error.fields, error.needed)
         elif plan:
             self.form.show_fields(plan.fields, None)
+        if isinstance(error, ConfigIncomplete):
+            self.config.present(error.settings)
+        elif plan:
+            self.config.present(plan.settings)
         if export:
             self.side_files.present(export.side_files)
             self.result.say(_brief(export.notes), "muted")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorloupe.engine.api.core import LEVELS
-from tensorloupe.engine.api.library import FIELDS
+from tensorloupe.engine.api.library import FIELDS, kind_in_words
 from tensorloupe.engine.api.text import count_text, size_text
 from tensorloupe.gui.files.tree import FileItem
 from tensorloupe.gui.widgets.labels import capitalised
@@ -64,7 +64,7 @@ VERDICT_COLUMN = Column[FileItem](
     icon=lambda item: item.entry.verdict if item.entry else "pending",
 )
 FACT_COLUMNS = [
-    _field_column("Kind", "kind", "language-model", lambda kind: "" if kind == "unknown" else kind),
+    Column("Kind", lambda item: kind_in_words(item.entry.identity) if item.entry else "", width="Language model"),
     _field_column("Family", "family", "sd1, sd2, sdxl"),
     _field_column("Format", "format", "torch-mobile", colour=muted),
     _field_column("Params", "parameters", "88.8 M", count_text, numeric=True),

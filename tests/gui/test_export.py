@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from helpers import assert_same, convert, load, small_vit, values, weights
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QInputDialog, QMessageBox
+from PySide6.QtWidgets import QInputDialog, QMessageBox, QPushButton
 from safetensors.torch import save_file
 
 from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint
@@ -272,3 +273,42 @@ def test_saving_a_recipe_says_which_choices_it_cannot_hold(user, saved_as):
     assert "cannot hold the choice of weights, the dtype." in export.result.notes.text()
     assert "the choice of weights, the dtype." in Path("r.toml").read_text().splitlines()[0]
     assert "head.bias" not in convert("m.pt", "r.toml", root="ema")
+
+
+def test_a_bare_state_dict_gets_its_config_once_the_open_settings_are_answered(user):
+    config = transformers.BertConfig(hidden_size=128, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
+    torch.save(transformers.BertModel(config).state_dict(), "bare.pth")
+    user.open("bare.pth")
+    workspace = user.workspace(lambda: user.window.export(tab="Config"))
+    workspace.config.choose("transformers/bert")
+    user.wait()
+    assert not workspace.foot.save.isEnabled()
+    likely = [each for each in workspace.config.findChildren(QPushButton) if each.isVisible() and each.text() == "2"]
+    likely[0].click()
+    user.wait()
+    assert not workspace.foot.save.isEnabled()
+    workspace.config.accept.click()
+    workspace.foot.ask()
+    user.wait()
+    assert transformers.BertConfig.from_pretrained(workspace.foot.path()).num_attention_heads == 2
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+def test_a_head_of_another_size_is_cut_or_padded_in_one_click(user, classes):
+    source = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 4))
+    torch.save(source.state_dict(), "source.pt")
+    torch.save(torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, classes)).state_dict(), "target.pt")
+    user.open("source.pt")
+    workspace = user.workspace(lambda: user.window.export(tab="Target"))
+    workspace.fitting.use_file(Path("target.pt"))
+    user.wait()
+    workspace.fitting.resize_head.click()
+    user.wait()
+    assert workspace.preview.fit.is_exact
+    weight = workspace.preview.plan.tensors["1.weight"].torch()
+    assert torch.equal(weight[:4], source[1].weight[:classes]) and not weight[4:].any()
+    workspace.steps.editor.undo()
+    user.wait()
+    workspace.fitting.drop_head.click()
+    user.wait()
+    assert list(workspace.preview.plan.tensors) == ["0.weight", "0.bias"]

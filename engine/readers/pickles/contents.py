@@ -190,6 +190,9 @@ class Contents:
         for key, attribute in state.items():
             if key not in ("_parameters", "_buffers", "_modules"):
                 self.visit(attribute, prefix + key, path, role="attribute")
+        for number, label in jobs.paced(entries(state.get("names"))):  # A detector keeps its classes' names here.
+            if isinstance(label, str):
+                self._note_value(f"{prefix}names.{number}", label, role)
 
     def _note_value(self, name: str | None, node: Any, role: Role) -> None:
         if role != "attribute" and len(self.values) < limits.VALUES_SHOWN:

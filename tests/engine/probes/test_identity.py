@@ -115,6 +115,8 @@ def test_hyperparameters():
         ({"emb_params": (2, 1024)}, "sd2"),
         ({"<cat-toy>": (768,)}, "sd1"),
         ({"weight": (10, 768)}, None),
+        ({"arr_0": (768,)}, None),
+        ({"vectors": (4, 768)}, None),
         ({"table": (5000, 768)}, None),
     ],
 )
