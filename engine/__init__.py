@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.analysis.rows import row_statistics as row_statistics
     from tensorloupe.engine.analysis.statistics import measure as measure
     from tensorloupe.engine.analysis.tokens import token_rows as token_rows
+    from tensorloupe.engine.combine.averaging import average as average
     from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
     from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
     from tensorloupe.engine.core.graph import Graph as Graph
@@ -76,6 +77,7 @@ _HOMES = {
     "View": "graph.drawing",
     "as_svg": "graph.svg",
     "available_recipes": "recipes.loading",
+    "average": "combine.averaging",
     "cast_costs": "export.costs",
     "check_health": "analysis.health",
     "check_operators": "analysis.operators",

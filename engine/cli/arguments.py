@@ -16,6 +16,7 @@ EXAMPLES = (
     "graph model.onnx --output model.svg",
     "convert last.ckpt model.safetensors --dtype float16",
     "convert vit-base/ out/ --recipe vit-hf-to-libai",
+    "merge a/ b/ c/ average/",
     "recipes vit-base/",
     "copy model.onnx elsewhere/",
 )
@@ -155,6 +156,22 @@ def _add_convert_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="source", help=PATH_HELP)
     add("target", help="a .safetensors file, or else a folder; for several sources, the folder to hold them")
+    _add_export_options(parser)
+    add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
+    add("--cost", action="store_true", help="print what the cast would lose, worst tensors first, and write nothing")
+
+
+def _add_merge_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("base", help=PATH_HELP)
+    add("others", nargs="+", metavar="other", help="an adapter to bake in, or a model to average in")
+    add("target", help="a .safetensors file, or else a folder")
+    add("--weight", type=float, metavar="X", help="one for each other: its strength, or its share", **REPEATABLE)
+    _add_export_options(parser)
+
+
+def _add_export_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     _add_remapping_options(parser)
     add(
         "--scaled-fp8",
@@ -173,10 +190,8 @@ def _add_convert_options(parser: ArgumentParser) -> None:
     add("--weights-only", action="store_true", help="carry none of the model's code")
     add("--carry", metavar="FILE", help="take this file or subfolder of the model's too", **REPEATABLE)
     add("--leave", metavar="FILE", help="leave this file or subfolder of the model's behind", **REPEATABLE)
-    add("--like", metavar="TARGET", help="write only if the result fits this model, or this saved PyTorch error")
     add("--verify", action="store_true", help="read the result back and compare every value")
     add("--ignore-checksums", action="store_true", help="export data that does not match its checksum")
-    add("--cost", action="store_true", help="print what the cast would lose, worst tensors first, and write nothing")
     add("--dry-run", action="store_true", help="print the plan and write nothing")
     _add_force(parser)
 
@@ -201,6 +216,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "diff": ("compare two models", _add_diff_options),
     "graph": ("describe or draw a model's graph", _add_graph_options),
     "convert": ("export a model as safetensors", _add_convert_options),
+    "merge": ("bake adapters into a model, or average models", _add_merge_options),
     "recipes": ("list the recipes that convert can apply", _add_recipes_options),
     "copy": ("copy a model with every file that belongs to it", _add_copy_options),
 }

@@ -18,6 +18,8 @@ def run_command(options: Namespace) -> int:
             from tensorloupe.engine.cli.graph import run
         case "convert":
             from tensorloupe.engine.cli.convert import run
+        case "merge":
+            from tensorloupe.engine.cli.merge import run
         case "recipes":
             from tensorloupe.engine.cli.recipes import run
         case "copy":

@@ -35,8 +35,13 @@ def run(options: Namespace) -> int:
     if len(options.sources) > 1:
         return _run_each(options, conversion)
     plan = _plan(as_location(options.sources[0]), conversion, options.like)
+    return write_and_report(plan, target, conversion, options.json)
+
+
+def write_and_report(plan: Remapped, target: Path, conversion: Conversion, as_json: bool) -> int:
+    """Export a plan, print what was written, and return the exit status."""
     export = write_plan(plan, target, conversion)
-    if options.json:
+    if as_json:
         output.json(_as_json(plan, export))
     else:
         _print(plan, export)

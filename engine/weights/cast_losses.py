@@ -25,6 +25,7 @@ class Cast(Struct, frozen=True, gc=False):
     tensor: Tensor
     dtype: str
     is_optional: bool = False  # It was asked for, and is not part of another operation, so `keep_dtype` may undo it.
+    is_rounding: bool = False  # It ends a computation, so a later cast takes its place and rounds only once.
 
     @property
     def has_error_limit(self) -> bool:

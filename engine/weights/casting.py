@@ -6,6 +6,7 @@ from msgspec import structs
 
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, numpy_dtype
+from tensorloupe.engine.core.sources.derived import Computed
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.weights import cast_losses
@@ -43,7 +44,25 @@ def cast(tensor: Tensor, dtype: str, *, is_optional: bool = False) -> Tensor:
     values = tensor.values
     if values.dtype == dtype:
         return values
+    values = _unrounded(values)
+    if values.dtype == dtype:
+        return values
     return ops.elementwise(_cast, [values], dtype, cast_losses.Cast(values, dtype, is_optional))
+
+
+def rounded(exact: Tensor, dtype: str) -> Tensor:
+    """Return computed values in the dtype of the weight that they replace. A later cast starts from `exact`."""
+    if exact.dtype == dtype:
+        return exact
+    return ops.elementwise(_cast, [exact], dtype, cast_losses.Cast(exact, dtype, is_rounding=True))
+
+
+def _unrounded(tensor: Tensor) -> Tensor:
+    """Return the exact values of a result of `rounded`, and any other tensor as it is."""
+    last = tensor.source.arguments[0] if isinstance(tensor.source, Computed) and tensor.source.arguments else None
+    if not (isinstance(last, cast_losses.Cast) and last.is_rounding and last.tensor.count == tensor.count):
+        return tensor
+    return structs.replace(tensor, dtype=last.tensor.dtype, source=last.tensor.source, offset=last.tensor.offset)
 
 
 def uncast(tensor: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Several checkpoints made into one: averages, baked adapters and extracted ones. Each result is a lazy checkpoint."""

@@ -1,0 +1,35 @@
+"""Getting a model ready to be combined with others, and describing the result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.remap.plan import remap_checkpoint
+from tensorloupe.engine.remap.remapped import Remapped
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.weights import quantisation
+
+
+def float_weights(model: AnyModel, root: str | None = None, overrides: Mapping[str, Any] = {}) -> Remapped:
+    """Return a model's weights under the names that an export would give them, with the quantised ones as floats.
+
+    Args:
+        model: An opened model, or its path.
+        root: The set of weights to take, if there are several.
+        overrides: Values for the fields of a missing quantisation config.
+    """
+    checkpoint = as_checkpoint(model)
+    is_quantised = quantisation.has_codes(checkpoint.tensors) or any(
+        tensor.is_quantised for tensor in jobs.paced(checkpoint.tensors.values())
+    )
+    if isinstance(checkpoint, Remapped) and not is_quantised and root is None:
+        return checkpoint
+    return remap_checkpoint(checkpoint, root=root, dequantise=is_quantised, overrides=overrides)
+
+
+def with_tensors(model: Remapped, tensors: Mapping[str, Tensor], *notes: str) -> Remapped:
+    """Return a model with other values. It stands by itself, so a conversion can start from it as from a file."""
+    return structs.replace(model, tensors=tensors, origins={}, before_cast={}).noting(*notes)

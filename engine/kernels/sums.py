@@ -1,0 +1,26 @@
+"""Weighted sums of tensors."""
+
+import numpy as np
+
+from tensorloupe.engine.kernels.language import Vector, kernel, require
+from tensorloupe.engine.kernels.numbers import TILE, Format, load
+
+
+@kernel
+def add_difference(
+    total: Vector[np.float64],
+    origin: Vector[np.float32],
+    data: Vector[np.uint8],
+    format: Format,
+    weight: float,
+    scratch: Vector[np.float32],
+) -> None:
+    """Add `weight * (data - origin)` to `total`. Equal values add nothing, even if they are infinite."""
+    require(len(scratch) == TILE and len(origin) == len(total))
+    for first in range(0, len(total), TILE):
+        tile = scratch[: min(len(total) - first, TILE)]
+        load(data, format, first, tile)
+        sums, starts = total[first : first + len(tile)], origin[first : first + len(tile)]
+        require(len(sums) == len(tile) and len(starts) == len(tile))
+        for i in range(len(tile)):
+            sums[i] += 0.0 if tile[i] == starts[i] else weight * (np.float64(tile[i]) - np.float64(starts[i]))
