@@ -1,7 +1,8 @@
 """Four-bit floats with a scale for each block: NVFP4, whose scales are FP8, and MXFP4, whose scales are exponents."""
 
+from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels.packed import E2M1, dequantised, unpacked
+from tensorloupe.engine.kernels.packed import E2M1, dequantised, unpacked, unpacked_down
 from tensorloupe.engine.weights.schemes.blocks import exponents, rescaled, transposed
 from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Layout, Undecodable
 from tensorloupe.engine.weights.schemes.scaled import is_comfyui
@@ -11,10 +12,14 @@ NVFP4_BLOCK, MXFP4_BLOCK = 16, 32
 
 def values_of(packed: Tensor, scales: Tensor, block: int) -> Tensor:
     """Return the values of E2M1 codes that are packed along their last axis, low nibble first."""
-    if not scales.shape or 2 * packed.nbytes != block * scales.count or packed.shape[:1] != scales.shape[:1]:
-        raise ValueError(f"it does not have one scale for every {block} codes")
+    _check_scales(packed, scales, block)
     codes = unpacked(packed, 4, (*scales.shape[:-1], scales.shape[-1] * block))
     return dequantised(codes, scales, (1, block), table=E2M1)
+
+
+def _check_scales(packed: Tensor, scales: Tensor, block: int) -> None:
+    if not scales.shape or 2 * packed.nbytes != block * scales.count or packed.shape[:1] != scales.shape[:1]:
+        raise ValueError(f"it does not have one scale for every {block} codes")
 
 
 def decode_layer(layer: Layer) -> Decoded:
@@ -38,9 +43,12 @@ def decode_layer(layer: Layer) -> Decoded:
 def decode_experts(layer: Layer) -> Decoded:
     """Decode gpt-oss's experts, whose float form has the inputs before the outputs."""
     packed, scales = layer["_blocks"], exponents(layer["_scales"])
-    if len(packed.shape) < 3 or scales.dtype != "float8_e8m0fnu":
+    if len(packed.shape) < 3 or len(scales.shape) < 2 or scales.dtype != "float8_e8m0fnu":
         raise ValueError("its blocks and scales are not those of experts")
-    return Decoded("MXFP4", transposed(values_of(packed, scales, MXFP4_BLOCK)), (scales,))
+    _check_scales(packed, scales, MXFP4_BLOCK)
+    # Turning the packed bytes costs far less than turning the values.
+    codes = unpacked_down(transposed(ops.reshape(packed, (*scales.shape[:-1], -1))), 4)
+    return Decoded("MXFP4", dequantised(codes, transposed(scales), (MXFP4_BLOCK, 1), table=E2M1), (scales,))
 
 
 def decode_original_experts(layer: Layer) -> Decoded:

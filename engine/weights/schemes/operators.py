@@ -9,11 +9,11 @@ from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels.packed import dequantised, unpacked
+from tensorloupe.engine.kernels.packed import dequantised, table_of, unpacked, unpacked_down
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.weights.schemes.blocks import affine, along, rescaled, transposed
-from tensorloupe.engine.weights.schemes.layout import Decoded, Group, Layer, whole_number
+from tensorloupe.engine.weights.schemes.layout import Decoded, Group, Layer, Undecodable, whole_number
 
 _QUANTISED_SUFFIX = re.compile(r"(_quantized|(_DQ)?_Q[1-8]|_Bnb4)$")
 # Each operator takes a weight's codes, scale and zero at these inputs, and its scales follow this axis.
@@ -27,9 +27,18 @@ _FUSED = {
     "QLinearConv": [(3, 4, 5, 0)],
     "QLinearMatMul": [(0, 1, 2, -2), (3, 4, 5, -1)],
     "QLinearMul": [(0, 1, 2, -1), (3, 4, 5, -1)],
+    "QLinearWhere": [(1, 2, 3, -1), (4, 5, 6, -1)],
 }
 _BIAS_INPUTS = {"QLinearConv": 8, "QGemm": 6}  # The scale of such a bias is that of the input times that of the weight.
-_MOVES_CODES = ("Gather", "Transpose", "Reshape", "Identity")
+_MOVES_CODES = ("Gather", "Transpose", "Reshape", "Identity", "Slice", "Squeeze", "Unsqueeze", "Expand")
+_MOST_MOVES = 4
+# MatMulBnb4 does not store the values of its codes. These are bitsandbytes', by the node's `quant_type`.
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+)
+_BITSANDBYTES = [("FP4", table_of((*_FP4, *(-level for level in _FP4)))), ("NF4", table_of(_NF4))]
 
 
 class _Finder:
@@ -44,44 +53,54 @@ class _Finder:
     def groups_of(self, node: Node) -> Iterator[Group | None]:
         operator, taken = node.operator, partial(_input, node)
         if operator == "DequantizeLinear":
-            yield self._dequantised(node)
-        elif operator in ("MatMulInteger", "ConvInteger"):
-            axis = -1 if operator == "MatMulInteger" else 0
-            yield self._group(partial(_linear, axis, 0), taken(1), scale=self._later_scale(node), zero=taken(3))
+            axis, block = node.attributes.get("axis", 1), whole_number(node.attributes.get("block_size"))
+            yield self._linear(taken(0), taken(1), taken(2), axis, block)
+        elif operator == "MatMulInteger":
+            yield self._linear(taken(0), self._later_scale(node), taken(2), -2)
+            yield self._linear(taken(1), self._later_scale(node), taken(3), -1)
+        elif operator == "ConvInteger":
+            yield self._linear(taken(1), self._later_scale(node), taken(3), 0)
+        elif operator == "QLinearConcat":
+            for codes in range(2, len(node.inputs), 3):
+                yield self._linear(taken(codes), taken(codes + 1), taken(codes + 2), -1)
+        elif operator == "DynamicQuantizeLSTM":
+            yield self._group(_recurrent, taken(1), scale=taken(8), zero=taken(9))
+            yield self._group(_recurrent, taken(2), scale=taken(10), zero=taken(11))
         elif operator == "MatMulNBits":
             yield self._group(partial(_n_bits, node), taken(1), scale=taken(2), zero=taken(3), order=taken(4))
         elif operator == "GatherBlockQuantized":
             yield self._group(partial(_gathered_blocks, node), taken(0), scale=taken(2), zero=taken(3))
         elif operator == "MatMulBnb4":
-            yield self._group(None, taken(1), scale=taken(2), scheme="ONNX MatMulBnb4")
+            yield self._group(partial(_bitsandbytes, node), taken(1), scale=taken(2))
         for codes, scale, zero, axis in _FUSED.get(operator, ()):
             axis = 0 if node.attributes.get("transB") else axis
-            yield self._group(partial(_linear, axis, 0), taken(codes), scale=taken(scale), zero=taken(zero))
+            yield self._linear(taken(codes), taken(scale), taken(zero), axis)
         if operator in _BIAS_INPUTS:
             yield self._group(_bias, taken(_BIAS_INPUTS[operator]), scale=taken(4), input_scale=taken(1))
 
-    def _dequantised(self, node: Node) -> Group | None:
-        """Return the group that a DequantizeLinear takes. With one scale, its codes may be looked up or moved first."""
-        codes, scale = _input(node, 0), self.tensors.get(_input(node, 1))
-        maker = self.makers.get(codes)
-        if maker and maker.operator in _MOVES_CODES and scale and scale.count == 1:
-            codes = _input(maker, 0)
-        axis, block = node.attributes.get("axis", 1), whole_number(node.attributes.get("block_size"))
-        return self._group(partial(_linear, axis, block), codes, scale=_input(node, 1), zero=_input(node, 2))
+    def _linear(self, codes: str, scale: str, zero: str, axis: object, block_size: int = 0) -> Group | None:
+        """Return the group of `(code - zero) * scale`. With one scale, its codes may be looked up or moved first."""
+        has_one_scale = scale in self.tensors and self.tensors[scale].count == 1
+        for _ in range(_MOST_MOVES if has_one_scale else 0):
+            if (maker := self.makers.get(codes)) and maker.operator in _MOVES_CODES:
+                codes = _input(maker, 0)
+        return self._group(partial(_linear, axis, block_size), codes, scale=scale, zero=zero)
 
     def _later_scale(self, node: Node) -> str:
         """Return the weight's scale of an integer product. Its result is cast, and multiplied by both sides' scales."""
-        casts = [cast for value in node.outputs for cast in self.takers[value] if cast.operator == "Cast"]
-        products = [mul for cast in casts for value in cast.outputs for mul in self.takers[value]]
-        factors = [self.makers.get(value) for mul in products if mul.operator == "Mul" for value in mul.inputs]
+        casts = self._after([node, *self._after([node], "Add")], "Cast")  # A bias may be added as integers first.
+        factors = [self.makers.get(value) for mul in self._after(casts, "Mul") for value in mul.inputs]
         stored = {
             name for mul in factors if mul and mul.operator == "Mul" for name in mul.inputs if name in self.tensors
         }
         return stored.pop() if len(stored) == 1 else ""
 
-    def _group(
-        self, decode: Callable[[Layer], Decoded] | None, codes: str, scheme: str = "ONNX quantisation", **others: str
-    ) -> Group | None:
+    def _after(self, nodes: Sequence[Node], operator: str) -> list[Node]:
+        """Return the nodes of one operator that take the results of these."""
+        takers = (taker for node in nodes for value in node.outputs for taker in self.takers[value])
+        return [taker for taker in takers if taker.operator == operator]
+
+    def _group(self, decode: Callable[[Layer], Decoded], codes: str, **others: str) -> Group | None:
         """Return the group of these values, or None if the codes are an activation, or the rest are not stored."""
         names = {"codes": codes, **{role: name for role, name in others.items() if name}}
         if "scale" not in names or not all(name in self.tensors for name in names.values()):
@@ -90,7 +109,7 @@ class _Finder:
         dtype = DTYPES[parts["codes"].dtype]
         if dtype.kind != "int" and dtype.bits > 8:
             return None
-        return Group(scheme, _QUANTISED_SUFFIX.sub("", codes), parts, decode)
+        return Group("ONNX quantisation", _QUANTISED_SUFFIX.sub("", codes), parts, decode)
 
 
 def groups_by_operator(tensors: Mapping[str, Tensor], nodes: Sequence[Node]) -> list[Group]:
@@ -123,6 +142,30 @@ def _bias(layer: Layer) -> Decoded:
     return Decoded(f"ONNX {codes.dtype}", affine(codes, scales, along(0, codes.shape, scales)), ())
 
 
+def _recurrent(layer: Layer) -> Decoded:
+    """Decode a weight of DynamicQuantizeLSTM, which holds the transpose of LSTM's for each direction."""
+    if len(layer["codes"].shape) != 3:
+        raise ValueError("it does not have a matrix for each direction")
+    codes, scales = transposed(layer["codes"]), layer["scale"]
+    block = (1, 1, codes.shape[2]) if len(scales.shape) == 2 else along(0, codes.shape, scales)
+    values = affine(codes, scales, block, layer.parts.get("zero", 0.0))
+    return Decoded(f"ONNX {codes.dtype}", values, (scales,), has_signed_scales=True)
+
+
+def _bitsandbytes(node: Node, layer: Layer) -> Decoded:
+    """Decode MatMulBnb4, which stores a row for each output. Its blocks run across the rows."""
+    inputs, outputs, block = (whole_number(node.attributes.get(name)) for name in ("K", "N", "block_size"))
+    kind = node.attributes.get("quant_type")
+    if type(kind) is not int or kind not in (0, 1) or not node.attributes.get("transB", 1):
+        raise Undecodable("ONNX MatMulBnb4")
+    if not inputs * outputs or layer["codes"].nbytes != ceil_div(inputs * outputs, 2):
+        raise ValueError("its codes do not fit its node's shape")
+    name, table = _BITSANDBYTES[kind]
+    codes = unpacked(layer["codes"], 4, (inputs * outputs,), high_nibble_first=True)
+    values = ops.reshape(dequantised(codes, layer["scale"], (1, block), table=table), (outputs, inputs))
+    return Decoded(f"ONNX {name}", transposed(values), (layer["scale"],))
+
+
 def _n_bits(node: Node, layer: Layer) -> Decoded:
     """Decode MatMulNBits, which stores a row for each output, padded to whole blocks."""
     inputs, outputs, block = (whole_number(node.attributes.get(name)) for name in ("K", "N", "block_size"))
@@ -132,11 +175,17 @@ def _n_bits(node: Node, layer: Layer) -> Decoded:
     grid = outputs, ceil_div(inputs, block)
     if 8 * layer["codes"].nbytes != outputs * grid[1] * block * bits:
         raise ValueError("its codes do not fit its node's shape")
-    codes = unpacked(layer["codes"], bits, (outputs, inputs))
-    order = layer.parts.get("order")
-    order = order and ops.view(order, 0, (min(inputs, order.count),), (1,))
-    values = dequantised(codes, layer["scale"], (1, block), zeros=_packed_zeros(layer, bits, grid), groups=order)
-    return Decoded(f"ONNX {bits}-bit", transposed(values), (layer["scale"],), has_signed_scales=True)
+    scales, zeros, order = layer["scale"], _packed_zeros(layer, bits, grid), layer.parts.get("order")
+    if order or 8 % bits:
+        codes = unpacked(layer["codes"], bits, (outputs, inputs))
+        order = order and ops.view(order, 0, (min(inputs, order.count),), (1,))
+        values = transposed(dequantised(codes, scales, (1, block), zeros=zeros, groups=order))
+    else:  # Turning the packed bytes costs far less than turning the values.
+        padded = unpacked_down(transposed(ops.reshape(layer["codes"], (outputs, -1))), bits)
+        codes = ops.box(padded, (range(inputs), range(outputs)))
+        zeros = transposed(ops.reshape(zeros, grid)) if isinstance(zeros, Tensor) else zeros
+        values = dequantised(codes, transposed(ops.reshape(scales, grid)), (block, 1), zeros=zeros)
+    return Decoded(f"ONNX {bits}-bit", values, (scales,), has_signed_scales=True)
 
 
 def _gathered_blocks(node: Node, layer: Layer) -> Decoded:

@@ -17,6 +17,7 @@ from torch.testing import assert_close
 from tensorloupe.engine import check_health, compare, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.packed import unpacked_down
 from tensorloupe.engine.probes.model_size import count
 from tensorloupe.engine.weights.schemes.blocks import affine
 
@@ -159,10 +160,11 @@ def test_mxfp4_experts_are_as_transformers_decodes_them():
     assert_close(weight.torch(), convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
 
 
-def test_blocks_on_any_axes():
-    def lazy(array):
-        return Tensor("", array.dtype.name, array.shape, Memory(array.tobytes()))
+def lazy(array):
+    return Tensor("", array.dtype.name, array.shape, Memory(array.tobytes()))
 
+
+def test_blocks_on_any_axes():
     random, shape = np.random.default_rng(0), (3, 4, 5, 2)
     codes = random.integers(-99, 99, shape, np.int8)
     for block in itertools.product(*({1, 2, length} for length in shape)):
@@ -211,3 +213,54 @@ def test_mat_mul_n_bits_drops_its_padding():
     node = helper.make_node("MatMulNBits", ["x", "w_Q4", "a"], ["y"], domain="com.microsoft", K=40, N=6, block_size=16)
     onnx_model([node], w_Q4=quantisers.pack(codes, 4, torch.uint8).reshape(6, 3, 8).numpy(), a=scales.flatten().numpy())
     assert_close(convert("m.onnx", dequantise=True), {"w": ((codes - 8) * scales.repeat_interleave(16, 1))[:, :40].T})
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+def test_fields_are_unpacked_down_columns_from_any_offset(bits):
+    codes = torch.randint(1 << bits, (2, 5, 24))
+    packed = quantisers.pack(codes.reshape(10, 24), bits, torch.uint8).reshape(2, 5, -1)
+    fields = unpacked_down(lazy(packed.mT.contiguous().numpy()), bits)
+    expected = codes.mT.numpy()
+    assert np.array_equal(fields.numpy(), expected)
+    for start, stop in ((3, 4), (7, 61), (15, 240), (118, 127)):
+        assert np.array_equal(fields.flat(start, stop), expected.reshape(-1)[start:stop])
+
+
+def test_an_integer_convolution_finds_its_scale_past_its_bias():
+    codes = torch.randint(255, (6, 4, 3)).byte()
+    nodes = [
+        helper.make_node("ConvInteger", ["q", "w_quantized", "x_zero", "b"], ["product"]),
+        helper.make_node("Add", ["product", "bias"], ["sum"]),
+        helper.make_node("Cast", ["sum"], ["floats"], to=1),
+        helper.make_node("Mul", ["x_scale", "a"], ["both"]),
+        helper.make_node("Mul", ["floats", "both"], ["y"]),
+    ]
+    onnx_model(nodes, w_quantized=codes.numpy(), a=np.float32(0.5), b=np.uint8(7))
+    assert_close(convert("m.onnx", dequantise=True), {"w": (codes.float() - 7) / 2})
+
+
+@pytest.mark.parametrize("grid", [(2,), (2, 8)])
+def test_a_quantised_lstm_has_the_weights_of_a_float_one(grid):
+    codes, scales = torch.randint(-99, 99, (2, 3, 8)).char(), torch.rand(grid)
+    inputs = ["x", "w_quantized", "r", "", "", "", "", "", "a", "b"]
+    node = helper.make_node("DynamicQuantizeLSTM", inputs, ["y"], domain="com.microsoft")
+    onnx_model([node], w_quantized=codes.numpy(), a=scales.numpy(), b=np.full(grid, 3, np.int8))
+    assert_close(convert("m.onnx", dequantise=True), {"w": (codes.mT.float() - 3) * scales.reshape(2, -1, 1)})
+
+
+def test_codes_that_are_looked_up_have_the_scale_of_the_operator_that_takes_them():
+    codes = torch.randint(255, (6, 4)).byte()
+    nodes = [
+        helper.make_node("Gather", ["w_quantized", "ids"], ["rows"]),
+        helper.make_node("QLinearAdd", ["x", "xa", "xb", "rows", "a", "b", "ya", "yb"], ["y"], domain="com.microsoft"),
+    ]
+    onnx_model(nodes, w_quantized=codes.numpy(), a=np.float32(0.5), b=np.uint8(7))
+    assert_close(convert("m.onnx", dequantise=True), {"w": (codes.float() - 7) / 2})
+
+
+def test_mat_mul_bnb4_has_the_high_nibble_first_and_blocks_across_rows():
+    attributes = {"K": 6, "N": 4, "block_size": 16, "quant_type": 1}
+    node = helper.make_node("MatMulBnb4", ["x", "w_Bnb4", "a"], ["y"], domain="com.microsoft", **attributes)
+    onnx_model([node], w_Bnb4=np.full(12, 0xF0, np.uint8), a=np.array([2, 3], np.float32))
+    rows = torch.tensor([2.0, -2.0] * 8 + [3.0, -3.0] * 4).reshape(4, 6)
+    assert_close(convert("m.onnx", dequantise=True), {"w": rows.T})
