@@ -29,8 +29,11 @@ if TYPE_CHECKING:
     from tensorloupe.engine.export.exporting import export_checkpoint as export_checkpoint
     from tensorloupe.engine.fitting.proposal import require_fit as require_fit
     from tensorloupe.engine.fitting.target import load_target as load_target
+    from tensorloupe.engine.graph.choosing import Baseline as Baseline
+    from tensorloupe.engine.graph.choosing import colour_by as colour_by
     from tensorloupe.engine.graph.diagram import Diagram as Diagram
     from tensorloupe.engine.graph.drawing import View as View
+    from tensorloupe.engine.graph.shading import Shading as Shading
     from tensorloupe.engine.graph.svg import as_svg as as_svg
     from tensorloupe.engine.learn.learning import learn_recipe as learn_recipe
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
@@ -53,6 +56,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.weights.splits import split_of as split_of
 
 _HOMES = {
+    "Baseline": "graph.choosing",
     "Blob": "core.sources.blob",
     "Cancelled": "support.jobs",
     "Candidate": "readers.format",
@@ -69,6 +73,7 @@ _HOMES = {
     "Problem": "support.errors",
     "Rename": "recipes.recipe",
     "ScanFinding": "core.findings",
+    "Shading": "graph.shading",
     "Tensor": "core.tensor",
     "TensorloupeError": "support.errors",
     "Text": "core.sections",
@@ -81,6 +86,7 @@ _HOMES = {
     "cast_costs": "export.costs",
     "check_health": "analysis.health",
     "check_operators": "analysis.operators",
+    "colour_by": "graph.choosing",
     "compare": "analysis.comparison",
     "copy_checkpoint": "export.copying",
     "export_checkpoint": "export.exporting",

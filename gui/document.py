@@ -8,15 +8,30 @@ from typing import TYPE_CHECKING, TypeVar
 from PySide6.QtCore import QObject, Signal
 
 from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model, places_of
-from tensorloupe.engine.api.core import Checkpoint, Location, Tensor, TensorloupeError
+from tensorloupe.engine.api.core import Checkpoint, Graph, Location, Tensor, TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets.part_rows import PartRows
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Health, Stats
+    from tensorloupe.engine.api.graph import Baseline, Diagram, View
     from tensorloupe.engine.api.library import LibraryEntry
 
 T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class GraphSubject:
+    """A model to draw, with how it was last drawn, so that one can leave its picture and come back to it."""
+
+    name: str
+    checkpoint: Checkpoint
+    stats: "dict[str, Stats]" = field(default_factory=dict)
+    colour: str | None = None  # This is the name of its colouring.
+    baseline: "Baseline | None" = None
+    diagram: "Diagram | None" = None
+    view: "View | None" = None
+    inferred: Graph | None = None
 
 
 @dataclass(eq=False)
@@ -34,6 +49,7 @@ class Document:
     health: "Health | None" = None
     hashes: dict[Location, dict[str, str]] = field(default_factory=dict)
     stats: "dict[str, Stats]" = field(default_factory=dict)
+    drawn: GraphSubject | None = None
 
     @property
     def name(self) -> str:

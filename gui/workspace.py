@@ -6,7 +6,8 @@ from typing import Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.api.core import DiskPath, Location
+from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Node
+from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.layouts import Panel
 from tensorloupe.gui.widgets.status_bar import StatusBar
@@ -31,6 +32,12 @@ class Shell(Protocol):
 
     def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
+
+    def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
+        """Open the Graph workspace on a model, or else on the current one, at a node or at the current tensor."""
+
+    def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
+        """Return to Browse, and select one of a model's tensors."""
 
     def copy_model(self) -> None:
         """Ask for a folder, and copy the current model there with all its files."""

@@ -2,6 +2,13 @@
 
 from tensorloupe.engine.graph.blocks import Block as Block
 from tensorloupe.engine.graph.captions import dimensions_text as dimensions_text
+from tensorloupe.engine.graph.captions import setting_text as setting_text
+from tensorloupe.engine.graph.choosing import Baseline as Baseline
+from tensorloupe.engine.graph.choosing import colour_by as colour_by
+from tensorloupe.engine.graph.colourings import COLOURINGS as COLOURINGS
+from tensorloupe.engine.graph.colourings import Colouring as Colouring
+from tensorloupe.engine.graph.colourings import Remark as Remark
+from tensorloupe.engine.graph.colourings import weights_in as weights_in
 from tensorloupe.engine.graph.diagram import Diagram as Diagram
 from tensorloupe.engine.graph.drawing import Box as Box
 from tensorloupe.engine.graph.drawing import Drawing as Drawing
@@ -10,6 +17,8 @@ from tensorloupe.engine.graph.drawing import Key as Key
 from tensorloupe.engine.graph.drawing import ShapeLabel as ShapeLabel
 from tensorloupe.engine.graph.drawing import View as View
 from tensorloupe.engine.graph.layout.cells import Point as Point
+from tensorloupe.engine.graph.layout.frames import HEADING_HEIGHT as HEADING_HEIGHT
+from tensorloupe.engine.graph.multiply_adds import usual_lengths as usual_lengths
 from tensorloupe.engine.graph.painting import DARK as DARK
 from tensorloupe.engine.graph.painting import LIGHT as LIGHT
 from tensorloupe.engine.graph.painting import Anchor as Anchor
@@ -24,4 +33,11 @@ from tensorloupe.engine.graph.painting import paint_edges as paint_edges
 from tensorloupe.engine.graph.painting import paint_frame as paint_frame
 from tensorloupe.engine.graph.painting import paint_label as paint_label
 from tensorloupe.engine.graph.painting import stepper_buttons as stepper_buttons
+from tensorloupe.engine.graph.shading import LEGEND_WIDTH as LEGEND_WIDTH
+from tensorloupe.engine.graph.shading import Shading as Shading
+from tensorloupe.engine.graph.shading import page_size as page_size
+from tensorloupe.engine.graph.shading import paint_page as paint_page
 from tensorloupe.engine.graph.svg import as_svg as as_svg
+from tensorloupe.engine.graph.wiring import Wiring as Wiring
+from tensorloupe.engine.graph.wiring import is_within as is_within
+from tensorloupe.engine.graph.wiring import trace as trace

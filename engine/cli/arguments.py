@@ -142,11 +142,15 @@ def _add_diff_options(parser: ArgumentParser) -> None:
 
 
 def _add_graph_options(parser: ArgumentParser) -> None:
+    colourings = ("parameters", "bytes", "multiply-adds", "largest", "std", "zeros", "health")
     add = parser.add_argument
     add("path", help=PATH_HELP)
     add("--output", metavar="FILE.svg", help="save the picture")
     add("--flat", action="store_true", help="draw every node, with nothing folded")
     add("--dark", action="store_true", help="draw on a dark background")
+    colour = parser.add_mutually_exclusive_group().add_argument
+    colour("--colour", "--color", choices=colourings, metavar="BY", help=f"colour the boxes by {', '.join(colourings)}")
+    colour("--against", metavar="PATH", help="colour the boxes by their difference from this earlier model")
     add("--length", type=_length, metavar="NAME=NUMBER", help="infer shapes for this length of an input", **REPEATABLE)
     _add_variant(parser)
     _add_force(parser)

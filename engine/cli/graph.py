@@ -11,8 +11,11 @@ from msgspec import structs
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.graph import FUNCTION, Graph, Node
+from tensorloupe.engine.graph.choosing import Baseline, colour_by
+from tensorloupe.engine.graph.colourings import Colouring
 from tensorloupe.engine.graph.diagram import Diagram
 from tensorloupe.engine.graph.drawing import Box, Drawing, View
+from tensorloupe.engine.graph.shading import Shading
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -27,18 +30,22 @@ def run(options: Namespace) -> int:
         raise TensorloupeError("a picture is written as SVG.", "End its name with .svg.", where=options.output)
     checkpoint = open_checkpoint(options.path, variant=options.variant)
     graph, diagram, view = _infer_and_fold(checkpoint, options)
-    drawing = diagram.draw(view, graph.values)
+    colouring = _colouring(diagram, options)
+    drawing = diagram.draw(view, (colouring and colouring.types) or graph.values)
+    shading = Shading(drawing, colouring) if colouring else None
     notes = list(graph.notes) if diagram.is_wired else [_NO_GRAPH]
+    if colouring:
+        notes += [f"{colouring.title}:", *(note for note in colouring.notes if note not in notes)]
     if options.output:
-        _save(drawing, checkpoint, options)
+        _save(drawing, shading, checkpoint, options)
     if options.json:
         problems = [problem.as_dict() for problem in checkpoint.problems]
-        output.json({**_graph_json(graph), **_picture_json(drawing), "notes": notes, "problems": problems})
+        output.json({**_graph_json(graph), **_picture_json(drawing, shading), "notes": notes, "problems": problems})
     else:
         if options.output:
             output.say(f"Saved {options.output}.")
         else:
-            _print_outline(graph, drawing)
+            _print_outline(graph, drawing, shading)
         output.say(*notes, *(problem.message for problem in checkpoint.problems))
     return FOUND if checkpoint.problems else DONE
 
@@ -61,21 +68,31 @@ def _infer_and_fold(checkpoint: Checkpoint, options: Namespace) -> tuple[Graph, 
     return with_shapes, diagram, view
 
 
-def _save(drawing: Drawing, checkpoint: Checkpoint, options: Namespace) -> None:
+def _colouring(diagram: Diagram, options: Namespace) -> Colouring | None:
+    if options.against:
+        other = open_checkpoint(options.against)
+        return colour_by(diagram, "difference", baseline=Baseline(other.path, other))
+    return colour_by(diagram, options.colour, dict(options.length)) if options.colour else None
+
+
+def _save(drawing: Drawing, shading: Shading | None, checkpoint: Checkpoint, options: Namespace) -> None:
     from tensorloupe.engine.export import staging
     from tensorloupe.engine.graph.painting import DARK, LIGHT
     from tensorloupe.engine.graph.svg import as_svg
 
-    picture = as_svg(drawing, DARK if options.dark else LIGHT)
+    picture = as_svg(drawing, DARK if options.dark else LIGHT, shading)
     staging.save(Path(options.output), [picture.encode()], options.force, checkpoint.files)
 
 
-def _print_outline(graph: Graph, drawing: Drawing) -> None:
+def _print_outline(graph: Graph, drawing: Drawing, shading: Shading | None) -> None:
     """Print the picture's boxes in order, indented by the frames around them."""
     sections = {"input": 0, "output": 2}
     boxes = sorted(drawing.frames + drawing.boxes, key=lambda box: (sections.get(box.kind, 1), box.key))
     prefixes = {"input": "in  ", "output": "out  "}
-    output.table([("  " * box.depth + prefixes.get(box.kind, "") + box.label, box.detail) for box in boxes], indent="")
+    rows = [["  " * box.depth + prefixes.get(box.kind, "") + box.label, box.detail] for box in boxes]
+    for row, box in zip(rows, boxes, strict=True) if shading else ():
+        row.append(shading.colouring.read(box.block).text if shading and box.block else "")
+    output.table(rows, indent="")
     if operators := Counter(node.operator for node in graph.nodes).most_common():
         output.say("", f"{plural(len(graph.nodes), 'node')}:")
         output.table([(f"{count:,}", operator) for operator, count in operators], right=(0,))
@@ -109,10 +126,11 @@ def _body_json(body: Graph) -> dict[str, Any]:
     return {"inputs": body.inputs, "outputs": body.outputs, "nodes": list(map(_node_json, body.nodes))}
 
 
-def _picture_json(drawing: Drawing) -> dict[str, Any]:
+def _picture_json(drawing: Drawing, shading: Shading | None) -> dict[str, Any]:
     def placed(box: Box) -> dict[str, Any]:
         fields = ("label", "detail", "kind", "x", "y", "width", "height", "repeats")
-        return {field: getattr(box, field) for field in fields}
+        reading = {"reading": shading.colouring.read(box.block)._asdict()} if shading and box.block else {}
+        return {field: getattr(box, field) for field in fields} | reading
 
     numbers = {box: number for number, box in enumerate(drawing.boxes)}
     return {

@@ -18,6 +18,7 @@ from tensorloupe.engine.support.text import count_text, number_text, plural, pri
 LABEL_SIZE, DETAIL_SIZE = 12, 10  # These are font sizes in pixels.
 STEPPER_WIDTH = 96
 _LONGEST_LABEL = 40
+_LONGEST_LIST = 32
 _MOST_STEPS_IN_A_LAYER = 12
 _FAMILIES: dict[Family, str] = {
     "attention": r"attention|attn|^(fused)?matmul$|^bmm|einsum",
@@ -63,6 +64,14 @@ def dimensions_text(known: ValueType | None, is_brief: bool = False) -> str:
         return ""
     lengths = [_brief(length) if is_brief and isinstance(length, str) else length for length in known.shape]
     return safe("×".join("?" if length is None else str(length) for length in lengths)) or "scalar"
+
+
+def setting_text(value: object) -> str:
+    """Return an attribute or a constant as text. A float has the digits of a float32, and a long list is cut short."""
+    if isinstance(value, list | tuple):
+        more = f", … ({len(value):,} in all)" if len(value) > _LONGEST_LIST else ""
+        return f"[{', '.join(map(setting_text, value[:_LONGEST_LIST]))}{more}]"
+    return str(float(f"{value:.7g}")) if isinstance(value, float) else shorten(str(value), 300)
 
 
 def _brief(symbol: str) -> str:

@@ -32,14 +32,17 @@ class Diagram:
         graph: The model's graph or, if it has none, a node for each of its modules.
         is_wired: Whether the model has a graph, and so its picture has edges.
         root: The folded tree of its blocks.
+        weights: For the name of each tensor, the weight as it is meant. The parts of a quantised one all give it.
     """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         graph = checkpoint.graph()
+        self.checkpoint = checkpoint
         self.is_wired = graph is not None
         self.tensors = checkpoint.tensors if graph else checkpoint.weights
         self.graph: Graph = graph or graph_of_modules(self.tensors)
         self._captions = Captions(self.graph, self.tensors, checkpoint.weights, self.is_wired)
+        self.weights = self._captions.tensors
         self._program = list_steps(self.graph, self.tensors, tucks=self.is_wired)
         self.root = folding.fold(self._program, self.is_wired)
 
@@ -129,6 +132,18 @@ class Diagram:
             return False
         self._lay_out(scene)
         return scene.root.width <= SCREEN[0] and scene.root.height <= SCREEN[1] * stretch
+
+    def parameters(self, block: Block) -> int:
+        """Return how many values a block's weights hold."""
+        return self._captions.parameters(block)
+
+    def node_using(self, name: str) -> Node | None:
+        """Return the first node in the picture that uses a tensor, or the quantised weight that it is part of."""
+        weight = self.weights.get(name)
+        users = (
+            step for step in jobs.paced(self.root.steps) if any(self.weights[own] is weight for own in step.weights)
+        )
+        return next((step.node for step in users), None)
 
     def reveal(self, node: Node, view: View) -> tuple[View, Key] | None:
         """Return a view that shows one of the graph's nodes, with the key of the box that it is in."""

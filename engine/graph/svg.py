@@ -1,23 +1,23 @@
 """Writing a drawing as SVG, with no display."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 from math import ceil
 
-from tensorloupe.engine.graph.drawing import Box, Drawing
+from tensorloupe.engine.graph.drawing import Drawing
 from tensorloupe.engine.graph.layout.cells import Point
-from tensorloupe.engine.graph.painting import LIGHT, Anchor, Line, Palette, Rectangle, Tint, paint
+from tensorloupe.engine.graph.painting import LIGHT, Anchor, Line, Palette, Rectangle
+from tensorloupe.engine.graph.shading import Shading, page_size, paint_page
 from tensorloupe.engine.support.text import printable
 
 _FONTS = "Inter, 'Segoe UI', 'Helvetica Neue', Arial, sans-serif"
 
 
-def as_svg(drawing: Drawing, palette: Palette = LIGHT, tints: Mapping[Box, Tint] | None = None) -> str:
-    """Return a drawing as the text of an SVG file. `tints` gives some boxes other colours."""
-    width, height = ceil(drawing.width), ceil(drawing.height)
+def as_svg(drawing: Drawing, palette: Palette = LIGHT, shading: Shading | None = None) -> str:
+    """Return a drawing as the text of an SVG file. A `shading` colours it, and adds a legend."""
+    width, height = map(ceil, page_size(drawing, shading))
     canvas = _SvgCanvas()
-    canvas.rectangle((0, 0, width, height), 0, palette.background, None)
-    paint(canvas, drawing, palette, tints)
+    paint_page(canvas, drawing, palette, shading)
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     return "\n".join(
         [f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="{_FONTS}">', *canvas.elements, "</svg>\n"]

@@ -16,7 +16,7 @@ from tensorloupe.gui.workspace import Shell
 
 
 class Banner(Panel):
-    """A model's verdict, its title and main facts, and the Export button."""
+    """A model's verdict, its title and main facts, and the Graph and Export buttons."""
 
     def __init__(self, shell: Shell, show_safety: Callable[[], None]) -> None:
         super().__init__("banner")
@@ -27,8 +27,12 @@ class Banner(Panel):
         self.title = ElidedLabel("headline")
         self.facts = ElidedLabel("muted")
         self.export = button("Export…", lambda: shell.export(weights_only=self._is_suspect()))
+        self.graph = button("Graph", shell.graph)
+        self.graph.setToolTip("Draw the model (Ctrl+G)")
         texts = column(self.title, self.facts, spacing=2)
-        self.setLayout(row(self.verdict, texts, self.export, margins=(12, 10, 12, 10), spacing=14, grow=texts))
+        self.setLayout(
+            row(self.verdict, texts, row(self.graph, self.export), margins=(12, 10, 12, 10), spacing=14, grow=texts)
+        )
         theme.current.changed.connect(self.redraw)
 
     def present(self, document: Document | None) -> None:
@@ -38,6 +42,7 @@ class Banner(Panel):
     def redraw(self) -> None:
         document = self.document
         self.verdict.setVisible(document is not None)
+        self.graph.setVisible(bool(document and document.checkpoint))
         self.export.setVisible(bool(document and document.tensors))
         self.export.setText("Export weights only…" if self._is_suspect() else "Export…")
         title, facts = "Choose a model on the left", ""

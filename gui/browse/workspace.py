@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Problem, Tensor
+from tensorloupe.engine.api.core import Location, Problem, Tensor
 from tensorloupe.gui.browse.banner import Banner
 from tensorloupe.gui.detail.details import model_details, tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
@@ -50,6 +50,7 @@ class BrowseWorkspace(Workspace):
         self.item: FileItem | None = None
         self.document: Document | None = None
         self.library: Library | None = None  # This is made when a folder is first shown.
+        self.awaited: tuple[Location, str] | None = None  # This tensor is selected once its model has opened.
         self.loader = DocumentLoader(shell.worker)
         self.files = FileTree()
         self.scans = ScanQueue(self.files, shell.worker)
@@ -86,6 +87,7 @@ class BrowseWorkspace(Workspace):
         self.detail.branch_chosen.connect(self.structure.reveal)
         self.detail.export_asked.connect(lambda: self.shell.export(weights_only=True))
         self.detail.config_asked.connect(lambda: self.shell.export(tab="Config"))
+        self.detail.node_chosen.connect(self.shell.graph)
         self.detail.copy_asked.connect(self.shell.copy_model)
         context_menus.attach(self.tensors.table, self._tensor_menu)
         context_menus.attach(self.files, lambda: self._file_menu(self.item))
@@ -166,6 +168,10 @@ class BrowseWorkspace(Workspace):
         self.item.problem = Problem.from_error(document.error) if document.error else None
         self.item.redraw()
         self._present_document()
+        if self.awaited and document.checkpoint:
+            (path, name), self.awaited = self.awaited, None
+            if path == document.checkpoint.path:
+                self.reveal(name)
         # The tree is the step after the verdict, so this turns to Safety only once.
         if document.entry and document.entry.verdict == "dangerous" and document.tree is None:
             self.show_model("Safety")
@@ -200,11 +206,10 @@ class BrowseWorkspace(Workspace):
 
     def _tensor_menu(self) -> context_menus.Entries:
         tensor = self.tensors.table.current()
-        return (
-            context_menus.for_tensor(self.tensors.parts.as_stored(tensor), self.item.path)
-            if tensor and self.item
-            else {}
-        )
+        if not (tensor and self.item):
+            return {}
+        entries = context_menus.for_tensor(self.tensors.parts.as_stored(tensor), self.item.path)
+        return {**entries, "Show in the &Graph": lambda: self.shell.graph()}
 
     def _file_menu(self, item: FileItem | None) -> context_menus.Entries:
         return context_menus.for_file(item.path) if item else {}

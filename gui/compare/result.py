@@ -15,6 +15,7 @@ class ComparisonResult:
     comparison: Comparison
     rows: list[ComparisonRow]
     a: Checkpoint
+    b: Checkpoint
 
 
 def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonResult:
@@ -24,4 +25,4 @@ def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonRes
         a = remap_checkpoint(a, recipe)
     b = open_checkpoint(path_b)
     comparison = compare(a, b)
-    return ComparisonResult(comparison, rows_of(a, b, comparison), a)
+    return ComparisonResult(comparison, rows_of(a, b, comparison), a, b)

@@ -9,14 +9,16 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
-from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError
+from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
 from tensorloupe.engine.api.export import recipe_files
+from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, row_name
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.compare.result import ComparisonResult, compare_paths
-from tensorloupe.gui.compare.side_picker import SidePicker
 from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.document import GraphSubject
+from tensorloupe.gui.files.side_picker import SidePicker
 from tensorloupe.gui.services.worker import Channel, Stopped
 from tensorloupe.gui.widgets import context_menus, dialogs
 from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button, combo_box
@@ -46,6 +48,8 @@ class CompareWorkspace(Workspace):
         self.sentence = ElidedLabel("headline")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
+        self.graph = button("Graph", self._draw)
+        self.graph.setToolTip("Draw B, and mark what was added, removed or changed since A")
         self.table = RecordTable("Pairs", PAIR_COLUMNS, shell.worker)
         self.filter = SearchBox("Filter the pairs", "Filter: attention changed", self.table)
         self.only_different = QCheckBox("Only differences")
@@ -61,7 +65,7 @@ class CompareWorkspace(Workspace):
 
     def _lay_out(self) -> None:
         back = IconButton("back", "Back (Esc)", self.shell.back)
-        top = row(back, self.sentence, self.learn, grow=self.sentence)
+        top = row(back, self.sentence, self.graph, self.learn, grow=self.sentence)
         label_a, label_b, swap = Label("A", "title"), Label("B", "title"), button("Swap", self._swap, "link")
         sides = row(label_a, self.side_a, self.recipe, swap, label_b, self.side_b, margins=(34, 0, 0, 0))
         for box, share in ((self.side_a, 3), (self.recipe, 1), (self.side_b, 3)):
@@ -126,6 +130,12 @@ class CompareWorkspace(Workspace):
         for name in recipes:
             self.recipe.addItem(cell_text(f"after {name}"), name)
 
+    def _draw(self) -> None:
+        if result := self.result:
+            baseline = Baseline(as_location(self.side_a.path()), result.a, result.comparison)
+            name = self.side_b.currentText()
+            self.shell.graph(subject=GraphSubject(name, result.b, colour="difference", baseline=baseline))
+
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
         a, b = self.side_a.path(), self.side_b.path()
@@ -151,6 +161,7 @@ class CompareWorkspace(Workspace):
     def _show(self, result: ComparisonResult | None, sentence: str) -> None:
         self.result = result
         self.learn.setEnabled(result is not None)
+        self.graph.setEnabled(result is not None)
         self.sentence.setText(sentence)
         self._filter()
         if result:

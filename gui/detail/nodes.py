@@ -76,6 +76,7 @@ class NodesView(View[NodesSubject]):
             inputs = [("Input", self._link_if_tensor(name)) for name in node.inputs]
             outputs = [("Output", name) for name in node.outputs]
             self.page.heading(node.operator)
+            self.page.paragraph(self.page.link("Show in the graph", partial(self.node_chosen.emit, node)))
             self.page.facts(inputs + outputs)
         self.page.finish()
 

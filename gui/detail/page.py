@@ -65,7 +65,7 @@ class Page(QTextBrowser):
         self.setAccessibleName(name)
         self.document().setDocumentMargin(14)
         self.blocks: list[str] = []
-        self.image: QImage | None = None
+        self.images: dict[str, QImage] = {}
         self.links: list[Callable[[], Any]] = []
         self.anchorClicked.connect(self._follow)
         theme.current.changed.connect(self.finish)
@@ -73,6 +73,7 @@ class Page(QTextBrowser):
     def start(self) -> None:
         self.blocks = []
         self.links = []
+        self.images = {}
 
     def heading(self, text: str, colour: str = "muted") -> None:
         margin = 18 if self.blocks else 2
@@ -104,7 +105,9 @@ class Page(QTextBrowser):
         lines = []
         for label, count in counts:
             percent = max(1, 100 * count // largest)
-            bar = f'<table width="{percent}%" cellspacing="0"><tr><td class="bar">&nbsp;</td></tr></table>'
+            rest = f'<td width="{100 - percent}%" style="font-size: 5pt">&nbsp;</td>' * (percent < 100)
+            cells = f'<td class="bar" width="{percent}%">&nbsp;</td>{rest}'
+            bar = f'<table width="100%" cellspacing="0"><tr>{cells}</tr></table>'
             lines.append(
                 f'<tr><td width="42%">{_html(shorten(label, 28))}</td><td valign="middle">{bar}</td>'
                 f'<td width="12%" align="right" class="muted">{count:,}</td></tr>'
@@ -112,8 +115,8 @@ class Page(QTextBrowser):
         self.blocks.append(f'<table width="100%" cellspacing="0" cellpadding="2">{"".join(lines)}</table>')
 
     def picture(self, image: QImage) -> None:
-        """Add the page's only picture, at half its size so that it is sharp on any screen."""
-        self.image = image
+        """Add a picture, at half its size so that it is sharp on any screen."""
+        self.images[str(image.cacheKey())] = image
         self.blocks.append(
             f'<div><img src="{image.cacheKey()}" width="{image.width() // 2}" height="{image.height() // 2}"></div>'
         )
@@ -134,9 +137,9 @@ class Page(QTextBrowser):
         self.setHtml("".join(self.blocks))
         self.verticalScrollBar().setValue(place if keep_place else 0)
 
-    def loadResource(self, kind: int, name: QUrl | str) -> QImage | None:
-        """Give Qt the page's picture whatever it asks for, so that it never opens a file."""
-        return self.image
+    def loadResource(self, kind: int, name: QUrl | str) -> QImage:
+        """Give Qt only the page's own pictures, so that it never opens a file."""
+        return self.images.get(QUrl(name).toString(), QImage())
 
     def _follow(self, url: QUrl) -> None:
         self.links[int(url.fragment())]()

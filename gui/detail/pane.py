@@ -24,6 +24,7 @@ class DetailPane(Panel):
     left_tensor = Signal()  # The back button was pressed.
     tensor_chosen = Signal(str, object)
     branch_chosen = Signal(object)
+    node_chosen = Signal(object)
     export_asked = Signal()
     config_asked = Signal()
     copy_asked = Signal()
@@ -143,6 +144,7 @@ class DetailPane(Panel):
         view.setAccessibleName(tab.title)
         view.tensor_chosen.connect(self._on_tensor_chosen)
         view.branch_chosen.connect(self.branch_chosen)
+        view.node_chosen.connect(self.node_chosen)
         view.export_asked.connect(self.export_asked)
         view.config_asked.connect(self.config_asked)
         view.copy_asked.connect(self.copy_asked)

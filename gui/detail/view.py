@@ -17,6 +17,7 @@ class View(QWidget, Generic[S]):
 
     tensor_chosen = Signal(str, object)  # A tensor's name, and a position in it or None.
     branch_chosen = Signal(object)
+    node_chosen = Signal(object)  # A node to show in the graph.
     export_asked = Signal()
     config_asked = Signal()
     copy_asked = Signal()

@@ -22,7 +22,7 @@ def save_button(widget: QWidget, paint: Callable[[QPainter], None], worker: Work
         image, drawing = _as_image(widget, paint), _as_drawing(widget, paint)
         name = f"{widget.accessibleName().lower()}.png"
         saving.ask_and_save(
-            widget, worker, name, FILE_TYPES, lambda suffix: [drawing if suffix == ".svg" else _png(image)]
+            widget, worker, name, FILE_TYPES, lambda suffix: [drawing if suffix == ".svg" else png_bytes(image)]
         )
 
     return IconButton("save", "Save as PNG or SVG", save)
@@ -51,7 +51,8 @@ def _as_drawing(widget: QWidget, paint: Callable[[QPainter], None]) -> bytes:
     return bytes(buffer.data().data())
 
 
-def _png(image: QImage) -> bytes:
+def png_bytes(image: QImage) -> bytes:
+    """Return an image as the bytes of a PNG file."""
     buffer = QBuffer()
     image.save(buffer, "PNG")  # type: ignore[call-overload]
     return bytes(buffer.data().data())

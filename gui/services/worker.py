@@ -20,6 +20,8 @@ Lane = Literal[
     "columns",  # The table's statistics.
     "scan",  # The verdicts of a folder's models.
     "watch",  # Looking for changes on disk.
+    "layout",  # Pictures of a graph.
+    "infer",  # The shapes in a graph.
     "long",  # Work on a whole model.
     "write",  # Exports and other files.
 ]

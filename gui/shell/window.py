@@ -1,7 +1,7 @@
 """The main window. It holds the workspaces, takes drops, and lists and carries out the menus' commands."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,18 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEv
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow
 
 from tensorloupe.engine.api.browsing import open_model
-from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, TensorloupeError, cache_folder, working_folder
+from tensorloupe.engine.api.core import (
+    Checkpoint,
+    DiskPath,
+    Location,
+    Node,
+    TensorloupeError,
+    cache_folder,
+    working_folder,
+)
 from tensorloupe.engine.api.text import printable
 from tensorloupe.gui.browse.workspace import BrowseWorkspace
+from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Worker
@@ -30,6 +39,13 @@ from tensorloupe.gui.workspace import Workspace
 if TYPE_CHECKING:
     from tensorloupe.gui.compare.workspace import CompareWorkspace
     from tensorloupe.gui.export.workspace import ExportWorkspace
+    from tensorloupe.gui.graph.workspace import GraphWorkspace
+
+
+def _import_graph() -> "type[GraphWorkspace]":
+    from tensorloupe.gui.graph.workspace import GraphWorkspace
+
+    return GraphWorkspace
 
 
 def _import_compare() -> "type[CompareWorkspace]":
@@ -99,6 +115,7 @@ class Window(QMainWindow):
                 Command("&Export…", self.export, "Ctrl+E", can_export),
                 Command("Copy &Model To…", self.copy_model, enabled=has_checkpoint),
                 Command("Save the &Table as CSV…", self.save_table, "Ctrl+S", self.table),
+                Command("Save the &Picture…", self.save_picture, "Ctrl+Shift+S", self._picture_saver),
                 SEPARATOR,
                 Command("Re&load", browser.reload, "F5", lambda: browser.item),
                 Command("&Close", self.close_file, "Ctrl+W", browser.files.current),
@@ -110,6 +127,7 @@ class Window(QMainWindow):
             ],
             "&View": [
                 Command("&Back", self.escape, "Esc"),
+                Command("&Graph", self.graph, "Ctrl+G", lambda: is_browsing() and has_checkpoint()),
                 Command("&Safety", partial(self.show_model_tab, "Safety"), "Ctrl+I", lambda: browser.document),
                 Command("&Next Tab", partial(self.turn_tab, 1), "Ctrl+Tab", self.workspace),
                 Command("&Previous Tab", partial(self.turn_tab, -1), "Ctrl+Shift+Tab", self.workspace),
@@ -203,13 +221,45 @@ class Window(QMainWindow):
 
     def compare(self) -> None:
         """Open the Compare workspace."""
-        listed = [path for path, item in self.browser.files.items_by_path.items() if item.model]
+        listed = self._listed_models()
         sides = self._sides_to_compare(listed)
 
         def on_imported(workspace_class: "type[CompareWorkspace]") -> None:
             self.pages.turn_to(workspace_class(self, sides, listed))
 
         self.worker.submit("view", importer(_import_compare), on_imported)
+
+    def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
+        """Open the Graph workspace on a model, or else on the current one, at a node or at the current tensor."""
+        document, start = self.browser.document, None
+        if subject is None and document and document.checkpoint:
+            document.drawn = subject = document.drawn or GraphSubject(
+                document.name, document.checkpoint, document.stats
+            )
+            tensor = self.browser.tensors.table.current()
+            start = at or (tensor.name if tensor else None)
+        if subject:
+            show = partial(self._show_graph, subject, start)
+            self.worker.submit("view", importer(_import_graph), show)
+
+    def _show_graph(
+        self, subject: GraphSubject, at: Node | str | None, workspace_class: "type[GraphWorkspace]"
+    ) -> None:
+        self.pages.turn_to(workspace_class(self, subject, self._listed_models(), at))
+
+    def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
+        """Return to Browse, and select one of a model's tensors."""
+        self._turn_to_browser()
+        document = self.browser.document
+        if document and document.checkpoint and document.checkpoint.path == checkpoint.path:
+            self.browser.reveal(name)
+            self.browser.tensors.table.setFocus()
+        else:
+            self.browser.awaited = checkpoint.path, name
+            self.open([Path(str(checkpoint.path))])
+
+    def _listed_models(self) -> list[Location]:
+        return [path for path, item in self.browser.files.items_by_path.items() if item.model]
 
     def _sides_to_compare(self, listed: list[Location]) -> list[Location]:
         """Return the selected models, completed to a pair if two were opened together or only two are listed."""
@@ -256,6 +306,13 @@ class Window(QMainWindow):
             encode = table.csv()
             name = f"{table.accessibleName().lower()}.csv"
             saving.ask_and_save(self, self.worker, name, "CSV (*.csv)", lambda _: [encode()])
+
+    def _picture_saver(self) -> Callable[[], None] | None:
+        return getattr(self.workspace(), "save_picture", None)
+
+    def save_picture(self) -> None:
+        if save := self._picture_saver():
+            save()
 
     def copy_model(self) -> None:
         document = self.browser.document

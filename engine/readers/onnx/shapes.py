@@ -12,7 +12,7 @@ from tensorloupe.engine.support import jobs
 _SECONDS_TO_INFER = 30
 _INVENTED_SYMBOL = "unk__"  # Inference starts the name of each length that it cannot work out with this.
 _OPERATORS_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
-_BROADCASTING = frozenset(("Add", "Sub", "Mul", "Div", "Where"))
+_BROADCASTING = frozenset(("Add", "Sub", "Mul", "Div", "Where", "MatMul"))
 _TensorType = messages.TypeProto.Tensor | messages.TypeProto.SparseTensor
 
 
@@ -66,7 +66,7 @@ def _meanings_of_invented_symbols(graph: messages.GraphProto, types: Mapping[str
         if node.op_type not in _BROADCASTING:
             continue
         *operands, result = (types.get(name, ValueType()).shape or () for name in (*node.input, *node.output[:1]))
-        for axis in range(-len(result), 0):
+        for axis in range(-len(result), -2 if node.op_type == "MatMul" else 0):
             if _is_invented(result[axis]) and result[axis] not in meanings:
                 given = {meanings.get(shape[axis], shape[axis]) for shape in operands if len(shape) >= -axis}
                 named = [length for length in given if isinstance(length, str) and not _is_invented(length)]

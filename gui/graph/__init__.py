@@ -1,0 +1,1 @@
+"""The Graph workspace: a picture of the model that can be explored, coloured and saved."""
