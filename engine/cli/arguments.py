@@ -189,6 +189,7 @@ def _add_export_options(parser: ArgumentParser) -> None:
     add("--assume-defaults", action="store_true", help="accept the library's defaults for what no shape shows")
     add("--ties", choices=("each", "once"), default="each", help="write tied tensors under each name, or once")
     add("--metadata", type=_assignment, metavar="KEY=VALUE", help="add or change an entry", **REPEATABLE)
+    add("--keep-settings", action="store_true", help="keep a pickle's plain values, such as the epoch, as metadata")
     add("--strip-metadata", action="store_true", help="leave out the source's metadata")
     add("--max-shard-size", type=_size, metavar="SIZE", help="write shards of at most this size, such as 5GB")
     add("--weights-only", action="store_true", help="carry none of the model's code")

@@ -16,7 +16,7 @@ def with_operator_check(checkpoint: Checkpoint, options: Namespace) -> Checkpoin
     check = operators.check_operators(checkpoint, options.operators)
     if options.write_operators:
         listing = operators.operators_yaml(checkpoint).encode()
-        staging.save(Path(options.write_operators), [listing], options.force, checkpoint.files)
+        staging.save(Path(options.write_operators), [listing], options.force, checkpoint.outer_files)
     problems = list(checkpoint.problems)
     if check.missing_operators:
         cause = f"{check.runtime} lacks {', '.join(check.missing_operators)}."

@@ -81,7 +81,7 @@ def _save(drawing: Drawing, shading: Shading | None, checkpoint: Checkpoint, opt
     from tensorloupe.engine.graph.svg import as_svg
 
     picture = as_svg(drawing, DARK if options.dark else LIGHT, shading)
-    staging.save(Path(options.output), [picture.encode()], options.force, checkpoint.files)
+    staging.save(Path(options.output), [picture.encode()], options.force, checkpoint.outer_files)
 
 
 def _print_outline(graph: Graph, drawing: Drawing, shading: Shading | None) -> None:

@@ -56,7 +56,7 @@ def _as_json(
     return {
         "path": checkpoint.path,
         "format": checkpoint.format,
-        "files": checkpoint.files,
+        "files": checkpoint.outer_files,
         "metadata": checkpoint.metadata,
         "values": checkpoint.values,
         "config": checkpoint.config,
@@ -75,7 +75,7 @@ def _as_json(
 def _file_hashes(checkpoint: Checkpoint) -> dict[Location, dict[str, str]]:
     from tensorloupe.engine.library.hashes import file_hashes
 
-    return {path: file_hashes(path) for path in checkpoint.files if path.is_file()}
+    return {path: file_hashes(path) for path in checkpoint.outer_files if path.is_file()}
 
 
 def _tensor_hashes(checkpoint: Checkpoint) -> dict[str, str | None]:

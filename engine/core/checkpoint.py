@@ -47,7 +47,9 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     Attributes:
         path: What was opened: a file, an index or a folder.
         files: The files of its weights.
+        archives: The archives and compressed files that those lie in, the outermost first.
         values: What a pickle holds beside its tensors, such as the epoch.
+        plain_values: Those of the values that are plain numbers, texts or lists of them, exactly as they were saved.
         model_files: Every file of the model, with its role.
         details: Whatever is particular to the format, for programs.
         sections: Whatever is particular to the format, for people.
@@ -64,8 +66,10 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     format: str
     tensors: Mapping[str, Tensor]
     files: tuple[Location, ...] = ()
+    archives: tuple[Location, ...] = ()
     metadata: Mapping[str, Any] = {}
     values: Mapping[str, Any] = {}
+    plain_values: Mapping[str, Any] = {}
     config: Mapping[str, Any] | None = None
     config_file: Location | None = None
     model_files: ModelFiles = ModelFiles()
@@ -136,6 +140,11 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     def graph(self) -> Graph | None:
         """Return the model's computation, or None if its format stores only weights. The first call builds it."""
         return self.read_graph() if self.read_graph else None
+
+    @property
+    def outer_files(self) -> tuple[Location, ...]:
+        """The files that hold its weights where it was opened: its archive if it is in one, and otherwise `files`."""
+        return self.archives[:1] or self.files
 
     @property
     def parts(self) -> Mapping[str, "Checkpoint"]:

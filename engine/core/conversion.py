@@ -28,6 +28,7 @@ class Conversion(Struct, frozen=True, kw_only=True):
         dtype: The dtype to cast floats to.
         keep_dtype: Regular expressions; tensors whose new names match one are not cast.
         strip_metadata: Leave out the source's metadata.
+        keep_settings: Add to the metadata the plain values that a pickle holds beside its tensors.
         metadata: Entries to add or change.
         max_shard_size: The most bytes of tensors in one file.
         weights_only: Carry no code, and remove the configs' references to it.
@@ -54,6 +55,7 @@ class Conversion(Struct, frozen=True, kw_only=True):
     dtype: str | None = None
     keep_dtype: Sequence[str] = ()
     strip_metadata: bool = False
+    keep_settings: bool = False
     metadata: Mapping[str, str] = {}
     max_shard_size: int | None = None
     weights_only: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.export import side_files, staging, writer
 from tensorloupe.engine.locate import weight_sets
@@ -36,6 +37,11 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
     for problem in checkpoint.problems:
         if problem.kind == "lost":
             raise TensorloupeError(f"{problem.cause} Nothing was copied.", "Get the whole model.", where=problem.where)
+    if checkpoint.archives:  # The archive is all of the model.
+        archive = checkpoint.path
+        checkpoint = Checkpoint(
+            path=archive, format=checkpoint.format, tensors={}, files=(archive,), model_files=ModelFiles(archive.parent)
+        )
     target, model_files = Path(folder), checkpoint.model_files
     if os.path.exists(target) and not target.is_dir():
         raise TensorloupeError("this is not a folder.", "Name a folder to copy into.", where=target)

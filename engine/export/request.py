@@ -26,6 +26,7 @@ _NOT_IN_RECIPES = {
     "dtype": "the dtype",
     "keep_dtype": "the names that keep their dtype",
     "strip_metadata": "the changes to the metadata",
+    "keep_settings": "the changes to the metadata",
     "metadata": "the changes to the metadata",
     "max_shard_size": "the shard size",
     "weights_only": "the choice of side files",

@@ -85,7 +85,7 @@ def _without_links(models: list[Location]) -> list[Location]:
 
 def _weight_files(model: Location) -> tuple[Location, ...]:
     try:
-        return open_checkpoint(model).files
+        return open_checkpoint(model).outer_files
     except TensorloupeError:
         return ()
 

@@ -112,7 +112,7 @@ def _is_worth_remembering(entry: LibraryEntry) -> bool:
 
 def _side_files_of_a_file(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> list[Location]:
     """Return the side files of a model that is opened by a file, and the folders in which more could appear."""
-    if model.is_folder or not isinstance(opened, Checkpoint):
+    if model.is_folder or not isinstance(opened, Checkpoint) or opened.archives:
         return []
     side_files = [entry.path for entry in opened.model_files.with_role("config", "code")]
     return [*side_files, *{path.parent for path in side_files}]
@@ -123,7 +123,7 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
     from tensorloupe.engine.scan.scanning import scan_model
 
     verdict = scan_model(model, opened)
-    files = opened.files if isinstance(opened, Checkpoint) else tuple(model.weight_files())
+    files = opened.outer_files if isinstance(opened, Checkpoint) else tuple(model.weight_files())
     size, modified, changed = _extent(files)
     entry = LibraryEntry(
         **structs.asdict(verdict), name=model.name, files=files, size=size, modified=modified, changed=changed
@@ -143,7 +143,7 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
         identity=identity,
         counts=model_size.count(opened),
         format=opened.format,
-        external_data=opened.files[1:] if registry.named(opened.format).has_external_data else (),
+        external_data=files[1:] if registry.named(opened.format).has_external_data else (),
         trigger_phrase=card.trigger_phrase(opened.metadata),
         possible_triggers=tuple(card.possible_triggers(opened.metadata)),
         problems=tuple(problem.message for problem in problems),

@@ -47,13 +47,24 @@ def open_model(model: LocatedModel) -> Checkpoint:
     _log.info("Opening %r", str(model.path))
     try:
         with jobs.collector_paused():
-            checkpoint = _whole_model(model)
+            checkpoint = _whole_or_packed(model)
     except TensorloupeError as error:
         _log.warning("Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
         raise
     described = checkpoint.format, len(checkpoint.tensors), len(checkpoint.problems), checkpoint.metadata
     _log.info("Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
     return checkpoint
+
+
+def _whole_or_packed(model: LocatedModel) -> Checkpoint:
+    try:
+        return _whole_model(model)
+    except registry.Packed as packed:
+        if packed.file.blob.path != model.path:
+            raise
+        from tensorloupe.engine.locate.archives import open_packed
+
+        return open_packed(packed.file, _whole_model)
 
 
 def _whole_model(model: LocatedModel) -> Checkpoint:

@@ -43,7 +43,7 @@ def sets_in(folder: Location) -> dict[str, list[LocatedModel]]:
     """Return the weights in a folder, without training state. Twins are grouped under the name that they share."""
     sets = defaultdict(list)
     for model in loose_models(folder):
-        if not file_names.is_training_file(model.entry.name):
+        if not (file_names.is_training_file(model.entry.name) or file_names.is_archive(model.entry.name)):
             sets[file_names.set_name(model.entry.name)].append(model)
     return dict(sets)
 

@@ -31,7 +31,7 @@ class Loading(Struct, frozen=True):
 
 def how_to_load(checkpoint: Checkpoint, identity: Identity) -> Loading:
     """Return how to load a model that has been identified."""
-    if not isinstance(checkpoint.path, DiskPath) or checkpoint.problems:
+    if not isinstance(checkpoint.path, DiskPath) or checkpoint.problems or checkpoint.archives:
         return Loading()
     library, _, _ = next(iter(identity.architectures), "").partition("/")
     folder = repr(str(checkpoint.model_files.home.normalised()))

@@ -18,7 +18,7 @@ def has_card_metadata(checkpoint: Checkpoint) -> bool:
 
 def files_with_tensors(checkpoint: Checkpoint) -> list[Location]:
     """Return the files that a checkpoint was read from, without a shard index."""
-    return [path for path in checkpoint.files if path.suffix != ".json"]
+    return [path for path in checkpoint.outer_files if path.suffix != ".json"]
 
 
 def has_filters(tensor: Tensor) -> bool:

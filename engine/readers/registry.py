@@ -5,17 +5,19 @@ from functools import cache
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.readers.common import impostors
-from tensorloupe.engine.readers.containers import zip_archive
+from tensorloupe.engine.readers.common import file_names, impostors
+from tensorloupe.engine.readers.containers import compressed, zip_archive
 from tensorloupe.engine.readers.diffusers.format import Diffusers
 from tensorloupe.engine.readers.format import Candidate, Format
 from tensorloupe.engine.readers.gguf.format import Gguf
 from tensorloupe.engine.readers.numpy.formats import Npy, Npz
 from tensorloupe.engine.readers.oneflow.format import OneFlow
 from tensorloupe.engine.readers.onnx.format import Onnx
+from tensorloupe.engine.readers.pickles import marks
 from tensorloupe.engine.readers.plain_pickle.format import PlainPickle
 from tensorloupe.engine.readers.safetensors.format import Safetensors
 from tensorloupe.engine.readers.torch import formats as torch
+from tensorloupe.engine.readers.unsupported import UnsupportedFolder
 from tensorloupe.engine.support.errors import TensorloupeError
 
 ENTRY_POINT_GROUP = "tensorloupe.formats"
@@ -28,6 +30,7 @@ BUILT_IN: tuple[Format, ...] = (
     torch.Mobile(),
     torch.TorchScript(),
     torch.TorchZip(),
+    torch.Package(),
     Npz(),
     Gguf(),
     Npy(),
@@ -39,8 +42,18 @@ BUILT_IN: tuple[Format, ...] = (
     Diffusers(),
     torch.Distributed(),
     OneFlow(),
+    UnsupportedFolder(),
 )
 _MODEL_MEMBERS = (b".pkl", b".npy", b"/data/", b"sys_info", b"storages")
+
+
+class Packed(TensorloupeError):
+    """A file is no model itself, but an archive or compressed. `locate` can open the model inside."""
+
+    def __init__(self, file: Candidate) -> None:
+        cause = "this is an archive or a compressed file, which cannot be one part of a model."
+        super().__init__(cause, "Unpack it.", where=file.blob.path)
+        self.file = file
 
 
 @cache
@@ -90,6 +103,7 @@ def read_file(blob: Blob) -> Checkpoint:
     """Describe one file, whatever its format.
 
     Raises:
+        Packed: It is an archive, or is compressed.
         TensorloupeError: It is not a model. The message says what it is.
     """
     file = Candidate(blob)
@@ -98,7 +112,11 @@ def read_file(blob: Blob) -> Checkpoint:
             return format.read(file)
     if file.head.startswith(zip_archive.MAGIC):
         archive = file.parsed(zip_archive.of_candidate)
-        impostors.refuse_zip(blob, archive.names(), archive.is_cut)
+        if archive.is_cut and not file_names.is_archive(blob.path.name):
+            impostors.refuse_cut_zip(blob)
+        raise Packed(file)
+    if marks.is_tar(file.head) or compressed.is_compressed(file.head):
+        raise Packed(file)
     return _PLAIN_PICKLE.read(file)  # The oldest protocols have no mark.
 
 
@@ -111,4 +129,8 @@ def looks_like_model(blob: Blob) -> bool:
     # Most archives are something else, and their first member is enough to tell.
     if format and any(member in file.head.lower() for member in _MODEL_MEMBERS):
         return True
+    if file_names.is_archive(blob.path.name):
+        from tensorloupe.engine.readers.archives.unpacking import seems_to_hold_model
+
+        return seems_to_hold_model(file)
     return any(blob.path.name.lower().endswith(added.suffixes) or added.recognises(file) for added in added_formats())

@@ -25,6 +25,7 @@ from tensorloupe.engine.remap.recovered_names import with_recovered_names
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content_key
 from tensorloupe.engine.remap.selection import selected, take_root
+from tensorloupe.engine.remap.settings import with_settings
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
@@ -170,6 +171,8 @@ def _with_metadata(checkpoint: Checkpoint, result: Remapped, conversion: Convers
     else:
         inherited = [key for key in checkpoint.metadata if key in result.metadata]
         result = result.without_metadata([key for key in inherited if _is_stale(key, checkpoint, result)])
+    if conversion.keep_settings:
+        result = with_settings(checkpoint, result)
     return structs.replace(result, metadata={**result.metadata, **new_ties, **conversion.metadata})
 
 

@@ -9,11 +9,12 @@ from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.locate import roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
+from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.format import HEAD, Format
-from tensorloupe.engine.scan import configs, familiar, second_opinion
+from tensorloupe.engine.scan import configs, familiar, library_configs, second_opinion
 from tensorloupe.engine.scan.streams import Results, Search, Stream
 from tensorloupe.engine.scan.verdict import Verdict, worst
 from tensorloupe.engine.support import jobs
@@ -53,6 +54,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
             if level := _PROBLEM_LEVELS.get(problem.kind):
                 scan.findings.append(ScanFinding(level, model.path.name, problem.message))
         scan.findings += _inspected(opened)
+        scan.archives = opened.archives
     else:
         scan = _Scan(model, None)
         weight_files = dict.fromkeys(model.weight_files())
@@ -60,7 +62,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
     with jobs.collector_paused(), many_reads():
         for path in weight_files:
             scan.add_file(path, holds_weights=True)
-        safe_weights = [] if scan.findings else [path.name_from(model.home) for path in weight_files]
+        safe_weights = [] if scan.findings else [scan.name_of(path) for path in weight_files]
         try:
             side_files = [path for path in _side_files(model, opened) if path not in weight_files]
         except TensorloupeError as error:
@@ -82,10 +84,13 @@ def _inspected(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
 def _side_files(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> list[Location]:
     """Return the files that a verdict covers beside the weights.
 
-    For a folder that is everything in it. For a file it is the configs and the code that would be loaded with it.
+    For a folder or an archive that is everything in it. For a file it is the configs and the code that would be
+    loaded with it.
     """
     files = list(roles.every_file(model))
     if isinstance(opened, Checkpoint):
+        for inside in (*opened.archives[1:], *opened.files[:1]) if opened.archives else ():
+            files += folders.files_below(inside.parents[-1])
         files += [entry.path for entry in opened.model_files.with_role("config", "code")]
     return list(dict.fromkeys(files))
 
@@ -96,6 +101,7 @@ class _Scan:
     def __init__(self, model: LocatedModel, opened_as: Format | None) -> None:
         self.model = model
         self.opened_as = opened_as
+        self.archives: tuple[Location, ...] = ()  # The members of these are scanned as files.
         self.findings: list[ScanFinding] = []
         self._file_of: dict[ScanFinding, str] = {}
         self._not_inspected: list[str] = []
@@ -110,6 +116,12 @@ class _Scan:
         summary = familiar.summarise(findings, self._file_of, safe_weights) if level == "unverified" else None
         return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion, summary)
 
+    def name_of(self, path: Location) -> str:
+        """Return what findings call a file: its path from the model's folder, or from the top of its archive."""
+        if not self.archives or path == self.archives[0]:
+            return path.name_from(self.model.home)
+        return f"{self.archives[0].name} › {path.name_from(path.parents[-1])}"
+
     def add_error(self, name: str, error: TensorloupeError) -> None:
         self.findings.append(ScanFinding("unreadable", name, str(error)))
 
@@ -120,12 +132,12 @@ class _Scan:
         if not (is_named_as_model or path.is_file()):
             return
         was_judged = self.add_file(path, holds_weights=False)
-        if is_named_as_model and not was_judged:
-            self._not_inspected.append(path.name_from(self.model.home))
+        if is_named_as_model and not was_judged and path not in self.archives:
+            self._not_inspected.append(self.name_of(path))
 
     def add_file(self, path: Location, holds_weights: bool) -> bool:
         """Scan a file, and return whether the search for pickles found anything in it to judge."""
-        where = path.name_from(self.model.home)
+        where = self.name_of(path)
         was_judged = False
         if path.suffix.lower() in _CODE_SUFFIXES and not holds_weights:
             self.findings.append(ScanFinding("unverified", path.name, _CODE, None, where))
@@ -145,6 +157,10 @@ class _Scan:
 
     def _search(self, file: Blob, where: str, holds_weights: bool) -> Results:
         """Search a file for pickles: as a whole or, if its folder's format embeds files in it, each of those."""
+        if file.path in self.archives:
+            yield from Search(file).around_members(where)
+            return
+        yield from library_configs.search(file, where)
         model = self.model
         embedded = registry.named(model.folder_format).embedded_files(file) if model.folder_format else None
         if embedded is not None:
@@ -158,7 +174,7 @@ class _Scan:
         if format is None and holds_weights:
             format = self.opened_as  # The oldest pickle protocols have no mark, so only opening the model tells.
         is_pickle = format is not None and format.container == "pickle"
-        is_external_data = holds_weights and model.entry != file.path and not model.is_index
+        is_external_data = holds_weights and model.entry != file.path and not (model.is_index or self.archives)
         yield from Search(file).in_file(where, must_parse=is_pickle and not is_external_data)
 
     def _add_pickle(self, stream: Stream, file_name: str) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.sources.base import Memory
@@ -16,7 +16,7 @@ from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
 from tensorloupe.engine.readers.numpy import npy
-from tensorloupe.engine.readers.pickles import machine, marks
+from tensorloupe.engine.readers.pickles import joblib_arrays, machine, marks
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.torch.archive import Archive
@@ -84,6 +84,12 @@ class Search:
             yield from self._in_tar(where)
         if not is_sound_zip:
             yield from self._in_attached_zip(where)
+
+    def around_members(self, where: str) -> Results:
+        """Search an archive or a compressed file whose members are searched on their own, for what else it is."""
+        if not self.file.head(4).startswith(zip.MAGIC):
+            yield from _pickles(Span(self.file, 0, self.file.size), where, must_parse=False, is_whole=True)
+            yield from self._in_attached_zip(where, is_suspect=not marks.is_tar(self.file.head(HEAD)))
 
     def in_span(
         self, span: Span, where: str, must_parse: bool = False, depth: int = 0, is_whole: bool = True
@@ -181,8 +187,11 @@ class Search:
         if "storages" in tar.members:
             yield from (Stream(f"{where} › tables", pickle, self.file.size) for pickle in tar.pickles())
 
-    def _in_attached_zip(self, where: str) -> Results:
-        """Search a zip archive at the file's end. Zip readers start there, whatever the file begins with."""
+    def _in_attached_zip(self, where: str, is_suspect: bool = True) -> Results:
+        """Search a zip archive at the file's end. Zip readers start there, whatever the file begins with.
+
+        Such an archive is a finding in itself if it `is_suspect`, which the last member of a tar is not.
+        """
         file = self.file
         if zip.END_RECORD_MAGIC not in file.tail(zip.LONGEST_END_RECORD):
             return
@@ -197,7 +206,8 @@ class Search:
         for start in starts:
             archive = Archive(ZipArchive(file, Span(file, start, file.size)))
             if archive.listed:
-                yield _unverified(where, "It is two things at once: a zip archive is attached to it.")
+                if is_suspect:
+                    yield _unverified(where, "It is two things at once: a zip archive is attached to it.")
                 yield from self._in_archive(archive, where, depth=1)
                 return
 
@@ -218,6 +228,12 @@ def _pickles(span: Span, where: str, must_parse: bool, is_whole: bool) -> Result
         if number == MOST_PICKLES:
             yield ScanFinding("unreadable", where, f"It has more than {MOST_PICKLES:,} pickles in a row.", None, where)
             return
+        if joblib_arrays.is_joblibs(pickle):
+            # Python's unpickler takes an array's bytes for opcodes, so both readings are judged.
+            with_arrays = machine.run_as_joblib(span.source, pickle.start, span.end)
+            yield Stream(where, with_arrays, span.end)
+            if not with_arrays.error:
+                pickle = structs.replace(pickle, error=None)
         stream = Stream(where, pickle, span.end)
         is_first = number == 0
         stream.is_judged = (must_parse and is_first) or _passes_for_pickle(stream, follows_another=not is_first)

@@ -26,7 +26,7 @@ from tensorloupe.engine.readers.pickles.nodes import (
     is_call,
     named,
 )
-from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, FROM_TYPE, inner_call
+from tensorloupe.engine.readers.pickles.rebuild import FROM_BYTES, FROM_JAX, FROM_TYPE, inner_call, jax_inner_call
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.scan import familiar
 from tensorloupe.engine.scan.second_opinion import is_denied
@@ -133,7 +133,7 @@ def _keys_to(root: Any, wanted_ids: set[int]) -> dict[int, str]:
 
 def _objections(pickle: Pickle, depth: int = 0) -> Iterator[_Objection]:
     """Yield the objections to a pickle's calls, names and oddities. `depth` counts the calls that it lies inside."""
-    needing_checks = {*FROM_TYPE, *arrays.SCALAR, *arrays.FROM_BUFFER, "_codecs.encode", FROM_BYTES}
+    needing_checks = {*FROM_TYPE, *FROM_JAX, *arrays.SCALAR, *arrays.FROM_BUFFER, "_codecs.encode", FROM_BYTES}
     harmless_with_any_arguments = allowlist().calls - needing_checks
     for call in jobs.paced(pickle.calls):
         if _is_changed(call) or call.name not in harmless_with_any_arguments:
@@ -209,7 +209,9 @@ def _judge_allowed_call(
         yield from _judge_inner_file(arguments, shown, depth)
     elif name in FROM_TYPE and len(arguments) > 2:
         yield from _judge_call(inner_call(arguments), shown, depth + 1)
-    elif name in FROM_TYPE or not _has_plain_arguments(name, arguments):
+    elif name in FROM_JAX and len(arguments) == 4:
+        yield from _judge_call(jax_inner_call(arguments), shown, depth + 1)
+    elif name in FROM_TYPE or name in FROM_JAX or not _has_plain_arguments(name, arguments):
         yield _Objection("unverified", name, "It is given arguments that it is not known to be harmless with.", shown)
 
 

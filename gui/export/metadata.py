@@ -1,6 +1,6 @@
 """The Metadata tab of an export: entries can be changed or added, or all left out for sharing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Any
 
@@ -8,7 +8,8 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
 
 from tensorloupe.engine.api.core import TensorloupeError
-from tensorloupe.gui.widgets.labels import Label, cell_text
+from tensorloupe.engine.api.text import some
+from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import Panel, column
 
 MOST_ROWS = 300
@@ -20,11 +21,14 @@ class MetadataPane(Panel):
 
     changed = Signal()
 
-    def __init__(self, metadata: Mapping[str, Any]) -> None:
+    def __init__(self, metadata: Mapping[str, Any], settings: Collection[str]) -> None:
         super().__init__()
         # This holds the source's values as the table first shows them.
         self.original = {key: cell_text(str(metadata[key])) for key in islice(metadata, MOST_ROWS)}
         self.strip = QCheckBox("Leave out the source's metadata, for sharing")
+        self.keep_settings = QCheckBox("Keep the settings that were saved with the weights")
+        self.keep_settings.setToolTip(tooltip(some(settings, 20)))
+        self.keep_settings.toggled.connect(self.changed)
         self.table = QTableWidget(len(self.original) + 1, 2)
         self.table.setAccessibleName("Metadata")
         self.table.setHorizontalHeaderLabels(["Key", "Value"])
@@ -43,7 +47,8 @@ class MetadataPane(Panel):
         self.table.itemChanged.connect(self._on_edit)
         self.strip.toggled.connect(self._on_edit)
         hint = Label("Double-click to change a value; use the last row to add one.", "muted", wrap=True)
-        self.setLayout(column(self.strip, hint, self.table, margins=12, spacing=8, grow=self.table))
+        self.setLayout(column(self.strip, self.keep_settings, hint, self.table, margins=12, spacing=8, grow=self.table))
+        self.keep_settings.setVisible(bool(settings))
 
     def options(self) -> dict[str, Any]:
         """Return the fields of a `Conversion` that this tab sets."""
@@ -55,7 +60,11 @@ class MetadataPane(Panel):
         for row in range(len(self.original), self.table.rowCount()):
             if key := self._text(row, KEY_COLUMN):
                 entries[key] = self._text(row, VALUE_COLUMN)
-        return {"metadata": entries, "strip_metadata": self.strip.isChecked()}
+        return {
+            "metadata": entries,
+            "strip_metadata": self.strip.isChecked(),
+            "keep_settings": self.keep_settings.isChecked(),
+        }
 
     def mistake(self) -> TensorloupeError | None:
         """Return the error for a row that is shown and could not be written, if there is one."""

@@ -107,7 +107,7 @@ class ExportWorkspace(Workspace):
         self.steps = StepsPane(shell.worker, self.result.selected_names, self.save_recipe)
         self.fitting = TargetPane(checkpoint, shell.worker)
         self.config = ConfigPane()
-        self.metadata = MetadataPane(checkpoint.metadata)
+        self.metadata = MetadataPane(checkpoint.metadata, checkpoint.plain_values)
         self.side_files = SideFilesPane(weights_only, is_batch=bool(batch))
         self.costs = CostPane(shell.worker)
         self.remedies = Remedies(self.form, self.side_files, self.config, self.metadata, self.show_tab)

@@ -17,6 +17,7 @@ WORK = Path(tempfile.gettempdir(), "tensorloupe-fuzz")
 FAMILIES = {
     "pickle": ["pickle", "torch-legacy", "torch-tar"],
     "zip": ["torch-zip", "torchscript", "torch-mobile", "torch-export", "npz"],
+    "archive": ["tar", "gzip", "joblib", "torch-package"],
     "flatbuffer": ["torch-mobile-flatbuffer"],
     "onnx": ["onnx"],
     "headers": ["safetensors", "gguf", "npy"],

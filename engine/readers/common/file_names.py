@@ -9,7 +9,9 @@ from tensorloupe.engine.core.location import Location
 MODEL_SUFFIXES = (
     *(".safetensors", ".sft", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".gguf", ".onnx", ".npz", ".npy"),
     *(".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
+    *(".nemo", ".joblib", ".pdparams", ".pdiparams", ".caffemodel", ".params", ".engine"),
 )
+_ARCHIVE_SUFFIXES = (".nemo", ".zip", ".tar", ".tgz", ".gz", ".z", ".bz2", ".xz")
 LFS_POINTER = b"version https://git-lfs"  # A clone without Git LFS has this in place of each large file.
 NEVER_MODELS = (
     *(".json", ".md", ".txt", ".yaml", ".yml", ".py", ".csv", ".log", ".gitignore", ".gitattributes"),
@@ -24,6 +26,7 @@ _LIBRARY_STEMS = {
 }
 _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states", "trainer_state")
 _RANKS_TRAINING_FILES = ("optim_world_size", "extra_state_world_size", "optim_rank", "optim_state")
+_BASELINES_TRAINING_FILES = ("optimizer.pth", "pytorch_variables.pth")
 _VARIANT = re.compile(r"(b|f|bf|fp|int)[0-9]+\w*|(non_)?ema(_only)?")
 _EMA = re.compile(r"\.((?:non_)?ema(?:_only)?)[.-]")
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
@@ -37,6 +40,11 @@ def has_model_suffix(name: str) -> bool:
     return name.lower().endswith(MODEL_SUFFIXES)
 
 
+def is_archive(name: str) -> bool:
+    """Return whether a name is that of an archive or a compressed file. torch's own `.pth.tar` is neither."""
+    return name.lower().endswith(_ARCHIVE_SUFFIXES) and not name.lower().endswith((".pth.tar", ".pt.tar", ".ckpt.tar"))
+
+
 def is_index(name: str) -> bool:
     """Return whether a name is that of a shard index, such as `model.safetensors.index.json`."""
     return name.lower().endswith(".json") and ".index." in name.lower()
@@ -44,7 +52,8 @@ def is_index(name: str) -> bool:
 
 def is_training_file(name: str) -> bool:
     """Return whether a name is one that trainers give to their optimiser, scheduler or other state."""
-    return name.lower().startswith((*_TRAINING_FILES, *_RANKS_TRAINING_FILES))
+    name = name.lower()
+    return name.startswith((*_TRAINING_FILES, *_RANKS_TRAINING_FILES)) or name.endswith(_BASELINES_TRAINING_FILES)
 
 
 def stem_of(name: str) -> str:

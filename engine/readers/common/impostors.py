@@ -8,14 +8,12 @@ from msgspec import Struct
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common.file_names import has_model_suffix
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
-from tensorloupe.engine.support.text import shorten, size_text, some, wide_encoding
+from tensorloupe.engine.support.text import shorten, size_text, wide_encoding
 
 _CHOOSE = "Choose the file that holds the weights, or the model's folder."
 _UNPACK = "Unpack it and open what is inside."
 _ARCHIVES = {
-    b"\x1f\x8b": "gzip",
-    b"BZh": "bzip2",
-    b"\xfd7zXZ\0": "xz",
+    b"\x04\x22\x4d\x18": "LZ4",
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
     b"Rar!": "RAR",
@@ -44,15 +42,9 @@ def refuse(file: Blob) -> NoReturn:
     raise _diagnosis(file, file.head(4096)).as_error(file)
 
 
-def refuse_zip(file: Blob, names: list[str], is_cut: bool) -> NoReturn:
-    """Raise the error for a zip archive that is no model, given the names of its members."""
-    if is_cut:
-        diagnosis = Diagnosis("this zip archive is cut short before its list of tensors ends.", DOWNLOAD_AGAIN)
-    elif "model.weights.h5" in names:
-        diagnosis = unsupported("Keras")
-    else:
-        diagnosis = other_archive("zip", names)
-    raise diagnosis.as_error(file)
+def refuse_cut_zip(file: Blob) -> NoReturn:
+    """Raise the error for a zip archive that ends before any member that would tell its format."""
+    raise Diagnosis("this zip archive is cut short before its list of tensors ends.", DOWNLOAD_AGAIN).as_error(file)
 
 
 def _diagnosis(file: Blob, head: bytes) -> Diagnosis:
@@ -125,8 +117,8 @@ def newer_pickle(head: bytes) -> Diagnosis | None:
 
 def unsupported(framework: str) -> Diagnosis:
     """Return the diagnosis of a model of a framework that no reader handles."""
-    article = "an" if framework[0] in "AEIOU" else "a"
-    cause = f"this is {article} {framework} model, which is not supported."
+    article = "an" if framework[0] in "AEIOU" or framework in ("MXNet", "ncnn") else "a"
+    cause = f"this is {article} {framework} model. It looks sound, but that format is not supported."
     return Diagnosis(cause, "Export it to safetensors or ONNX with its own library first.")
 
 
@@ -140,7 +132,11 @@ def _framework(file: Blob, head: bytes) -> str | None:
         "ExecuTorch": re.fullmatch(rb"(ET|FT)[0-9]{2}", head[4:8]),
         "ONNX Runtime (.ort)": head[4:8] == b"ORTM",
         "GGML (the format before GGUF)": head[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"),
-        "TensorRT": head[:4] in (b"ptrt", b"ftrt"),
+        "TensorRT": head[:4] in (b"ptrt", b"ftrt") or name.endswith((".engine", ".plan", ".trt")),
+        "PaddlePaddle inference": name.endswith((".pdmodel", ".pdiparams")),
+        "Caffe": name.endswith((".caffemodel", ".solverstate")) and is_protobuf,
+        "MXNet": head[:8] == b"\x12\x01\0\0\0\0\0\0",
+        "ncnn": _is_ncnn(head) or (name.endswith(".bin") and _is_ncnn(_head_of_twin(file, ".param"))),
         "OpenVINO": _is_openvino(head) or (name.endswith(".bin") and _is_openvino(_head_of_twin(file, ".xml"))),
         "Core ML": (is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()))
         or "com.apple.CoreML" in str(file.path),
@@ -157,17 +153,13 @@ def _is_openvino(head: bytes) -> bool:
     return bool(re.match(rb"\s*(<\?xml[^>]*>\s*)?<net\s", head))
 
 
+def _is_ncnn(head: bytes) -> bool:
+    return head.startswith((b"7767517", (7767517).to_bytes(4, "little")))
+
+
 def _head_of_twin(file: Blob, suffix: str) -> bytes:
     """Return the first bytes of the file with the same stem and this suffix, or none if it cannot be read."""
     try:
         return file.path.with_name(file.path.stem + suffix).open_blob().head(512)
     except TensorloupeError:
         return b""
-
-
-def other_archive(kind: str, names: list[str]) -> Diagnosis:
-    """Return the diagnosis of a zip or tar archive that is not itself a model, given the names of its members."""
-    if models := [name for name in names if has_model_suffix(name)]:
-        return Diagnosis(f"this is a {kind} archive that wraps {some(models)}.", _UNPACK)
-    cause = f"this is a {kind} archive with no model in it ({some(names) or 'it is empty'})."
-    return Diagnosis(cause, "Choose a model file.")

@@ -15,6 +15,7 @@ RANKS = 100_000  # This is of the processes of a training run.
 RANK = 32
 ELEMENTS = 1 << 48
 NESTING = 100
+ARCHIVE_LAYERS = 4  # A compressed tar counts as two.
 EXPANSION = 1040  # Deflate cannot compress by a larger factor.
 PICKLE_OPCODES = 12_000_000
 PICKLE_BYTES = 250_000_000  # Long strings and arrays do not count.

@@ -22,8 +22,8 @@ def dtype_name(code: str) -> str:
         return "int64"
     if kind in _NUMBER_KINDS and size.isdecimal() and (name := f"{_NUMBER_KINDS[kind]}{int(size) * 8}") in DTYPES:
         return name
-    if kind == "V" and size in ("1", "2"):  # NumPy saves bfloat16 and the 8-bit floats as raw bytes.
-        return "bits16" if size == "2" else "bits8"
+    if kind == "V" and size in ("1", "2"):  # MLX and JAX save bfloat16, and the 8-bit floats, as raw bytes.
+        return "bfloat16" if size == "2" else "bits8"
     return _OTHER_KINDS.get(kind, "unknown")
 
 

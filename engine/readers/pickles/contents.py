@@ -14,7 +14,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import ContainerPath, Role, Tensor
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.common.damage import MALFORMED
-from tensorloupe.engine.readers.pickles import arrays
+from tensorloupe.engine.readers.pickles import arrays, paddle
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, LongValue, Persistent, Pickle, Set, fields, pairs
 from tensorloupe.engine.readers.pickles.packed import with_packed_weights
 from tensorloupe.engine.readers.pickles.rebuild import FROM_TYPE, Rebuilder
@@ -25,6 +25,7 @@ from tensorloupe.engine.support.text import shorten
 
 _CONTAINER_TYPES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
 _MAPPING_CLASSES = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
+_PLAIN_TREES = {*_MAPPING_CLASSES, "argparse.Namespace", "types.SimpleNamespace"}  # Their classes say nothing.
 _LONGEST_TEXT = 100_000
 
 
@@ -32,8 +33,6 @@ def result_of(file: Blob, pickle: Pickle) -> Any:
     """Return what a pickle builds, or raise the error that says why it cannot be read to its end."""
     if not pickle.error:
         return pickle.value
-    if any(name.module.startswith("joblib.") for name in pickle.globals):  # Its arrays lie between the opcodes.
-        raise impostors.unsupported("joblib").as_error(file)
     head = b""
     with suppress(TensorloupeError):  # The pickle may be shorter than this.
         head = bytes(pickle.source.read(pickle.start, 2))
@@ -61,6 +60,7 @@ class Contents:
         self.rebuilder = rebuilder or Rebuilder(str(file.path))
         self.tensors: list[Tensor] = []
         self.values: dict[str, Any] = {}
+        self.plain_values: dict[str, Any] = {}
         self.faults: dict[str, Exception] = {}
         self._names_in_modules: set[str] = set()
         self._walking: set[int] = set()  # Meeting one of these containers again is a cycle.
@@ -81,6 +81,7 @@ class Contents:
             format=format,
             tensors=by_name(tensors),
             values=self.values,
+            plain_values=self.plain_values,
             problems=problems,
             **other_fields,
         )
@@ -159,20 +160,41 @@ class Contents:
 
     def visit_container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
         """Visit what a container holds. The arguments are as in `visit`, but `path` leads to the container itself."""
-        state = fields(node.state) if type(node) is Call else {}
+        state = _state_of(node)
         prefix = "" if name is None else name + "."
         if "_parameters" in state and "_modules" in state:
             self._visit_module(state, prefix, path, role)
             return
+        if type(node) is Call and node.name.startswith("omegaconf.") and ("_content" in state or "_val" in state):
+            self._visit_config(state.get("_content", state.get("_val")), name, path, role)
+            return
         if _is_one_value(node) or type(node) is Persistent:
             self._note_value(name, node, role)
             return
-        if type(node) is Call and node.name not in _MAPPING_CLASSES:
+        if type(node) is Call and node.name not in _PLAIN_TREES:
             self._note_value(name, Call(node.function, node.arguments), role)
         if role == "weight" and _is_optimiser(node, state):
             role = "optimiser"
+        if type(node) is Dict and _is_paddles(node):
+            self._visit_paddle(fields(node), prefix, path, role)
+            return
         for key, child in entries(node):
             self.visit(child, f"{prefix}{key}", path, None if in_module else key, role)
+
+    def _visit_config(self, content: Any, name: str | None, path: ContainerPath, role: Role) -> None:
+        """Visit what a node of OmegaConf holds, and not its parent or its bookkeeping."""
+        if type(content) is list:
+            values = [fields(item.state).get("_val", item) if type(item) is Call else item for item in content]
+            content = values if _is_one_value(values) else content
+        self.visit(content, name, path, role=role)
+
+    def _visit_paddle(self, state: dict[str, Any], prefix: str, path: ContainerPath, role: Role) -> None:
+        first = len(self.tensors)
+        for key, child in state.items():
+            if key not in (paddle.NAMES_KEY, paddle.PIECES_KEY):
+                self.visit(child, prefix + key, path, key, role)
+        with damage.parsing(self.file, "Paddle's state dict"):
+            self.tensors[first:] = paddle.state_dict(self.tensors[first:], state, prefix)
 
     def _visit_module(self, state: dict[str, Any], prefix: str, path: ContainerPath, role: Role) -> None:
         """Visit the attributes of a `torch.nn.Module`, in the order of its `state_dict()`."""
@@ -197,6 +219,8 @@ class Contents:
     def _note_value(self, name: str | None, node: Any, role: Role) -> None:
         if role != "attribute" and len(self.values) < limits.VALUES_SHOWN:
             self.values[name or ""] = self._json_value(node)
+            if _is_plain(node) or (type(node) in (list, tuple) and all(map(_is_plain, node))):
+                self.plain_values[name or ""] = list(node) if type(node) is tuple else node
 
     def _json_value(self, node: Any) -> Any:
         """Return a node as a number, a string or None. What JSON cannot hold becomes pseudo-code."""
@@ -274,6 +298,31 @@ def _is_one_value(node: Any) -> bool:
         has_plain_arguments = type(node.arguments) is tuple and _CONTAINER_TYPES.isdisjoint(map(type, node.arguments))
         return node.name in arrays.SCALAR or node.name == "numpy.dtype" or (is_unfilled and has_plain_arguments)
     return type(node) not in _CONTAINER_TYPES
+
+
+def _is_plain(node: Any) -> bool:
+    """Return whether a node is a value that JSON holds exactly."""
+    if type(node) is float:
+        return math.isfinite(node)
+    return node is None or type(node) in (str, bool) or (type(node) is int and abs(node) < 1 << 63)
+
+
+def _state_of(node: Any) -> dict[str, Any]:
+    """Return an object's attributes, also where a function rebuilds a module from them, as StyleGAN's does."""
+    if type(node) is not Call:
+        return {}
+    if node.state is None and type(node.arguments) is tuple:
+        for argument in node.arguments[:4]:
+            given = fields(argument) if type(argument) is Dict and len(argument.items) < 1000 else {}
+            for state in (given, fields(given.get("state"))):
+                if "_parameters" in state and "_modules" in state:
+                    return state
+    return fields(node.state)
+
+
+def _is_paddles(node: Dict) -> bool:
+    """Return whether a dict is a state dict of Paddle's, which adds its own keys last."""
+    return any(type(key) is str and key in (paddle.NAMES_KEY, paddle.PIECES_KEY) for key in node.items[-4::2])
 
 
 def _is_optimiser(node: Any, state: dict[str, Any]) -> bool:

@@ -15,6 +15,9 @@ from typing import Any
 
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common.damage import MALFORMED
+from tensorloupe.engine.readers.common.span import Span
+from tensorloupe.engine.readers.pickles import joblib_arrays
 from tensorloupe.engine.readers.pickles.nodes import (
     Call,
     Dict,
@@ -83,6 +86,11 @@ def run_with_any_memo(source: Source, start: int, end: int) -> Pickle:
     machine = _Machine(source, start, end)
     machine.memo = defaultdict(lambda: Persistent(None))
     return _finish(machine)
+
+
+def run_as_joblib(source: Source, start: int, end: int) -> Pickle:
+    """Read the pickle at `start` as joblib would, which finds the bytes of each array among the opcodes."""
+    return _finish(_JoblibMachine(source, start, end))
 
 
 def _run(source: Source, start: int, end: int) -> Pickle:
@@ -505,6 +513,38 @@ class _Machine:
             target.state = state
         else:
             self.pickle.oddities.append(Oddity("changes the state of", target, [state]))
+
+
+class _JoblibMachine(_Machine):
+    """joblib's unpickler, which replaces the description of an array by the array whose bytes follow it."""
+
+    def step(self, op: int, at: int) -> int:
+        after = super().step(op, at)
+        if op != ord("b") or not joblib_arrays.is_wrapper(wrapper := self.stack[-1]):
+            return after
+        start = self.base + after
+        try:
+            if joblib_arrays.holds_objects(wrapper):
+                self.stack[-1], end = self.inner_pickle(start)
+            else:
+                self.stack[-1], end = joblib_arrays.array_after(wrapper, Span(self.source, start, self.end))
+        except MALFORMED as fault:
+            raise _Broken(f"joblib's description of an array is wrong ({fault})") from fault
+        self.work -= end - start  # The window will move past the array, which is no work.
+        return end - self.base
+
+    def inner_pickle(self, start: int) -> tuple[Any, int]:
+        """Read the plain pickle of an array of objects as a part of this one. Return its value and where it ends."""
+        inner = _run(self.source, start, self.end)
+        self.work += inner.end - start
+        self.pickle.globals += inner.globals
+        self.pickle.calls += inner.calls
+        self.pickle.oddities += inner.oddities
+        if inner.doubt:
+            raise _GivenUp(inner.doubt)
+        if inner.error:
+            raise _Broken(inner.error)
+        return inner.value, inner.end
 
 
 def _as_name(node: Any) -> str:

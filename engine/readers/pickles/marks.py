@@ -21,3 +21,8 @@ def may_be_tar(head: bytes) -> bool:
     is_octal = spelling.lstrip(b"+0o").replace(b"_", b"").isdigit()
     is_binary = checksum.startswith(b"\x80\0\0\0")
     return len(head) >= 512 and (is_octal or is_binary)
+
+
+def is_tar(head: bytes) -> bool:
+    """Return whether a file starts with the header that every writer of tar archives has used since 1988."""
+    return head[257:262] == b"ustar"

@@ -12,7 +12,7 @@ from tensorloupe.engine.core.dtypes import DTYPES, byte_count, item_size
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import decoding, limits
-from tensorloupe.engine.readers.pickles import arrays, rank_pieces
+from tensorloupe.engine.readers.pickles import arrays, paddle, rank_pieces
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields, first_or_none
 from tensorloupe.engine.readers.pickles.storages import (
@@ -46,6 +46,14 @@ FROM_BYTES = "torch.storage._load_from_bytes"
 FROM_TYPE = {
     f"torch.{module}._rebuild_from_type{version}" for module in ("_tensor", "tensor") for version in ("", "_v2")
 }
+# These rebuild one of JAX's arrays from the function, the arguments and the state of one of NumPy's.
+FROM_JAX = {"jax._src.array._reconstruct_array", "jax._src.device_array.reconstruct_device_array"}
+
+
+def jax_inner_call(arguments: tuple[Any, ...]) -> Call:
+    """Return the call that one of `FROM_JAX` makes of its arguments."""
+    function, inner_arguments, state, _ = arguments
+    return Call(function, inner_arguments, state=state)
 
 
 @lru_cache(maxsize=4096)
@@ -105,6 +113,10 @@ class Rebuilder:
             return self._of_type(node.arguments)
         if name in arrays.RECONSTRUCT or name in arrays.FROM_BUFFER:
             return arrays.rebuild_array(node, self.where)
+        if name in FROM_JAX:
+            return self.tensor(jax_inner_call(node.arguments))
+        if array := paddle.array_in_pair(node):
+            return paddle.as_meant(self.required_tensor(array))
         if name in _WRAPPERS:
             # Before torch 0.4, the tensor came first in the state.
             is_in_state = type(node.state) is tuple and type(node.state[0]) is Call

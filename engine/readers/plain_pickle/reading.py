@@ -5,7 +5,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage, impostors, limits
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.oneflow import reading as oneflow
-from tensorloupe.engine.readers.pickles import machine, marks
+from tensorloupe.engine.readers.pickles import joblib_arrays, machine, marks
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, Pickle, fields
 from tensorloupe.engine.support.errors import Problem
@@ -14,6 +14,8 @@ from tensorloupe.engine.support.errors import Problem
 def read(file: Blob) -> Checkpoint:
     """Return the checkpoint of a pickle file, or raise the error that says what else the file is."""
     pickles = [machine.run(file, 0, file.size)]
+    if joblib_arrays.is_joblibs(pickles[0]):
+        pickles = [machine.run_as_joblib(file, 0, file.size)]
     is_declared = marks.declares_pickle(file.head(2))
     if not (is_declared or _is_plausible(pickles[0])):
         impostors.refuse(file)

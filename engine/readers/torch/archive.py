@@ -73,11 +73,11 @@ class Archive:
         self._parsed[name] = member.source
         return result_of(self.file, machine.run(member.source, 0, member.size))
 
-    def rebuilder(self, folder: str) -> Rebuilder:
-        """Return a rebuilder for the tensors whose storages are the members in a folder."""
+    def rebuilder(self, folder: str, suffix: str = "") -> Rebuilder:
+        """Return a rebuilder for the tensors whose storages are the members in a folder, each named key and suffix."""
 
         def locate(key: str, size: int) -> tuple[Source, int]:
-            name = f"{folder}/{key}"
+            name = f"{folder}/{key}{suffix}"
             member = self.members.get(name.lower())
             if member and member.size >= size and type(member.source) is not Missing:
                 return member.source, 0

@@ -110,6 +110,22 @@ class ExportedProgram(_ArchiveFormat):
         return pt2.read(archive)
 
 
+class Package(_ArchiveFormat):
+    """What `torch.package` writes."""
+
+    name = "torch-package"
+    markers = (".data/extern_modules",)
+
+    def read_archive(self, archive: "Archive") -> Checkpoint:
+        from tensorloupe.engine.readers.torch import package
+
+        return package.read(archive)
+
+    def inspect(self, checkpoint: Checkpoint) -> Iterable[ScanFinding]:
+        reason = "It is loaded by an importer of its own, which runs the Python in it. That code is not judged."
+        return [ScanFinding("unverified", "torch.package", reason, None, checkpoint.path.name)]
+
+
 # An archive that has one of these members holds a program.
 PROGRAM_MEMBERS = (*TorchScript.markers, *Mobile.markers, *ExportedProgram.markers)
 
@@ -153,7 +169,14 @@ class TorchTar(_TorchFormat):
     may_hold_pickles = True
 
     def matches_start(self, head: bytes) -> bool:
-        return head[257:262] == b"ustar"
+        return marks.is_tar(head)
+
+    def recognises(self, file: Candidate) -> bool:
+        if not self.matches_start(file.head):
+            return False
+        from tensorloupe.engine.readers.torch import tar_format
+
+        return "storages" in tar_format.Tar(file.blob).members  # Any other tar is an archive around a model.
 
     def read(self, file: Candidate) -> Checkpoint:
         from tensorloupe.engine.readers.torch import tar_format

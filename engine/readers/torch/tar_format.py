@@ -10,7 +10,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.readers.common import damage, impostors, limits
+from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import Contents, result_of
 from tensorloupe.engine.readers.pickles.nodes import Persistent, Pickle
@@ -119,10 +119,10 @@ def _key(key: Any) -> str:
 
 
 def read(file: Blob) -> Checkpoint:
-    """Return the checkpoint of a tar archive, or raise the error that says what else the archive holds."""
+    """Return the checkpoint of a tar archive that has torch's storages."""
     tar = Tar(file)
-    if not all(part in tar.members for part in PARTS):
-        raise impostors.other_archive("tar", list(tar.members)).as_error(file)
+    if missing := [part for part in PARTS if part not in tar.members]:
+        raise TensorloupeError(f"the archive has no {missing[0]}.", DOWNLOAD_AGAIN, where=file.path)
     *_, saved_object = tar.pickles()
     contents = Contents(file, tar)
     contents.visit(result_of(file, saved_object))

@@ -67,7 +67,7 @@ def test_a_dict_saved_as_npy():
         ("m.bin", b"Entry not found", "Entry not found"),
         ("m.bin", b"", "empty"),
         ("m.bin", bytes(9000), "zeros"),
-        ("m.bin", b"\x1f\x8b\x08" + bytes(99), "gzip"),
+        ("m.bin", b"7z\xbc\xaf\x27\x1c" + bytes(99), "7-Zip"),
         ("m.h5", b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras"),
         ("m", b"\x1c\0\0\0TFL3" + bytes(99), "TFLite"),
         ("saved_model.pb", b"\x08\x01\x12\x03abc", "TensorFlow"),
@@ -82,7 +82,7 @@ def test_what_a_file_really_is(name, content, cause):
 
 
 @pytest.mark.parametrize(
-    ("member", "cause"), [("x/model.safetensors", "wraps x/model.safetensors"), ("model.weights.h5", "Keras")]
+    ("member", "cause"), [("x/model.safetensors", "m/x/model.safetensors: this is not a model"), ("a.txt", "no model in it (a.txt)")]
 )
 def test_what_a_zip_really_is(member, cause):
     with zipfile.ZipFile("m", "w") as archive:

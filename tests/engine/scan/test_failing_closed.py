@@ -212,7 +212,8 @@ def test_code_that_a_config_names(name, config, named):
 
 
 def test_a_format_without_an_inspection_is_unverified(monkeypatch):
-    assert all(type(format).inspect is not Format.inspect for format in registry.BUILT_IN)
+    readable = [format for format in registry.BUILT_IN if format.name != "unsupported"]
+    assert all(type(format).inspect is not Format.inspect for format in readable)
     monkeypatch.setattr(type(registry.named("safetensors")), "inspect", Format.inspect)
     assert beside_weights({}).verdict == "unverified"
 
