@@ -1,5 +1,6 @@
 """A small sound file of each format, made with its reference library."""
 
+import gzip
 import io
 import pickle
 import struct
@@ -8,9 +9,11 @@ import zipfile
 from pathlib import Path
 
 import gguf
+import joblib
 import numpy as np
 import onnx
 import torch
+import torch.package
 from helpers import weights
 from onnx import helper, numpy_helper
 from safetensors.torch import save_file
@@ -119,7 +122,34 @@ def _with_file(save):
     return write
 
 
+def _package(path):
+    with torch.package.PackageExporter(str(path)) as exporter:
+        exporter.extern("**")
+        exporter.save_pickle("models", "model.pkl", torch.nn.Linear(2, 3))
+
+
+def _nemo(path):
+    with tarfile.open(path, "w") as archive:
+        weights_file = io.BytesIO()
+        torch.save(weights(), weights_file)
+        for name, data in (
+            ("model_config.yaml", b"a: {_target_: b.C}"),
+            ("model_weights.ckpt", weights_file.getvalue()),
+        ):
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+
+
+# These hold a model of another format, or are a dialect of one.
+WRAPPERS = {
+    "nemo": _nemo,
+    "gzip": lambda path: Path(path).write_bytes(gzip.compress(pickle.dumps({"a": np.ones(3)}))),
+    "joblib": lambda path: joblib.dump({"a": np.ones((3, 2)), "o": np.array([{}]), "b": np.arange(4)}, path),
+}
+WRAPPED_FORMATS = {"nemo": "torch-zip", "gzip": "pickle", "joblib": "pickle"}
 WRITERS = {
+    "torch-package": _package,
     "safetensors": lambda path: save_file(weights(), path, {"a": "b"}),
     "torch-zip": lambda path: torch.save(_everything(), path),
     "torch-legacy": lambda path: torch.save(_everything(), path, _use_new_zipfile_serialization=False),

@@ -17,7 +17,7 @@ WORK = Path(tempfile.gettempdir(), "tensorloupe-fuzz")
 FAMILIES = {
     "pickle": ["pickle", "torch-legacy", "torch-tar"],
     "zip": ["torch-zip", "torchscript", "torch-mobile", "torch-export", "npz"],
-    "archive": ["tar", "gzip", "joblib", "torch-package"],
+    "archive": ["nemo", "gzip", "joblib", "torch-package"],
     "flatbuffer": ["torch-mobile-flatbuffer"],
     "onnx": ["onnx"],
     "headers": ["safetensors", "gguf", "npy"],
@@ -34,7 +34,7 @@ def write_seeds(family):
     seeds = WORK / family / "corpus"
     seeds.mkdir(parents=True, exist_ok=True)
     for name in FAMILIES[family]:
-        samples.WRITERS[name](seeds / name)
+        (samples.WRITERS | samples.WRAPPERS)[name](seeds / name)
         if name.startswith("torch") and zipfile.is_zipfile(seeds / name):  # deflated members would not survive a change
             samples.rezip(seeds / name, seeds / f"{name}-stored")
     if family == "differential":

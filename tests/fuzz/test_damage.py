@@ -11,10 +11,13 @@ from tensorloupe.engine import open_checkpoint
 CASES = [case for case in sorted(Path(__file__).parent.glob("cases/*")) if not case.name.startswith("differential")]
 
 
-@pytest.mark.parametrize("format", samples.WRITERS)
+@pytest.mark.parametrize("format", [*samples.WRITERS, *samples.WRAPPERS])
 def test_cuts_and_changed_bytes_end_in_a_result_or_our_error(format):
-    samples.WRITERS[format](Path("sound"))
-    assert (open_checkpoint("sound").format, open_checkpoint("sound").problems) == (format, ())
+    (samples.WRITERS | samples.WRAPPERS)[format](Path("sound"))
+    assert (open_checkpoint("sound").format, open_checkpoint("sound").problems) == (
+        samples.WRAPPED_FORMATS.get(format, format),
+        (),
+    )
     sound, chance = Path("sound").read_bytes(), random.Random(0)
     for number in range(30):
         data = bytearray(sound)

@@ -82,7 +82,8 @@ def test_what_a_file_really_is(name, content, cause):
 
 
 @pytest.mark.parametrize(
-    ("member", "cause"), [("x/model.safetensors", "m/x/model.safetensors: this is not a model"), ("a.txt", "no model in it (a.txt)")]
+    ("member", "cause"),
+    [("x/model.safetensors", "m/x/model.safetensors: this is not a model"), ("a.txt", "no model in it (a.txt)")],
 )
 def test_what_a_zip_really_is(member, cause):
     with zipfile.ZipFile("m", "w") as archive:

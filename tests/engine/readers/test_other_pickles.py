@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, convert, values, verdict
+from helpers import assert_same, values, verdict
 from omegaconf import OmegaConf
 from torch.package import PackageExporter
 
