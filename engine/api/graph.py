@@ -8,7 +8,6 @@ from tensorloupe.engine.graph.choosing import colour_by as colour_by
 from tensorloupe.engine.graph.colourings import COLOURINGS as COLOURINGS
 from tensorloupe.engine.graph.colourings import Colouring as Colouring
 from tensorloupe.engine.graph.colourings import Remark as Remark
-from tensorloupe.engine.graph.colourings import weights_in as weights_in
 from tensorloupe.engine.graph.diagram import Diagram as Diagram
 from tensorloupe.engine.graph.drawing import Box as Box
 from tensorloupe.engine.graph.drawing import Drawing as Drawing

@@ -63,7 +63,8 @@ def dimensions_text(known: ValueType | None, is_brief: bool = False) -> str:
     if known is None or known.shape is None or (known.shape and not any(known.shape) and 0 not in known.shape):
         return ""
     lengths = [_brief(length) if is_brief and isinstance(length, str) else length for length in known.shape]
-    return safe("×".join("?" if length is None else str(length) for length in lengths)) or "scalar"
+    text = "×".join("?" if length is None else str(length) for length in lengths)
+    return safe(text, _LONGEST_LABEL if is_brief else 200) or "scalar"
 
 
 def setting_text(value: object) -> str:

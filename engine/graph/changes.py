@@ -137,10 +137,11 @@ class _Matching:
             yield "it takes other inputs"
 
     def place_of_removed(self, number: int) -> Node | None:
-        before = (anchor for anchor in self.anchors.get(number, ()) if anchor >= 0)
-        after = (self.partners[user] for user in self.old.users[number] if user in self.partners)
-        place = next(before, next(after, None))
-        return None if place is None else self.new.nodes[place]
+        """Return the new node that is next to where an old one was, in the same module if there is one."""
+        before = [anchor for anchor in self.anchors.get(number, ()) if anchor >= 0]
+        after = [self.partners[user] for user in self.old.users[number] if user in self.partners]
+        neighbours = (self.new.nodes[place] for place in before + after)
+        return min(neighbours, key=lambda node: node.scope != self.old.nodes[number].scope, default=None)
 
 
 def changes_between(

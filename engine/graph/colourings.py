@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from tensorloupe.engine.core.graph import FUNCTION, Node, ValueType
-from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.graph.blocks import Block
 from tensorloupe.engine.graph.diagram import Diagram
 from tensorloupe.engine.graph.multiply_adds import multiply_adds
@@ -30,7 +29,7 @@ COLOURINGS = {
 
 
 class Reading(NamedTuple):
-    """What a colouring says of a block. A `flag` decides its colour, and otherwise its `amount` does."""
+    """What a colouring says of a block. `amount` decides its fill and `flag` its outline, or either alone both."""
 
     text: str = ""
     amount: float = 0
@@ -69,11 +68,6 @@ class Colouring(Struct, frozen=True, eq=False):
     types: Mapping[str, ValueType] | None = None
 
 
-def weights_in(diagram: Diagram, block: Block) -> list[Tensor]:
-    """Return the weights of a block as they are meant, each once."""
-    return list({diagram.weights[name].name: diagram.weights[name] for name in jobs.paced(block.weights)}.values())
-
-
 def _count_text(amount: float) -> str:
     return count_text(round(amount))
 
@@ -94,7 +88,7 @@ def by_bytes(diagram: Diagram) -> Colouring:
     """Return the colouring by how many bytes a block's weights take as stored."""
 
     def read(block: Block) -> Reading:
-        size = sum({tensor.storage: tensor.stored_bytes for tensor in weights_in(diagram, block)}.values())
+        size = sum({tensor.storage: tensor.stored_bytes for tensor in diagram.weights_among(block.weights)}.values())
         return Reading(size_text(size), size) if size else Reading()
 
     notes = [f"{read(diagram.root).text or 'None'} in all."]

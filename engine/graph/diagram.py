@@ -1,10 +1,11 @@
 """The diagram of a model, from which any view can be drawn."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.graph import Graph, Node, ValueType
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.graph import captions, folding
 from tensorloupe.engine.graph.blocks import Block
 from tensorloupe.engine.graph.captions import Captions
@@ -32,7 +33,6 @@ class Diagram:
         graph: The model's graph or, if it has none, a node for each of its modules.
         is_wired: Whether the model has a graph, and so its picture has edges.
         root: The folded tree of its blocks.
-        weights: For the name of each tensor, the weight as it is meant. The parts of a quantised one all give it.
     """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -42,7 +42,6 @@ class Diagram:
         self.tensors = checkpoint.tensors if graph else checkpoint.weights
         self.graph: Graph = graph or graph_of_modules(self.tensors)
         self._captions = Captions(self.graph, self.tensors, checkpoint.weights, self.is_wired)
-        self.weights = self._captions.tensors
         self._program = list_steps(self.graph, self.tensors, tucks=self.is_wired)
         self.root = folding.fold(self._program, self.is_wired)
 
@@ -133,17 +132,29 @@ class Diagram:
         self._lay_out(scene)
         return scene.root.width <= SCREEN[0] and scene.root.height <= SCREEN[1] * stretch
 
+    @cached_property
+    def weights(self) -> Mapping[str, Tensor]:
+        """The weights as they are meant, by their own names and by those of their stored parts."""
+        weights = self.checkpoint.weights
+        return {part.name: weight for weight in jobs.paced(weights.values()) for part in weight.parts} | dict(weights)
+
+    def weights_among(self, names: Iterable[str]) -> list[Tensor]:
+        """Return the weights that some tensors stand for, each once. A scale or a zero point alone stands for none."""
+        named = ((name, self.weights[name]) for name in jobs.paced(names) if name in self.weights)
+        return list(
+            {weight.name: weight for name, weight in named if name in (weight.name, weight.parts[0].name)}.values()
+        )
+
     def parameters(self, block: Block) -> int:
         """Return how many values a block's weights hold."""
         return self._captions.parameters(block)
 
     def node_using(self, name: str) -> Node | None:
         """Return the first node in the picture that uses a tensor, or the quantised weight that it is part of."""
-        weight = self.weights.get(name)
-        users = (
-            step for step in jobs.paced(self.root.steps) if any(self.weights[own] is weight for own in step.weights)
-        )
-        return next((step.node for step in users), None)
+        stored = self.weights[name].parts[0].name if name in self.weights else name
+        users = (step.node for step in jobs.paced(self.root.steps) if name in step.weights or stored in step.weights)
+        # A small constant is no step's weight, but a node's setting.
+        return next(users, None) or next((node for node in jobs.paced(self.root.nodes) if name in node.inputs), None)
 
     def reveal(self, node: Node, view: View) -> tuple[View, Key] | None:
         """Return a view that shows one of the graph's nodes, with the key of the box that it is in."""

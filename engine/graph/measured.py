@@ -11,8 +11,9 @@ from tensorloupe.engine.analysis.statistics import Stats, measure_checkpoint
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.graph.blocks import Block
 from tensorloupe.engine.graph.changes import Change, changes_between
-from tensorloupe.engine.graph.colourings import COLOURINGS, Colouring, Flag, Reading, Remark, weights_in
+from tensorloupe.engine.graph.colourings import COLOURINGS, Colouring, Flag, Reading, Remark
 from tensorloupe.engine.graph.diagram import Diagram
+from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural
 from tensorloupe.engine.weights.unpacking import unpacked
 
@@ -28,16 +29,16 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
-def _joint_std(tensors: Sequence[Stats]) -> float:
+def _pooled_std(tensors: Sequence[Stats]) -> float:
+    """Each tensor varies about its own mean, or else a norm's gains of 1 would swamp the weights beside it."""
     count = sum(stats.count for stats in tensors)
-    mean = sum((stats.mean or 0) * (stats.count / count) for stats in tensors)
-    return hypot(*(hypot(stats.std or 0, (stats.mean or 0) - mean) * sqrt(stats.count / count) for stats in tensors))
+    return hypot(*((stats.std or 0) * sqrt(stats.count / count) for stats in tensors))
 
 
 # Each statistic is of all the values of some tensors together, and has its own wording.
 STATISTICS: dict[str, tuple[Callable[[Sequence[Stats]], float], Callable[[float], str]]] = {
     "largest": (lambda tensors: max(stats.largest for stats in tensors), _brief),
-    "std": (_joint_std, _brief),
+    "std": (_pooled_std, _brief),
     "zeros": (lambda tensors: sum(stats.zeros for stats in tensors) / sum(stats.count for stats in tensors), _percent),
 }
 
@@ -48,7 +49,7 @@ def by_statistic(diagram: Diagram, statistic: str, known: dict[str, Stats] | Non
     combine, word = STATISTICS[statistic]
 
     def read(block: Block) -> Reading:
-        tensors = [measured.get(tensor.name) for tensor in weights_in(diagram, block) if tensor.count]
+        tensors = [measured.get(tensor.name) for tensor in diagram.weights_among(block.weights) if tensor.count]
         own = [stats for stats in tensors if stats]
         if any(stats.nan or stats.inf for stats in own):
             return Reading("NaN" if any(stats.nan for stats in own) else "Inf", flag="error")
@@ -58,7 +59,9 @@ def by_statistic(diagram: Diagram, statistic: str, known: dict[str, Stats] | Non
         return Reading(word(combine(own)), combine(own)) if own else Reading()
 
     flags: dict[Flag, str] = {"error": "NaN or Inf", "unknown": "Not measured"}
-    return Colouring(COLOURINGS[statistic], read, word, flags, ["Of all the weights in a box."], copies_differ=True)
+    return Colouring(
+        COLOURINGS[statistic], read, word, flags, ["Pooled over the weights in a box."], copies_differ=True
+    )
 
 
 def by_health(diagram: Diagram, health: Health) -> Colouring:
@@ -69,16 +72,19 @@ def by_health(diagram: Diagram, health: Health) -> Colouring:
         findings[weight.name if weight else finding.tensor].append(finding)
     checked = {stats.name for stats in health.tensors} - {entry.name for entry in health.unchecked}
 
+    def constants_in(block: Block) -> set[str]:
+        return {name for node in jobs.paced(block.nodes) for name in node.inputs if name in diagram.graph.literals}
+
     def read(block: Block) -> Reading:
-        names = [tensor.name for tensor in weights_in(diagram, block)]
-        if own := [finding for name in names for finding in findings.get(name, ())]:
+        names = [tensor.name for tensor in diagram.weights_among(block.weights)]
+        if own := [finding for name in (*names, *sorted(constants_in(block))) for finding in findings.get(name, ())]:
             worst = min(own, key=lambda finding: SEVERITIES.index(finding.severity))
             return Reading(_finding_text(worst) + (f" +{len(own) - 1}" if own[1:] else ""), flag=worst.severity)
         if not names:
             return Reading()
         return Reading(flag="fine") if checked.issuperset(names) else _UNKNOWN
 
-    drawn = {tensor.name for tensor in weights_in(diagram, diagram.root)}
+    drawn = {tensor.name for tensor in diagram.weights_among(diagram.root.weights)} | constants_in(diagram.root)
     notes = [health.summary]
     if elsewhere := sum(len(own) for name, own in findings.items() if name not in drawn):
         notes.append(f"In no box: {plural(elsewhere, 'finding')}.")
@@ -108,7 +114,7 @@ def by_difference(diagram: Diagram, other: Checkpoint, comparison: Comparison, n
         at_nodes[id(change.place)].append(change.kind)
 
     def read(block: Block) -> Reading:
-        names = [tensor.name for tensor in weights_in(diagram, block)]
+        names = [tensor.name for tensor in diagram.weights_among(block.weights)]
         own = [pairs[name] for name in names if name in pairs]
         kinds: Counter[Flag] = Counter(kind for node in block.nodes for kind in at_nodes.get(id(node), ()))
         kinds["added"] = kinds["added"] or sum(name in added for name in names)
@@ -134,9 +140,16 @@ def by_difference(diagram: Diagram, other: Checkpoint, comparison: Comparison, n
 
 
 def _reading_of_changes(kinds: Counter[Flag], pairs: list[Pair], are_all_paired: bool) -> Reading:
-    if present := [kind for kind in _SIGNS if kinds[kind]]:
-        text = " ".join(f"{_SIGNS[kind]}{kinds[kind]}" for kind in present)
-        return Reading(text, flag="changed" if present[1:] else present[0])
+    """Quantising changes nodes and weights alike, so a box tells of both."""
+    weights = _reading_of_pairs(pairs, are_all_paired)
+    present = [kind for kind in _SIGNS if kinds[kind]]
+    if not present:
+        return weights
+    texts = [weights.text] * bool(weights.amount) + [f"{_SIGNS[kind]}{kinds[kind]}" for kind in present]
+    return Reading(" ".join(texts), weights.amount, "changed" if present[1:] else present[0])
+
+
+def _reading_of_pairs(pairs: list[Pair], are_all_paired: bool) -> Reading:
     is_complete = are_all_paired and not any(pair.reason for pair in pairs)
     changed = [pair.relative_norm for pair in pairs if pair.status == "changed"]
     if None in changed:  # It was all zeros before.
@@ -157,7 +170,7 @@ def _node_changes(diagram: Diagram, other: Checkpoint, comparison: Comparison) -
     old = {name: partners.get(name, name) for name in other.tensors}
     for weight in other.weights.values():
         old |= {part.name: partners.get(weight.name, weight.name) for part in weight.parts}
-    new = {name: weight.name for name, weight in diagram.weights.items()}
+    new = {name: name for name in diagram.tensors} | {name: weight.name for name, weight in diagram.weights.items()}
     return changes_between(graph, diagram.graph, old, new)
 
 

@@ -19,7 +19,8 @@ _PADDING, _LINE = 12, 15
 _LETTERS_IN_A_NOTE = 41
 _SHADES = 24
 _WIDEST_LINEAR_SCALE = 20  # Amounts that differ by more than this factor get a logarithmic scale.
-_RAMP = ("#35c2a5", "#3f86f0", "#8f45e8")
+_WIDEST_SCALE = 1000  # One tiny amount must not leave all the others with the same colour.
+_RAMP = ("#45bcdc", "#4a7cf0", "#9a45e8")
 
 
 class Shade(NamedTuple):
@@ -27,9 +28,10 @@ class Shade(NamedTuple):
 
     colour: str
     strength: float
+    outline: str | None = None
 
     def tint(self, palette: Palette) -> Tint:
-        return Tint(_mixed(palette.background, self.colour, self.strength), self.colour)
+        return Tint(_mixed(palette.background, self.colour, self.strength), self.outline or self.colour)
 
 
 _PLAIN = Shade("#9299a8", 0.06)
@@ -66,7 +68,7 @@ class Shading:
     """
 
     def __init__(self, drawing: Drawing, colouring: Colouring) -> None:
-        self.colouring = colouring
+        self.colouring, self._has_edges = colouring, bool(drawing.edges)
         self.readings = {box: colouring.read(box.block) for box in jobs.paced(drawing.boxes) if box.block}
         self.copies = {
             frame: [colouring.read(copy) for copy in jobs.paced(frame.block.children)]
@@ -75,22 +77,25 @@ class Shading:
         }
         readings = [*self.readings.values(), *(reading for own in self.copies.values() for reading in own)]
         amounts = [reading.amount for reading in readings if reading.amount > 0 and isfinite(reading.amount)]
-        self.low, self.high = min(amounts, default=0), max(amounts, default=0)
+        self._least, self.high = min(amounts, default=0), max(amounts, default=0)
+        self.low = max(self._least, self.high / _WIDEST_SCALE)
         self._is_logarithmic = self.high > self.low * _WIDEST_LINEAR_SCALE
         used = {reading.flag for reading in readings}
         self._flags = [flag for flag in colouring.flags if flag in used]
         self._notes = [line for note in colouring.notes for line in textwrap.wrap(safe(note, 200), _LETTERS_IN_A_NOTE)]
 
     def shade(self, reading: Reading) -> Shade:
-        if reading.flag:
-            return _FLAGS[reading.flag]
         if not reading.amount > 0:
-            return _PLAIN
-        if reading.amount >= self.high:
-            return _on_ramp(_SHADES - 1)
+            return _FLAGS[reading.flag] if reading.flag else _PLAIN
+        shade = _on_ramp(round(self._level(reading.amount) * (_SHADES - 1)))
+        return shade._replace(outline=_FLAGS[reading.flag].colour) if reading.flag else shade
+
+    def _level(self, amount: float) -> float:
+        """Return where an amount lies on the scale, from 0 to 1."""
+        if amount >= self.high:
+            return 1
         scale = log if self._is_logarithmic else float
-        level = (scale(reading.amount) - scale(self.low)) / (scale(self.high) - scale(self.low))
-        return _on_ramp(round(level * (_SHADES - 1)))
+        return (scale(max(amount, self.low)) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
     def tints(self, boxes: Iterable[Box], palette: Palette) -> dict[Box, Tint]:
         return {box: self.shade(self.readings.get(box, Reading())).tint(palette) for box in jobs.paced(boxes)}
@@ -99,14 +104,20 @@ class Shading:
         """Paint the badges of some boxes, and the strips of some frames, which have a cell for each copy."""
         for box in boxes:
             if (reading := self.readings.get(box)) and reading.text:
-                width = text_width(reading.text, DETAIL_SIZE) + 10
+                width = text_width(reading.text, DETAIL_SIZE) + 13
                 x = max(box.x + box.width + 8 - width, box.x + box.width / 2 + 7)
-                canvas.rectangle((x, box.y - 10, width, 14), 7, palette.background, self.shade(reading).colour)
-                canvas.text(reading.text, (x + width / 2, box.y - 3), DETAIL_SIZE, palette.text, "middle")
-            for copy, area in enumerate(self.strip(box)):
-                shade = self.shade(self.copies[box][copy])
-                fill = _mixed(palette.background, shade.colour, min(1, 0.2 + 1.8 * shade.strength))
-                canvas.rectangle(area, 2, fill, palette.text if copy == box.copy else None)
+                outline = self.shade(reading).tint(palette).stroke
+                y = box.y - 3 if self._has_edges else box.y + box.height + 2  # Modules lie close under their headings.
+                canvas.rectangle((x, y - 7, width, 14), 7, palette.background, outline)
+                canvas.text(reading.text, (x + width / 2, y), DETAIL_SIZE, palette.text, "middle")
+            # Among hundreds of copies the cells overlap, so those that are flagged are painted last.
+            for copy, area in sorted(enumerate(self.strip(box)), key=lambda cell: self._urgency(box, cell[0])):
+                tint = self.shade(self.copies[box][copy]).tint(palette)
+                canvas.rectangle(area, 2, tint.fill, palette.text if copy == box.copy else tint.stroke)
+
+    def _urgency(self, frame: Box, copy: int) -> tuple[bool, bool]:
+        flag = self.copies[frame][copy].flag
+        return flag == "error", flag not in (None, "fine")
 
     def strip(self, frame: Box) -> list[Rectangle]:
         """Return the cell of each copy, down the right side of an open repeat."""
@@ -144,7 +155,7 @@ class Shading:
             canvas.rectangle((x + left, y, width - left, height), 0, _on_ramp(step).tint(palette).fill, None)
         low, high = map(self.colouring.amount_text, (self.low, self.high))
         y += height + 9
-        canvas.text(low, (x, y), DETAIL_SIZE, palette.text, "start")
+        canvas.text("≤ " * (self._least < self.low) + low, (x, y), DETAIL_SIZE, palette.text, "start")
         canvas.text(high, (x + width - text_width(high, DETAIL_SIZE) / 2, y), DETAIL_SIZE, palette.text, "middle")
         if self._is_logarithmic:
             canvas.text("logarithmic", (x + width / 2, y), DETAIL_SIZE, palette.muted, "middle")

@@ -102,17 +102,14 @@ class Page(QTextBrowser):
     def bars(self, counts: Sequence[tuple[str, int]]) -> None:
         """Add a bar chart of labels and their counts."""
         largest = max(count for _, count in counts)
-        lines = []
         for label, count in counts:
-            percent = max(1, 100 * count // largest)
-            rest = f'<td width="{100 - percent}%" style="font-size: 5pt">&nbsp;</td>' * (percent < 100)
-            cells = f'<td class="bar" width="{percent}%">&nbsp;</td>{rest}'
-            bar = f'<table width="100%" cellspacing="0"><tr>{cells}</tr></table>'
-            lines.append(
-                f'<tr><td width="42%">{_html(shorten(label, 28))}</td><td valign="middle">{bar}</td>'
-                f'<td width="12%" align="right" class="muted">{count:,}</td></tr>'
+            percent = max(1, 34 * count // largest)
+            bar = '<table width="100%" cellspacing="0"><tr><td class="bar">&nbsp;</td></tr></table>'
+            self.blocks.append(
+                f'<table width="98%" cellspacing="0" cellpadding="1"><tr>'
+                f'<td width="49%">{_html(shorten(label, 22))}</td><td width="{percent + 1}%" valign="middle">{bar}</td>'
+                f'<td width="{50 - percent}%" align="right" class="muted">{count:,}</td></tr></table>'
             )
-        self.blocks.append(f'<table width="100%" cellspacing="0" cellpadding="2">{"".join(lines)}</table>')
 
     def picture(self, image: QImage) -> None:
         """Add a picture, at half its size so that it is sharp on any screen."""

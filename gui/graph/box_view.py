@@ -9,14 +9,14 @@ from PySide6.QtGui import QColor, QImage, QPainter
 
 from tensorloupe.engine.api.analysis import Stats, histogram, measure_once
 from tensorloupe.engine.api.core import Node, Tensor, TensorloupeError, jobs
-from tensorloupe.engine.api.graph import Remark, setting_text, weights_in
+from tensorloupe.engine.api.graph import Block, Remark, setting_text
 from tensorloupe.engine.api.text import count_text, number_text, plural, shape_text, shorten, size_text
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
 from tensorloupe.gui.graph.selection import Selection, commonest_operators, write_remarks, write_values
 from tensorloupe.gui.services.worker import Worker
 
 _MOST_WEIGHTS, _MOST_HISTOGRAMS, _MOST_NODES = 24, 6, 24
-_BINS, _PLOT_WIDTH, _PLOT_HEIGHT = 72, 576, 96
+_BINS, _PLOT_WIDTH, _PLOT_HEIGHT = 72, 576, 88
 _BAR_COLOUR = "#5f7df0"  # This suits both themes.
 
 
@@ -40,13 +40,14 @@ def _contents(selection: Selection) -> _Contents:
         return _Contents([], [], inputs, outputs, [], [], [])
     nodes = [node] if node else box.nodes
     inputs, outputs = selection.wiring.boundary(nodes)
-    weights = weights_in(diagram, box.block)
+    weights = diagram.weights_among(box.block.weights)
     others = [step.node for step in box.block.steps] if node is None else box.block.steps[0].tucked
     if node and box.block.steps[0].node is not node:  # It is tucked away, and the box's weights are not its own.
-        weights = [diagram.weights[name] for name in inputs if name in box.block.weights]
+        weights = diagram.weights_among(name for name in inputs if name in box.block.weights)
         others = []
     names, inside = {weight.name for weight in weights}, set(map(id, box.nodes))
     inputs = [name for name in inputs if name not in diagram.weights or diagram.weights[name].name not in names]
+    used = names.union(*(inner.inputs for inner in jobs.paced(nodes)))
     remarks = selection.colouring.remarks if selection.colouring else ()
     return _Contents(
         _facts(selection, weights),
@@ -55,7 +56,7 @@ def _contents(selection: Selection) -> _Contents:
         outputs,
         others if diagram.is_wired else [],
         commonest_operators(others),
-        [remark for remark in jobs.paced(remarks) if remark.weight in names or id(remark.node) in inside],
+        [remark for remark in jobs.paced(remarks) if remark.weight in used or id(remark.node) in inside],
     )
 
 
@@ -71,12 +72,17 @@ def _facts(selection: Selection, weights: Sequence[Tensor]) -> list[tuple[str, s
         "Module": ".".join(scope),
         "Class": diagram.graph.classes.get(scope, ""),
         "Copies": f"{box.repeats:,}, counted together here" if box.repeats > 1 else "",
-        "Nodes": f"{len(box.nodes):,}" if diagram.is_wired and not node else "",
+        "Nodes": _node_count(box.block) if diagram.is_wired and not node else "",
         "Parameters": f"{count_text(parameters)}, in {size}" if parameters else "",
     }
     if colouring and colouring.title not in facts:
         facts[shorten(colouring.title, 20)] = colouring.read(box.block).text
     return [(label, text) for label, text in facts.items() if text]
+
+
+def _node_count(block: Block) -> str:
+    tucked = sum(len(step.tucked) for step in jobs.paced(block.steps))
+    return f"{len(block.steps):,}" + (f", and {tucked:,} tucked in" if tucked else "")
 
 
 def _plot(weight: Tensor, known: dict[str, Stats]) -> tuple[Stats, QImage | None]:
@@ -160,10 +166,12 @@ class BoxView(PageView[Selection]):
         if weights:
             page.heading(plural(len(weights), "weight"))
         for weight in weights[:_MOST_WEIGHTS]:
-            recovered = subject.model.checkpoint.recovered.get(weight.name)
-            known_as = f"  ·  {recovered.name}" if recovered and recovered.name else ""
-            facts = styled(f"{weight.scheme} {shape_text(weight.shape)}{known_as}", "muted")
-            page.paragraph(self.tensor_link(weight.name), LINE_BREAK, facts)
+            name = subject.weight_name(weight.name)
+            stored_as = "" if weight.name.endswith(name) else f"  ·  {weight.name}"
+            facts = styled(f"{weight.scheme} {shape_text(weight.shape)}{stored_as}", "muted")
+            page.paragraph(
+                page.link(name or "(no name)", partial(self.tensor_chosen.emit, weight.name, None)), LINE_BREAK, facts
+            )
             plot = self.plots.get(weight.name)
             if isinstance(plot, TensorloupeError):
                 page.paragraph(styled(str(plot), "dangerous"))

@@ -50,6 +50,7 @@ class ColourChooser(Panel):
         self.choice.setCurrentIndex(max(0, self.choice.findData(subject.colour)))
         self.choice.currentIndexChanged.connect(self.work_out)
         self.other.picked.connect(self.work_out)
+        self.setMinimumWidth(1)  # Many lengths must not widen the window.
         self.hide()
 
     def compare_with(self, path: Location) -> None:
@@ -84,6 +85,7 @@ class ColourChooser(Panel):
         for symbol, length in list(lengths.items())[:_MOST_LENGTHS]:
             box = self.spin_boxes[symbol] = QSpinBox(minimum=0, maximum=9_999_999, value=length)
             box.setKeyboardTracking(False)
+            box.setFixedWidth(92)
             box.setAccessibleName(symbol)
             box.valueChanged.connect(self.work_out)
             layout.addWidget(Label(shorten(symbol, 22), "muted"))

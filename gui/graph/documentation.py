@@ -34,5 +34,7 @@ class DocumentationView(PageView[Selection]):
                 continue
             for paragraph in filter(str.strip, re.split(r"\n\s*\n|\n(?=\s*[*-] )", piece)):
                 plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", " ".join(paragraph.split())).replace("**", "")
-                parts = plain.split("`")
-                self.page.paragraph(*(styled(part, bold=bool(at % 2)) for at, part in enumerate(parts)))
+                if plain.startswith("#"):
+                    self.page.heading(plain.lstrip("# "))
+                else:
+                    self.page.paragraph(*(styled(part, bold=bool(at % 2)) for at, part in enumerate(plain.split("`"))))

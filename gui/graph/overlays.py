@@ -33,7 +33,8 @@ class Minimap(QWidget):
         if sheet:
             self.resize(sheet.minimap.width() // 2 + 2 * _BORDER, sheet.minimap.height() // 2 + 2 * _BORDER)
             self.move(viewport.width() - self.width() - _GAP, viewport.height() - self.height() - _GAP)
-        self.setVisible(bool(sheet and self.is_wanted and not viewport.seen.contains(sheet.area)))
+        is_all_seen = not sheet or viewport.seen.contains(sheet.area.adjusted(_GAP, _GAP, -_GAP, -_GAP))
+        self.setVisible(self.is_wanted and not is_all_seen)
 
     @property
     def _inner(self) -> QRectF:

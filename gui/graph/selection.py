@@ -12,9 +12,9 @@ from tensorloupe.engine.api.text import shorten
 from tensorloupe.gui.detail.page import LINE_BREAK, Markup, Page, joined, styled
 from tensorloupe.gui.document import GraphSubject
 
-_MOST_REMARKS, _MOST_OPERATORS, _MOST_VALUES, _MOST_USERS = 40, 10, 16, 4
+_MOST_REMARKS, _MOST_OPERATORS, _MOST_VALUES, _MOST_USERS = 15, 10, 16, 4
 _FLAG_COLOURS = {"error": "dangerous", "warning": "unverified", "changed": "unverified", "added": "safe"}
-_FLAG_COLOURS |= {"removed": "dangerous"}
+_FLAG_COLOURS |= {"removed": "dangerous", "note": "muted", "unknown": "muted"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Selection:
     node: Node | None  # This is the one node that is meant, if the box is one or a link has led to one inside it.
     show_node: Callable[[Node], Any]
     show_weight: Callable[[str], Any]
+
+    def weight_name(self, name: str) -> str:
+        """Return what to call a weight: by its recovered name if it has one, and within the selected module."""
+        recovered = self.model.checkpoint.recovered.get(name)
+        scope = self.node.scope if self.node else self.box.block.scope if self.box and self.box.block else None
+        return shorten(((recovered and recovered.name) or name).removeprefix(".".join(scope or ()) + "."), 120)
 
 
 def write_values(page: Page, title: str, names: Sequence[str], selection: Selection, onward: bool) -> None:
@@ -63,13 +69,18 @@ def _user_links(page: Page, users: list[Node], selection: Selection) -> list[Mar
 
 def write_remarks(page: Page, remarks: Sequence[Remark], selection: Selection) -> None:
     """Add findings or changes, each of which leads to its place in the picture."""
+    for flag in _FLAG_COLOURS:
+        _write_remarks_of_a_kind(page, [remark for remark in remarks if remark.flag == flag], selection)
+
+
+def _write_remarks_of_a_kind(page: Page, remarks: Sequence[Remark], selection: Selection) -> None:
     for remark in remarks[:_MOST_REMARKS]:
         subject: str = shorten(remark.subject, 120)
         if remark.node:
             subject = page.link(subject, partial(selection.show_node, remark.node))
         elif remark.weight and remark.weight in selection.diagram.weights:
-            subject = page.link(subject, partial(selection.show_weight, remark.weight))
-        page.paragraph(subject, LINE_BREAK, styled(remark.text, _FLAG_COLOURS.get(remark.flag, "muted")))
+            subject = page.link(selection.weight_name(remark.weight), partial(selection.show_weight, remark.weight))
+        page.paragraph(subject, LINE_BREAK, styled(remark.text, _FLAG_COLOURS[remark.flag]))
     if len(remarks) > _MOST_REMARKS:
         page.paragraph(styled(f"And {len(remarks) - _MOST_REMARKS:,} more.", "muted"))
 

@@ -23,7 +23,7 @@ _FEW_BOXES = 300  # A drawing with no more than these keeps its texts and edges 
 _TEXT_ZOOM, _TEXT_ZOOM_OF_FEW = 0.4, 0.2
 _EDGE_ZOOM = 0.06
 _OVERHANG = 120  # Badges and shapes reach this far beyond the box or the point that they belong to.
-_DIMMED = 0.4
+_DIMMED = 0.5
 
 
 def area_of(box: Box) -> QRectF:

@@ -92,7 +92,7 @@ class Viewport(QWidget):
         if self.sheet is None:
             return 1
         area = self.sheet.area
-        width, height = max(self.width() - 8, 1), max(self.height() - 8, 1)
+        width, height = max(self.width() - 8 - min(self.inset, self.width() // 3), 1), max(self.height() - 8, 1)
         return min(width / area.width(), height / area.height(), MOST_FITTED_ZOOM)
 
     def bring_into_view(self, area: QRectF) -> None:

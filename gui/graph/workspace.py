@@ -110,7 +110,7 @@ class GraphWorkspace(Workspace):
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.view.setLayout(column(self.message, margins=40))
         side = splitter("", (self.results, 240), (self.detail, 500), vertical=True)
-        body = splitter("", (Panel(layout=column(self.colours, self.view, grow=self.view)), 1000), (side, 350))
+        body = splitter("", (Panel(layout=column(self.colours, self.view, grow=self.view)), 1000), (side, 380))
         body.setStretchFactor(0, 1)
         self.setLayout(column(bar, body, grow=body))
         self.results.hide()
@@ -222,6 +222,8 @@ class GraphWorkspace(Workspace):
         self.view.present(sheet, goal.anchor, goal.selected or (selected.key if selected else None))
         if goal.node:
             self.view.centre_on_selection()
+        elif self._start and before is None:
+            self.shell.status.tell("No box in the picture holds it.", "muted")
         if before is None:
             self._find_out_more()
 

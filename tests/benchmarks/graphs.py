@@ -20,6 +20,7 @@ PUBLISHED = {
 }
 EXPORTED = ("llama-torchscript", "llama-dynamo")  # Each is one of torch's exporters. The second needs onnxscript.
 NODES = 40_000
+PANNED, PANNED_NODES = "llama-flat", 10_000
 
 
 def model(name):
@@ -54,7 +55,7 @@ def export_llama(path, dynamo):
     torch.onnx.export(Hidden().eval(), example, path, dynamo=dynamo, input_names=["ids"], external_data=False, **free)
 
 
-def deepen(path):
+def deepen(path, size):
     """Repeat the middle layer of three until the graph is large, since exporting hundreds would take an hour."""
     import onnx
 
@@ -70,7 +71,7 @@ def deepen(path):
     leaving, made = layer[-1].output[0], {name for node in layer for name in node.output}
     stated = [value for value in graph.value_info if value.name in made]
     nodes, latest = [*before, *layer], leaving
-    for number in range(3, 3 + (NODES - len(graph.node)) // len(layer)):
+    for number in range(3, 3 + (size - len(graph.node)) // len(layer)):
         names = {name: f"{name}#{number}" for name in made} | {entering: latest}
         for original in layer:
             node = onnx.NodeProto.FromString(original.SerializeToString())
@@ -99,4 +100,4 @@ if __name__ == "__main__":
         shutil.copy(hf_hub_download(*PUBLISHED[name]), target)
     else:
         export_llama(target, dynamo=name == "llama-dynamo")
-        deepen(target)
+        deepen(target, PANNED_NODES if name == PANNED else NODES)

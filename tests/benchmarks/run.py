@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import graphs
 from inputs import FOLDER
@@ -126,6 +126,7 @@ def time_graph(name):
     path = graphs.model(name)
     cli = Path(sys.executable).with_name("tensorloupe-cli")
     seconds, memory = min(measure([cli, "graph", path, "--output", "out.svg"]) for _ in range(RUNS))
+    window_seconds, window_memory = min(measure([*WINDOW, "picture", path]) for _ in range(RUNS))
     netron = graphs.netron_seconds(path, RUNS) if name in graphs.PUBLISHED else None
     print_row(
         name,
@@ -133,7 +134,28 @@ def time_graph(name):
         f"{seconds:.2f}",
         f"{netron / seconds:.1f}x" if netron else "",
         f"{memory:.0f}",
+        f"{window_seconds:.2f}",
+        f"{window_memory:.0f}",
     )
+
+
+def time_panning():
+    """A frame is one pan and the repaint of the view, in the run whose slow frames were quickest."""
+    runs = []
+    for _ in range(RUNS):
+        measure([*WINDOW, "pan", graphs.model(graphs.PANNED)])
+        runs.append(json.loads((FOLDER / "frames.json").read_text()))
+    print_row(f"Zoom on {graphs.PANNED_NODES:,} flat nodes", "Median frame, ms", "95th percentile")
+    print_row("---", "---:", "---:")
+    for zoom in runs[0]["frames"]:
+        slow, middle = min((quantiles(run["frames"][zoom], n=20)[-1], median(run["frames"][zoom])) for run in runs)
+        print_row(zoom, f"{middle * 1000:.1f}", f"{slow * 1000:.1f}")
+    first, flat = (median(run["stalls"][step] for run in runs) * 1000 for step in ("open", "flat"))
+    print(f"\nThe longest stall is {first:.0f} ms for the first picture, and {flat:.0f} ms for the flat one.")
+
+
+def time_empty_window():
+    return min(measure([*SCRIPT, "empty_window"]) for _ in range(RUNS))[0]
 
 
 def main(words):
@@ -150,13 +172,16 @@ def main(words):
             time_job(job)
     if names := [name for name in (*graphs.PUBLISHED, *graphs.EXPORTED) if wanted(f"picture {name}")]:
         print()
-        print_row("First picture", "Netron", "Command line", "Ratio", "Our MB")
-        print_row("---", *["---:"] * 4)
+        print_row("First picture", "Netron", "Command line", "Ratio", "Our MB", "Window", "Window's MB")
+        print_row("---", *["---:"] * 6)
         for name in names:
             time_graph(name)
+        print(f"\nAn empty Qt window launches in {time_empty_window() * 1000:.0f} ms.")
+    if wanted("panning"):
+        print()
+        time_panning()
     if names := [name for name in STALLS if wanted(f"stalls {name}")]:
-        empty = min(measure([*SCRIPT, "empty_window"]) for _ in range(RUNS))[0]
-        print(f"\nAn empty Qt window launches in {empty * 1000:.0f} ms.\n")
+        print(f"\nAn empty Qt window launches in {time_empty_window() * 1000:.0f} ms.\n")
         print_row("Input", "The window's longest stall in each step, in ms")
         print_row("---", "---")
         for name in names:

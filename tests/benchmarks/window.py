@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QPointF, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 from tensorloupe.gui import app
@@ -114,6 +114,40 @@ def hashes():
     yield from until(lambda: hasattr(browser.detail.stack.currentWidget(), "compute_hashes") and browser.document.tree)
     browser.detail.stack.currentWidget().compute_hashes(browser.document)
     yield from until(lambda: browser.document.hashes)
+
+
+def picture():
+    yield from until(lambda: browser.document and browser.document.checkpoint)
+    page = yield from workspace(window.graph)
+    yield from until(lambda: page.view.sheet)
+    return page
+
+
+def pan():
+    """Drag the flat view at several zooms, and write the frames' times and the longest stalls to frames.json."""
+    import json
+
+    page = yield from picture()
+    yield from idle()
+    stalls["flat"] = 0.0
+    page.flat.setChecked(True)
+    yield from idle()
+    stalls["pan"] = 0.0
+    view, frames = page.view, {}
+    for zoom in (1, 0.4, 0.1, "all"):
+        view.fit()
+        if zoom != "all":
+            middle = view.sheet.drawing.boxes[len(view.sheet.drawing.boxes) // 2]
+            view.place(QPointF(middle.x, middle.y), view.middle, zoom)
+        view.repaint()
+        frames[zoom] = []
+        for frame in range(120):
+            start = time.perf_counter()
+            view.pan(15 if frame % 20 < 10 else -15, -30 if zoom != "all" or frame % 20 < 10 else 30)
+            view.repaint()
+            frames[zoom].append(time.perf_counter() - start)
+            yield
+    Path("frames.json").write_text(json.dumps({"frames": frames, "stalls": stalls}))
 
 
 def name_the_export():

@@ -103,7 +103,7 @@ def test_a_search_leads_to_a_node_and_its_links_lead_on(user, page):
     follow(user, page, "LeakyRelu")
     assert page.node.name == "/layers.12/LeakyRelu" and "alpha\n0.1" in text(page)
     user.tab("Documentation", page.detail)
-    assert "LeakyRelu takes input data" in text(page)
+    assert "LeakyRelu takes input data" in text(page) and "alpha: Coefficient" in text(page)
 
 
 def test_a_tensor_leads_to_its_node_and_back(user):

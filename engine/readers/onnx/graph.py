@@ -173,6 +173,16 @@ def _documentation(model: messages.ModelProto, node: Node) -> str:
 
     versions = {"" if opset.domain in STANDARD_DOMAINS else opset.domain: opset.version for opset in model.opset_import}
     try:
-        return (defs.get_schema(node.operator, versions[node.domain], node.domain).doc or "").strip()
+        schema = defs.get_schema(node.operator, versions[node.domain], node.domain)
     except (defs.SchemaError, KeyError, TypeError):
         return ""
+    parts: dict[str, Iterable[Any]] = {
+        "Attributes": schema.attributes.values(),
+        "Inputs": schema.inputs,
+        "Outputs": schema.outputs,
+    }
+    paragraphs = [(schema.doc or "").strip()]
+    for title, entries in parts.items():
+        described = [f"`{entry.name}`: {entry.description}" for entry in entries]
+        paragraphs += [f"# {title}", *described] if described else []
+    return "\n\n".join(paragraphs)

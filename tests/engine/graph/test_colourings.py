@@ -61,10 +61,16 @@ def test_a_nan_shows_on_a_closed_repeat_and_on_the_strip_of_an_open_one():
         assert [reading.flag == "error" for reading in copies] == [False, False, False, True, False]
 
 
+def test_a_finding_in_a_small_constant_shows_at_the_node_that_uses_it():
+    diagram = Diagram(saved(*stack(1, scale=lambda layer: np.nan)))
+    assert colour_by(diagram, "health").read(diagram.root).text == "NaN" and diagram.node_using("k0").operator == "Mul"
+
+
 def test_a_statistic_is_of_all_the_values_in_a_box():
     weights = {"a.weight": np.arange(12, dtype="f4").reshape(3, 4), "a.bias": np.float32([-40, 0, 1])}
     save_file(weights, "m.safetensors")
-    diagram, values = Diagram(open_checkpoint("m.safetensors")), np.concatenate([w.ravel() for w in weights.values()])
+    diagram = Diagram(open_checkpoint("m.safetensors"))
+    values = np.concatenate([(weight - weight.mean()).ravel() for weight in weights.values()])
     expected = {"std": values.std(), "largest": 40, "zeros": 2 / 15, "parameters": 15, "bytes": 60}
     assert {name: colour_by(diagram, name).read(diagram.root).amount for name in expected} == pytest.approx(expected)
     with pytest.raises(TensorloupeError, match="no graph"):
@@ -104,6 +110,17 @@ def test_rewiring_and_a_changed_weight_are_marked():
         ("changed", "Add", "it takes other inputs"),
         ("changed", "w2", "changed by 50%"),
     ]
+
+
+def test_a_quantised_layer_shows_its_error_beside_its_new_nodes():
+    codes = np.arange(-8, 8, dtype="i1").reshape(4, 4)
+    product = make_node("MatMul", ["x", "w"], ["y"])
+    old = saved([product], {"w": codes / np.float32(10)}, name="old.onnx")
+    stored = {"w_quantized": codes, "w_scale": np.float32(0.11), "w_zero_point": np.int8(0)}
+    diagram = Diagram(saved([make_node("DequantizeLinear", list(stored), ["w"]), product], stored))
+    assert colour_by(diagram, "difference", baseline=Baseline(old.path, old)).read(diagram.root).text == "10% +1 ~1"
+    assert colour_by(diagram, "bytes").read(diagram.root).amount == 21
+    assert colour_by(diagram, "health").read(diagram.root).flag == "fine"
 
 
 def test_the_command_line_colours_its_outline_json_and_picture(capfd):
