@@ -3,11 +3,13 @@
 import gzip
 import io
 import pickle
+import shutil
 import struct
 import tarfile
 import zipfile
 from pathlib import Path
 
+import framework_files
 import gguf
 import joblib
 import numpy as np
@@ -148,6 +150,12 @@ WRAPPERS = {
     "joblib": lambda path: joblib.dump({"a": np.ones((3, 2)), "o": np.array([{}]), "b": np.arange(4)}, path),
 }
 WRAPPED_FORMATS = {"nemo": "torch-zip", "gzip": "pickle", "joblib": "pickle"}
+
+
+def _copy_of(name):
+    return lambda path: shutil.copyfile(framework_files.FOLDER / name, path)
+
+
 WRITERS = {
     "torch-package": _package,
     "safetensors": lambda path: save_file(weights(), path, {"a": "b"}),
@@ -160,6 +168,11 @@ WRITERS = {
     "torch-mobile-flatbuffer": lambda path: mobile(path, _use_flatbuffer=True),
     "torch-export": _with_file(lambda file: torch.export.save(torch.export.export(Inner(), (torch.ones(1, 3),)), file)),
     "onnx": lambda path: onnx.save(onnx_model(17), str(path)),
+    "keras": _copy_of("int8.keras"),
+    "keras-h5": _copy_of("keras2.h5"),
+    "tf-checkpoint": _copy_of("version1.ckpt"),
+    "tf-graph": _copy_of("frozen.pb"),
+    "flax": _copy_of("flax.msgpack"),
     "gguf": _gguf,
     "npy": _with_file(lambda file: np.save(file, np.arange(6).reshape(2, 3).T)),
     "npz": _with_file(lambda file: np.savez_compressed(file, a=np.ones(9), o=np.array({"k": np.ones(2)}))),

@@ -182,7 +182,9 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         a, b = unpacked(a), unpacked(b)
     jobs.begin_phase("Pairing tensors")
     a, b, partners, notes = lined_up(a, b)
-    pairing = Pairing(a.tensors, b.tensors, partners, (a.recovered, b.recovered))
+    # Keras numbers a layer's own name afresh in each process, so stored names that both sides have count for more.
+    shares_names = not a.own_names.keys().isdisjoint(b.own_names)
+    pairing = Pairing(a.tensors, b.tensors, partners, ({}, {}) if shares_names else (a.recovered, b.recovered))
     measured = _differences_by_name(pairing)
     doubts = _Doubts(a, b)
     by_name = {

@@ -34,11 +34,13 @@ class Recovered(Struct, frozen=True, gc=False):
         name: The name that it had in its module, or "" if it is only a small constant.
         is_transposed: Whether torch keeps its transpose.
         is_parameter: Whether its part in its module is known. If not, only the start of `name` is recovered.
+        is_stated: Whether the file itself gives that name, so that it is the model's own and not torch's.
     """
 
     name: str = ""
     is_transposed: bool = False
     is_parameter: bool = True
+    is_stated: bool = False
 
 
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
@@ -56,6 +58,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         metadata_types: The type of each entry of the metadata, in a format whose metadata is typed.
         storage_metadata: The prefixes of the entries of the metadata that are true only of this format.
         read_graph: Builds its graph, if it has one, and remembers the result. Use `graph`.
+        own_names: What the model calls the tensors whose stored names say little, such as `layers/dense/vars/0`.
         components: The models of a pipeline, by the prefix of their tensors.
         further_sets: Weights beside the main ones, by prefix. Their tensors are called `prefix/name`.
         unopened: The files of weights in the model's folder that are not among `tensors`, each with the reason.
@@ -78,6 +81,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     metadata_types: Mapping[str, str] = {}
     storage_metadata: tuple[str, ...] = ()
     read_graph: Callable[[], Graph] | None = None
+    own_names: Mapping[str, str] = {}
     components: Mapping[str, "Checkpoint"] = {}
     further_sets: Mapping[str, "Checkpoint"] = {}
     unopened: Mapping[str, str] = {}

@@ -201,6 +201,10 @@ def _run_around(step: Location) -> LocatedModel | None:
 
 
 def _model_of_file(path: Location) -> LocatedModel:
+    # A checkpoint may go by the prefix that its files share.
+    named = path if path.is_present() else path.with_name(f"{path.name}.index")
+    if entry := registry.entry_for(named):
+        return LocatedModel(entry, entry)
     if ranks := finding.rank_files(path):
         whole = _run_around(path.parent) or folder_model(path.parent)
         if whole and whole.entry.name in {file.name for file in ranks.files}:

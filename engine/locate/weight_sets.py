@@ -33,7 +33,12 @@ def loose_models(folder: Location) -> Iterator[LocatedModel]:
             yield LocatedModel(path, path, is_index=True)
     for path in files:
         jobs.breathe()
-        if path.name not in taken and _looks_like_model(path):
+        if entry := registry.entry_for(path):
+            if entry.name not in taken:
+                taken.add(entry.name)
+                yield LocatedModel(entry, entry)
+        elif path.name not in taken and _looks_like_model(path):
+            taken.add(path.name)
             ranks = finding.rank_files(path)
             taken.update(shard.name for shard in (ranks.files if ranks else file_names.numbered_shards(path) or ()))
             yield LocatedModel(path, path)

@@ -52,6 +52,7 @@ class Format:
     may_hold_pickles = False
     carries_code = False  # Whether every file of it holds a program.
     has_external_data = False  # Whether its files can name other files that hold their tensors.
+    describes_code = False  # Whether `inspect` can find code in it. If so, it is also inspected as a twin.
 
     def matches_start(self, head: bytes) -> bool:
         """Return whether a file that starts with these bytes may be of this format."""
@@ -71,6 +72,10 @@ class Format:
             TensorloupeError: Nothing can be read.
         """
         raise NotImplementedError
+
+    def entry_for(self, path: Location) -> Location | None:
+        """Return the file by which a model is opened, such as its index, if this is one of that model's files."""
+        return None
 
     def find_marker(self, folder: Location, listing: Listing) -> Location | None:
         """Return the file that marks a folder as one model of this format, or None if it is not one."""

@@ -4,18 +4,22 @@ from collections.abc import Iterator
 from functools import cache
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import file_names, impostors
 from tensorloupe.engine.readers.containers import compressed, zip_archive
 from tensorloupe.engine.readers.diffusers.format import Diffusers
+from tensorloupe.engine.readers.flax.format import Flax
 from tensorloupe.engine.readers.format import Candidate, Format
 from tensorloupe.engine.readers.gguf.format import Gguf
+from tensorloupe.engine.readers.keras.formats import Keras, KerasH5
 from tensorloupe.engine.readers.numpy.formats import Npy, Npz
 from tensorloupe.engine.readers.oneflow.format import OneFlow
 from tensorloupe.engine.readers.onnx.format import Onnx
 from tensorloupe.engine.readers.pickles import marks
 from tensorloupe.engine.readers.plain_pickle.format import PlainPickle
 from tensorloupe.engine.readers.safetensors.format import Safetensors
+from tensorloupe.engine.readers.tensorflow import formats as tensorflow
 from tensorloupe.engine.readers.torch import formats as torch
 from tensorloupe.engine.readers.unsupported import UnsupportedFolder
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -31,19 +35,26 @@ BUILT_IN: tuple[Format, ...] = (
     torch.TorchScript(),
     torch.TorchZip(),
     torch.Package(),
+    Keras(),
     Npz(),
     Gguf(),
     Npy(),
     Safetensors(),
+    KerasH5(),
     torch.TorchLegacy(),
     torch.TorchTar(),
     _PLAIN_PICKLE,
+    tensorflow.SavedModel(),
     Onnx(),
+    tensorflow.FrozenGraph(),
+    Flax(),
+    tensorflow.TensorFlowCheckpoint(),
     Diffusers(),
     torch.Distributed(),
     OneFlow(),
     UnsupportedFolder(),
 )
+_WITH_ENTRIES = [format for format in BUILT_IN if type(format).entry_for is not Format.entry_for]
 _MODEL_MEMBERS = (b".pkl", b".npy", b"/data/", b"sys_info", b"storages")
 
 
@@ -97,6 +108,11 @@ def named(name: str) -> Format:
 def by_start(head: bytes) -> Format | None:
     """Return the first built-in format whose files can start with these bytes."""
     return next((format for format in BUILT_IN if format.matches_start(head)), None)
+
+
+def entry_for(path: Location) -> Location | None:
+    """Return the file that opens the model which a file is part of, if a built-in format knows it by its name."""
+    return next((entry for format in _WITH_ENTRIES if (entry := format.entry_for(path))), None)
 
 
 def read_file(blob: Blob) -> Checkpoint:

@@ -41,6 +41,6 @@ def with_recovered_names(source: Remapped, opened: Checkpoint) -> Remapped:
         notes.append(f"Left out {plural(len(constants), 'small constant')} of the graph: {some(constants)}.")
     if unknown:
         notes.append(f"The graph shows only the module of {some(unknown)}, whose values are as it stores them.")
-    if any(len(source.tensors[old].shape) > 2 for _, (old,), rule in made if rule):
+    if not opened.own_names and any(len(source.tensors[old].shape) > 2 for _, (old,), rule in made if rule):
         notes.append("A convolution loses its name when the exporter folds a norm into it. That cannot be undone.")
     return source.replaced(made).noting(*notes)

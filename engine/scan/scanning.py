@@ -13,7 +13,7 @@ from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.span import Span
-from tensorloupe.engine.readers.format import HEAD, Format
+from tensorloupe.engine.readers.format import HEAD, Candidate, Format
 from tensorloupe.engine.scan import configs, familiar, library_configs, second_opinion
 from tensorloupe.engine.scan.streams import Results, Search, Stream
 from tensorloupe.engine.scan.verdict import Verdict, worst
@@ -50,9 +50,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
     if isinstance(opened, Checkpoint):
         scan = _Scan(model, registry.named(opened.format))
         weight_files = dict.fromkeys(path for path in opened.files if path.is_file())
-        for problem in opened.problems:
-            if level := _PROBLEM_LEVELS.get(problem.kind):
-                scan.findings.append(ScanFinding(level, model.path.name, problem.message))
+        scan.findings += _of_problems(opened, model.path.name)
         scan.findings += _inspected(opened)
         scan.archives = opened.archives
     else:
@@ -72,6 +70,13 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
             jobs.breathe()
             scan.add_side_file(path)
     return scan.verdict(safe_weights)
+
+
+def _of_problems(checkpoint: Checkpoint, name: str) -> Iterator[ScanFinding]:
+    """Yield a finding for each problem that leaves some of a model unread or in doubt."""
+    for problem in checkpoint.problems:
+        if level := _PROBLEM_LEVELS.get(problem.kind):
+            yield ScanFinding(level, name, problem.message)
 
 
 def _inspected(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
@@ -132,8 +137,21 @@ class _Scan:
         if not (is_named_as_model or path.is_file()):
             return
         was_judged = self.add_file(path, holds_weights=False)
-        if is_named_as_model and not was_judged and path not in self.archives:
+        if is_named_as_model and path not in self.archives and not self._add_inspection(path) and not was_judged:
             self._not_inspected.append(self.name_of(path))
+
+    def _add_inspection(self, path: Location) -> bool:
+        """Inspect a model beside the weights if its format can describe code, and return whether it opened as one."""
+        try:
+            file = Candidate(path.open_blob())
+            format = next((one for one in registry.BUILT_IN if one.describes_code and one.recognises(file)), None)
+            if format is None:
+                return False
+            other = format.read(file)
+        except TensorloupeError:
+            return False
+        self.findings += [*_of_problems(other, path.name), *format.inspect(other)]
+        return True
 
     def add_file(self, path: Location, holds_weights: bool) -> bool:
         """Scan a file, and return whether the search for pickles found anything in it to judge."""

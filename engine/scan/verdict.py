@@ -12,8 +12,8 @@ MEANINGS: dict[Level, str] = {
     "unverified": "Loading it would run code that is not known to be harmless. That is common in honest files, so "
     "load it only if you trust its author, or export just the weights.",
     "unreadable": "It could not be read to the end, so nothing can be promised about it. Do not load it elsewhere.",
-    "dangerous": "Loading it in PyTorch would run the calls below on your computer. Nothing has been run here, and "
-    "you can still export just the weights.",
+    "dangerous": "Loading it in its own library would run the calls below on your computer. Nothing has been run "
+    "here, and you can still export just the weights.",
 }
 
 

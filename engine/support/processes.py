@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from logging.handlers import BufferingHandler
@@ -115,6 +115,16 @@ def stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     with suppress(OSError), process:  # Leaving the block closes its pipes and waits for it.
         pass
+
+
+def confine(environment: Mapping[str, str], memory: int) -> None:
+    """Give this process, which is a helper, some settings and, where the system allows it, at most `memory` bytes."""
+    os.environ.update(environment)
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(ValueError):  # It is already held to less.
+            resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
 
 
 def _ask(process: subprocess.Popen[bytes], arguments: Sequence[Any]) -> _Answer | None:

@@ -29,9 +29,10 @@ def find_groups(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> li
     """Return the quantised weights of the known schemes, which are told by names or by a graph. Nothing is read."""
     if not has_codes(tensors):
         return []
-    from tensorloupe.engine.weights.schemes import finding, operators
+    from tensorloupe.engine.weights.schemes import finding, keras, operators
 
     groups = operators.groups_by_operator(tensors, nodes) if nodes else []
+    groups += keras.groups_by_number(tensors, nodes)
     taken = {group.codes.name for group in groups} | {tensor.name for tensor in _operands(tensors, nodes)}
     return groups + [group for group in finding.groups_by_name(tensors) if group.codes.name not in taken]
 

@@ -31,6 +31,9 @@ _MOST_HOPS = 4
 
 def recover(checkpoint: Checkpoint) -> dict[str, Recovered]:
     """Return what `Checkpoint.recovered` does."""
+    if checkpoint.own_names:
+        stated = jobs.paced(checkpoint.own_names.items())
+        return {name: Recovered(own, is_stated=True) for name, own in stated if name in checkpoint.weights}
     if not checkpoint.read_graph:
         return {}
     weights = checkpoint.weights

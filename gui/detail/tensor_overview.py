@@ -43,6 +43,8 @@ def _recovered_rows(subject: TensorSubject) -> list[tuple[str, str]]:
     recovered = subject.recovered
     if not (recovered and recovered.name):
         return []
+    if recovered.is_stated:
+        return [("In the model", recovered.name)]
     if not recovered.is_parameter:
         return [("Used in", recovered.name.rpartition(".")[0])]
     return [("In torch", recovered.name + ", transposed" * recovered.is_transposed)]

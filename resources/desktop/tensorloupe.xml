@@ -11,5 +11,6 @@
     <glob pattern="*.pt2"/>
     <glob pattern="*.gguf"/>
     <glob pattern="*.onnx"/>
+    <glob pattern="*.keras"/>
   </mime-type>
 </mime-info>

@@ -24,6 +24,7 @@ def exercise(path):
     with suppress(TensorloupeError):
         as_svg(Diagram(opened).draw())
         places_of(opened)
+    opened.graph()
     for tensor in list(opened.tensors.values())[:20]:
         with suppress(TensorloupeError):
             tensor.flat(0, min(tensor.count, 1000))

@@ -4,6 +4,7 @@ An input that fails is left in `cases/`, where the tests replay it.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,9 @@ FAMILIES = {
     "flatbuffer": ["torch-mobile-flatbuffer"],
     "onnx": ["onnx"],
     "headers": ["safetensors", "gguf", "npy"],
+    "keras": ["keras", "keras-h5"],
+    "tensorflow": ["tf-checkpoint", "tf-graph"],
+    "flax": ["flax"],
     "distributed": [],
     "differential": [],  # against Python's own unpicklers
 }
@@ -28,6 +32,7 @@ FAMILIES = {
 
 def write_seeds(family):
     sys.path.insert(0, str(HERE.parent))
+    import framework_files
     import samples
     import torch.distributed.checkpoint as distributed
 
@@ -37,6 +42,15 @@ def write_seeds(family):
         (samples.WRITERS | samples.WRAPPERS)[name](seeds / name)
         if name.startswith("torch") and zipfile.is_zipfile(seeds / name):  # deflated members would not survive a change
             samples.rezip(seeds / name, seeds / f"{name}-stored")
+    if family == "tensorflow":  # An index finds its data file, and a SavedModel its variables, beside the input.
+        shutil.copytree(
+            framework_files.FOLDER / "saved_model/variables", WORK / family / "variables", dirs_exist_ok=True
+        )
+        shutil.copyfile(
+            framework_files.FOLDER / "sliced.ckpt.data-00000-of-00001", WORK / family / "input.data-00000-of-00001"
+        )
+        for number, name in enumerate(["sliced.ckpt.index", "writes_files/saved_model.pb"]):
+            shutil.copyfile(framework_files.FOLDER / name, seeds / f"seed{number}")
     if family == "differential":
         import differential
 
@@ -57,7 +71,8 @@ def fuzz(family, seconds):
 
         for package in (readers, scan):
             for module in walk_packages(package.__path__, f"{package.__name__}."):
-                import_module(module.name)
+                if not module.name.endswith("_process"):  # That is a helper's program, which confines its process.
+                    import_module(module.name)
         import differential
         from exercise import exercise
 

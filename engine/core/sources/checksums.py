@@ -47,6 +47,16 @@ class Checksummed(Source, frozen=True, gc=False):
         """Fill `out` with `length` bytes from each offset."""
         raise NotImplementedError
 
+    def crc(self, data: memoryview | bytearray, previous: int = 0) -> int:
+        """Return the CRC of some bytes, given that of the bytes before them. A subclass may have another kind."""
+        return _fast_crc32()(data, previous)
+
+    def combine(self, first: int, second: int, second_size: int) -> int:
+        """Return the CRC of two neighbouring ranges, given the CRC of each."""
+        from zlib_ng.zlib_ng import crc32_combine
+
+        return crc32_combine(first, second, second_size)
+
 
 class _Range(Struct, frozen=True, gc=False):
     """A range of a member's bytes, with their CRC."""
@@ -55,10 +65,8 @@ class _Range(Struct, frozen=True, gc=False):
     end: int
     crc: int
 
-    def followed_by(self, other: "_Range") -> "_Range":
-        from zlib_ng.zlib_ng import crc32_combine
-
-        return _Range(self.start, other.end, crc32_combine(self.crc, other.crc, other.end - other.start))
+    def followed_by(self, other: "_Range", member: Checksummed) -> "_Range":
+        return _Range(self.start, other.end, member.combine(self.crc, other.crc, other.end - other.start))
 
 
 class Audit:
@@ -78,15 +86,15 @@ class Audit:
     def note(self, member: Checksummed, offset: int, data: memoryview) -> None:
         """Record that `data` was read from `member` at `offset`."""
         if len(data) == member.size:
-            self._matches[member] = _crc(data) == member.checksum
+            self._matches[member] = member.crc(data) == member.checksum
             return
         if not len(data) or member in self._matches:
             return
-        read = _Range(offset, offset + len(data), _crc(data))
+        read = _Range(offset, offset + len(data), member.crc(data))
         with self._lock:
             ranges = self._pending.pop(member, {})
             if earlier := ranges.pop(offset, None):
-                read = earlier.followed_by(read)
+                read = earlier.followed_by(read, member)
             if read.end - read.start == member.size:
                 self._matches[member] = read.crc == member.checksum
                 return
@@ -180,7 +188,7 @@ def _whole_crc(member: Checksummed, known: Iterable[_Range]) -> int:
     whole = _Range(0, 0, 0)
     for part in sorted(known, key=lambda part: (part.start, -part.end)):
         if part.start >= whole.end:
-            whole = _extended(whole, member, part.start).followed_by(part)
+            whole = _extended(whole, member, part.start).followed_by(part, member)
     return _extended(whole, member, member.size).crc
 
 
@@ -188,13 +196,9 @@ def _extended(whole: _Range, member: Checksummed, end: int) -> _Range:
     """Read from the end of `whole` to `end`, and return the longer range."""
     crc = whole.crc
     for start in range(whole.end, end, BLOCK):
-        crc = _crc(member.read(start, min(BLOCK, end - start)), crc)
+        crc = member.crc(member.read(start, min(BLOCK, end - start)), crc)
         jobs.breathe()
     return _Range(whole.start, end, crc)
-
-
-def _crc(data: memoryview | bytearray, previous: int = 0) -> int:
-    return _fast_crc32()(data, previous)
 
 
 @cache

@@ -65,6 +65,16 @@ def parsing(file: Blob, part: str) -> Iterator[None]:
         raise TensorloupeError(f"{part} is damaged: {describe(fault)}.", DOWNLOAD_AGAIN, where=file.path) from fault
 
 
+@contextmanager
+def parsing_whole(file: Blob, part: str) -> Iterator[None]:
+    """Do as `parsing` does, for a part that is of no use if the file ends in it."""
+    try:
+        with parsing(file, part):
+            yield
+    except EOFError as fault:
+        raise TensorloupeError(f"{part} is cut short.", DOWNLOAD_AGAIN, where=file.path) from fault
+
+
 def cut_off(file: Blob, name: str) -> Missing:
     """Return the source of a tensor whose bytes reach past the end of the file."""
     return Missing(f"the file is cut short before the end of {name}.", DOWNLOAD_AGAIN, str(file.path))

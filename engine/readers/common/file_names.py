@@ -8,7 +8,7 @@ from tensorloupe.engine.core.location import Location
 # Of twins, the one whose suffix comes first is opened.
 MODEL_SUFFIXES = (
     *(".safetensors", ".sft", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".gguf", ".onnx", ".npz", ".npy"),
-    *(".ptl", ".pt2", ".jit", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
+    *(".ptl", ".pt2", ".jit", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
     *(".nemo", ".joblib", ".pdparams", ".pdiparams", ".caffemodel", ".params", ".engine"),
 )
 _ARCHIVE_SUFFIXES = (".nemo", ".zip", ".tar", ".tgz", ".gz", ".z", ".bz2", ".xz")
@@ -17,7 +17,7 @@ NEVER_MODELS = (
     *(".json", ".md", ".txt", ".yaml", ".yml", ".py", ".csv", ".log", ".gitignore", ".gitattributes"),
     *(".png", ".jpg", ".jpeg", ".webp"),
 )
-_RUNTIME_SUFFIXES = (".gguf", ".onnx", ".h5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
+_RUNTIME_SUFFIXES = (".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
 _RUNTIME_DATA = re.compile(r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)")
 # The names under which libraries save one model in their several formats.
 _LIBRARY_STEMS = {

@@ -18,7 +18,6 @@ _ARCHIVES = {
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
     b"Rar!": "RAR",
 }
-_TENSORFLOW_INDEX_ENDING = bytes.fromhex("57fb808b247547db")
 
 
 class Diagnosis(Struct, frozen=True):
@@ -59,6 +58,11 @@ def _diagnosis(file: Blob, head: bytes) -> Diagnosis:
             return Diagnosis(f"this is a {kind} archive, which may wrap a model.", _UNPACK)
     if b"version https://git-lfs" in head[:32]:
         return _lfs_pointer(head)
+    if re.search(r"\.data-[0-9]{5}-of-[0-9]{5}$", file.path.name) or head.startswith(b"model_checkpoint_path:"):
+        cause = "this is part of a TensorFlow checkpoint, whose .index file is missing."
+        return Diagnosis(cause, "Put the checkpoint's .index and .data files in one folder.")
+    if head.startswith(b"\x89HDF"):
+        return Diagnosis("this HDF5 file's line endings were changed, as if it were text.", DOWNLOAD_AGAIN)
     if framework := _framework(file, head):
         return unsupported(framework)
     if encoding := wide_encoding(head):
@@ -127,7 +131,6 @@ def _framework(file: Blob, head: bytes) -> str | None:
     name = file.path.name.lower()
     is_protobuf = head[:1] in (b"\x08", b"\x0a")
     tests = {
-        "Keras (HDF5)": head.startswith(b"\x89HDF\r\n"),
         "TensorFlow Lite (TFLite)": head[4:8] == b"TFL3",
         "ExecuTorch": re.fullmatch(rb"(ET|FT)[0-9]{2}", head[4:8]),
         "ONNX Runtime (.ort)": head[4:8] == b"ORTM",
@@ -140,11 +143,7 @@ def _framework(file: Blob, head: bytes) -> str | None:
         "OpenVINO": _is_openvino(head) or (name.endswith(".bin") and _is_openvino(_head_of_twin(file, ".xml"))),
         "Core ML": (is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()))
         or "com.apple.CoreML" in str(file.path),
-        "TensorFlow": file.tail(8) == _TENSORFLOW_INDEX_ENDING
-        or ".data-0" in name
-        or head.startswith(b"model_checkpoint_path:")
-        or (is_protobuf and (name.endswith(".pb") or b"Placeholder" in head or b"tensorflow" in head)),
-        "Flax (MessagePack)": re.match(rb"([\x81-\x8f]|\xde..)[\xa1-\xbf]\w", head, re.DOTALL),
+        "TensorFlow (in text form)": head.startswith((b"node {", b"saved_model_schema_version:")),
     }
     return next((framework for framework, passed in tests.items() if passed), None)
 

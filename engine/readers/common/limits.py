@@ -24,6 +24,11 @@ METADATA_ITEMS = 2_000_000  # In a long GGUF array, a string counts an eighth an
 GRAPH_BYTES = 200_000_000
 GRAPH_FIELDS = 5_000_000
 FLATBUFFER_BYTES = 60_000_000
+REPEATED_VALUES = 1 << 31  # A constant of TensorFlow's can stand for any number of copies of its last value.
+NAME_LENGTH = 4096
+HDF5_SECONDS = 20  # This is of HDF5's parser without progress.
+HDF5_MEMORY = 4 << 30
+HDF5_SLAB = 1 << 28  # These are the bytes of the chunks that share their first rows.
 VALUES_SHOWN = 10_000
 
 
