@@ -6,7 +6,10 @@ from math import prod
 
 from tensorloupe.engine.core.graph import Graph, Node, ValueType
 
-_MULTIPLIES = re.compile(r"conv(?!ert)|gemm|(?<!quantize)linear$|matmul|mm$|dense|fully|lstm|gru|rnn|attention|einsum")
+_MULTIPLIES = re.compile(
+    r"conv(?!ert)|gemm|(?<!quantize)linear($|_)|matmul|mm$|mv$|dot$|dense|fully|einsum|attention|transformer"
+    r"|lstm|gru|rnn|bidirectional|timedistributed"
+)
 _ELEMENTWISE = re.compile(r"norm|elu|quantize|softmax|rotary|embed|gather|pool|qlinear(add|mul|sigmoid|concat)")
 _USUAL_LENGTHS = {"batch|^[bn]$|beams": 1, "channel|^c$": 3, "height|width|^[hw]$": 224}
 _OTHER_LENGTH = 128
@@ -38,7 +41,8 @@ class _Shapes:
 
 
 def _product(shapes: _Shapes, left: int = 0) -> int:
-    return prod(shapes.output) * shapes.input(left)[-2 if shapes.node.attributes.get("transA") else -1]
+    is_transposed = any(map(shapes.node.attributes.get, ("transA", "transpose_a")))
+    return prod(shapes.output) * shapes.input(left)[-2 if is_transposed else -1]
 
 
 def _convolution(shapes: _Shapes, weight: int = 1) -> int:

@@ -27,7 +27,7 @@ class Mixed(torch.nn.Module):
         return x @ x.transpose(-1, -2)
 
 
-@pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2", "core.pt2"])
 def test_multiply_adds_are_half_of_torchs_count_of_operations(name):
     model, x = Mixed().eval(), torch.ones(2, 4, 11, 11)
     with FlopCounterMode(display=False) as counter:
@@ -35,7 +35,8 @@ def test_multiply_adds_are_half_of_torchs_count_of_operations(name):
     if name == "m.onnx":
         torch.onnx.export(model, (x[:1],), name, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
     else:
-        torch.export.save(torch.export.export(model, (x,)), name)
+        program = torch.export.export(model, (x,))
+        torch.export.save(program.run_decompositions() if name == "core.pt2" else program, name)
     diagram = Diagram(open_checkpoint(name))
     assert colour_by(diagram, "multiply-adds", {"batch": 2}).read(diagram.root).amount == counter.get_total_flops() / 2
 
