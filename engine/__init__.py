@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.recipes.recipe import Rename as Rename
     from tensorloupe.engine.remap.building import CheckpointBuilder as CheckpointBuilder
     from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
+    from tensorloupe.engine.runs.tracking import track_run as track_run
     from tensorloupe.engine.support.errors import Problem as Problem
     from tensorloupe.engine.support.errors import TensorloupeError as TensorloupeError
     from tensorloupe.engine.support.jobs import Cancelled as Cancelled
@@ -104,6 +105,7 @@ _HOMES = {
     "require_fit": "fitting.proposal",
     "row_statistics": "analysis.rows",
     "scan_paths": "library.survey",
+    "track_run": "runs.tracking",
     "split_of": "weights.splits",
     "token_rows": "analysis.tokens",
 }

@@ -39,6 +39,9 @@ class Shell(Protocol):
     def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
         """Return to Browse, and select one of a model's tensors."""
 
+    def export_result(self, name: str, checkpoint: Checkpoint) -> None:
+        """Open the Export workspace on a model that was made from others, and is in no file."""
+
     def copy_model(self) -> None:
         """Ask for a folder, and copy the current model there with all its files."""
 

@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
@@ -113,9 +113,16 @@ def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None, *,
         if packed := [tensor for tensor in checkpoint.tensors.values() if tensor.packing]:
             checked.append("quantisation scales")
             findings += check_scales(packed)
+    findings = [_with_own_name(finding, checkpoint) for finding in findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     unchecked = _unchecked(checkpoint, reading, quantised.weights)
     return Health(list(reading.stats.values()), findings, unchecked, list(checkpoint.unopened), checked, problems)
+
+
+def _with_own_name(finding: HealthFinding, checkpoint: Checkpoint) -> HealthFinding:
+    """Add what the model calls a tensor whose stored name says little, such as an optimiser's numbered state."""
+    own_name = checkpoint.own_names.get(finding.tensor)
+    return structs.replace(finding, message=f"{finding.message} This is {own_name}.") if own_name else finding
 
 
 def _finding_for(problem: Problem) -> HealthFinding:

@@ -11,6 +11,7 @@ from tensorloupe.engine.probes.traits import has_card_metadata as has_card_metad
 from tensorloupe.engine.probes.traits import has_filters as has_filters
 from tensorloupe.engine.probes.traits import source_file_names as source_file_names
 from tensorloupe.engine.probes.traits import tied_to as tied_to
+from tensorloupe.engine.runs.series import looks_like_run as looks_like_run
 from tensorloupe.engine.weights.filtering import matching_rows as matching_rows
 from tensorloupe.engine.weights.filtering import narrowed as narrowed
 from tensorloupe.engine.weights.recovery import places_of as places_of

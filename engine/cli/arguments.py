@@ -69,6 +69,12 @@ def _length(text: str) -> tuple[str, int]:
     return name, int(value)
 
 
+def _count(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,14}", text):
+        raise ArgumentTypeError(f"{text} is not a positive whole number")
+    return int(text)
+
+
 def _size(text: str) -> int:
     """Parse a size such as `5GB` or `512MiB` into bytes."""
     if match := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower()):
@@ -134,11 +140,19 @@ def _add_stats_options(parser: ArgumentParser) -> None:
 
 def _add_diff_options(parser: ArgumentParser) -> None:
     parser.add_argument("a", help=f"{PATH_HELP}; the options that choose and rename apply to this one")
-    parser.add_argument("b", help="the model to compare it with")
+    parser.add_argument("b", help="the model to compare it with, which may be the same file")
+    parser.add_argument("--root-b", metavar="KEY", help="the set of weights to take from b, as --root does from a")
+    parser.add_argument("--sort", choices=("relative", "max-abs"), help="put the pairs that changed most first")
+    parser.add_argument("--top", type=_count, metavar="N", help="show only the N pairs that changed most")
     _add_remapping_options(parser)
     _add_stored(parser)
     parser.add_argument("--write-recipe", metavar="FILE", help="work out the recipe that turns a into b, and save it")
     _add_force(parser)
+
+
+def _add_track_options(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="path", help="the run's folder, or its checkpoints in order")
+    parser.add_argument("--root", metavar="KEY", help="the set of weights to follow, if there are several")
 
 
 def _add_graph_options(parser: ArgumentParser) -> None:
@@ -222,6 +236,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "graph": ("describe or draw a model's graph", _add_graph_options),
     "convert": ("export a model as safetensors", _add_convert_options),
     "merge": ("bake adapters into a model, or average models", _add_merge_options),
+    "track": ("follow a training run, and say where it goes wrong", _add_track_options),
     "recipes": ("list the recipes that convert can apply", _add_recipes_options),
     "copy": ("copy a model with every file that belongs to it", _add_copy_options),
 }

@@ -20,6 +20,8 @@ def run_command(options: Namespace) -> int:
             from tensorloupe.engine.cli.convert import run
         case "merge":
             from tensorloupe.engine.cli.merge import run
+        case "track":
+            from tensorloupe.engine.cli.track import run
         case "recipes":
             from tensorloupe.engine.cli.recipes import run
         case "copy":

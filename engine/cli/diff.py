@@ -25,18 +25,30 @@ def run(options: Namespace) -> int:
         from tensorloupe.engine.remap.plan import plan_conversion
 
         a = plan_conversion(a, conversion_of(options))
+    if options.root_b:
+        from tensorloupe.engine.remap.plan import remap_checkpoint
+
+        b = remap_checkpoint(b, root=options.root_b)
     learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
     comparison = compare(a, b, stored=options.stored)
+    pairs = _shown_pairs(comparison, options.sort, options.top)
     if options.json:
-        fields = structs.asdict(comparison)
+        fields = structs.asdict(comparison) | {"pairs": pairs if options.sort or options.top else comparison.pairs}
         if learnt:
             fields |= {"unexplained": learnt.unexplained, "unused": learnt.unused}
         output.json(fields)
     elif learnt:
         output.say(comparison.summary, learnt.summary, f"Wrote {options.write_recipe}")
     else:
-        _print(comparison, *(side.tensors if options.stored else side.weights for side in (a, b)))
+        _print(comparison, pairs, *(side.tensors if options.stored else side.weights for side in (a, b)))
     return FOUND if comparison.differs else DONE
+
+
+def _shown_pairs(comparison: Comparison, order: str | None, top: int | None) -> list[Pair]:
+    """Return the pairs in the order that was asked for. A quantised model's come worst first unasked."""
+    if order == "max-abs":
+        return sorted(comparison.pairs, key=lambda pair: (not pair.non_finite, -(pair.max_abs or 0)))[:top]
+    return comparison.worst_first[:top] if order or top or comparison.bits else comparison.pairs
 
 
 def _write_recipe(a: Checkpoint, b: Checkpoint, path: Path, force: bool) -> "Learnt":
@@ -60,9 +72,8 @@ def _value_text(value: object) -> str:
     return "–" if value is None else shorten(str(value), 50)
 
 
-def _print(comparison: Comparison, a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
+def _print(comparison: Comparison, pairs: list[Pair], a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> None:
     output.say(comparison.summary, *comparison.notes)
-    pairs = comparison.worst_first if comparison.bits else comparison.pairs
     rows = [_cells(pair, a, b) for pair in pairs if pair.word != "same"] + comparison.unpaired_rows()
     if rows:
         output.say("")

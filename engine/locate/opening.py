@@ -90,6 +90,10 @@ def _with_files(checkpoint: Checkpoint, model: LocatedModel, without_tensors: se
 
 def _one_set(model: LocatedModel) -> Checkpoint:
     checkpoint = _with_config(structs.replace(_weights(model), path=model.path), model)
+    if any(key.endswith("param_groups.0.params") for key in checkpoint.plain_values):
+        from tensorloupe.engine.locate.optimisers import with_named_states
+
+        checkpoint = with_named_states(checkpoint, model, _weights)
     return structs.replace(checkpoint, problems=(*checkpoint.problems, *ungathered_problems(checkpoint)))
 
 

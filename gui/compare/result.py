@@ -4,8 +4,16 @@ from dataclasses import dataclass
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint
+from tensorloupe.engine.api.core import Checkpoint, find_roots
 from tensorloupe.engine.api.export import remap_checkpoint
+
+
+@dataclass(frozen=True)
+class Side:
+    """A model's path, and the one of its sets of weights to take, or None for all."""
+
+    path: str
+    root: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +26,18 @@ class ComparisonResult:
     b: Checkpoint
 
 
-def compare_paths(path_a: str, path_b: str, recipe: str | None) -> ComparisonResult:
+def roots_at(path: str) -> list[str]:
+    """Return the keys of a model's sets of weights if it has several, and otherwise none."""
+    keys = [root.key for root in find_roots(open_checkpoint(path).tensors.values())]
+    return keys if len(keys) > 1 else []
+
+
+def compare_sides(side_a: Side, side_b: Side, recipe: str | None) -> ComparisonResult:
     """Open two checkpoints, apply the recipe to A if there is one, and compare them. This runs on the worker."""
-    a = open_checkpoint(path_a)
-    if recipe:
-        a = remap_checkpoint(a, recipe)
-    b = open_checkpoint(path_b)
+    a, b = open_checkpoint(side_a.path), open_checkpoint(side_b.path)
+    if recipe or side_a.root:
+        a = remap_checkpoint(a, *filter(None, [recipe]), root=side_a.root)
+    if side_b.root:
+        b = remap_checkpoint(b, root=side_b.root)
     comparison = compare(a, b)
     return ComparisonResult(comparison, rows_of(a, b, comparison), a, b)

@@ -15,7 +15,8 @@ from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, row_name
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
-from tensorloupe.gui.compare.result import ComparisonResult, compare_paths
+from tensorloupe.gui.compare.result import ComparisonResult, Side, compare_sides, roots_at
+from tensorloupe.gui.compare.root_picker import RootPicker
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.files.side_picker import SidePicker
@@ -43,6 +44,8 @@ class CompareWorkspace(Workspace):
         self.result: ComparisonResult | None = None
         self.side_a = SidePicker("Checkpoint A", listed)
         self.side_b = SidePicker("Checkpoint B", listed)
+        self.root_a = RootPicker("The weights of A")
+        self.root_b = RootPicker("The weights of B")
         self.recipe = combo_box("Recipe to apply to A first")
         self.recipe.addItem("No recipe", None)
         self.sentence = ElidedLabel("headline")
@@ -67,8 +70,18 @@ class CompareWorkspace(Workspace):
         back = IconButton("back", "Back (Esc)", self.shell.back)
         top = row(back, self.sentence, self.graph, self.learn, grow=self.sentence)
         label_a, label_b, swap = Label("A", "title"), Label("B", "title"), button("Swap", self._swap, "link")
-        sides = row(label_a, self.side_a, self.recipe, swap, label_b, self.side_b, margins=(34, 0, 0, 0))
-        for box, share in ((self.side_a, 3), (self.recipe, 1), (self.side_b, 3)):
+        sides = row(
+            label_a,
+            self.side_a,
+            self.root_a,
+            self.recipe,
+            swap,
+            label_b,
+            self.side_b,
+            self.root_b,
+            margins=(34, 0, 0, 0),
+        )
+        for box, share in ((self.side_a, 3), (self.root_a, 1), (self.recipe, 1), (self.side_b, 3), (self.root_b, 1)):
             sides.setStretchFactor(box, share)
         head = Panel("bar", column(top, sides, margins=(10, 12, 14, 12), spacing=8))
         filters = row(self.filter, self.only_different, margins=(10, 10, 10, 4), spacing=14)
@@ -76,9 +89,10 @@ class CompareWorkspace(Workspace):
         self.setLayout(column(head, body, grow=body))
 
     def _connect(self) -> None:
-        self.side_a.picked.connect(self.compare)
-        self.side_b.picked.connect(self.compare)
-        self.recipe.activated.connect(self.compare)
+        self.side_a.picked.connect(self._find_roots)
+        self.side_b.picked.connect(self._find_roots)
+        for menu in (self.root_a, self.root_b, self.recipe):
+            menu.activated.connect(self.compare)
         self.filter.textChanged.connect(self._filter)
         self.only_different.toggled.connect(self._filter)
         self.table.selectionModel().currentRowChanged.connect(self._show_details)
@@ -105,8 +119,30 @@ class CompareWorkspace(Workspace):
             sides = [self.side_b]
         for side, path in zip(sides, paths, strict=False):
             side.choose(path)
-        self.compare()
+        self._find_roots()
         return True
+
+    def _find_roots(self) -> None:
+        """Offer each side's sets of weights, and then compare."""
+        paths = self.side_a.path(), self.side_b.path()
+        self._show(None, "Comparing…")
+        self.channel.submit(
+            lambda: [roots_at(path) if path else [] for path in paths], self._offer_roots, self._on_failed
+        )
+
+    def _offer_roots(self, keys: list[list[str]]) -> None:
+        """A lone file with several sets, such as raw weights and their average, is compared with itself."""
+        of_a, of_b = keys
+        if of_a and not self.side_b.path():
+            self.side_b.choose(as_location(self.side_a.path()))
+            of_b = of_a
+        is_one_file = self.side_a.path() == self.side_b.path()
+        self.root_a.offer(of_a, 0 if is_one_file or not of_b else None)
+        if is_one_file:
+            self.root_b.offer(of_b, 1)
+        else:
+            self.root_b.offer(of_b, None if of_a else 0)
+        self.compare()
 
     def compare(self) -> None:
         """Start comparing the chosen sides, or say which is still missing."""
@@ -118,12 +154,18 @@ class CompareWorkspace(Workspace):
             self._show(None, "Drop a second checkpoint here, or choose it as B")
         else:
             self._show(None, "Comparing…")
-            work = partial(compare_paths, a, b, self.recipe.currentData())
+            sides = Side(a, self.root_a.currentData()), Side(b, self.root_b.currentData())
+            work = partial(compare_sides, *sides, self.recipe.currentData())
             self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._on_failed)
 
     def _swap(self) -> None:
         a, b = self.side_a.path(), self.side_b.path()
-        if a and b:
+        if a and a == b:
+            first, second = self.root_a.currentIndex(), self.root_b.currentIndex()
+            self.root_a.setCurrentIndex(second)
+            self.root_b.setCurrentIndex(first)
+            self.compare()
+        elif a and b:
             self.take([DiskPath(b), DiskPath(a)])
 
     def _offer_recipes(self, recipes: dict[str, Path]) -> None:
@@ -216,8 +258,10 @@ class CompareWorkspace(Workspace):
         current = self.table.current()
         if current and current.a:
             # After a recipe, no file holds A's tensor under this name.
-            path = None if self.recipe.currentData() else DiskPath(self.side_a.path())
+            path = None if self.recipe.currentData() or self.root_a.currentData() else DiskPath(self.side_a.path())
             return context_menus.for_tensor(current.a, path)
         if current and current.b:
-            return context_menus.for_tensor(current.b, DiskPath(self.side_b.path()))
+            return context_menus.for_tensor(
+                current.b, None if self.root_b.currentData() else DiskPath(self.side_b.path())
+            )
         return {}

@@ -18,6 +18,7 @@ from tensorloupe.engine.api.export import (
     Preview,
     Recipe,
     RecipeFailed,
+    Remapped,
     available_recipes,
     command_line,
     preview_export,
@@ -128,6 +129,8 @@ class ExportWorkspace(Workspace):
         title.setText(heading)
         back = IconButton("back", "Back (Esc)", self.shell.back)
         command = button("Copy the command line", self.copy_command, "link")
+        if isinstance(self.checkpoint, Remapped):  # No command starts from a model that is in no file.
+            command.hide()
         head = Panel("bar", row(back, title, command, margins=(10, 12, 14, 12), grow=title))
         options = QScrollArea(widgetResizable=True)
         options.setWidget(self.form)

@@ -144,7 +144,8 @@ class Library(Panel):
 
     def _on_shown(self, _error: str | None) -> None:
         self.table.viewport().update()
-        self.shell.status.show_count(self.table.count("model"))
+        if self.isVisible():
+            self.shell.status.show_count(self.table.count("model"))
 
     def _on_duplicates(self, sets: list[list[Location]]) -> None:
         self._show_only(sets)

@@ -10,7 +10,7 @@ from PySide6.QtCore import QByteArray, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow
 
-from tensorloupe.engine.api.browsing import open_model
+from tensorloupe.engine.api.browsing import looks_like_run, open_model
 from tensorloupe.engine.api.core import (
     Checkpoint,
     DiskPath,
@@ -20,7 +20,7 @@ from tensorloupe.engine.api.core import (
     cache_folder,
     working_folder,
 )
-from tensorloupe.engine.api.text import printable
+from tensorloupe.engine.api.text import natural, printable
 from tensorloupe.gui.browse.workspace import BrowseWorkspace
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services import settings
@@ -40,6 +40,13 @@ if TYPE_CHECKING:
     from tensorloupe.gui.compare.workspace import CompareWorkspace
     from tensorloupe.gui.export.workspace import ExportWorkspace
     from tensorloupe.gui.graph.workspace import GraphWorkspace
+    from tensorloupe.gui.run.workspace import RunWorkspace
+
+
+def _import_run() -> "type[RunWorkspace]":
+    from tensorloupe.gui.run.workspace import RunWorkspace
+
+    return RunWorkspace
 
 
 def _import_graph() -> "type[GraphWorkspace]":
@@ -140,6 +147,7 @@ class Window(QMainWindow):
             "&Tools": [
                 Command("Check &Health", partial(self.show_model_tab, "Health"), "Ctrl+Shift+H", has_tensors),
                 Command("&Compare…", self.compare, "Ctrl+D"),
+                Command("Follow the Training &Run", self.follow_run, "Ctrl+R", lambda: is_browsing() and browser.item),
                 Command('&Fix a "Missing key(s)" Error…', partial(self.export, tab="Target"), enabled=can_export),
                 SEPARATOR,
                 Command("Ca&ncel the Work in Hand", self.status.cancel_shown, "Ctrl+."),
@@ -160,6 +168,14 @@ class Window(QMainWindow):
         self.last_opened = locations
         self.pages.turn_to(self.browser)
         self.worker.submit("watch", lambda: settings.add_recent(locations), lambda _: None)
+        if len(locations) == 1:
+            self.worker.submit(
+                "open", partial(looks_like_run, locations[0]), partial(self._follow_if, locations), lambda _: None
+            )
+
+    def _follow_if(self, opened: Sequence[Location], is_run: bool) -> None:
+        if is_run and self.last_opened is opened and self.workspace() is self.browser:
+            self.follow_run(opened)
 
     def _absolute(self, paths: Sequence[Path]) -> list[Path]:
         """Return the paths in full. If the working folder is gone, report that and leave out the relative ones."""
@@ -218,6 +234,27 @@ class Window(QMainWindow):
             show(document.name, document.checkpoint)
         elif selected:
             self.worker.submit("open", partial(open_model, selected[0]), partial(show, selected[0].name))
+
+    def export_result(self, name: str, checkpoint: Checkpoint) -> None:
+        """Open the Export workspace on a model that was made from others, and is in no file."""
+
+        def on_imported(workspace_class: "type[ExportWorkspace]") -> None:
+            self.pages.turn_to(workspace_class(self, name, checkpoint, [], "Options", weights_only=False))
+
+        self.worker.submit("view", importer(_import_export), on_imported)
+
+    def follow_run(self, paths: Sequence[Location] = ()) -> None:
+        """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""
+        item, selected = self.browser.item, [model.path for model in self.browser.selected_models()]
+        if not paths and len(selected) > 1:
+            paths = sorted(selected, key=lambda path: natural(str(path)))
+        elif not paths and item:
+            paths = [item.path.parent if item.model else item.path]
+
+        def on_imported(workspace_class: "type[RunWorkspace]") -> None:
+            self.pages.turn_to(workspace_class(self, paths))
+
+        self.worker.submit("view", importer(_import_run), on_imported)
 
     def compare(self) -> None:
         """Open the Compare workspace."""

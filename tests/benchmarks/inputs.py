@@ -132,6 +132,13 @@ def write_zero3(path):
     write_zero(path, language_model("float32", layers=9), stage=3, ranks=4)
 
 
+def write_run(path):
+    """Ten steps of 220 MB each."""
+    path.mkdir()
+    for step in range(10):
+        write_tensors(language_model(width=1024, layers=4, seed=step), "safetensors", path / f"step-{step}.safetensors")
+
+
 def write_deflated(path):
     """220 MB, saved by torch and zipped again with compression."""
     write_tensors(language_model(width=1024, layers=4), "pt", saved := io.BytesIO())
@@ -156,6 +163,7 @@ def write(name, path):
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
     writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated, "zero3": write_zero3}
+    writers["run"] = write_run
     if special := WRITERS.get(name) or writers.get(stem):
         return special(path)
     size, _, change = stem.partition("-")

@@ -41,6 +41,7 @@ FEATURES = {
         "copy",
     ),
     "join": Feature(f"convert {{0}} {OUT}", f"e.export_checkpoint({A}, {OUT!r})", "copy"),
+    "track": Feature("track {0} --json", "e.track_run({0!r})", "read"),
     "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
     "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
     "float8": Feature(f"convert {{0}} {OUT} --dtype float8_e4m3fn", floor="copy"),
@@ -69,10 +70,11 @@ class Job:
 
 
 def every_job():
-    for feature in (name for name in FEATURES if name not in ("float8", "join", "duplicates")):
+    for feature in (name for name in FEATURES if name not in ("float8", "join", "track", "duplicates")):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
         for size in ("small", "large", "many"):
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
+    yield Job("track", "run", ("command line", "Python"))
     yield from (Job("health", name) for name in WRITERS)
     yield from (Job("health", f"large-{form}.{SUFFIXES[form]}") for form in ("Q4_K", "gptq4", "float8_e4m3fn"))
     for form in ("float16", "float8_e4m3fn"):

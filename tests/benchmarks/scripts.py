@@ -114,6 +114,23 @@ def health(path):
             part.aminmax(), part.mean(), part.std(), part.isfinite().all(), part.count_nonzero()
 
 
+def track(path):
+    """Two steps at a time, a tensor at a time, in pieces that stay in the processor's cache."""
+    from safetensors import safe_open
+
+    keep_pages()
+    before = None
+    for name in sorted(os.listdir(path)):
+        current = safe_open(os.path.join(path, name), "pt")
+        for key in current.keys():  # noqa: SIM118
+            pieces = current.get_tensor(key).flatten().split(1 << 18)
+            earlier = before.get_tensor(key).flatten().split(1 << 18) if before else pieces
+            for piece, other in zip(pieces, earlier, strict=True):
+                wide = piece.float()
+                wide.norm().item(), (wide - other).norm().item()
+        before = current
+
+
 def histogram(path):
     """Of the first tensor, as numbers: drawing it would add matplotlib's start."""
     from safetensors import safe_open

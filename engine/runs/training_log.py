@@ -1,0 +1,35 @@
+"""The loss and the learning rate of a run, from the log that transformers' Trainer keeps."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common.json_files import read_json
+from tensorloupe.engine.runs.series import SavedStep
+from tensorloupe.engine.support.errors import TensorloupeError
+
+LOG_NAME = "trainer_state.json"
+METRICS = ("loss", "eval_loss", "learning_rate")
+
+Log = dict[str, list[tuple[int, float]]]  # Each metric has its steps and values.
+
+
+def read_log(steps: Sequence[SavedStep]) -> Log:
+    """Return the finite values of each metric in the latest log that can be read. It covers all the steps before it."""
+    for step in reversed(steps):
+        with suppress(TensorloupeError):
+            entries = read_json((step.model.home / LOG_NAME).open_blob(), limits.INDEX_BYTES).get("log_history")
+            if isinstance(entries, list):
+                return _by_metric([entry for entry in entries if isinstance(entry, dict)])
+    return {}
+
+
+def _by_metric(entries: list[dict[str, object]]) -> Log:
+    log: Log = {}
+    for entry in entries:
+        for metric in METRICS:
+            step, value = entry.get("step"), entry.get(metric)
+            if isinstance(step, int) and isinstance(value, int | float) and abs(value) < math.inf and abs(step) < 1e15:
+                log.setdefault(metric, []).append((step, float(value)))
+    return log

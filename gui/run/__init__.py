@@ -1,0 +1,1 @@
+"""The Run workspace, which follows a training run."""
