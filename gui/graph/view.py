@@ -9,6 +9,7 @@ from PySide6.QtGui import QHelpEvent, QKeyEvent, QMouseEvent, QNativeGestureEven
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from tensorloupe.engine.api.graph import HEADING_HEIGHT, Box, Key
+from tensorloupe.gui.graph.canvas import QtCanvas
 from tensorloupe.gui.graph.overlays import Legend, Minimap
 from tensorloupe.gui.graph.sheet import Light, Sheet, area_of
 from tensorloupe.gui.graph.viewport import READABLE_ZOOM, Viewport
@@ -128,6 +129,11 @@ class GraphView(Viewport):
                 painter.setPen(QPen(theme.colour("accent", opacity), 2))
                 if not ring.isEmpty():
                     painter.drawRoundedRect(ring.adjusted(-1, -1, 1, 1), radius, radius)
+        if self.sheet and self.sheet.shading:  # A ring must not cross its box's badge.
+            painter.translate(self.origin)
+            painter.scale(self.zoom, self.zoom)
+            ringed = filter(None, (self.hovered, self.selected))
+            self.sheet.shading.paint_marks(QtCanvas(painter), ringed, self.sheet.palette)
 
     # The keyboard.
 
