@@ -44,6 +44,7 @@ class MapView(View[ValuesSubject]):
         super().__init__(worker)
         self.plane: Plane | None = None
         self.whole: Pooled | None = None
+        self.is_pointing = False  # This says that the readout has the value under the pointer.
         self.pointer_channel = Channel(worker, "view", self)
         self.slicer = Slicer()
         self.slicer.changed.connect(self._show_plane)
@@ -56,7 +57,7 @@ class MapView(View[ValuesSubject]):
         self.plot.hideButtons()
         self.zoom_timer = QTimer(self, singleShot=True, interval=80)
         self.zoom_timer.timeout.connect(self.look_closer)
-        self.plot.getViewBox().sigRangeChanged.connect(lambda: self.zoom_timer.start())
+        self.plot.getViewBox().sigRangeChanged.connect(self._on_moved)
         self.plot.scene().sigMouseMoved.connect(self._on_pointer)
         fit, save = button("Fit", self._fit, "link"), self.plot.save_button(worker)
         tools = row(self.readout, fit, save, margins=(14, 0, 10, 6), grow=self.readout)
@@ -68,6 +69,7 @@ class MapView(View[ValuesSubject]):
 
     def look_closer(self) -> None:
         """Draw the part that is in view at the screen's resolution."""
+        self.zoom_timer.stop()
         if not (self.plane and self.whole and self.isVisible()):
             return
         height, width = self.plane.shape
@@ -81,6 +83,14 @@ class MapView(View[ValuesSubject]):
             self.plot.clear_layer(self.closeup)
             self._annotate(self.whole)
 
+    def _on_moved(self) -> None:
+        self._stop_pointing()
+        self.zoom_timer.start()
+
+    def _stop_pointing(self) -> None:
+        self.is_pointing = False
+        self.pointer_channel.drop()
+
     def _pool(self, plane: Plane, rows: range, columns: range, on_done: Callable[[Pooled], None]) -> None:
         """Have the worker reduce part of a plane to as many cells as the view has room for."""
         cells_down = max(100, self.height() - 100) // CELL_PIXELS
@@ -90,6 +100,7 @@ class MapView(View[ValuesSubject]):
     def _show_plane(self, plane: Plane) -> None:
         self.plane = plane
         self.whole = None
+        self._stop_pointing()
         self.plot.clear_layer(self.overview)
         self.plot.clear_layer(self.closeup)
         self.rings.clear()
@@ -129,6 +140,8 @@ class MapView(View[ValuesSubject]):
             x = area.left() + (columns + 0.5) * block_width
             y = area.top() + (rows + 0.5) * block_height
             self.rings.setData(x, y, pen=pg.mkPen(theme.colour("bad_value"), width=2))
+        if self.is_pointing:  # A picture that arrives late must not take away the value under the pointer.
+            return
         if block_height == block_width == 1:
             self.readout.setText("Each cell is one value.")
         else:
@@ -148,4 +161,5 @@ class MapView(View[ValuesSubject]):
             return f"{list(plane.index(down, across))} = {value!s}"
 
         if 0 <= down < height and 0 <= across < width:
+            self.is_pointing = True
             self.pointer_channel.submit(read, self.readout.setText)

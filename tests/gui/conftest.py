@@ -18,7 +18,7 @@ class User:
 
     def wait(self):
         self.qtbot.wait(1)
-        self.qtbot.waitUntil(lambda: not self.window.worker.busy, timeout=30_000)
+        self.qtbot.waitUntil(lambda: not self.window.worker.busy, timeout=120_000)  # A first use compiles kernels.
 
     def open(self, *paths):
         self.window.open([Path(path) for path in paths])

@@ -27,6 +27,7 @@ def test_a_finding_leads_to_the_value_and_the_map_shows_it(user):
     user.workspace(view.look_closer)
     assert view.readout.text() == "Each cell is one value."
     user.workspace(lambda: view._on_pointer(view.plot.getViewBox().mapViewToScene(QPointF(701, 2501))))
+    user.workspace(view.look_closer)  # A picture that arrives after the value leaves it there.
     assert view.readout.text() == f"[2501, 701] = {values[2501, 701].numpy()!s}"
 
 
