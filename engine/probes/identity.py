@@ -48,6 +48,7 @@ class Identity(Struct, frozen=True):
         contains: The known parts of a model that nothing fits, in words.
         classes: The likeliest architecture's classes that have these tensors, or its models of this size.
         prefix: What stands before that class's own names, such as `module.`.
+        has_other_head: Whether it lacks that class's head, or has one of its own.
         base_model: The model that an adapter says it was trained on.
         labels: The names of the classes that it tells apart, where the file or its config has them.
         traits: Words that follow the title, such as `v-prediction`.
@@ -65,6 +66,7 @@ class Identity(Struct, frozen=True):
     contains: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     prefix: str = ""
+    has_other_head: bool = False
     base_model: str | None = None
     labels: tuple[str, ...] = ()
     title: str = "Unknown model"
@@ -156,7 +158,9 @@ def _fitting(signed: Identity, chain: Chain, found: Naming, outline: Outline) ->
         cited = map(outline.example, first.telling_patterns())
         evidence = tuple(Evidence(name, outline.shape_of(name), identity.title) for name in cited)
         identity = structs.replace(identity, evidence=evidence)
-    return structs.replace(identity, classes=first.classes, prefix=first.prefix)
+    return structs.replace(
+        identity, classes=first.classes, prefix=first.prefix, has_other_head=first.head_differences > 0
+    )
 
 
 def _unfitting(signed: Identity, found: Naming, index: NameIndex, claim: claims.Claim | None) -> Identity:

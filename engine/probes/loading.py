@@ -10,6 +10,7 @@ from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.disk import DiskPath
+from tensorloupe.engine.probes.catalogue import store
 from tensorloupe.engine.probes.identity import Identity
 
 _HEAD = re.compile(r"(^|\.)(fc|head|heads|classifier|classif|last_linear)(\.\w+)*\.weight$")
@@ -60,8 +61,13 @@ def _is_saved_by_library(checkpoint: Checkpoint) -> bool:
 
 def _stated_class(checkpoint: Checkpoint, identity: Identity) -> str:
     """Return the class that the config names if it has these tensors, and otherwise the likeliest that does."""
-    stated = (checkpoint.config or {}).get("architectures")
-    return next((name for name in identity.classes if stated == [name]), identity.classes[0])
+    config, classes = checkpoint.config or {}, list(identity.classes)
+    architecture = store.named(identity.architectures[0])
+    if architecture and config.get("tie_word_embeddings", True):  # GPT-2's head adds no tensor to the file.
+        for layout in architecture.layouts:
+            if not layout.required & layout.head and "lm_head.weight" in architecture.patterns_in(layout.optional):
+                classes += layout.classes
+    return next((name for name in classes if config.get("architectures") == [name]), classes[0])
 
 
 def _from_pretrained(library: str, class_name: str, folder: str) -> Loading:
@@ -93,16 +99,22 @@ def _vision_lines(library: str, checkpoint: Checkpoint, identity: Identity) -> s
         name, others = stated, []
     factory = "timm.create_model" if library == "timm" else "torchvision.models.get_model"
     root = f"root={sets[0].key!r}" if len(sets) > 1 else ""
+    count = _class_count({name: tensor for name, tensor in tensors.items() if name.startswith(prefix)})
+    is_headless_timm = library == "timm" and not _class_count(tensors)  # timm builds no head for 0 classes.
+    head = f", num_classes={count}" if count or library == "timm" else ""
     lines = [
         f"import {library}",
         "from tensorloupe.engine import open_checkpoint",
         "",
         *([f"# These have the same tensors: {', '.join(others[:6])}"] if others else []),
-        f"model = {factory}({name!r}, num_classes={_class_count(tensors)})",
+        f"model = {factory}({name!r}{head})",
         f"state = open_checkpoint({str(checkpoint.path.normalised())!r}).state_dict({root})",
     ]
     if prefix:
         lines.append(f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}")
+    if identity.has_other_head and not is_headless_timm:
+        lines.append("# Its head is not the library's. Put yours in place first; this prints the keys that do not fit.")
+        return "\n".join([*lines, "print(model.load_state_dict(state, strict=False))"])
     return "\n".join([*lines, "model.load_state_dict(state)"])
 
 

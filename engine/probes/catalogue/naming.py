@@ -134,6 +134,7 @@ def _nearest(fits: list[Fit], index: NameIndex, claim: Claim | None = None) -> t
 def _title(fits: list[Fit]) -> str:
     """Return the likeliest fit's title, as that of a layout if the others go by other names."""
     if size := differences.size_title(fits[0]):
-        return size
+        # The weights of `tf_efficientnet_b0` have the same shapes as those of `efficientnet_b0`, and other outputs.
+        return f"{size} layout" if size in fits[0].models and len(fits[0].models) > 1 else size
     titles = [well_known.title_of(fit.name) for fit in fits]
     return titles[0] if len(set(titles)) == 1 else f"{titles[0]} layout"

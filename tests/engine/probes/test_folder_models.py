@@ -107,3 +107,28 @@ def test_the_loading_lines_run_and_a_bare_state_dict_is_offered_a_config():
     assert type(scope["model"]) is transformers.BertForSequenceClassification
     bare = open_checkpoint(Path("it's mine/model.safetensors").rename("bare.safetensors"))
     assert how_to_load(bare, identify(bare)).needs_config
+
+
+def test_the_loading_lines_have_the_head_that_the_config_names_if_it_is_tied():
+    transformers.GPT2Model(transformers.GPT2Config(n_embd=8, n_layer=2, n_head=2, vocab_size=30)).save_pretrained("m")
+    config = Path("m/config.json")
+    config.write_text(config.read_text().replace("GPT2Model", "GPT2LMHeadModel"))
+    assert "GPT2LMHeadModel.from" in how_to_load(open_checkpoint("m"), identify("m")).lines
+    config.write_text(config.read_text().replace("GPT2LMHeadModel", "GPT2ForSequenceClassification"))
+    assert "GPT2Model.from" in how_to_load(open_checkpoint("m"), identify("m")).lines
+
+
+@pytest.mark.parametrize(("name", "is_other"), [("fc", False), ("fc.1", True)])
+def test_the_loading_lines_say_when_a_head_is_not_the_librarys(name, is_other):
+    shapes = {"conv1.weight": (64, 3, 7, 7), "bn1.weight": (64,), "bn1.bias": (64,)}
+    for stage, (before, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+        layers = [
+            (f"{b}.conv{n}", f"{b}.bn{n}", before if (b, n) == (0, 1) else width, 3) for b in (0, 1) for n in (1, 2)
+        ]
+        for conv, norm, inputs, size in layers + [("0.downsample.0", "0.downsample.1", before, 1)] * (stage > 1):
+            shapes[f"layer{stage}.{conv}.weight"] = width, inputs, size, size
+            shapes |= {f"layer{stage}.{norm}.{part}": (width,) for part in ("weight", "bias")}
+    shapes |= {f"{name}.weight": (7, 512), f"{name}.bias": (7,)}
+    torch.save({key: torch.zeros(()).expand(shape) for key, shape in shapes.items()}, "m.pth")
+    lines = how_to_load(open_checkpoint("m.pth"), identify("m.pth")).lines
+    assert "'resnet18', num_classes=7" in lines and ("strict=False" in lines) == is_other
