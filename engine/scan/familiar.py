@@ -1,5 +1,6 @@
 """Saying whose classes an unverified model names. That explains a verdict, and never changes it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 
@@ -7,6 +8,8 @@ from tensorloupe import resources
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.support import toml_files
 from tensorloupe.engine.support.text import plural, some
+
+_CLASS_NAME = re.compile(r"_*(v[0-9]+)?[A-Z]")  # Ultralytics has a class called v10Detect.
 
 
 @cache
@@ -19,7 +22,7 @@ def _libraries() -> dict[str, str]:
 def library_of(name: str) -> str | None:
     """Return the well-known library that a dotted name is a class of, if any. A function is never familiar."""
     parts = name.split(".")
-    if not parts[-1].lstrip("_")[:1].isupper():
+    if not _CLASS_NAME.match(parts[-1]):
         return None
     prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
     return next((_libraries()[prefix] for prefix in prefixes if prefix in _libraries()), None)

@@ -56,6 +56,7 @@ def test_a_dangerous_model_gets_no_reassuring_summary(tmp_path):
     [
         ("ultralytics.nn.tasks.DetectionModel", "Ultralytics"),
         ("ultralytics.utils.IterableSimpleNamespace", "Ultralytics"),
+        ("ultralytics.nn.modules.head.v10Detect", "Ultralytics"),
         ("ultralytics.nn.tasks.torch_safe_load", None),
         ("ultralytics.utils.Path", None),
         ("transformers.training_args_evil.TrainingArguments", None),
