@@ -41,6 +41,7 @@ class Pair(Struct, frozen=True, gc=False):
         scheme: How the pair's quantised side is stored. If both are quantised, it is the one with fewer bits.
         bits: The bits per weight of that side, scales included.
         transposed: Whether B holds the transpose, and was turned in order to compare.
+        recovered: The name that a graph shows for a weight that is anonymous on both sides.
     """
 
     a: str
@@ -55,6 +56,7 @@ class Pair(Struct, frozen=True, gc=False):
     scheme: str | None = None
     bits: float | None = None
     transposed: bool = False
+    recovered: str | None = None
 
     @property
     def word(self) -> str:
@@ -70,6 +72,7 @@ class Pair(Struct, frozen=True, gc=False):
     def cells(self) -> list[str]:
         """Return the texts of a table's row, in the order of `TABLE_HEADER`."""
         names = self.a if self.a == self.b else f"{self.a} -> {self.b}"
+        names = f"{self.recovered} ({names})" if self.recovered else names
         numbers = ["", "", ""]
         if self.status == "changed":
             numbers = [number_text(number) for number in (self.max_abs, self.relative_norm, self.cosine)]
@@ -192,6 +195,9 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         for in_a, in_b in jobs.paced(pairing.pairs)
     }
     bits = _add_schemes(by_name, pairing.pairs)
+    for name, meaning in jobs.paced(a.recovered.items()):
+        if meaning.name and name in by_name and by_name[name].b in b.recovered:
+            by_name[name] = structs.replace(by_name[name], recovered=meaning.name)
     pairs = [by_name[name] for name in a.tensors if name in by_name]
     only_a, only_b = list(pairing.only_a), list(pairing.only_b)
     recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.scheme != in_b.scheme)

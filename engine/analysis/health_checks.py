@@ -32,6 +32,8 @@ LEAST_COPY = 1024  # Tensors with fewer values are equal by chance, and waste no
 # This tells masks and bounds by the end of their names.
 _MASK = re.compile(r"(mask|masked_bias|\b(attn|attention)\.bias|\b(min|max)_vals?|\bbest\w*|\bkth_value)$")
 _LOOKUP = re.compile(r"embed|\bwte\b|\bwpe\b|token(?!_mix|izer)|\bshared\.weight|\bpos(?!t)|lm_head|^output\.weight")
+# These are computed and not trained. The sine of a Fourier basis is zero at its lowest and highest frequencies.
+_FILTER_BANK = re.compile(r"(_basis|mel_filters|\bfb|\bconv_imag\.weight|\bwsin)$")
 
 
 class HealthFinding(Struct, frozen=True):
@@ -155,13 +157,27 @@ def _lifeless(tensor: Tensor, stats: Stats) -> Iterator[HealthFinding]:
         return
     if stats.zero_run_limit is not None and stats.zero_run_limit < width:
         return
-    if is_lookup_table(tensor) or stats.expert_norms:  # A dead expert has a finding of its own.
+    if is_lookup_table(tensor) or _FILTER_BANK.search(tensor.name):
+        return
+    if stats.expert_norms:  # A dead expert has a finding of its own.
         return
     alive = _rows_with_nonzero(tensor, width)
     if dead := len(alive) - int(alive.sum()):
         message = f"It has {plural(dead, 'dead row')} of {len(alive):,}, in which every value is zero."
         position = chunks.position(int(alive.argmin()) * width, tensor.shape)
-        yield HealthFinding("warning", "dead-rows", tensor.name, message, position)
+        if _rows_share_a_scale(tensor):
+            message += " Its rows share a scale, so faint ones are rounded to zero."
+        yield HealthFinding(
+            "note" if _rows_share_a_scale(tensor) else "warning", "dead-rows", tensor.name, message, position
+        )
+
+
+def _rows_share_a_scale(tensor: Tensor) -> bool:
+    """Return whether a weight is stored as integers with one scale for all of them."""
+    packing = tensor.packing
+    if not packing or DTYPES[packing.parts[0].dtype].kind != "int":
+        return False
+    return sum(scale.count for scale in packing.scales) == 1
 
 
 def _rows_with_nonzero(tensor: Tensor, width: int) -> Array:

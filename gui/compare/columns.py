@@ -18,9 +18,10 @@ _STATUS_COLOURS = {
 
 
 def row_name(row: ComparisonRow) -> str:
-    """Return a row's name, or both names if A's and B's differ."""
+    """Return a row's name, or both names if A's and B's differ. A name that a graph shows comes first."""
     names = dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor)
-    return "  →  ".join(names)
+    text = "  →  ".join(names)
+    return f"{row.pair.recovered} ({text})" if row.pair and row.pair.recovered else text
 
 
 def _difference_column(title: str, field: str, digits: int) -> Column[ComparisonRow]:

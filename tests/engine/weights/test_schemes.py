@@ -264,3 +264,17 @@ def test_mat_mul_bnb4_has_the_high_nibble_first_and_blocks_across_rows():
     onnx_model([node], w_Bnb4=np.full(12, 0xF0, np.uint8), a=np.array([2, 3], np.float32))
     rows = torch.tensor([2.0, -2.0] * 8 + [3.0, -3.0] * 4).reshape(4, 6)
     assert_close(convert("m.onnx", dequantise=True), {"w": rows.T})
+
+
+def test_rows_that_one_scale_rounds_to_zero_are_only_a_note():
+    codes = torch.randint(1, 99, (12, 9)).char().index_fill(0, torch.tensor([2]), 0).numpy()
+    node = helper.make_node("DequantizeLinear", ["w_quantized", "a"], ["y"])
+    onnx_model([node], w_quantized=codes, a=np.float32(0.01), inverse_basis=codes.astype(np.float32))
+    assert [(found.severity, found.kind) for found in check_health("m.onnx").findings] == [("note", "dead-rows")]
+
+
+def test_a_pair_of_anonymous_weights_goes_by_its_recovered_name():
+    node = helper.make_node("MatMul", ["x", "onnx::MatMul_7"], ["y"], name="/block/fc/MatMul")
+    onnx_model([node], **{"onnx::MatMul_7": torch.rand(6, 9).numpy()})
+    [pair] = compare("m.onnx", "m.onnx").pairs
+    assert pair.cells()[1] == "block.fc.weight (onnx::MatMul_7)"
