@@ -150,13 +150,18 @@ WRAPPERS = {
     "joblib": lambda path: joblib.dump({"a": np.ones((3, 2)), "o": np.array([{}]), "b": np.arange(4)}, path),
 }
 WRAPPED_FORMATS = {"nemo": "torch-zip", "gzip": "pickle", "joblib": "pickle"}
+RUNTIMES = Path(__file__).parent / "data/runtimes"  # scripts/frameworks/runtime_samples.py makes these.
 
 
-def _copy_of(name):
-    return lambda path: shutil.copyfile(framework_files.FOLDER / name, path)
+def _copy_of(name, folder=framework_files.FOLDER):
+    return lambda path: shutil.copyfile(folder / name, path)
 
 
 WRITERS = {
+    "tflite": _copy_of("model.tflite", RUNTIMES),
+    "ort": _copy_of("model.ort", RUNTIMES),
+    "executorch": _copy_of("xnnpack.pte", RUNTIMES),
+    "coreml": _copy_of("network.mlmodel", RUNTIMES),
     "torch-package": _package,
     "safetensors": lambda path: save_file(weights(), path, {"a": "b"}),
     "torch-zip": lambda path: torch.save(_everything(), path),

@@ -14,7 +14,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import BytecodeSection
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.support import jobs, processes, toml_files
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.errors import Option, TensorloupeError
 
 
 class OperatorCheck(Struct, frozen=True):
@@ -35,28 +35,34 @@ def check_operators(checkpoint: AnyModel, listing: str | os.PathLike[str] | None
     Returns:
         The operators that the runtime lacks, and whether the installed torch reads this version of the bytecode.
     """
-    bytecode = _bytecode_of(as_checkpoint(checkpoint))
+    bytecode = bytecode_of(as_checkpoint(checkpoint))
     if listing:
         runtime, has_operator = f"the list {Path(listing).name}", _read_listing(Path(listing))
+    elif not bytecode.is_for_torch:
+        cause = "this model is not run by torch, so only a list can say which operators its runtime has."
+        raise TensorloupeError(cause, "Check it against a list.", options=[Option("operators")])
     else:
         runtime, has_operator = "the installed torch", _installed_operators().__contains__
     missing = [name for name in bytecode.operators if not has_operator(name)]
-    versions = _bytecode_versions()
+    versions = _bytecode_versions() if bytecode.is_for_torch else None
     return OperatorCheck(runtime, missing, bytecode.version in versions if versions else None)
 
 
-def _bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
+def bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:
+    """Return a mobile model's bytecode. Any other model raises a `TensorloupeError`."""
     for section in checkpoint.sections:
         if isinstance(section, BytecodeSection):
             return section
     raise TensorloupeError(
-        "only a PyTorch mobile model has root operators.", "Choose a .ptl file.", where=checkpoint.path
+        "only a PyTorch mobile or ExecuTorch model has root operators.",
+        "Choose a .ptl or .pte file.",
+        where=checkpoint.path,
     )
 
 
 def operators_yaml(checkpoint: Checkpoint) -> str:
     """Return a mobile model's operators as the YAML that a selective build's `SELECTED_OP_LIST` takes."""
-    return yaml.safe_dump(list(_bytecode_of(checkpoint).operators))
+    return yaml.safe_dump(list(bytecode_of(checkpoint).operators))
 
 
 def _read_listing(path: Path) -> Callable[[str], bool]:
@@ -84,12 +90,20 @@ def _read_listing(path: Path) -> Callable[[str], bool]:
 def _settings_by_operator(listing: object) -> dict[str, object]:
     """Return the operators in a text, a list or a table. Only a table gives them settings."""
     if isinstance(listing, str):
-        listing = listing.split()
+        listing = listing.replace(",", " ").split()
     if isinstance(listing, list):
-        listing = {name: None for name in listing if isinstance(name, str)}
+        listing = dict.fromkeys(map(_operator_in, listing))
     if not isinstance(listing, dict):
         return {}
     return {name.strip(","): setting for name, setting in listing.items() if isinstance(name, str) and "::" in name}
+
+
+def _operator_in(entry: object) -> str:
+    """Return the operator that an item of a list names. ExecuTorch's tables of kernels have `op: add.out` or `func`."""
+    if isinstance(entry, dict):
+        name = str(entry.get("op") or entry.get("func") or "").partition("(")[0]
+        return name if "::" in name or not name else f"aten::{name}"
+    return entry if isinstance(entry, str) else ""
 
 
 @cache

@@ -13,10 +13,13 @@ from tensorloupe.engine.support.errors import Problem
 
 def with_operator_check(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
     """Return the checkpoint with the check's result in its details and problems, and save its operators if asked."""
-    check = operators.check_operators(checkpoint, options.operators)
+    is_for_torch = operators.bytecode_of(checkpoint).is_for_torch
+    check = operators.check_operators(checkpoint, options.operators) if is_for_torch or options.operators else None
     if options.write_operators:
         listing = operators.operators_yaml(checkpoint).encode()
         staging.save(Path(options.write_operators), [listing], options.force, checkpoint.outer_files)
+    if check is None:
+        return checkpoint
     problems = list(checkpoint.problems)
     if check.missing_operators:
         cause = f"{check.runtime} lacks {', '.join(check.missing_operators)}."

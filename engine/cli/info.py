@@ -30,7 +30,7 @@ class _TensorRow(Struct, gc=False):
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
-    has_bytecode = any(isinstance(section, BytecodeSection) for section in checkpoint.sections)
+    has_bytecode = any(isinstance(part, BytecodeSection) and part.is_for_torch for part in checkpoint.sections)
     if has_bytecode or options.operators or options.write_operators:
         from tensorloupe.engine.cli import bytecode
 

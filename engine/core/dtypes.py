@@ -71,6 +71,7 @@ DTYPES = {
         DType("uint4", 4, "int"),
         DType("int2", 2, "int"),
         DType("uint2", 2, "int"),
+        *(DType(f"uint{bits}", bits, "int") for bits in (1, 3, 5, 6, 7)),
         DType("qint8", 8, "quantised"),
         DType("quint8", 8, "quantised"),
         DType("qint32", 32, "quantised"),

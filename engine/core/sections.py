@@ -75,3 +75,4 @@ class BytecodeSection(Section, frozen=True, eq=False):
     methods: Sequence[Method]
     operators: Sequence[str]
     extra_files: Mapping[str, int]  # This has the size of each, by name.
+    is_for_torch: bool = True  # Otherwise it is for another runtime, of which the installed torch says nothing.

@@ -3,8 +3,11 @@
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.codings import with_coded_weights
 from tensorloupe.engine.core.integrity import checking_checksums
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
@@ -22,6 +25,7 @@ def read_state_dict(checkpoint: Checkpoint, key: str | None) -> dict[str, "torch
     """Return the weights under a root, as `Checkpoint.state_dict` describes."""
     if key and key in checkpoint.parts:
         return read_state_dict(checkpoint.parts[key], None)
+    checkpoint = structs.replace(checkpoint, tensors=with_coded_weights(checkpoint.tensors))
     root = _root(checkpoint, key)
     _refuse_damage(checkpoint, root)
     tensors = root.renamed()

@@ -87,6 +87,11 @@ class Tensor(Struct, frozen=True, gc=False):
         return self.source if type(self.source) is Packing else None
 
     @property
+    def coding(self) -> Packing | None:
+        """How a stored tensor's codes become its values, where its own file says so. Any other tensor has None."""
+        return self.decoded.packing if self.decoded else None
+
+    @property
     def parts(self) -> tuple["Tensor", ...]:
         """The stored tensors that this is made of: the codes and scales of a quantised weight, or else itself."""
         return self.source.parts if type(self.source) is Packing else (self,)
@@ -110,7 +115,11 @@ class Tensor(Struct, frozen=True, gc=False):
     def is_quantised(self) -> bool:
         """Whether the values are stored in a quantisation scheme, or as floats of at most 8 bits."""
         dtype = DTYPES[self.dtype]
-        return bool(self.packing) or dtype.kind == "quantised" or (dtype.kind == "float" and dtype.bits <= 8)
+        return (
+            bool(self.packing or self.coding)
+            or dtype.kind == "quantised"
+            or (dtype.kind == "float" and dtype.bits <= 8)
+        )
 
     @property
     def storage(self) -> Hashable:

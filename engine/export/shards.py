@@ -38,7 +38,7 @@ def storable(checkpoint: Checkpoint) -> tuple[dict[str, Tensor], list[str]]:
     """
     tensors, widened, refused = {}, Counter[tuple[str, str]](), []
     for name, tensor in jobs.paced(checkpoint.tensors.items()):
-        if not DTYPES[tensor.dtype].code and tensor.decoded:
+        if tensor.decoded and (tensor.coding or not DTYPES[tensor.dtype].code):
             widened[tensor.dtype, tensor.decoded.dtype] += 1
             tensor = tensor.values
         dtype = DTYPES[tensor.dtype]

@@ -137,7 +137,7 @@ def _can_be_compared(checkpoint: Checkpoint) -> bool:
 
 def _fingerprint(tensor: Tensor, digest: Callable[[Tensor], str]) -> str:
     fingerprint = f"{tensor.dtype} {tensor.shape} {digest(tensor)}"
-    if tensor.decoded and tensor.dtype.startswith("q"):  # torch keeps the scales outside the stored bytes.
+    if tensor.coding or (tensor.decoded and tensor.dtype.startswith("q")):  # The scales are not in the stored bytes.
         fingerprint += f" {digest(tensor.values)}"
     return fingerprint
 

@@ -76,7 +76,7 @@ def _whole_model(model: LocatedModel) -> Checkpoint:
     if not model.is_folder:
         return checkpoint
     unopened = dict.fromkeys(roles.other_weights(checkpoint.model_files), _NOT_KNOWN_AS_PART)
-    return structs.replace(checkpoint, unopened=unopened)
+    return structs.replace(checkpoint, unopened={**checkpoint.unopened, **unopened})
 
 
 def _listed_set(model: LocatedModel) -> Checkpoint:

@@ -43,8 +43,8 @@ def locate(path: Location, variant: str | None = None) -> LocatedModel:
         found = [model for model in found if variant in (model.variant, file_names.variant_of(model.entry.name))]
         if not found:
             raise no_variant(path, variant)
-    if not found and (package := _core_ml_model(path)):
-        return LocatedModel(path, package)
+    if any(model.entry.suffix == ".pte" for model in found):  # A program finds its own data files.
+        found = [model for model in found if model.entry.suffix != ".ptd"]
     return _only_one(found, path)
 
 
@@ -173,13 +173,6 @@ def _models_near(folder: Location, variant: str | None) -> list[LocatedModel]:
     # A training run keeps its model in a folder beside the optimiser's.
     found = [model for model in found if model.path.name == "model"] or found
     return found or [model for inner in below for model in loose_models(inner)]
-
-
-def _core_ml_model(package: Location) -> Location | None:
-    """Return the model file inside a Core ML package, so that opening it says what it is."""
-    data = package / "Data"
-    files = (path for inner in folders.folders_in(data) for path in folders.files_in(inner)) if data.is_dir() else ()
-    return next((path for path in files if path.suffix == ".mlmodel"), None)
 
 
 def _only_one(models: list[LocatedModel], folder: Location) -> LocatedModel:

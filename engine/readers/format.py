@@ -6,13 +6,16 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.findings import ScanFinding
+from tensorloupe.engine.core.findings import Level, ScanFinding
 from tensorloupe.engine.core.location import Listing, Location
 from tensorloupe.engine.core.sources.blob import Blob
 
 T = TypeVar("T")
 
 HEAD = 512  # The number of a file's first bytes that `matches_start` is given.
+_CUSTOM = (
+    "This is not one of the runtime's own operators. It names code that the application supplies, not judged here."
+)
 _NO_INSPECTION = "Nothing checks this format for code, so it is not known to be free of any."
 
 
@@ -103,6 +106,19 @@ class Format:
     def data_offset(self, head: bytes) -> int | None:
         """Return where a file's tensor data starts, if model sites hash that apart from the header."""
         return None
+
+
+class GraphFormat(Format):
+    """A graph for a runtime. It runs only that runtime's operators, unless `details` lists `custom_operators`."""
+
+    def inspect(self, checkpoint: Checkpoint) -> Iterable[ScanFinding]:
+        for operator in checkpoint.details["custom_operators"]:
+            level, reason = self.judge(operator)
+            yield ScanFinding(level, operator, reason, None, checkpoint.path.name)
+
+    def judge(self, operator: str) -> tuple[Level, str]:
+        """Return how bad one of a model's custom operators is, and why."""
+        return "unverified", _CUSTOM
 
 
 class DataFormat(Format):

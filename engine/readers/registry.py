@@ -8,18 +8,23 @@ from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import file_names, impostors
 from tensorloupe.engine.readers.containers import compressed, zip_archive
+from tensorloupe.engine.readers.coreml.format import CoreMl
 from tensorloupe.engine.readers.diffusers.format import Diffusers
 from tensorloupe.engine.readers.flax.format import Flax
+from tensorloupe.engine.readers.executorch.formats import ExecuTorch
 from tensorloupe.engine.readers.format import Candidate, Format
 from tensorloupe.engine.readers.gguf.format import Gguf
 from tensorloupe.engine.readers.keras.formats import Keras, KerasH5
 from tensorloupe.engine.readers.numpy.formats import Npy, Npz
 from tensorloupe.engine.readers.oneflow.format import OneFlow
 from tensorloupe.engine.readers.onnx.format import Onnx
+from tensorloupe.engine.readers.openvino.format import OpenVino
+from tensorloupe.engine.readers.ort.format import Ort
 from tensorloupe.engine.readers.pickles import marks
 from tensorloupe.engine.readers.plain_pickle.format import PlainPickle
 from tensorloupe.engine.readers.safetensors.format import Safetensors
 from tensorloupe.engine.readers.tensorflow import formats as tensorflow
+from tensorloupe.engine.readers.tflite.format import Tflite
 from tensorloupe.engine.readers.torch import formats as torch
 from tensorloupe.engine.readers.unsupported import UnsupportedFolder
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -30,6 +35,9 @@ _PLAIN_PICKLE = PlainPickle()
 # The first that recognises a file reads it. A safetensors length can start like anything that has no magic number.
 BUILT_IN: tuple[Format, ...] = (
     torch.MobileFlatbuffer(),
+    Tflite(),
+    Ort(),
+    ExecuTorch(),
     torch.ExportedProgram(),
     torch.Mobile(),
     torch.TorchScript(),
@@ -44,6 +52,8 @@ BUILT_IN: tuple[Format, ...] = (
     torch.TorchLegacy(),
     torch.TorchTar(),
     _PLAIN_PICKLE,
+    OpenVino(),
+    CoreMl(),
     tensorflow.SavedModel(),
     Onnx(),
     tensorflow.FrozenGraph(),

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.codings import with_coded_weights
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.remap.remapped import Origin, Remapped
@@ -60,6 +61,23 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
         return chosen.noting("There was no quantised weight to dequantise.")
     notes = [f"Dequantised {plural(count, 'weight')} from {scheme}." for scheme, count in schemes.items()]
     return _as_float_model(result).noting(*notes)
+
+
+def with_codings_applied(checkpoint: Checkpoint, chosen: Remapped) -> Remapped:
+    """Return the chosen tensors with values in place of those codes that only their own format can explain."""
+    weights = with_coded_weights(checkpoint.tensors)
+    tensors, origins, schemes = {}, {}, Counter[str]()
+    for name, tensor in jobs.paced(chosen.tensors.items()):
+        origin = chosen.origin(name)
+        if not (weight := weights.get(origin.sources[0])):
+            continue
+        if weight.packing:
+            tensor, origin = weight.named(name), Origin(tuple(dict.fromkeys(part.name for part in weight.parts)), RULE)
+            schemes[weight.scheme] += 1
+        tensors[name], origins[name] = tensor, origin
+    reason = "Safetensors has no place for how they are scaled."
+    notes = (f"Dequantised {plural(count, 'weight')} from {scheme}. {reason}" for scheme, count in schemes.items())
+    return structs.replace(chosen, tensors=tensors, origins=origins).noting(*notes)
 
 
 def _refuse_doubts(checkpoint: Checkpoint, weights: list[Tensor]) -> None:

@@ -101,6 +101,10 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
         from tensorloupe.engine.remap.dequantising import dequantised
 
         result = dequantised(checkpoint, chosen, conversion.overrides)
+    elif any(tensor.coding for tensor in chosen.tensors.values() if tensor.decoded):
+        from tensorloupe.engine.remap.dequantising import with_codings_applied
+
+        result = with_codings_applied(checkpoint, chosen)
     before_steps = result
     for next_pass in passes:
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))

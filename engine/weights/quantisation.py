@@ -105,8 +105,9 @@ def is_marker(name: str) -> bool:
 
 
 def holds_codes(tensor: Tensor) -> bool:
-    """Return whether a tensor is a matrix of integers or of 8-bit floats."""
-    return tensor.dtype in _CODE_DTYPES and len(tensor.shape) > 1
+    """Return whether a tensor is a matrix of integers or of 8-bit floats, which its own file does not explain."""
+    is_setting = tensor.role == "buffer" and tensor.dtype == "int32" and tensor.count <= 16  # A padding is one.
+    return tensor.dtype in _CODE_DTYPES and len(tensor.shape) > 1 and not (tensor.coding or is_setting)
 
 
 def _is_part(tensor: Tensor) -> bool:

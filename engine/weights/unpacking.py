@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.codings import with_coded_weights
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
@@ -19,19 +20,20 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
     from tensorloupe.engine.weights.schemes.finding import lone_codes, weight_of
     from tensorloupe.engine.weights.schemes.settings import settings_of
 
+    tensors = with_coded_weights(checkpoint.tensors)
     models = {f"{name}.": part for name, part in checkpoint.components.items()}
     models |= {f"{name}/": part for name, part in checkpoint.further_sets.items()} | {"": checkpoint}
     settings = {prefix: settings_of(model) | dict(overrides) for prefix, model in models.items()}
     nodes = quantisation.nodes_of(checkpoint)
-    groups = quantisation.find_groups(checkpoint.tensors, nodes)
+    groups = quantisation.find_groups(tensors, nodes)
     parts = {name for group in groups for name in group.names}
     for prefix, config in settings.items():
-        own = (name for name in checkpoint.tensors if name not in parts and _prefix_of(name, models) == prefix)
-        groups += lone_codes((checkpoint.tensors[name] for name in own), config)
+        own = (name for name in tensors if name not in parts and _prefix_of(name, models) == prefix)
+        groups += lone_codes((tensors[name] for name in own), config)
     if not groups:
-        return checkpoint.tensors
+        return tensors
     parts.update(group.codes.name for group in groups)
-    taken = checkpoint.tensors.keys() - parts
+    taken = tensors.keys() - parts
     by_codes = {}
     with jobs.collector_paused(), many_reads():
         for group in jobs.paced(groups):
@@ -39,9 +41,9 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
             weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], settings[prefix])
             by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight
             taken.add(weight.name)
-    loose = quantisation.loose_scales(checkpoint.tensors, nodes) - parts
+    loose = quantisation.loose_scales(tensors, nodes) - parts
     weights = []
-    for name, tensor in jobs.paced(checkpoint.tensors.items()):
+    for name, tensor in jobs.paced(tensors.items()):
         if name in by_codes:
             weights.append(by_codes[name])
         elif name in loose and not quantisation.is_marker(name):

@@ -61,7 +61,7 @@ class BytecodeView(View[BytecodeSubject]):
             methods = [cell_text(f"Method {method.name}") for method in subject.bytecode.methods[:MOST_METHODS]]
             self.part.clear()
             self.part.addItems(["Runtime and operators", *methods])
-        if not (self.support or self.error):
+        if subject.bytecode.is_for_torch and not (self.support or self.error):
             self.check()
 
     def check(self, operator_list: str | None = None) -> None:
@@ -105,7 +105,7 @@ class BytecodeView(View[BytecodeSubject]):
     def _write_model(self, subject: BytecodeSubject) -> None:
         answers = {True: styled("yes", "safe"), False: styled("no", "dangerous"), None: styled("not known", "muted")}
         rows = [("Bytecode version", str(subject.bytecode.version))]
-        if self.support:
+        if self.support and subject.bytecode.is_for_torch:
             rows.append(("Installed torch reads it", answers[self.support.version_supported]))
         rows += subject.checkpoint.metadata.items()
         rows += [("Extra file", f"{name} ({size_text(size)})") for name, size in subject.bytecode.extra_files.items()]
@@ -127,7 +127,8 @@ class BytecodeView(View[BytecodeSubject]):
         if self.error:
             return styled(str(self.error), "dangerous")
         if self.support is None:
-            return styled("Checking…", "muted")
+            is_checking = self.subject and self.subject.bytecode.is_for_torch
+            return styled("Checking…" if is_checking else "Only a list can say which of them a runtime has.", "muted")
         runtime = capitalised(self.support.runtime)
         if missing := self.support.missing_operators:
             return styled(f"{runtime} lacks {plural(len(missing), 'operator')}.", "dangerous")

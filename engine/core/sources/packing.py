@@ -43,6 +43,7 @@ class Packing(Source, frozen=True, gc=False):
         has_signed_scales: Whether a negative scale is normal in this scheme.
         assumption: What had to be guessed, if anything.
         activation_scales: Those of the parts that scale the layer's inputs or outputs, and not its weight.
+        shape: The shape of the weight, where a `Tensor.coding` has its codes in another.
     """
 
     values: Source
@@ -52,6 +53,7 @@ class Packing(Source, frozen=True, gc=False):
     has_signed_scales: bool = False
     assumption: Assumption | None = None
     activation_scales: "tuple[Tensor, ...]" = ()
+    shape: tuple[int, ...] | None = None
 
     @property
     def label(self) -> str:

@@ -9,7 +9,7 @@ from tensorloupe.engine.core.location import Location
 MODEL_SUFFIXES = (
     *(".safetensors", ".sft", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".gguf", ".onnx", ".npz", ".npy"),
     *(".ptl", ".pt2", ".jit", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
-    *(".nemo", ".joblib", ".pdparams", ".pdiparams", ".caffemodel", ".params", ".engine"),
+    *(".ort", ".pte", ".ptd", ".nemo", ".joblib", ".pdparams", ".pdiparams", ".caffemodel", ".params", ".engine"),
 )
 _ARCHIVE_SUFFIXES = (".nemo", ".zip", ".tar", ".tgz", ".gz", ".z", ".bz2", ".xz")
 LFS_POINTER = b"version https://git-lfs"  # A clone without Git LFS has this in place of each large file.
@@ -17,7 +17,10 @@ NEVER_MODELS = (
     *(".json", ".md", ".txt", ".yaml", ".yml", ".py", ".csv", ".log", ".gitignore", ".gitattributes"),
     *(".png", ".jpg", ".jpeg", ".webp"),
 )
-_RUNTIME_SUFFIXES = (".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb")
+_RUNTIME_SUFFIXES = (
+    *(".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
+    *(".ort", ".pte", ".ptd", ".xml"),
+)
 _RUNTIME_DATA = re.compile(r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)")
 # The names under which libraries save one model in their several formats.
 _LIBRARY_STEMS = {
@@ -59,7 +62,7 @@ def is_training_file(name: str) -> bool:
 def stem_of(name: str) -> str:
     """Return a name without its shard number and its suffixes: `head.v2` for `head.v2-00001-of-00002.bin`."""
     stem, *rest = _SHARD_NUMBER.sub("", name).split(".")
-    tags = [part for part in rest if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index")]
+    tags = [part for part in rest if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index", ".xml")]
     return ".".join([stem, *tags])
 
 

@@ -131,25 +131,15 @@ def _framework(file: Blob, head: bytes) -> str | None:
     name = file.path.name.lower()
     is_protobuf = head[:1] in (b"\x08", b"\x0a")
     tests = {
-        "TensorFlow Lite (TFLite)": head[4:8] == b"TFL3",
-        "ExecuTorch": re.fullmatch(rb"(ET|FT)[0-9]{2}", head[4:8]),
-        "ONNX Runtime (.ort)": head[4:8] == b"ORTM",
         "GGML (the format before GGUF)": head[:4] in (b"lmgg", b"fmgg", b"tjgg", b"algg"),
         "TensorRT": head[:4] in (b"ptrt", b"ftrt") or name.endswith((".engine", ".plan", ".trt")),
         "PaddlePaddle inference": name.endswith((".pdmodel", ".pdiparams")),
         "Caffe": name.endswith((".caffemodel", ".solverstate")) and is_protobuf,
         "MXNet": head[:8] == b"\x12\x01\0\0\0\0\0\0",
         "ncnn": _is_ncnn(head) or (name.endswith(".bin") and _is_ncnn(_head_of_twin(file, ".param"))),
-        "OpenVINO": _is_openvino(head) or (name.endswith(".bin") and _is_openvino(_head_of_twin(file, ".xml"))),
-        "Core ML": (is_protobuf and (name.endswith(".mlmodel") or b"coreml" in head.lower()))
-        or "com.apple.CoreML" in str(file.path),
         "TensorFlow (in text form)": head.startswith((b"node {", b"saved_model_schema_version:")),
     }
     return next((framework for framework, passed in tests.items() if passed), None)
-
-
-def _is_openvino(head: bytes) -> bool:
-    return bool(re.match(rb"\s*(<\?xml[^>]*>\s*)?<net\s", head))
 
 
 def _is_ncnn(head: bytes) -> bool:

@@ -29,6 +29,7 @@ NAME_LENGTH = 4096
 HDF5_SECONDS = 20  # This is of HDF5's parser without progress.
 HDF5_MEMORY = 4 << 30
 HDF5_SLAB = 1 << 28  # These are the bytes of the chunks that share their first rows.
+FLATBUFFER_EXPANSION = 100  # Its tables may be read this many times over.
 VALUES_SHOWN = 10_000
 
 

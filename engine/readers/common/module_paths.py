@@ -1,5 +1,6 @@
-"""Turning the paths by which torch names nested modules into a graph's scope."""
+"""Turning the paths by which torch and converters name nested modules into a graph's scope."""
 
+import re
 from collections.abc import Iterable
 
 from tensorloupe.engine.core.graph import Scope
@@ -13,3 +14,20 @@ def nested_scope(paths: Iterable[str]) -> Scope:
             scope.append(path.removeprefix(f"{outer}."))
             outer = path
     return tuple(scope)
+
+
+def scope_in_name(name: str) -> Scope | None:
+    """Return the scope that a converter has left in a node's name, such as `model/dense/MatMul`, or None."""
+    path, semicolon, rest = name.partition(";")  # The names of fused nodes are joined with semicolons.
+    if path.startswith("__module."):  # This is torch's tracer: `__module.layers.0.fc/aten::linear/MatMul`.
+        return tuple(re.findall(r"[^.]+(?:\.[0-9]+(?![^.]))*", path.partition("/")[0].removeprefix("__module.")))
+    if semicolon and (not rest or rest.isdecimal()):  # This is LiteRT's own: `pkg.Net/torch.nn.Linear_fc;`.
+        return tuple(part.rpartition(".")[2].partition("_")[2] or part for part in path.split("/")[1:])
+    folder, slash, _ = path.rpartition("/")
+    return folder_scope(folder) if slash else None
+
+
+def folder_scope(folder: str) -> Scope:
+    """Parse a path such as `/layer1/layer1.0/conv1`, in which a numbered module repeats the name of its list."""
+    names = [name for name in folder.split("/") if name]
+    return tuple(name.removeprefix(f"{outer}.") for outer, name in zip(["", *names], names, strict=False))

@@ -13,6 +13,7 @@ from tensorloupe.engine.core.graph import built_once
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
+from tensorloupe.engine.readers.common.graph_models import interface
 from tensorloupe.engine.readers.onnx.graph import build_graph
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.shapes import type_text
@@ -21,7 +22,6 @@ from tensorloupe.engine.readers.onnx.tensors import ExternalFile, TensorReader, 
 from tensorloupe.engine.readers.onnx.walk import Walk
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
-from tensorloupe.engine.support.text import size_text, some
 
 _ONNX_DOMAINS = ("ai.onnx", "ai.onnx.ml")
 
@@ -103,19 +103,7 @@ def _details(model: messages.ModelProto, walk: Walk, external: list[ExternalFile
 
 def _interface(details: dict[str, Any]) -> FactsSection:
     """Return the section that lists a model's inputs, outputs, external data, opsets and operators."""
-    external = [
-        Fact(name, "missing, or outside the folder", is_fault=True) if size is None else Fact(name, size_text(size))
-        for name, size in details["external_sizes"].items()
-    ]
     needs = [Fact(f"Opset {domain}", str(version)) for domain, version in details["opsets_in_use"].items()]
-    if custom := details["custom_operators"]:
-        needs.append(Fact("Custom operators", some((name.rpartition(".")[2] for name in custom), 20)))
-    groups = {
-        "Inputs": [Fact(name, kind) for name, kind in details["input_types"].items()],
-        "Outputs": [Fact(name, kind) for name, kind in details["output_types"].items()],
-        "External data": external,
-        "A runtime needs": needs,
-        "Operators": [Fact(operator, f"{count:,}") for operator, count in details["operator_counts"].items()],
-    }
-    shown = {heading: facts for heading, facts in groups.items() if facts}
-    return FactsSection("Interface", shown, leading=("Inputs", "Outputs", "A runtime needs"))
+    custom = [name.rpartition(".")[2] for name in details["custom_operators"]]
+    inputs, outputs = details["input_types"], details["output_types"]
+    return interface(inputs, outputs, details["external_sizes"], needs, custom, details["operator_counts"])

@@ -1,7 +1,7 @@
 """Which module an ONNX node came from, as far as its exporter left word."""
 
 from tensorloupe.engine.core.graph import Scope
-from tensorloupe.engine.readers.common.module_paths import nested_scope
+from tensorloupe.engine.readers.common.module_paths import folder_scope, nested_scope
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.tensors import text
 
@@ -36,11 +36,6 @@ class ScopeFinder:
         return self._known[namespace]
 
     def _from_path(self, folder: str) -> Scope:
-        """Parse a path such as `/layer1/layer1.0/conv1`, in which a numbered module repeats the name of its list."""
         if folder not in self._known:
-            names = [name for name in folder.split("/") if name]
-            outer_names = ["", *names]
-            self._known[folder] = tuple(
-                name.removeprefix(f"{outer}.") for outer, name in zip(outer_names, names, strict=False)
-            )
+            self._known[folder] = folder_scope(folder)
         return self._known[folder]

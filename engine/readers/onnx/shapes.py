@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from itertools import chain
 
 from tensorloupe.engine.core.graph import Length, ValueType
+from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.onnx.schema import messages
-from tensorloupe.engine.readers.onnx.tensors import DTYPE_NAMES, text
+from tensorloupe.engine.readers.onnx.tensors import text
 from tensorloupe.engine.readers.onnx.walk import STANDARD_DOMAINS, named_messages, node_name
 from tensorloupe.engine.support import jobs
 

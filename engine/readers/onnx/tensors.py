@@ -21,17 +21,11 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, decoding, numpy_types, sparse
 from tensorloupe.engine.readers.onnx import skeleton
+from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.pickles.nodes import checked_shape
 from tensorloupe.engine.support.errors import TensorloupeError
 
-DTYPE_NAMES = dict(
-    enumerate(
-        """unknown float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64
-        complex128 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn
-        float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn""".split()  # noqa: SIM905
-    )
-)
 # These typed fields hold their values just as raw data would.
 _IN_PLACE = {"float32": skeleton.FLOAT_DATA, "complex64": skeleton.FLOAT_DATA}
 _IN_PLACE |= {"float64": skeleton.DOUBLE_DATA, "complex128": skeleton.DOUBLE_DATA}

@@ -4,8 +4,9 @@ import math
 
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.affine import affine, along
 from tensorloupe.engine.kernels.packed import dequantised, unpacked
-from tensorloupe.engine.weights.schemes.blocks import affine, along, rescaled, shifted
+from tensorloupe.engine.weights.schemes.blocks import rescaled, shifted
 from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Layout, Undecodable, whole_number
 
 _STATES = {f"weight.quant_state.bitsandbytes__{kind}": kind.upper() for kind in ("nf4", "fp4")}

@@ -4,9 +4,10 @@ import struct
 
 from tensorloupe.engine.core.sources.packing import Assumption
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.kernels.packed import dequantised, unpacked
 from tensorloupe.engine.support.arithmetic import ceil_div
-from tensorloupe.engine.weights.schemes.blocks import affine, shifted, transposed
+from tensorloupe.engine.weights.schemes.blocks import shifted, transposed
 from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Layout, matrix_shape, whole_number
 from tensorloupe.engine.weights.schemes.scaled import block_of, weight_settings
 

@@ -46,7 +46,9 @@ def groups_by_name(tensors: Mapping[str, Tensor]) -> list[Group]:
     for layout in LAYOUTS:
         for stem in jobs.paced(_stems(layout, by_last_segment)):
             codes = tensors.get(stem + layout.codes)
-            if codes and codes.name not in groups and (layout.dtypes is None or codes.dtype in layout.dtypes):
+            if not codes or codes.coding or codes.name in groups:
+                continue
+            if layout.dtypes is None or codes.dtype in layout.dtypes:
                 groups[codes.name] = _group(layout, stem, tensors)
     return list(groups.values())
 

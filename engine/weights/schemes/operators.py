@@ -9,10 +9,11 @@ from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.graph import Node
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.affine import affine, along
 from tensorloupe.engine.kernels.packed import dequantised, table_of, unpacked, unpacked_down
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
-from tensorloupe.engine.weights.schemes.blocks import affine, along, rescaled, transposed
+from tensorloupe.engine.weights.schemes.blocks import rescaled, transposed
 from tensorloupe.engine.weights.schemes.layout import Decoded, Group, Layer, Undecodable, whole_number
 
 _QUANTISED_SUFFIX = re.compile(r"(_quantized|(_DQ)?_Q[1-8]|_Bnb4)$")

@@ -5,9 +5,10 @@ from typing import Any
 
 from tensorloupe.engine.core.sources.packing import Assumption
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.kernels.packed import dequantised
 from tensorloupe.engine.support.text import shape_text
-from tensorloupe.engine.weights.schemes.blocks import affine, block_length, exponents
+from tensorloupe.engine.weights.schemes.blocks import block_length, exponents
 from tensorloupe.engine.weights.schemes.layout import FLOAT8, Decoded, Layer, Layout, Undecodable, matrix_shape
 
 # Every one of these multiplies, whatever its name says.

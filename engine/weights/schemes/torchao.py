@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.support.arithmetic import ceil_div
-from tensorloupe.engine.weights.schemes.blocks import affine
 from tensorloupe.engine.weights.schemes.layout import FLOAT8, Decoded, Layer, Layout, Undecodable
 from tensorloupe.engine.weights.schemes.scaled import block_of
 

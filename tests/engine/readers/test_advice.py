@@ -113,8 +113,6 @@ def test_a_newer_pickle_is_not_damage():
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [
-        ("m.pte", b"\x1c\0\0\0ET12" + bytes(40), "an ExecuTorch model"),
-        ("m.xml", b'<?xml version="1.0"?>\n<net name="m" version="11">', "an OpenVINO model"),
         ("notes.xml", b'<?xml version="1.0"?><notes/>', "an XML document"),
         ("metadata.json", b'{"version": 3}', "JSON, not a model"),
         ("notes.txt", b"to do", "a line of text"),

@@ -69,9 +69,7 @@ def test_a_dict_saved_as_npy():
         ("m.bin", bytes(9000), "zeros"),
         ("m.bin", b"7z\xbc\xaf\x27\x1c" + bytes(99), "7-Zip"),
         ("m.h5", b"\x89HDF\r\n\x1a\n" + bytes(99), "HDF5 structure is damaged"),
-        ("m", b"\x1c\0\0\0TFL3" + bytes(99), "TFLite"),
         ("m.data-00000-of-00001", b"\x01\xff" * 9, ".index file is missing"),
-        ("m.mlmodel", b"\x08\x04\x12\x02\x0a\x00\xa2\x1f\x00", "Core ML"),
         ("m.msgpack", b"\x81\xa6params\x80", "Flax"),
     ],
 )

@@ -17,9 +17,9 @@ from torch.testing import assert_close
 from tensorloupe.engine import check_health, compare, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.kernels.packed import unpacked_down
 from tensorloupe.engine.probes.model_size import count
-from tensorloupe.engine.weights.schemes.blocks import affine
 
 SCHEMES = {
     **{f"GPTQ {bits}-bit": partial(quantisers.gptq, bits) for bits in (2, 3, 4)},

@@ -6,8 +6,9 @@ from typing import Any
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import Instruction, Method, Text
 from tensorloupe.engine.core.sources.base import Source
-from tensorloupe.engine.core.sources.blob import Blob, many_reads
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage
+from tensorloupe.engine.readers.common.flatbuffers import Buffer, Table, Vector, parsing
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, named
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
@@ -16,8 +17,6 @@ from tensorloupe.engine.readers.torch import torchscript
 from tensorloupe.engine.readers.torch.mobile import methods, schema
 from tensorloupe.engine.readers.torch.mobile.methods import Argument, Complaints, ParsedMethod
 from tensorloupe.engine.readers.torch.mobile.schema import Tag
-from tensorloupe.engine.readers.torch.mobile.tables import Buffer, Table, Vector
-from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
 _SCALAR_LAYOUTS = {Tag.INT: "<q", Tag.BOOL: "<?", Tag.DOUBLE: "<d"}
 _LIST_ITEM_CODES = {Tag.INT_LIST: "q", Tag.DOUBLE_LIST: "d", Tag.BOOL_LIST: "?"}
@@ -30,7 +29,7 @@ class _Module:
     def __init__(self, file: Blob) -> None:
         self.file = file
         self.buffer = Buffer(file)
-        self.root = Table(self.buffer, self.buffer.follow(0))
+        self.root = self.buffer.root()
         self._value_places = self.root.targets(schema.Module.VALUES)
         self._storage_places = self.root.targets(schema.Module.STORAGES)
         self._class_places = self.root.targets(schema.Module.CLASSES)
@@ -174,11 +173,8 @@ class _Module:
 
 def read(file: Blob) -> Checkpoint:
     """Return the checkpoint of a flatbuffer, or raise a `TensorloupeError` if its tables are damaged."""
-    try:
-        with many_reads(), damage.parsing(file, "the flatbuffer"):
-            return _read(_Module(file))
-    except EOFError as error:
-        raise TensorloupeError("the flatbuffer is cut short or damaged.", DOWNLOAD_AGAIN, where=file.path) from error
+    with parsing(file):
+        return _read(_Module(file))
 
 
 def _read(module: _Module) -> Checkpoint:

@@ -1,14 +1,20 @@
 """Reading FlatBuffers tables, whose fields are found by their numbers."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe.engine.readers.common import limits
-from tensorloupe.engine.readers.common.cursor import Cursor
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
+from tensorloupe.engine.readers.common import damage, limits
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
-MOST_FIELDS = 16  # No table of a mobile model has more.
+MOST_FIELDS = 20  # No table of any format that is read has more.
+_PAGE = 1 << 14
+_MOST_PAGES = 256
 
 
 class Vector(Struct):
@@ -18,18 +24,41 @@ class Vector(Struct):
     length: int
 
 
-class Buffer(Cursor):
-    """A flatbuffer file. Tables can share their parts without end, so the total that is read is limited."""
+class Buffer:
+    """The flatbuffers in a file. Tables can share their parts without end, so the total that is read is limited.
 
-    spent = 0
+    Reading past the end of the file raises `EOFError`.
+    """
+
+    def __init__(self, file: Blob, limit: int = limits.FLATBUFFER_BYTES) -> None:
+        self.file, self.limit = file, limit
+        self.spent = 0
+        self._pages: dict[int, bytearray] = {}
+
+    def root(self, start: int = 0) -> "Table":
+        """Return the root table of the flatbuffer that starts at an offset."""
+        return Table(self, self.follow(start))
 
     def read(self, at: int, layout: str) -> tuple[Any, ...]:
         """Return the values of a `struct` format string at an offset."""
-        self.at = at
-        self.spent += 12 + struct.calcsize(layout)
-        if self.spent > limits.FLATBUFFER_BYTES:
-            raise ValueError(limits.exceeded("flatbuffer", limits.FLATBUFFER_BYTES, "bytes of tables"))
-        return self.unpack(layout)
+        size = struct.calcsize(layout)
+        if not 0 <= at <= self.file.size - size:
+            raise EOFError
+        self.spent += 12 + size
+        if self.spent > self.limit:
+            raise ValueError(limits.exceeded("flatbuffer", self.limit, "bytes of tables"))
+        number, offset = divmod(at, _PAGE)
+        if offset + size > _PAGE:
+            return struct.unpack(layout, self.file.read(at, size))
+        return struct.unpack_from(layout, self._pages.get(number) or self._load(number), offset)
+
+    def _load(self, number: int) -> bytearray:
+        jobs.breathe()
+        if len(self._pages) == _MOST_PAGES:
+            self._pages.clear()
+        start = number * _PAGE
+        page = self._pages[number] = self.file.read(start, min(_PAGE, self.file.size - start))
+        return page
 
     def follow(self, at: int) -> int:
         """Return the offset that the relative pointer at `at` leads to."""
@@ -65,10 +94,10 @@ class Table:
         at = self.place(field)
         return self.buffer.follow(at) if at else None
 
-    def number(self, field: int, code: str = "I") -> Any:
+    def number(self, field: int, code: str = "I", default: int = 0) -> Any:
         """Return a scalar field, whose type is a `struct` code."""
         at = self.place(field)
-        return self.buffer.read(at, "<" + code)[0] if at else 0
+        return self.buffer.read(at, "<" + code)[0] if at else default
 
     def string(self, field: int) -> str:
         at = self.target(field)
@@ -77,6 +106,12 @@ class Table:
     def table(self, field: int) -> "Table | None":
         at = self.target(field)
         return Table(self.buffer, at) if at else None
+
+    def required(self, field: int) -> "Table":
+        """Return a table that has to be there."""
+        if (table := self.table(field)) is None:
+            raise ValueError("a part of it is missing")
+        return table
 
     def vector(self, field: int) -> Vector:
         at = self.target(field)
@@ -96,7 +131,22 @@ class Table:
         return [start + 4 * number + offset for number, offset in enumerate(self.numbers(field))]
 
     def tables(self, field: int) -> list["Table"]:
-        return [Table(self.buffer, at) for at in self.targets(field)]
+        return [Table(self.buffer, at) for at in jobs.paced(self.targets(field))]
 
     def strings(self, field: int) -> list[str]:
         return [self.buffer.string(at) for at in self.targets(field)]
+
+
+def model_buffer(file: Blob) -> Buffer:
+    """Return the buffer of a file that describes a whole graph. A small file has a small limit."""
+    return Buffer(file, min(limits.GRAPH_BYTES, (1 << 20) + limits.FLATBUFFER_EXPANSION * file.size))
+
+
+@contextmanager
+def parsing(file: Blob) -> Iterator[None]:
+    """Turn a fault in the `with` block, or a read past the end of the file, into a `TensorloupeError`."""
+    try:
+        with many_reads(), damage.parsing(file, "the flatbuffer"):
+            yield
+    except EOFError as error:
+        raise TensorloupeError("the flatbuffer is cut short or damaged.", DOWNLOAD_AGAIN, where=file.path) from error

@@ -1,0 +1,221 @@
+"""What the readers of graphs for runtimes share: gathering a model's constants, their damage and its interface."""
+
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import structs
+
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.graph import Graph, ValueType
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sections import Fact, FactsSection
+from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.blob import Blob
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.places.folders import inside
+from tensorloupe.engine.readers.common import damage, decoding, file_names, impostors, limits, numpy_types
+from tensorloupe.engine.readers.pickles import nodes
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem, TensorloupeError
+from tensorloupe.engine.support.text import size_text, some
+
+_LONGEST_SETTING = 16
+_SETTING_CODES = {"int64": "q", "int32": "i", "bool": "?"}
+
+
+class GraphModel:
+    """A model as it is being read. Its values all have names of their own, and a constant's is that of its tensor."""
+
+    def __init__(self, file: Blob) -> None:
+        self.file = file
+        self.tensors: dict[str, Tensor] = {}
+        self.types: dict[str, ValueType] = {}
+        self.literals: dict[str, Any] = {}
+        self.operators: Counter[str] = Counter()  # These are counted in every graph of the model.
+        self.custom_operators: set[str] = set()
+        self.metadata: dict[str, str] = {}
+        self.needs: list[Fact] = []  # This is what else a runtime must have.
+        self.notes: list[str] = []  # These say what the graph leaves out.
+        self.problems: list[Problem] = []
+        self.unopened: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
+        self._faults: dict[str, Exception] = {}
+        self._data_files: dict[str, Blob | Missing] = {}
+        self._full_sizes: dict[Blob, int] = {}
+        self._lost: dict[Source, list[str]] = defaultdict(list)
+
+    def new_name(self, wanted: str) -> str:
+        """Return a name that no value has yet. The second `name` is `name#2`."""
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}#{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
+
+    def add(self, tensor: Tensor) -> None:
+        """List a constant, or replace the one of its name."""
+        self.tensors[tensor.name] = tensor
+        self.types[tensor.name] = ValueType(tensor.dtype, tensor.shape)
+        limits.check(self.file, "model", len(self.tensors), limits.TENSORS, "tensors")
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Let a fault in the `with` block cost only one constant, which is then listed without values."""
+        try:
+            yield
+        except damage.MALFORMED as fault:
+            self._faults[name] = fault.with_traceback(None)
+            missing = damage.unreadable(self.file, name, fault)
+            known = self.tensors.get(name) or Tensor(name, "unknown", (), missing)
+            self.add(Tensor(name, known.dtype, known.shape, missing))
+
+    def stored(self, name: str, dtype: str, shape: Sequence[int], source: Source, place: range) -> Tensor:
+        """Return the tensor whose bytes are all of `place`. If its file lacks them, that becomes a problem."""
+        shape = checked_shape(shape)
+        size, length = numpy_types.array_bytes(dtype, shape), place.stop - place.start
+        if length != size or place.start < 0:
+            raise ValueError(f"it has {length:,} bytes where its shape needs {size:,}")
+        if isinstance(source, Missing):
+            self._lost[source].append(name)
+        elif isinstance(source, Blob) and place.stop > source.size:
+            self.expect(source, place.stop)
+            self._lost[source].append(name)
+            source = damage.cut_off(source, name)
+        return decoding.with_decoding(Tensor(name, dtype, shape, source, place.start))
+
+    def expect(self, file: Blob, size: int) -> None:
+        """Record that a file should have at least this size."""
+        if size > self._full_sizes.get(file, file.size):
+            self._full_sizes[file] = size
+
+    def data_file(self, relative: str, folder: Location | None = None) -> Blob | Missing:
+        """Open a file that the model names. It has to be inside `folder`, which by default is the model's own."""
+        if relative not in self._data_files:
+            try:
+                path = inside(folder or self.file.path.parent, relative)
+                missing = Missing("this file of weights is missing.", "Download it beside the model.", str(path))
+                self._data_files[relative] = _real_data(path.open_blob()) if path.is_present() else missing
+            except TensorloupeError as error:
+                self._data_files[relative] = Missing.from_error(error)
+        return self._data_files[relative]
+
+    def checkpoint(self, format: str, main: Graph, details: Mapping[str, Any] = {}) -> Checkpoint:
+        """Return the whole model. `main` needs only its nodes, inputs and outputs."""
+        for name, tensor in jobs.paced(self.tensors.items()):
+            if is_setting(tensor):
+                self.literals[name] = setting_of(tensor)
+                self.tensors[name] = structs.replace(tensor, role="buffer")
+        graph = structs.replace(main, values=self.types, literals=self.literals, notes=tuple(self.notes))
+        inputs, outputs = self._described(graph.inputs), self._described(graph.outputs)
+        return Checkpoint(
+            path=self.file.path,
+            format=format,
+            tensors=self.tensors,
+            files=tuple(dict.fromkeys(file.path for file in self._data_files.values() if isinstance(file, Blob))),
+            metadata=self.metadata,
+            details={
+                **details,
+                "inputs": list(inputs),
+                "input_types": inputs,
+                "outputs": list(outputs),
+                "output_types": outputs,
+                "operator_counts": dict(self.operators.most_common()),
+                "custom_operators": sorted(self.custom_operators),
+                "external_files": list(self._data_files),
+            },
+            sections=(self._interface(inputs, outputs),),
+            read_graph=(lambda: graph) if graph.nodes or graph.inputs else None,
+            unopened=self.unopened,
+            problems=tuple(self._all_problems()),
+        )
+
+    def _described(self, values: Iterable[str]) -> dict[str, str]:
+        return {name: type_text(self.types.get(name, ValueType())) for name in values}
+
+    def _interface(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> FactsSection:
+        files = {name: file.size if isinstance(file, Blob) else None for name, file in self._data_files.items()}
+        return interface(inputs, outputs, files, self.needs, sorted(self.custom_operators), self.operators)
+
+    def _all_problems(self) -> Iterator[Problem]:
+        yield from self.problems
+        yield from damage.unreadable_tensors(self.file, self._faults)
+        for source, names in self._lost.items():
+            if isinstance(source, Missing):
+                yield damage.lost_tensors(source, list(dict.fromkeys(names)))
+        for file, size in self._full_sizes.items():
+            yield damage.cut_short(file, size, list(dict.fromkeys(self._lost.get(file, ()))), exact=False)
+
+
+def interface(
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    data_sizes: Mapping[str, int | None],
+    needs: Sequence[Fact],
+    custom_operators: Sequence[str],
+    operator_counts: Mapping[str, int],
+) -> FactsSection:
+    """Return the section that says how a graph is used. The size of a data file that is not there is None."""
+    external = [
+        Fact(name, "missing, or outside the folder", is_fault=True) if size is None else Fact(name, size_text(size))
+        for name, size in data_sizes.items()
+    ]
+    custom = [Fact("Custom operators", some(custom_operators, 20))] if custom_operators else []
+    groups = {
+        "Inputs": [Fact(name, kind) for name, kind in inputs.items()],
+        "Outputs": [Fact(name, kind) for name, kind in outputs.items()],
+        "External data": external,
+        "A runtime needs": [*needs, *custom],
+        "Operators": [Fact(operator, f"{count:,}") for operator, count in Counter(operator_counts).most_common()],
+    }
+    shown = {heading: facts for heading, facts in groups.items() if facts}
+    return FactsSection("Interface", shown, leading=("Inputs", "Outputs", "A runtime needs"))
+
+
+def _real_data(file: Blob) -> Blob:
+    """Return a file of raw weights, unless it is what a failed download left in their place."""
+    if file.head(len(file_names.LFS_POINTER)) == file_names.LFS_POINTER:
+        impostors.refuse(file)
+    return file
+
+
+def type_text(known: ValueType) -> str:
+    """Return a type such as `float32[?, 3]`."""
+    if known.shape is None:
+        return known.dtype
+    return f"{known.dtype}[{', '.join('?' if length is None else str(length) for length in known.shape)}]"
+
+
+def checked_shape(lengths: Sequence[int]) -> tuple[int, ...]:
+    """Return a constant's shape. Raises `ValueError` if it is not one, or is past the limits."""
+    shape = nodes.checked_shape(tuple(lengths))
+    limits.check_elements(shape)
+    return shape
+
+
+def sized(start: int, length: int) -> range:
+    """Return the place of `length` bytes."""
+    return range(start, start + length)
+
+
+def dtype_of(names: Mapping[Any, str], code: object) -> str:
+    """Return the dtype that a format's code stands for."""
+    if code not in names:
+        raise damage.Unsupported(f"its type {code}")
+    return names[code]
+
+
+def is_setting(tensor: Tensor) -> bool:
+    """Return whether a constant is a few plain integers, such as a shape or an axis, and not something learnt."""
+    is_small = tensor.dtype in _SETTING_CODES and tensor.count <= _LONGEST_SETTING
+    return is_small and isinstance(tensor.source, Blob | Memory) and not tensor.decoded
+
+
+def setting_of(tensor: Tensor) -> Any:
+    """Read a constant for which `is_setting` holds, as a number or a list."""
+    data = tensor.source.read(tensor.offset, tensor.nbytes)
+    values = struct.unpack(f"<{tensor.count}{_SETTING_CODES[tensor.dtype]}", data)
+    return list(values) if tensor.shape else values[0]

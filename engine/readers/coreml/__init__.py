@@ -1,0 +1,1 @@
+"""Core ML: neural networks, ML Programs and pipelines, as files and as packages."""

@@ -1,0 +1,1 @@
+"""ExecuTorch, the successor of PyTorch mobile."""
