@@ -157,6 +157,14 @@ def _copy_of(name, folder=framework_files.FOLDER):
     return lambda path: shutil.copyfile(folder / name, path)
 
 
+def put_runtime_data(path):
+    """Put the weights beside a path that an OpenVINO, ExecuTorch or Core ML sample would look for there."""
+    shutil.copyfile(RUNTIMES / "model.bin", path.with_suffix(".bin"))
+    shutil.copyfile(RUNTIMES / "_default_external_constant.ptd", path.with_suffix(".ptd"))
+    weights = RUNTIMES / "iOS18.mlpackage/Data/com.apple.CoreML/weights"
+    shutil.copytree(weights, path.with_name("weights"), dirs_exist_ok=True)
+
+
 WRITERS = {
     "tflite": _copy_of("model.tflite", RUNTIMES),
     "ort": _copy_of("model.ort", RUNTIMES),

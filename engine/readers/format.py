@@ -54,6 +54,7 @@ class Format:
     container: Literal["zip", "tar", "pickle"] | None = None  # What its files are on the outside.
     may_hold_pickles = False
     carries_code = False  # Whether every file of it holds a program.
+    may_end_in_zip = False  # Whether its own tools attach a zip archive of side files to it.
     has_external_data = False  # Whether its files can name other files that hold their tensors.
     describes_code = False  # Whether `inspect` can find code in it. If so, it is also inspected as a twin.
 

@@ -83,7 +83,7 @@ class Search:
                 yield _unverified(where, "It is a tar archive as well, which `torch.load` would open.")
             yield from self._in_tar(where)
         if not is_sound_zip:
-            yield from self._in_attached_zip(where)
+            yield from self._in_attached_zip(where, is_suspect=not (format and format.may_end_in_zip))
 
     def around_members(self, where: str) -> Results:
         """Search an archive or a compressed file whose members are searched on their own, for what else it is."""

@@ -12,5 +12,9 @@
     <glob pattern="*.gguf"/>
     <glob pattern="*.onnx"/>
     <glob pattern="*.keras"/>
+    <glob pattern="*.tflite"/>
+    <glob pattern="*.ort"/>
+    <glob pattern="*.pte"/>
+    <glob pattern="*.mlmodel"/>
   </mime-type>
 </mime-info>

@@ -80,14 +80,30 @@ def tflite():
     table = value("blocks", kinds.INT4, [4, 64], noise(128), quantization=scaling)
     output("blocks", [4, 64], operators.EMBEDDING_LOOKUP, [rows, table])
 
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    (FOLDER / "model.tflite").write_bytes(builder.Output())
+    def save(name):
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        (FOLDER / name).write_bytes(builder.Output())
+
+    save("model.tflite")
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     runner = Interpreter(str(FOLDER / "model.tflite"), experimental_op_resolver_type=plain)
     runner.allocate_tensors()
     runner.invoke()
-    expect("tflite", {out["name"][:-4]: runner.get_tensor(out["index"]) for out in runner.get_output_details()})
+    expect("tflite", {graph.tensors[number].name[:-4]: runner.get_tensor(number) for number in graph.outputs})
+
+    # This one only has to be read. Its loop's body has operators that are not TFLite's own.
+    body = graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+    for name in ("Mine", "FlexErf", "FlexWriteFile"):
+        output(name, [1], operators.CUSTOM, [])
+        model.operatorCodes[-1].customCode = name
+    graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+    model.subgraphs = [graph, body]
+    graph.inputs.append(value("x", kinds.FLOAT32, [1, 6], shapeSignature=[-1, 6]))
+    output("net/fc", [1, 4], operators.FULLY_CONNECTED, [0, value("arith.constant1", kinds.FLOAT32, [4, 6], floats(24)), -1])
+    loop = {"builtinOptionsType": schema.BuiltinOptions.WhileOptions, "builtinOptions": schema.WhileOptionsT(1, 1)}
+    output("loop", [1, 4], operators.WHILE, graph.outputs[:], **loop)
+    save("custom.tflite")
 
 
 def ort():

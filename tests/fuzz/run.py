@@ -15,6 +15,12 @@ from pkgutil import walk_packages
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.gettempdir(), "tensorloupe-fuzz")
+RUNTIME_SEEDS = {
+    "tflite": ["model.tflite", "custom.tflite", "model.ort"],
+    "executorch": ["model.pte", "external.pte", "xnnpack.pte", "_default_external_constant.ptd"],
+    "openvino": ["model.xml"],
+    "coreml": ["network.mlmodel", *(f"iOS{n}.mlpackage/Data/com.apple.CoreML/model.mlmodel" for n in (16, 18))],
+}
 FAMILIES = {
     "pickle": ["pickle", "torch-legacy", "torch-tar"],
     "zip": ["torch-zip", "torchscript", "torch-mobile", "torch-export", "npz"],
@@ -25,6 +31,7 @@ FAMILIES = {
     "keras": ["keras", "keras-h5"],
     "tensorflow": ["tf-checkpoint", "tf-graph"],
     "flax": ["flax"],
+    **{family: [] for family in RUNTIME_SEEDS},
     "distributed": [],
     "differential": [],  # against Python's own unpicklers
 }
@@ -51,6 +58,10 @@ def write_seeds(family):
         )
         for number, name in enumerate(["sliced.ckpt.index", "writes_files/saved_model.pb"]):
             shutil.copyfile(framework_files.FOLDER / name, seeds / f"seed{number}")
+    if family in RUNTIME_SEEDS:
+        for number, name in enumerate(RUNTIME_SEEDS[family]):
+            shutil.copyfile(samples.RUNTIMES / name, seeds / f"seed{number}")
+        samples.put_runtime_data(WORK / family / "input")
     if family == "differential":
         import differential
 

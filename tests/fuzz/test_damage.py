@@ -34,5 +34,7 @@ def test_cuts_and_changed_bytes_end_in_a_result_or_our_error(format):
 def test_what_the_fuzzer_found(case):
     path = Path(".metadata" if case.name.startswith("distributed") else "input")
     path.write_bytes(case.read_bytes())
+    if case.name.startswith(("executorch", "openvino", "coreml")):
+        samples.put_runtime_data(path)
     exercise(path)
     assert verdict(path).verdict != "safe" or not open_checkpoint(path).problems

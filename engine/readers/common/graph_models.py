@@ -17,6 +17,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, decoding, file_names, impostors, limits, numpy_types
+from tensorloupe.engine.readers.common.telling_names import telling_names
 from tensorloupe.engine.readers.pickles import nodes
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
@@ -103,8 +104,11 @@ class GraphModel:
                 self._data_files[relative] = Missing.from_error(error)
         return self._data_files[relative]
 
-    def checkpoint(self, format: str, main: Graph, details: Mapping[str, Any] = {}) -> Checkpoint:
-        """Return the whole model. `main` needs only its nodes, inputs and outputs."""
+    def checkpoint(self, format: str, main: Graph, details: Mapping[str, Any] = {}, *, names_weights: bool = True) -> Checkpoint:
+        """Return the whole model. `main` needs only its nodes, inputs and outputs.
+
+        Unless it `names_weights`, the numbered ones are left to the recovery of ONNX's names.
+        """
         for name, tensor in jobs.paced(self.tensors.items()):
             if is_setting(tensor):
                 self.literals[name] = setting_of(tensor)
@@ -129,6 +133,7 @@ class GraphModel:
             },
             sections=(self._interface(inputs, outputs),),
             read_graph=(lambda: graph) if graph.nodes or graph.inputs else None,
+            own_names=telling_names(graph, self.tensors) if names_weights else {},
             unopened=self.unopened,
             problems=tuple(self._all_problems()),
         )

@@ -43,7 +43,7 @@ def read(file: Blob) -> Checkpoint:
             "producer": f"{table.string(schema.Model.PRODUCER)} {table.string(schema.Model.PRODUCER_VERSION)}".strip(),
             "opsets": opsets,
         }
-        return model.checkpoint("ort", main, details)
+        return model.checkpoint("ort", main, details, names_weights=False)
 
 
 class _Reader:

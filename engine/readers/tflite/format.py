@@ -12,6 +12,7 @@ class Tflite(GraphFormat):
 
     name = "tflite"
     suffixes = (".tflite",)
+    may_end_in_zip = True
     has_external_data = True
 
     def matches_start(self, head: bytes) -> bool:
@@ -23,4 +24,11 @@ class Tflite(GraphFormat):
         return reading.read(file.blob)
 
     def judge(self, operator: str) -> tuple[Level, str]:
-        return ("unverified", _FLEX) if operator.startswith("Flex") else super().judge(operator)
+        if not operator.startswith("Flex"):
+            return super().judge(operator)
+        from tensorloupe.engine.readers.tensorflow import operations
+
+        name = operator.removeprefix("Flex")
+        if name in operations.SAVING or name in operations.RESTORING:
+            return "dangerous", operations.WRITES if name in operations.SAVING else operations.READS
+        return operations.effect_of(name) or ("unverified", _FLEX)

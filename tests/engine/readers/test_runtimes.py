@@ -115,7 +115,7 @@ def test_executorch_data_files_that_are_missing_or_rivals():
 
 def test_a_library_has_one_row_for_each_model():
     rows = {Path(row.path).name: row.verdict for row in scan_paths(".")}
-    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte"], "safe")
+    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte"], "safe") | {"custom.tflite": "dangerous"}
 
 
 @pytest.mark.parametrize(
@@ -145,14 +145,12 @@ def test_a_folder_as_optimum_saves_it():
     ("path", "old", "new", "name"),
     [
         ("model.xml", b'type="MatMul"', b'type="Secret"', "Secret"),
-        ("model.ort", b"MatMul\0", b"PyOp\0\0\0", None),
+        ("model.ort", b"\6\0\0\0MatMul", b"\4\0\0\0PyOp\0\0", "PyOp"),  # A string starts with its length.
         ("model.pte", b"aten::relu", b"mine::relu", "mine::relu.out"),
         ("xnnpack.pte", b"XnnpackBackend", b"UnknownBackend", "delegate UnknownBackend"),
     ],
 )
 def test_custom_operators_and_delegates_are_shown(path, old, new, name):
-    if name is None:  # A flatbuffer's string starts with its length.
-        old, new, name = b"\6\0\0\0" + old, b"\4\0\0\0" + new, "PyOp"
     replace(path, old, new)
     assert findings(path) == ("unverified", [name])
 
@@ -205,6 +203,19 @@ def test_an_old_openvino_model_and_a_body():
     body = old.replace('<net version="7">', "<body>").replace("</net>", "</body>").replace("FullyConnected", "Secret")
     Path("old.xml").write_text(old.replace("<blobs>", body + "<blobs>"))
     assert findings("old.xml") == ("unverified", ["Secret"])
+
+
+def test_tflite_custom_and_flex_operators_in_a_loop():
+    levels = {finding.name: finding.level for finding in verdict("custom.tflite").findings}
+    assert levels == {"FlexWriteFile": "dangerous", "FlexErf": "unverified", "Mine": "unverified"}
+    graph = open_checkpoint("custom.tflite").graph()
+    assert list(graph.nodes[1].bodies) == ["condition", "body"] and graph.values["x"].shape == (None, 6)
+
+
+def test_numbered_weights_are_named_after_their_layers():
+    assert open_checkpoint("custom.tflite").recovered["arith.constant1"].name == "net.fc.weight"
+    names = {recovered.name for recovered in open_checkpoint("model.pte").recovered.values()}
+    assert names == {"convolution_0.weight", "convolution_0.bias"}
 
 
 def test_a_tflite_model_with_labels_appended():

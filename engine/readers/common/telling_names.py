@@ -1,0 +1,47 @@
+"""Naming the weights that a converter has only numbered, such as `arith.constant12`, after the layers that use them."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from tensorloupe.engine.core.graph import Graph, Node
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.support import jobs
+
+_NUMBERED = re.compile(
+    r"((arith|std)\.constant|tfl\.pseudo_\w*const|[Cc]onst(ant)?_|tensor_|.*\.c(?=\d))[\d_#]*(_compressed)?"
+)
+# With nothing but constants for inputs, these only unpack a weight for the layer that uses it.
+_UNPACKING = re.compile(r"DEQUANTIZE|DENSIFY|Convert|Subtract|Multiply|Reshape|.*::(dequantize|permute_copy|t_copy).*")
+_LAYERS = re.compile(r"conv(?!ert)|fully_?connected|matmul|linear|(^|::)mm\.", re.IGNORECASE)
+
+
+def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """Return a name such as `dense.weight` for each numbered weight that a layer takes. No two are the same."""
+    origins = {name: name for name, tensor in tensors.items() if tensor.role == "weight" and _NUMBERED.fullmatch(name)}
+    names: dict[str, str] = {}
+    constants, counts, taken = set(tensors) | {"", *main.literals}, Counter[str](), set(tensors)
+    for node in jobs.paced(main.all_nodes() if origins else ()):
+        if node.inputs and constants.issuperset(node.inputs) and _UNPACKING.fullmatch(node.operator):
+            constants.update(node.outputs)
+            if node.inputs[0] in origins:
+                origins.update(dict.fromkeys(node.outputs, origins[node.inputs[0]]))
+            continue
+        kind = node.operator.rpartition("::")[2].partition(".")[0].lower()
+        layer = ".".join(node.scope or ()) or f"{kind}_{counts[kind]}"
+        counts[kind] += 1
+        for position, value in enumerate(node.inputs):
+            name = f"{layer}.{_part(node, position) or f'{kind}_input{position}'}"
+            if value in origins and origins[value] not in names and name not in taken:
+                names[origins[value]] = name
+                taken.add(name)
+    return names
+
+
+def _part(node: Node, position: int) -> str | None:
+    """Return what a layer calls its input, where that is known."""
+    if node.operator.startswith("aten::addmm"):
+        return {0: "bias", 2: "weight"}.get(position)
+    if node.operator == "TRANSPOSE_CONV":
+        return {1: "weight", 3: "bias"}.get(position)
+    return {1: "weight", 2: "bias"}.get(position) if _LAYERS.search(node.operator) else None
