@@ -10,8 +10,8 @@ from tensorloupe.engine.readers.common import file_names, impostors
 from tensorloupe.engine.readers.containers import compressed, zip_archive
 from tensorloupe.engine.readers.coreml.format import CoreMl
 from tensorloupe.engine.readers.diffusers.format import Diffusers
-from tensorloupe.engine.readers.flax.format import Flax
 from tensorloupe.engine.readers.executorch.formats import ExecuTorch
+from tensorloupe.engine.readers.flax.format import Flax
 from tensorloupe.engine.readers.format import Candidate, Format
 from tensorloupe.engine.readers.gguf.format import Gguf
 from tensorloupe.engine.readers.keras.formats import Keras, KerasH5

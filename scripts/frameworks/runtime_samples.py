@@ -100,7 +100,12 @@ def tflite():
     graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
     model.subgraphs = [graph, body]
     graph.inputs.append(value("x", kinds.FLOAT32, [1, 6], shapeSignature=[-1, 6]))
-    output("net/fc", [1, 4], operators.FULLY_CONNECTED, [0, value("arith.constant1", kinds.FLOAT32, [4, 6], floats(24)), -1])
+    output(
+        "net/fc",
+        [1, 4],
+        operators.FULLY_CONNECTED,
+        [0, value("arith.constant1", kinds.FLOAT32, [4, 6], floats(24)), -1],
+    )
     loop = {"builtinOptionsType": schema.BuiltinOptions.WhileOptions, "builtinOptions": schema.WhileOptionsT(1, 1)}
     output("loop", [1, 4], operators.WHILE, graph.outputs[:], **loop)
     save("custom.tflite")

@@ -104,7 +104,9 @@ class GraphModel:
                 self._data_files[relative] = Missing.from_error(error)
         return self._data_files[relative]
 
-    def checkpoint(self, format: str, main: Graph, details: Mapping[str, Any] = {}, *, names_weights: bool = True) -> Checkpoint:
+    def checkpoint(
+        self, format: str, main: Graph, details: Mapping[str, Any] = {}, *, names_weights: bool = True
+    ) -> Checkpoint:
         """Return the whole model. `main` needs only its nodes, inputs and outputs.
 
         Unless it `names_weights`, the numbered ones are left to the recovery of ONNX's names.

@@ -115,7 +115,9 @@ def test_executorch_data_files_that_are_missing_or_rivals():
 
 def test_a_library_has_one_row_for_each_model():
     rows = {Path(row.path).name: row.verdict for row in scan_paths(".")}
-    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte"], "safe") | {"custom.tflite": "dangerous"}
+    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte"], "safe") | {
+        "custom.tflite": "dangerous"
+    }
 
 
 @pytest.mark.parametrize(
@@ -238,5 +240,6 @@ def test_scopes_in_names(name, scope):
 
 
 def test_listing_imports_no_numpy():
-    code = "import sys, tensorloupe.engine as e; [e.open_checkpoint(p) for p in sys.argv[1:]]; print('numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code, *EXPECTED, "xnnpack.pte"], text=True).strip() == "False"
+    code = "import sys, tensorloupe.engine as e; [*map(e.open_checkpoint, sys.argv[1:])]"
+    code += "; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, *EXPECTED, "xnnpack.pte"], check=True)
