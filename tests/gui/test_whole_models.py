@@ -22,6 +22,7 @@ def exporting(user, source, command=None):
 
 
 def press(user, export, label):
+    user.wait()  # Qt shows a new button only in the next turn of its event loop.
     (button,) = [each for each in export.findChildren(QPushButton) if each.text() == label and each.isVisible()]
     user.workspace(button.click)
 
