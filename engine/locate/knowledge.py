@@ -28,6 +28,11 @@ def is_folder_of_kind(name: str, kind: FolderKind) -> bool:
     return _pattern(*_table()[kind]).fullmatch(name.lower()) is not None
 
 
+def comes_with_assets(name: str) -> bool:
+    """Return whether a file's name is that of a model which loads files from the subfolder `assets`."""
+    return _pattern(*_table()["files_with_assets"]).fullmatch(name.lower()) is not None
+
+
 def _first_match(section: str, name: str) -> Any:
     for kind, expressions in _table()[section].items():
         if _pattern(*expressions).fullmatch(name.lower()):

@@ -55,6 +55,8 @@ def named_subfolders(home: Location) -> list[Location]:
 def _is_named_by_library(folder: Location, home: Location) -> bool:
     if knowledge.is_folder_of_kind(folder.name, "library_folders"):
         return True
+    if folder.name in ("assets", "assets.extra"):
+        return any(map(knowledge.comes_with_assets, home.child_names()))
     # PEFT saves each adapter but the default one in a folder of its name. A trainer's checkpoints look the same.
     is_adapter = (home / "adapter_config.json").is_file() and (folder / "adapter_config.json").is_file()
     return is_adapter and not folder.name.startswith("checkpoint")

@@ -3,11 +3,13 @@
 import io
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
+import frameworks
 import stored_forms
 from formats import WRITERS
 
@@ -160,6 +162,8 @@ def write_tensors(tensors, suffix, path):
 
 def write(name, path):
     """`large-tuned` has other values than `large`, `large-renamed` other names, and `large-gptq4` another form."""
+    if name in frameworks.INPUTS:
+        return subprocess.run([frameworks.PYTHON, frameworks.__file__, "write", path, name], check=True)
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
     writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated, "zero3": write_zero3}

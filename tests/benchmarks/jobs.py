@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import frameworks
 from formats import WRITERS
 from stored_forms import SUFFIXES
 
@@ -76,6 +77,8 @@ def every_job():
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
     yield Job("track", "run", ("command line", "Python"))
     yield from (Job("health", name) for name in WRITERS)
+    if frameworks.PYTHON:
+        yield from (Job(feature, name) for name in frameworks.INPUTS for feature in ("list", "health"))
     yield from (Job("health", f"large-{form}.{SUFFIXES[form]}") for form in ("Q4_K", "gptq4", "float8_e4m3fn"))
     for form in ("float16", "float8_e4m3fn"):
         yield Job("compare", "large.safetensors", second=f"large-{form}.safetensors")

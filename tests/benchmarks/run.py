@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
+import frameworks
 import graphs
 from inputs import FOLDER
 from jobs import EVERY_INTERFACE, FEATURES, every_job
@@ -33,7 +34,8 @@ def commands(job):
         "window": [*WINDOW, job.feature, *job.inputs],
     }
     floor = {"floor": [*SCRIPT, feature.floor, *job.inputs]} if feature.floor else {}
-    return {"script": [*SCRIPT, job.feature, *job.inputs]} | floor | {name: ours[name] for name in job.interfaces}
+    script = [frameworks.PYTHON, frameworks.__file__] if job.input in frameworks.INPUTS else SCRIPT
+    return {"script": [*script, job.feature, *job.inputs]} | floor | {name: ours[name] for name in job.interfaces}
 
 
 def make(inputs):

@@ -97,15 +97,18 @@ def keep_pages():
     bytearray(30 << 20)
 
 
+def measure_arrays(arrays):
+    import numpy as np
+
+    for flat in (array.reshape(-1) for array in arrays):
+        for part in (flat[start : start + (1 << 18)] for start in range(0, len(flat), 1 << 18)):
+            part.min(), part.max(), part.mean(), part.std(), np.isfinite(part).all(), np.count_nonzero(part == 0)
+
+
 def health(path):
     keep_pages()
     if (arrays := arrays_of(path)) is not None:
-        import numpy as np
-
-        for flat in (array.reshape(-1) for array in arrays):
-            for part in (flat[start : start + (1 << 18)] for start in range(0, len(flat), 1 << 18)):
-                part.min(), part.max(), part.mean(), part.std(), np.isfinite(part).all(), np.count_nonzero(part == 0)
-        return
+        return measure_arrays(arrays)
     from schemes import SCHEMES, decoded_layers
 
     tensors, form = tensors_of(path), form_of(path)

@@ -14,7 +14,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 CONFIG = "config.json"
 INDEX_SUFFIX = ".weights.json"
-WEIGHTS = ("model.weights.json", "model.weights.h5", "model.weights.npz")
+WEIGHTS = ("model.weights.h5", "model.weights.json", "model.weights.npz")
 _USER_BLOCKS = (512, 1024, 2048, 4096)  # An HDF5 file may start after this many bytes of anything.
 _SHARD = r"(.+)_[0-9]{5}\.weights\.h5"
 

@@ -19,7 +19,7 @@ from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.support import jobs, processes
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
-NUMBER = struct.Struct("<Q")
+_LENGTH = struct.Struct("<Q")
 _PROGRAM = "tensorloupe.engine.readers.keras.hdf5_process"
 
 
@@ -121,11 +121,11 @@ def _stop_idle() -> None:
 
 
 def _serve(helper: subprocess.Popen[bytes], file: Blob) -> Structure:
-    """Tell the helper a file's size, and answer its requests until it has the structure."""
+    """Tell the helper a file's size and its time limit, and answer its requests until it has the structure."""
     assert helper.stdin and helper.stdout
     served = 0
     with suppress(OSError, EOFError, msgspec.DecodeError):
-        send(helper.stdin, NUMBER.pack(file.size))
+        send(helper.stdin, msgspec.msgpack.encode((file.size, limits.HDF5_SECONDS)))
         while request := (reply := msgspec.msgpack.decode(receive(helper.stdout), type=Reply)).request:
             jobs.breathe()
             served += request.size
@@ -141,13 +141,13 @@ def _serve(helper: subprocess.Popen[bytes], file: Blob) -> Structure:
 
 def send(pipe: IO[bytes], message: bytes | bytearray) -> None:
     """Write one message to the other process."""
-    pipe.write(NUMBER.pack(len(message)) + message)
+    pipe.write(_LENGTH.pack(len(message)) + message)
     pipe.flush()
 
 
 def receive(pipe: IO[bytes]) -> bytes:
     """Read one message from the other process. Raises `EOFError` if that has ended."""
-    head = pipe.read(NUMBER.size)
-    if len(head) < NUMBER.size or (size := NUMBER.unpack(head)[0]) > 10 * limits.HEADER_BYTES:
+    head = pipe.read(_LENGTH.size)
+    if len(head) < _LENGTH.size or (size := _LENGTH.unpack(head)[0]) > 10 * limits.HEADER_BYTES:
         raise EOFError
     return pipe.read(size)

@@ -43,8 +43,8 @@ class _PastLimit(BaseException):
 class _Remote(io.RawIOBase):
     """The file, which the other process reads. One that is cut short goes on in zeros, so that HDF5 opens it."""
 
-    def __init__(self, requests: IO[bytes], answers: IO[bytes], size: int) -> None:
-        self.requests, self.answers = requests, answers
+    def __init__(self, requests: IO[bytes], answers: IO[bytes], size: int, seconds: float) -> None:
+        self.requests, self.answers, self.seconds = requests, answers, seconds
         self.size = self.full_size = size
         self.position = 0
         self._block = lru_cache(maxsize=1024)(self._fetch)
@@ -75,7 +75,7 @@ class _Remote(io.RawIOBase):
         """Put off the alarm that ends this process. It goes off even while native code holds the interpreter."""
         if time.monotonic() > self._alarm_set + 1:
             self._alarm_set = time.monotonic()
-            faulthandler.dump_traceback_later(limits.HDF5_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(self.seconds, exit=True)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self.position = offset + (0, self.position, self.full_size)[whence]
@@ -228,8 +228,8 @@ def _text(value: Any) -> str:
 def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     with suppress(EOFError):
         while True:
-            (size,) = hdf5.NUMBER.unpack(hdf5.receive(answers))
-            structure = _Walk(_Remote(requests, answers, size)).run()
+            size, seconds = msgspec.msgpack.decode(hdf5.receive(answers))
+            structure = _Walk(_Remote(requests, answers, size, seconds)).run()
             faulthandler.cancel_dump_traceback_later()
             hdf5.send(requests, msgspec.msgpack.encode(Reply(structure=structure)))
 

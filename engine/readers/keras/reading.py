@@ -64,7 +64,7 @@ class _Weights(msgspec.Struct):
 def _package(folder: Location, members: Mapping[str, Source]) -> Checkpoint:
     """Read a config and its weights. In an archive, values come straight from the `members`, with their checksums."""
     names = folder.list_names().files
-    name = next((name for name in WEIGHTS if name in names), WEIGHTS[1])
+    name = next((name for name in WEIGHTS if name in names), WEIGHTS[0])
     if name.endswith(".npz"):
         raise impostors.unsupported("Keras (with weights in NumPy's format)").as_error((folder / name).open_blob())
     file = folders.inside(folder, name).open_blob()

@@ -32,16 +32,17 @@ def build(source: Program, weights: Mapping[str, Tensor], own_names: Mapping[str
     signatures = {name: ends for name, ends in source.signatures.items() if not name.startswith("__")}
     takes, gives = signatures.get("serving_default") or next(iter(signatures.values()), ({}, {}))
     given = {_value_name(info.text(1)): key for key, info in takes.items()}
+    taken = {*takes, *(operation.name for operation in source.operations)}
+    given = {_value_name(info.text(1)): key for key, info in gives.items() if key not in taken} | given
     placeholders = [operation.name for operation in source.operations if operation.operator == "Placeholder"]
-    nodes = builder.nodes(source.operations, "", given, 0)
-    for key, info in takes.items():
-        builder.values[key] = type_of(info)
-    outputs = [_value_name(info.text(1)) for info in gives.values()]
+    nodes = builder.nodes(source.operations, "", given, 0, [info.text(1) for info in gives.values()])
+    outputs = [given.get(name, name) for name in (_value_name(info.text(1)) for info in gives.values())]
+    builder.values.update(zip([*takes, *outputs], map(type_of, [*takes.values(), *gives.values()]), strict=True))
     if not outputs:
         used = {name for node in nodes for name in node.inputs}
         ends = (node for node in nodes if node.inputs and node.outputs and used.isdisjoint(node.outputs))
         outputs = [node.outputs[0] for node in ends]
-    inputs = tuple(takes or placeholders)
+    inputs = tuple(takes or (name for name in placeholders if name not in builder.literals))
     return Graph(nodes, inputs, tuple(outputs), builder.values, builder.literals, notes=tuple(builder.notes))
 
 
@@ -54,7 +55,9 @@ class _Builder:
     def __init__(self, source: Program, weights: Mapping[str, Tensor], own_names: Mapping[str, str]) -> None:
         self.weights = weights
         self.values: dict[str, ValueType] = {}
-        self.literals: dict[str, Any] = {}
+        # Saving and restoring are no part of the model's work, so their file name is a setting and they stay shut.
+        self._saver_input = program.producer(source.meta.message(3).text(1))
+        self.literals: dict[str, Any] = {self._saver_input: None} if self._saver_input else {}
         self.notes: dict[str, None] = {}
         self._stored_names = {own: stored for stored, own in own_names.items()}
         self._functions = {function.name: function for function in source.functions}
@@ -89,13 +92,13 @@ class _Builder:
             inputs = [given.get(value, prefix + value) for value in inputs]
             if operation.operator in VARIABLES:
                 inputs += self._variable(operation)
-            outputs = tuple(prefix + value for value in _outputs(operation, ports[name]))
+            outputs = tuple(given.get(value, prefix + value) for value in _outputs(operation, ports[name]))
             shapes = operation.attribute("_output_shapes").message(program.LIST).messages(program.SHAPE)
             for output, shape in zip(outputs, shapes, strict=False):
                 self.values[output] = ValueType(shape=tensors.declared_shape(shape))
             attributes = {key: _setting(value) for key, value in operation.attributes.items() if key[:1] != "_"}
             scope = tuple(name.split("/")[:-1])
-            bodies = dict(self._called(operation, depth))
+            bodies = {} if self._saver_input in inputs else dict(self._called(operation, depth))
             nodes.append(Node(name, operation.operator, tuple(inputs), outputs, attributes, scope, bodies))
         return nodes
 

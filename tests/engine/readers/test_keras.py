@@ -13,6 +13,7 @@ from helpers import convert, problems, refusal, verdict, write_model
 from safetensors.numpy import load_file
 
 from tensorloupe.engine import check_health, open_checkpoint, scan_paths
+from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.keras import hdf5
 from tensorloupe.engine.support import processes
 
@@ -143,6 +144,11 @@ def test_a_crash_of_the_parser_is_a_message_and_the_next_file_opens(monkeypatch)
     assert "crashed or hung" in refusal(open_checkpoint, FOLDER / "keras2.h5")
     assert open_checkpoint(FOLDER / "keras2.h5").tensors
     processes.stop(hdf5._idle.pop())
+
+
+def test_a_file_on_which_hdf5_loops_is_given_up(monkeypatch):
+    monkeypatch.setattr(limits, "HDF5_SECONDS", 1.5)
+    assert "HDF5" in refusal(open_checkpoint, FOLDER.parent / "hangs-hdf5.keras")
 
 
 def test_a_changed_value_fails_the_zip_s_checksum():

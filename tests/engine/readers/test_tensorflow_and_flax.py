@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import pytest
 from framework_files import FOLDER, assert_values, copy, expected
-from helpers import convert, load, problems, refusal, verdict
+from helpers import convert, load, names_below, problems, refusal, verdict, write_files
 
-from tensorloupe.engine import open_checkpoint
+from tensorloupe.engine import copy_checkpoint, open_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.crc32c import Crc32cRange
 from tensorloupe.engine.readers.common.protobuf import length_delimited
@@ -58,6 +58,13 @@ def test_a_saved_model_without_its_variables_is_not_whole():
     copy("saved_model")
     shutil.rmtree("saved_model/variables")
     assert "variables are missing" in refusal(convert, "saved_model")
+
+
+def test_a_copy_of_a_saved_model_has_its_assets():
+    copy("saved_model")
+    write_files("saved_model", {"assets/vocabulary.txt": "word"})
+    copy_checkpoint(open_checkpoint("saved_model"), "copied")
+    assert names_below("copied") == names_below("saved_model")
 
 
 def test_file_operations_are_found_in_functions_and_told_from_the_saver_s():
