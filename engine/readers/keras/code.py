@@ -40,6 +40,9 @@ _MOST_FINDINGS = 200
 
 def inspect(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
     """Yield the findings about each config of a model."""
+    if "PYTABLES_FORMAT_VERSION" in checkpoint.metadata:
+        reason = "PyTables or pandas wrote it, and those unpickle parts of such a file. Those parts are not judged."
+        yield ScanFinding("unverified", checkpoint.path.name, reason, None, checkpoint.path.name)
     for section in checkpoint.sections:
         for name, text in section.texts.items() if isinstance(section, TextsSection) else ():
             yield from in_config(bytes(text.source.read(0, text.size)), f"{checkpoint.path.name} › {name}")
@@ -89,8 +92,12 @@ def _in_object(item: Mapping[str, Any], needs_classes: bool) -> Iterator[_Found]
     name = str(settings) if is_function else kind
     if is_function and module == "builtins":  # That is how Keras spells a function that it looks up by name.
         module = None
+    # Some releases look for the registered name in the module, if that lacks the first.
+    registered = str(item.get("registered_name") or kind)
     if _is_keras_own(module, name, is_function):
-        return
+        if registered in (kind, name) or not registered.isidentifier() or registered in _known():
+            return
+        name = registered
     path = f"{module}.{name}" if module else name
     if name in _HARMFUL_CALLS or str(module).partition(".")[0] in _HARMFUL_MODULES:
         call = f"{path}(…)" if is_function else f"{path}({json.dumps(settings)})"

@@ -15,7 +15,9 @@ from tensorloupe.engine.core.sections import Text, TextsSection
 from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.sources.derived import Joined
 from tensorloupe.engine.places import folders
+from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common import damage, impostors, json_files, limits
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.keras import datasets, hdf5, layers, variables
@@ -39,13 +41,25 @@ def read_zip(archive: ZipArchive) -> Checkpoint:
     """Return the checkpoint of a `.keras` file."""
     file = archive.file
     if archive.is_cut and not any(name in archive.names() for name in WEIGHTS):
-        raise TensorloupeError("this Keras file is cut short before its weights end.", DOWNLOAD_AGAIN, where=file.path)
+        return _cut_in_weights(file)
     members = {member.name: member.source for member in archive.members}
     checkpoint = _package(archive.as_folder(), members)
     problems = [*checkpoint.problems, *damage.repeated_members(file, archive.names())]
     if archive.is_cut:
         problems.append(Problem("the archive is cut short after its weights.", DOWNLOAD_AGAIN, str(file.path)))
     return structs.replace(checkpoint, path=file.path, files=(), problems=tuple(problems))
+
+
+def _cut_in_weights(file: Blob) -> Checkpoint:
+    """Return what is left of the weights in a zip that ends among them. Keras stores them without compression."""
+    start = file.head(limits.CONFIG_BYTES).find(HDF5_MAGIC)
+    if start < 0:
+        raise TensorloupeError("this Keras file is cut short before its weights.", DOWNLOAD_AGAIN, where=file.path)
+    size = file.size - start
+    folder = file_tree(str(file.path), {WEIGHTS[0]: (Joined((file,), (start,), (size,)), size)})
+    checkpoint = read_weights((folder / WEIGHTS[0]).open_blob())
+    problems = checkpoint.problems or (Problem("the archive is cut short.", DOWNLOAD_AGAIN, str(file.path), "lost"),)
+    return structs.replace(checkpoint, path=file.path, format="keras", problems=problems)
 
 
 def read_folder(folder: Location) -> Checkpoint:
@@ -129,7 +143,7 @@ def _one_file(file: Blob, members: Mapping[str, Source]) -> _Weights:
 
 def _shards(index: Blob, members: Mapping[str, Source]) -> _Weights:
     """Read the shards of an index, whose `weight_map` gives the files of each group of variables."""
-    if not index.head(64).lstrip().startswith(b"{"):
+    if b"{" not in index.head(16):
         impostors.refuse(index)
     with damage.parsing(index, "the index"):
         weight_map = json_files.read_json(index, limits.INDEX_BYTES).get("weight_map")
@@ -170,7 +184,7 @@ def _described(weights: _Weights) -> Checkpoint:
     """Return a checkpoint with the roles, the names and the graph that its config gives."""
     checkpoint = weights.checkpoint
     text = weights.configs.get(CONFIG) or weights.configs.get(_MODEL_CONFIG) or b""
-    config: dict[str, Any] = json_files.json_object(text.decode(errors="replace").strip()) or {}
+    config: dict[str, Any] = json_files.json_object(text.decode("utf-8-sig", "replace").strip()) or {}
     own_names = variables.own_names(checkpoint.tensors, layers.stored_names(config) | weights.group_names)
     tensors = {
         name: structs.replace(tensor, role=variables.role_of(tensor, own_names.get(name, name)))

@@ -14,7 +14,7 @@ READS = "It reads files as the model runs."
 _EFFECTS: list[tuple[str, Level, str]] = [
     (
         r"WriteFile|(Experimental)?(DatasetToTFRecord|Snapshot\w*Dataset\w*)|SaveDataset(V2)?|DistributedSave"
-        r"|CreateSummary(File|Db)Writer|FileSystemSetConfiguration",
+        r"|FileSystemSetConfiguration",
         "dangerous",
         WRITES,
     ),
@@ -27,12 +27,13 @@ _EFFECTS: list[tuple[str, Level, str]] = [
     (r"(Eager)?PyFunc(Stateless)?", "unverified", "It calls Python code of the program that runs the model."),
     (
         r"InitializeTableFromTextFile(V2)?|GenerateVocabRemapping|LoadAndRemapMatrix|RecordInput|LoadDataset"
-        r"|(WholeFile|TextLine|FixedLengthRecord|TFRecord|LMDB)Reader(V2)?|Snapshot\w*|ListSnapshotChunksDataset"
+        r"|(WholeFile|TextLine|FixedLengthRecord|TFRecord|LMDB)Reader(V2)?|Snapshot\w+|ListSnapshotChunksDataset"
         r"|(Experimental)?(TextLine|FixedLengthRecord|TFRecord|CSV|LMDB|Sql|Cache)Dataset(V2)?"
         r"|FixedUnigramCandidateSampler",
         "unverified",
         "It can read a file, such as a vocabulary or training data. Which file is not judged.",
     ),
+    (r"CreateSummary(File|Db)Writer", "unverified", "It writes a training log. Where it writes is not judged."),
     (r"DatasetFromGraph", "unverified", "It runs a graph that is given as data. That graph is not judged."),
 ]
 

@@ -138,6 +138,15 @@ def test_a_cut_file_lists_its_whole_tensors():
     assert open_checkpoint("m.h5").tensors["a"].numpy().sum() == 5000
 
 
+def test_a_zip_that_is_cut_among_its_weights_still_lists():
+    Path("m.keras").write_bytes((FOLDER / "keras3.keras").read_bytes()[:-3000])
+    checkpoint = open_checkpoint("m.keras")
+    assert "cut short" in checkpoint.problems[0].cause and "cut short" in refusal(convert, "m.keras")
+    np.testing.assert_array_equal(
+        checkpoint.tensors["layers/dense/vars/0"].numpy(), expected("keras3")["shared/kernel"]
+    )
+
+
 def test_a_crash_of_the_parser_is_a_message_and_the_next_file_opens(monkeypatch):
     crashing = processes.start("-c", "import os, sys; sys.stdin.buffer.read(1); os._exit(139)")
     monkeypatch.setattr(hdf5, "_idle", [crashing])
@@ -188,6 +197,7 @@ CONFIGS = [
     ("dangerous", layer("Lambda", function=[encoded("lambda x: eval(x)"), None, None], function_type="lambda")),
     ("dangerous", layer("Lambda", function=function("os", "system"))),
     ("dangerous", layer("Dense", activation=function("builtins", "exec"))),
+    ("dangerous", layer("Dense", activation=function("builtins", "relu") | {"registered_name": "exec"})),
     ("dangerous", {"module": "subprocess", **layer("run", args="true")}),
     ("dangerous", layer("Lambda", function=function("keras.utils", "get_file"))),
     ("dangerous", layer("TorchModuleWrapper", module=base64.b64encode(pickle.dumps(Command(), 2)).decode())),
