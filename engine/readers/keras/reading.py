@@ -14,8 +14,8 @@ from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sections import Text, TextsSection
 from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.core.sources.derived import Joined
+from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common import damage, impostors, json_files, limits
