@@ -29,6 +29,7 @@ _INT64 = ir.IntType(64)
 
 
 def main() -> None:
+    """Compile one kernel or all of them, as the command line asks."""
     parser = argparse.ArgumentParser(description="Compile kernels into the cache.")
     parser.add_argument("name", nargs="?", help="MODULE:NAME, whose object code is printed too; by default, all")
     parser.add_argument("--assembly", action="store_true", help="only print its assembly")
@@ -83,6 +84,7 @@ def compile_into_cache(kernel: Kernel[..., Any]) -> bytes:
 
 
 def assembly(kernel: Kernel[..., Any]) -> str:
+    """Return the assembly that a kernel becomes on this processor."""
     machine = processor.host().target_machine()
     return str(machine.emit_assembly(optimised(translated(kernel), machine)))
 

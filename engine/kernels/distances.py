@@ -9,10 +9,10 @@ import numpy as np
 from tensorloupe.engine.kernels.language import Matrix, Vector, inlined, kernel, larger, require, summing
 from tensorloupe.engine.kernels.moments import difference, length, safe_scale
 from tensorloupe.engine.kernels.numbers import (
-    FORMATS,
+    ENCODINGS,
     TILE,
     Array,
-    Format,
+    Encoding,
     as_float64,
     for_kernels,
     load,
@@ -51,65 +51,67 @@ _SMALLEST_SAFE_SQUARE = 2.0**-800
 
 def of_rows(stored_a: Array, dtype_a: str, stored_b: Array, dtype_b: str, tolerance: Tolerance) -> list[Distances]:
     """Compare each row of one matrix of real values' bytes with that row of another."""
-    (a, format_a), (b, format_b) = for_kernels(stored_a, dtype_a), for_kernels(stored_b, dtype_b)
+    (a, encoding_a), (b, encoding_b) = for_kernels(stored_a, dtype_a), for_kernels(stored_b, dtype_b)
     results = np.empty((len(a), len(Distances._fields)))
-    if max(format_a.size, format_b.size) == 8:
-        a, b, wide = as_float64(a, format_a), as_float64(b, format_b), FORMATS["float64"]
+    if max(encoding_a.size, encoding_b.size) == 8:
+        a, b, wide = as_float64(a, encoding_a), as_float64(b, encoding_b), ENCODINGS["float64"]
         compare_wide(a, wide, b, wide, tolerance, *tiles.wide, results)
     else:
-        compare(a, format_a, b, format_b, tolerance, *tiles.narrow, results)
+        compare(a, encoding_a, b, encoding_b, tolerance, *tiles.narrow, results)
     return list(map(Distances._make, results.tolist()))
 
 
 @kernel
 def compare(
     rows_a: Matrix[np.uint8],
-    format_a: Format,
+    encoding_a: Encoding,
     rows_b: Matrix[np.uint8],
-    format_b: Format,
+    encoding_b: Encoding,
     tolerance: Tolerance,
     scratch_a: Vector[np.float32],
     scratch_b: Vector[np.float32],
     results: Matrix[np.float64],
 ) -> None:
-    _compare_rows(load, rows_a, format_a, rows_b, format_b, tolerance, scratch_a, scratch_b, results)
+    """Measure how each pair of rows differs, in float32, into its row of `results`."""
+    _compare_rows(load, rows_a, encoding_a, rows_b, encoding_b, tolerance, scratch_a, scratch_b, results)
 
 
 @kernel
 def compare_wide(
     rows_a: Matrix[np.uint8],
-    format_a: Format,
+    encoding_a: Encoding,
     rows_b: Matrix[np.uint8],
-    format_b: Format,
+    encoding_b: Encoding,
     tolerance: Tolerance,
     scratch_a: Vector[np.float64],
     scratch_b: Vector[np.float64],
     results: Matrix[np.float64],
 ) -> None:
-    _compare_rows(load_wide, rows_a, format_a, rows_b, format_b, tolerance, scratch_a, scratch_b, results)
+    """Do as `compare` does, in float64."""
+    _compare_rows(load_wide, rows_a, encoding_a, rows_b, encoding_b, tolerance, scratch_a, scratch_b, results)
 
 
 @inlined
 def _compare_rows(
     load_tile: Callable[..., None],
     rows_a: Array,
-    format_a: Format,
+    encoding_a: Encoding,
     rows_b: Array,
-    format_b: Format,
+    encoding_b: Encoding,
     tolerance: Tolerance,
     scratch_a: Array,
     scratch_b: Array,
     results: Array,
 ) -> None:
     require(len(scratch_a) == len(scratch_b) == TILE)
-    count = rows_a.shape[1] // format_a.size
+    count = rows_a.shape[1] // encoding_a.size
     for row in range(len(rows_a)):
         total = NO_DISTANCES
         for first in range(0, count, TILE):
             size = min(count - first, TILE)
             a, b = scratch_a[:size], scratch_b[:size]
-            load_tile(rows_a[row], format_a, first, a)
-            load_tile(rows_b[row], format_b, first, b)
+            load_tile(rows_a[row], encoding_a, first, a)
+            load_tile(rows_b[row], encoding_b, first, b)
             # One value beyond the tolerance settles that question, which saves a pass over the other tiles.
             total = merged(total, _compare_tiles(a, b, NO_TOLERANCE if total.beyond_tolerance else tolerance))
         for field in range(len(total)):

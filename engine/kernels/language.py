@@ -34,6 +34,8 @@ _C_TYPES = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
 
 
 class ArrayType(NamedTuple):
+    """The dtype and the number of axes of a kernel's array argument."""
+
     dtype: np.dtype[Any]
     ndim: int
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.kernels.language import Matrix, Vector, inlined, kernel, larger, require, smaller, summing
-from tensorloupe.engine.kernels.numbers import TILE, Array, Format, for_kernels, load, load_wide, tiles
+from tensorloupe.engine.kernels.numbers import TILE, Array, Encoding, for_kernels, load, load_wide, tiles
 
 ZERO_BLOCK = 32
 
@@ -37,40 +37,42 @@ def of_rows(stored: Array, dtype: str, start: int) -> list[Moments]:
 
 def table_of_rows(stored: Array, dtype: str, start: int) -> Array:
     """Return what `of_rows` does as an array, with a column for each field of `Moments`."""
-    rows, format = for_kernels(stored, dtype)
+    rows, encoding = for_kernels(stored, dtype)
     results = np.empty((len(rows), len(Moments._fields)))
-    if format.size == 8:
-        measure_wide(rows, format, start, tiles.wide[0], results)
+    if encoding.size == 8:
+        measure_wide(rows, encoding, start, tiles.wide[0], results)
     else:
-        measure(rows, format, start, tiles.narrow[0], results)
+        measure(rows, encoding, start, tiles.narrow[0], results)
     return results
 
 
 @kernel
 def measure(
-    rows: Matrix[np.uint8], format: Format, start: int, scratch: Vector[np.float32], results: Matrix[np.float64]
+    rows: Matrix[np.uint8], encoding: Encoding, start: int, scratch: Vector[np.float32], results: Matrix[np.float64]
 ) -> None:
-    _measure_rows(load, rows, format, start, scratch, results)
+    """Write the statistics of each row, read as float32, into its row of `results`."""
+    _measure_rows(load, rows, encoding, start, scratch, results)
 
 
 @kernel
 def measure_wide(
-    rows: Matrix[np.uint8], format: Format, start: int, scratch: Vector[np.float64], results: Matrix[np.float64]
+    rows: Matrix[np.uint8], encoding: Encoding, start: int, scratch: Vector[np.float64], results: Matrix[np.float64]
 ) -> None:
-    _measure_rows(load_wide, rows, format, start, scratch, results)
+    """Do as `measure` does, in float64."""
+    _measure_rows(load_wide, rows, encoding, start, scratch, results)
 
 
 @inlined
 def _measure_rows(
-    load_tile: Callable[..., None], rows: Array, format: Format, start: int, scratch: Array, results: Array
+    load_tile: Callable[..., None], rows: Array, encoding: Encoding, start: int, scratch: Array, results: Array
 ) -> None:
     require(len(scratch) == TILE)
-    count = rows.shape[1] // format.size
+    count = rows.shape[1] // encoding.size
     for row in range(len(rows)):
         total = NO_MOMENTS
         for first in range(0, count, TILE):
             tile = scratch[: min(count - first, TILE)]
-            load_tile(rows[row], format, first, tile)
+            load_tile(rows[row], encoding, first, tile)
             total = merged(total, _measure_tile(tile, start + first))
         for field in range(len(total)):
             results[row, field] = total[field]

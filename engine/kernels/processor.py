@@ -7,6 +7,8 @@ from llvmlite import binding as llvm
 
 
 class Processor(NamedTuple):
+    """A processor as LLVM describes it. Compiled kernels are kept for each."""
+
     triple: str
     name: str
     features: str
@@ -27,6 +29,7 @@ class Processor(NamedTuple):
 
 @cache
 def host() -> Processor:
+    """Return this machine's processor."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # On some systems LLVM knows only the processor's name, which implies its features.

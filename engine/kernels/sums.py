@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorloupe.engine.kernels.language import Vector, kernel, require
-from tensorloupe.engine.kernels.numbers import TILE, Format, load
+from tensorloupe.engine.kernels.numbers import TILE, Encoding, load
 
 
 @kernel
@@ -11,7 +11,7 @@ def add_difference(
     total: Vector[np.float64],
     origin: Vector[np.float32],
     data: Vector[np.uint8],
-    format: Format,
+    encoding: Encoding,
     weight: float,
     scratch: Vector[np.float32],
 ) -> None:
@@ -19,7 +19,7 @@ def add_difference(
     require(len(scratch) == TILE and len(origin) == len(total))
     for first in range(0, len(total), TILE):
         tile = scratch[: min(len(total) - first, TILE)]
-        load(data, format, first, tile)
+        load(data, encoding, first, tile)
         sums, starts = total[first : first + len(tile)], origin[first : first + len(tile)]
         require(len(sums) == len(tile) and len(starts) == len(tile))
         for i in range(len(tile)):
