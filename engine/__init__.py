@@ -4,13 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorloupe.engine.analysis.comparison import compare as compare
     from tensorloupe.engine.analysis.health import check_health as check_health
     from tensorloupe.engine.analysis.operators import check_operators as check_operators
     from tensorloupe.engine.analysis.rows import row_statistics as row_statistics
     from tensorloupe.engine.analysis.statistics import measure as measure
     from tensorloupe.engine.analysis.tokens import token_rows as token_rows
     from tensorloupe.engine.combine.averaging import average as average
+    from tensorloupe.engine.combine.baking import bake as bake
+    from tensorloupe.engine.combine.effects import compare as compare
+    from tensorloupe.engine.combine.extracting import decompose as decompose
+    from tensorloupe.engine.combine.extracting import extract as extract
+    from tensorloupe.engine.combine.merging import merge as merge
+    from tensorloupe.engine.combine.placing import adapter_fit as adapter_fit
     from tensorloupe.engine.core.checkpoint import Checkpoint as Checkpoint
     from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
     from tensorloupe.engine.core.graph import Graph as Graph
@@ -81,17 +86,21 @@ _HOMES = {
     "TextsSection": "core.sections",
     "ValueType": "core.graph",
     "View": "graph.drawing",
+    "adapter_fit": "combine.placing",
     "as_svg": "graph.svg",
     "available_recipes": "recipes.loading",
     "average": "combine.averaging",
+    "bake": "combine.baking",
     "cast_costs": "export.costs",
     "check_health": "analysis.health",
     "check_operators": "analysis.operators",
     "colour_by": "graph.choosing",
-    "compare": "analysis.comparison",
+    "compare": "combine.effects",
     "copy_checkpoint": "export.copying",
+    "decompose": "combine.extracting",
     "export_checkpoint": "export.exporting",
     "export_each": "export.batch",
+    "extract": "combine.extracting",
     "file_hashes": "library.hashes",
     "file_tree": "places.tree",
     "find_duplicates": "library.duplicates",
@@ -100,14 +109,15 @@ _HOMES = {
     "load_recipe": "recipes.loading",
     "load_target": "fitting.target",
     "measure": "analysis.statistics",
+    "merge": "combine.merging",
     "open_checkpoint": "locate.opening",
     "remap_checkpoint": "remap.plan",
     "require_fit": "fitting.proposal",
     "row_statistics": "analysis.rows",
     "scan_paths": "library.survey",
-    "track_run": "runs.tracking",
     "split_of": "weights.splits",
     "token_rows": "analysis.tokens",
+    "track_run": "runs.tracking",
 }
 __all__ = list(_HOMES)
 

@@ -16,7 +16,10 @@ EXAMPLES = (
     "graph model.onnx --output model.svg",
     "convert last.ckpt model.safetensors --dtype float16",
     "convert vit-base/ out/ --recipe vit-hf-to-libai",
+    "merge base.safetensors lora.safetensors out.safetensors --weight 0.8",
     "merge a/ b/ c/ average/",
+    "extract base/ tuned/ lora/ --rank 16",
+    "extract lora.safetensors smaller.safetensors --rank 8",
     "recipes vit-base/",
     "copy model.onnx elsewhere/",
 )
@@ -185,6 +188,16 @@ def _add_merge_options(parser: ArgumentParser) -> None:
     add("others", nargs="+", metavar="other", help="an adapter to bake in, or a model to average in")
     add("target", help="a .safetensors file, or else a folder")
     add("--weight", type=float, metavar="X", help="one for each other: its strength, or its share", **REPEATABLE)
+    add("--skip-absent", action="store_true", help="leave out an adapter's modules for components that base lacks")
+    _add_export_options(parser)
+
+
+def _add_extract_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="the base, or else a LoRA whose rank is to be lowered")
+    add("tuned", nargs="?", help="the base's fine-tune")
+    add("target", help="a .safetensors file, or else a folder")
+    add("--rank", type=int, required=True, metavar="N", help="with --dry-run, see what each rank up to this keeps")
     _add_export_options(parser)
 
 
@@ -237,6 +250,7 @@ COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "convert": ("export a model as safetensors", _add_convert_options),
     "merge": ("bake adapters into a model, or average models", _add_merge_options),
     "track": ("follow a training run, and say where it goes wrong", _add_track_options),
+    "extract": ("make a LoRA from a fine-tune, or lower the rank of one", _add_extract_options),
     "recipes": ("list the recipes that convert can apply", _add_recipes_options),
     "copy": ("copy a model with every file that belongs to it", _add_copy_options),
 }

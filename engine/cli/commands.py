@@ -22,6 +22,8 @@ def run_command(options: Namespace) -> int:
             from tensorloupe.engine.cli.merge import run
         case "track":
             from tensorloupe.engine.cli.track import run
+        case "extract":
+            from tensorloupe.engine.cli.extract import run
         case "recipes":
             from tensorloupe.engine.cli.recipes import run
         case "copy":

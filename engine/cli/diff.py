@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 def run(options: Namespace) -> int:
     a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
-    if options.steps or options.root or options.select or options.drop or options.set or options.dequantise:
+    is_remapped = options.steps or options.root or options.root_b or options.select or options.drop
+    if not (is_remapped or options.stored or options.write_recipe) and (pair := _base_and_adapter(a, b)):
+        from tensorloupe.engine.combine.effects import effect_of
+        from tensorloupe.engine.recipes.scope import parse_value
+
+        effect = effect_of(*pair, alpha=parse_value(dict(options.set).get("alpha", "null")))
+        return _report(effect.comparison, effect.before, effect.after, None, options)
+    if is_remapped or options.set or options.dequantise:
         from tensorloupe.engine.cli.convert import conversion_of
         from tensorloupe.engine.remap.plan import plan_conversion
 
@@ -30,7 +37,18 @@ def run(options: Namespace) -> int:
 
         b = remap_checkpoint(b, root=options.root_b)
     learnt = _write_recipe(a, b, Path(options.write_recipe), options.force) if options.write_recipe else None
-    comparison = compare(a, b, stored=options.stored)
+    return _report(compare(a, b, stored=options.stored), a, b, learnt, options)
+
+
+def _base_and_adapter(a: Checkpoint, b: Checkpoint) -> tuple[Checkpoint, Checkpoint] | None:
+    if a.tensors.keys() == b.tensors.keys():  # The usual comparison does without these imports.
+        return None
+    from tensorloupe.engine.combine.effects import base_and_adapter
+
+    return base_and_adapter(a, b)
+
+
+def _report(comparison: Comparison, a: Checkpoint, b: Checkpoint, learnt: "Learnt | None", options: Namespace) -> int:
     pairs = _shown_pairs(comparison, options.sort, options.top)
     if options.json:
         fields = structs.asdict(comparison) | {"pairs": pairs if options.sort or options.top else comparison.pairs}

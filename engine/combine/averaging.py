@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from msgspec import structs
 
-from tensorloupe.engine.combine.inputs import float_weights, with_tensors
+from tensorloupe.engine.combine.adapter import is_adapter
+from tensorloupe.engine.combine.inputs import check_weights, float_weights, with_tensors
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, item_size
 from tensorloupe.engine.core.sources.base import Source
@@ -68,22 +69,12 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     terms = zip([1 - math.fsum(shares), *shares], [first, *others], strict=True)
     notes = [f"Averaged {some((f'{share:.4g} × {model.path.name}' for share, model in terms), 8)}."]
     notes += [f"{other.path.name}: {note}" for other in others for note in other.notes if note not in first.notes]
+    if is_adapter(first):
+        notes.append("These are adapters. Their factors were averaged, which suits the steps of one run only.")
     if counters:
         notes.append(f"Kept {plural(len(counters), 'counter')} from {first.path.name}: {some(counters)}.")
     problems = tuple(problem for model in (first, *others) for problem in model.problems)
     return structs.replace(with_tensors(first, tensors, *notes), problems=problems)
-
-
-def check_weights(weights: Sequence[float], count: int) -> list[float]:
-    """Return the weights as floats, or raise unless there are `count` of them and all are finite."""
-    if len(weights) != count:
-        raise TensorloupeError(
-            f"Got {plural(len(weights), 'weight')} for {plural(count, 'model')} after the first.",
-            "Give one weight for each of them, or none at all.",
-        )
-    if not all(map(math.isfinite, weights)):
-        raise TensorloupeError("A weight is not a finite number.", "Give a number such as 0.5.")
-    return [float(weight) for weight in weights]
 
 
 def require_alike(first: Remapped, other: Remapped) -> None:

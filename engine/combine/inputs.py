@@ -1,6 +1,7 @@
 """Getting a model ready to be combined with others, and describing the result."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -10,6 +11,8 @@ from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import plural
 from tensorloupe.engine.weights import quantisation
 
 
@@ -33,3 +36,15 @@ def float_weights(model: AnyModel, root: str | None = None, overrides: Mapping[s
 def with_tensors(model: Remapped, tensors: Mapping[str, Tensor], *notes: str) -> Remapped:
     """Return a model with other values. It stands by itself, so a conversion can start from it as from a file."""
     return structs.replace(model, tensors=tensors, origins={}, before_cast={}).noting(*notes)
+
+
+def check_weights(weights: Sequence[float], count: int) -> list[float]:
+    """Return the weights as floats, or raise unless there are `count` of them and all are finite."""
+    if len(weights) != count:
+        raise TensorloupeError(
+            f"Got {plural(len(weights), 'weight')} for {plural(count, 'model')} after the first.",
+            "Give one weight for each of them, or none at all.",
+        )
+    if not all(map(math.isfinite, weights)):
+        raise TensorloupeError("A weight is not a finite number.", "Give a number such as 0.5.")
+    return [float(weight) for weight in weights]

@@ -24,3 +24,37 @@ def add_difference(
         require(len(sums) == len(tile) and len(starts) == len(tile))
         for i in range(len(tile)):
             sums[i] += 0.0 if tile[i] == starts[i] else weight * (np.float64(tile[i]) - np.float64(starts[i]))
+
+
+@kernel
+def add_decoded(total: Vector[np.float32], data: Vector[np.uint8], format: Format, scratch: Vector[np.float32]) -> None:
+    """Add the values whose bytes are in `data` to `total`."""
+    require(len(scratch) == TILE)
+    for first in range(0, len(total), TILE):
+        tile = scratch[: min(len(total) - first, TILE)]
+        load(data, format, first, tile)
+        sums = total[first : first + len(tile)]
+        require(len(sums) == len(tile))
+        for i in range(len(tile)):
+            sums[i] += tile[i]
+
+
+@kernel
+def subtract(
+    out: Vector[np.float32],
+    data: Vector[np.uint8],
+    format: Format,
+    other: Vector[np.uint8],
+    other_format: Format,
+    scratch: Vector[np.float32],
+) -> None:
+    """Fill `out` with the values whose bytes are in `data`, less those whose bytes are in `other`."""
+    require(len(scratch) == TILE)
+    for first in range(0, len(out), TILE):
+        tile = scratch[: min(len(out) - first, TILE)]
+        results = out[first : first + len(tile)]
+        load(data, format, first, results)
+        load(other, other_format, first, tile)
+        require(len(results) == len(tile))
+        for i in range(len(tile)):
+            results[i] -= tile[i]

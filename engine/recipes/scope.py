@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.probes import peft
 from tensorloupe.engine.readers.common.json_files import json_text, read_json
 from tensorloupe.engine.recipes import expressions, patterns
 from tensorloupe.engine.recipes.expressions import Unavailable
 from tensorloupe.engine.recipes.functions import PLAIN_FUNCTIONS
-from tensorloupe.engine.recipes.lora import lora_scale
 from tensorloupe.engine.recipes.patterns import Captures
 from tensorloupe.engine.recipes.recipe import Recipe, listed
 from tensorloupe.engine.support import jobs
@@ -205,13 +205,22 @@ class RuleScope(Struct):
         if name in PLAIN_FUNCTIONS:
             return PLAIN_FUNCTIONS[name](*arguments)
         if name == "lora_scale":
-            return lora_scale(self.model.checkpoint, *arguments)
+            return self._lora_scale(*arguments)
         if name not in _TENSOR_FUNCTIONS:
             known = "(), ".join((*_TENSOR_FUNCTIONS, "given", "lora_scale", *PLAIN_FUNCTIONS))
             raise ValueError(f"{name}() is not a table or a function; the functions are {known}()")
         if len(arguments) != 1 or not isinstance(arguments[0], str):
             raise ValueError(f"{name}() takes one pattern, in quotes")
         return self._call_on_matches(name, arguments[0])
+
+    def _lora_scale(self, module: str, rank: int) -> float:
+        """Return the factor of a module's update. The field `alpha` stands in for PEFT's lost config."""
+        try:
+            return peft.lora_scale(self.model.checkpoint, module, rank)
+        except peft.AlphaUnknown:
+            if "alpha" not in self.model.formulas:
+                raise
+            return peft.lora_scale(self.model.checkpoint, module, rank, self.model.field_value("alpha"))
 
     def _call_on_matches(self, function: str, pattern: str) -> Any:
         """Return the result of a function of the tensors that a pattern matches."""

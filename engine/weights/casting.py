@@ -44,7 +44,7 @@ def cast(tensor: Tensor, dtype: str, *, is_optional: bool = False) -> Tensor:
     values = tensor.values
     if values.dtype == dtype:
         return values
-    values = _unrounded(values)
+    values = unrounded(values)
     if values.dtype == dtype:
         return values
     return ops.elementwise(_cast, [values], dtype, cast_losses.Cast(values, dtype, is_optional))
@@ -57,7 +57,7 @@ def rounded(exact: Tensor, dtype: str) -> Tensor:
     return ops.elementwise(_cast, [exact], dtype, cast_losses.Cast(exact, dtype, is_rounding=True))
 
 
-def _unrounded(tensor: Tensor) -> Tensor:
+def unrounded(tensor: Tensor) -> Tensor:
     """Return the exact values of a result of `rounded`, and any other tensor as it is."""
     last = tensor.source.arguments[0] if isinstance(tensor.source, Computed) and tensor.source.arguments else None
     if not (isinstance(last, cast_losses.Cast) and last.is_rounding and last.tensor.count == tensor.count):

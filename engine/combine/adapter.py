@@ -1,0 +1,192 @@
+"""An adapter as the list of changes that it makes to its base. Every one of its tensors is accounted for."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tensorloupe.engine.combine import dialects, updates
+from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.probes import adapters, peft
+from tensorloupe.engine.probes.adapters import AdapterModule
+from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Option, TensorloupeError
+
+_ADDED = re.compile(r"(.+)\.(diff_b|b_norm|w_norm|lora_B(?:\.[^.]+)?\.bias)")
+_SAVED_WRAPPER = re.compile(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.)")
+_MOVES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_CANNOT_BE_BAKED = {
+    "alora_invocation_tokens": "it acts only after its invocation tokens",
+    "layer_replication": "it repeats layers of its base",
+    "use_qalora": "it pools its inputs",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What an adapter does to one tensor of its base.
+
+    Attributes:
+        name: The module, as the adapter spells it.
+        leaf: Which of that module's tensors is changed, such as `weight`.
+        action: Whether an update is added, the rows or columns are multiplied by `parts["scales"]`, or the tensor is
+            replaced by `parts["whole"]`.
+        parts: The adapter's tensors. Those of an update go by their names in adapter-parts.toml.
+        shape: The outputs and the inputs of the weight. A length that the parts do not show is 0.
+        rank: The rank that alpha is divided by.
+        is_scaled: Whether alpha applies.
+        on_inputs: Whether the scales, or DoRA's magnitudes, are one for each input and not for each output.
+        is_transposed: Whether the base stores the inputs along its first axis, as an embedding does.
+        is_optional: Whether a base without this tensor is fine.
+    """
+
+    name: str
+    leaf: str
+    action: Literal["add", "multiply", "replace"]
+    parts: Mapping[str, Tensor]
+    shape: tuple[int, int]
+    rank: int | None = None
+    is_scaled: bool = False
+    on_inputs: bool = False
+    is_transposed: bool = False
+    is_optional: bool = False
+
+    @property
+    def has_pefts_magnitude(self) -> bool:
+        return "magnitude" in self.parts and "dora_scale" not in self.parts["magnitude"].name
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """An adapter's changes. `faults` has the modules and tensors that cannot be baked, each with the reason."""
+
+    checkpoint: Checkpoint
+    changes: list[Change] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        return self.checkpoint.config or {}
+
+
+def is_adapter(checkpoint: Checkpoint) -> bool:
+    """Return whether a checkpoint is an adapter, and not a whole model."""
+    return "peft_type" in (checkpoint.config or {}) or bool(adapter_modules(checkpoint))
+
+
+def read_adapter(checkpoint: Checkpoint) -> Adapter:
+    """Return the changes that an adapter makes. No weight is read, and no alpha."""
+    adapter = Adapter(checkpoint)
+    tensors = {name: each for name, each in checkpoint.tensors.items() if not name.endswith(".alpha") or each.count > 1}
+    modules = {module.name: module for module in adapters.find_modules(tensors.values(), checkpoint)}
+    for module in jobs.paced(modules.values()):
+        if changes := list(_changes_of(module, adapter.config)):
+            adapter.changes.extend(changes)
+        else:
+            is_oft = module.algorithm == "oft"
+            adapter.faults[module.name] = "is OFT, which cannot be baked" if is_oft else "has factors that do not match"
+        for role, part in module.parts.items():
+            if role != "diff_bias" and (role != "weight" or module.algorithm == "ia3"):
+                tensors.pop(part.name, None)
+    for name, tensor in jobs.paced(tensors.items()):
+        if added := _ADDED.fullmatch(name):
+            adapter.changes.append(_added_vector(added[1], added[2], tensor, modules.get(added[1])))
+        elif ".original_module." not in name:  # PEFT's copy of what a saved module replaces.
+            module_name, leaf = dialects.split_leaf(_SAVED_WRAPPER.sub("", name))
+            adapter.changes.append(Change(module_name, leaf, "replace", {"whole": tensor}, _matrix_shape(tensor)))
+    return adapter
+
+
+def _changes_of(module: AdapterModule, config: Mapping[str, Any]) -> Iterator[Change]:
+    """Yield a module's changes, or none if it cannot be baked."""
+    parts = {role: part for role, part in module.parts.items() if role not in ("weight", "diff_bias")}
+    if module.algorithm == "ia3":
+        yield from _ia3_changes(module, config)
+    elif module.algorithm != "oft" and (shape := updates.update_shape(parts)):
+        down, magnitude = parts.get("down"), parts.get("magnitude")
+        on_inputs = bool(magnitude and "dora_scale" in magnitude.name and magnitude.shape[:1] == (1,) and shape[0] > 1)
+        if magnitude and (shape[1] % max(magnitude.count, 1) if on_inputs else magnitude.count != shape[0]):
+            return
+        is_embedding = bool(down and re.search(r"lora_embedding_A|(embed_tokens|wte)\.lora_a$", down.name))
+        is_scaled = module.algorithm != "diff"
+        yield Change(module.name, "weight", "add", parts, shape, module.rank, is_scaled, on_inputs, is_embedding)
+
+
+def _ia3_changes(module: AdapterModule, config: Mapping[str, Any]) -> Iterator[Change]:
+    scales = module.parts.get("ia3") or module.parts["weight"]
+    on_inputs = not module.target[0]
+    if "ia3" in module.parts and len(scales.shape) > 2:  # A convolution's have the same shape on either side.
+        on_inputs = peft.is_feedforward(config, module.name)
+    shape = (0, scales.count) if on_inputs else (scales.count, 0)
+    yield Change(module.name, "weight", "multiply", {**module.parts, "scales": scales}, shape, on_inputs=on_inputs)
+    if "ia3" in module.parts and not on_inputs:  # PEFT scales the layer's output, and LyCORIS only its weight.
+        yield Change(module.name, "bias", "multiply", {"scales": scales}, shape, is_optional=True)
+
+
+def _added_vector(name: str, suffix: str, tensor: Tensor, module: AdapterModule | None) -> Change:
+    """Return the change of a bias or a norm. Alpha scales the bias of a LoRA's B."""
+    rank = module.rank if module and suffix.startswith("lora_B") else None
+    leaf = "weight" if suffix == "w_norm" else "bias"
+    return Change(name, leaf, "add", {"diff": tensor}, _matrix_shape(tensor), rank, is_scaled=bool(rank))
+
+
+def _matrix_shape(tensor: Tensor) -> tuple[int, int]:
+    return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
+
+
+def require_bakeable(adapter: Adapter) -> None:
+    """Refuse an adapter whose config says that it does more than its tensors show."""
+    config, where = adapter.config, adapter.checkpoint.path
+    if str(start := config.get("init_lora_weights")).lower().startswith(_MOVES_THE_BASE):
+        raise TensorloupeError(
+            f"it was initialised with {start}, which changes the base's weights too, and it does not hold that change.",
+            "Have PEFT save it as a plain LoRA. If the base is the changed one, set init_lora_weights to true in "
+            "adapter_config.json.",
+            where=where,
+        )
+    for key, reason in _CANNOT_BE_BAKED.items():
+        if config.get(key):
+            raise TensorloupeError(f"it cannot be baked: {reason}.", "Load it with PEFT instead.", where=where)
+
+
+def scale_of(adapter: Adapter, change: Change, unstated_alpha: float | None = None) -> float:
+    """Return the factor of a change's update at full strength, which is usually alpha over the rank.
+
+    Args:
+        adapter: The adapter that makes the change.
+        change: One of its changes.
+        unstated_alpha: The alpha to use if the adapter states none.
+    """
+    if not change.is_scaled:
+        return 1
+    checkpoint = adapter.checkpoint
+    rank = change.rank or peft.stated_rank(checkpoint, change.name)
+    try:
+        if "lora_parameters" in adapter.config:  # MLX states the factor itself.
+            return _finite(adapter.config["lora_parameters"]["scale"])
+        is_mlx = "down" in change.parts and re.search(r"(?<!\.weight)\.lora_a$", change.parts["down"].name)
+        if not rank and not change.name.startswith(peft.PREFIX):
+            return 1  # LyCORIS ignores alpha if both factors of a LoKr are whole.
+        if rank:
+            return _finite(peft.lora_scale(checkpoint, change.name, rank, unstated_alpha, is_required=bool(is_mlx)))
+        cause = f"only its adapter_config.json has the rank of {change.name}."
+        raise TensorloupeError(cause, "Put that file beside the weights.", where=checkpoint.path)
+    except peft.AlphaUnknown as error:
+        raise TensorloupeError(
+            "its alpha is kept in adapter_config.json, which is not there.",
+            "Put that file beside the weights, or give the alpha that it was trained with.",
+            where=checkpoint.path,
+            options=[Option("overrides", "alpha=N")],
+        ) from error
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        cause = f"the alpha of {change.name} is not a number."
+        raise TensorloupeError(cause, "Give it as one, or mend its config.", where=checkpoint.path) from error
+
+
+def _finite(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError(value)
+    return float(value)

@@ -1,0 +1,328 @@
+import copy
+import json
+import os
+from pathlib import Path
+
+import diffusers
+import peft
+import pytest
+import quantisers
+import torch
+import transformers
+from adapter_helpers import adapted, assert_same_output, clip, flux, gpt2, kohya, llama, output, single_file_unet, unet
+from diffusers.loaders import single_file_utils
+from helpers import load, randomised, refusal, small_vit
+from peft.helpers import rescale_adapter_scale
+from safetensors.torch import save_file
+
+from tensorloupe.engine import adapter_fit, bake, export_checkpoint, merge, open_checkpoint, remap_checkpoint
+from tensorloupe.engine.cli import run
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+LINEAR, CONV = ["q_proj", "v_proj", "down_proj"], ["conv1", "proj_in", "to_k"]
+
+
+def lora(targets, **settings):
+    return peft.LoraConfig(r=3, lora_alpha=5, target_modules=targets, **settings)
+
+
+def tied():
+    return llama(tie_word_embeddings=True)
+
+
+def biased():
+    return llama(attention_bias=True, mlp_bias=True)
+
+
+def reloaded(model, *arguments, **options):
+    export_checkpoint(bake("base", *arguments, **options), "out", verify=True)
+    return type(model).from_pretrained("out")
+
+
+ALGORITHMS = {
+    "patterns": (llama, lora(LINEAR, use_rslora=True, rank_pattern={"v_proj": 2}, alpha_pattern={r"1\.mlp.*": 9})),
+    "DoRA": (llama, lora(LINEAR, use_dora=True)),
+    "DoRA of convolutions": (unet, lora(CONV, use_dora=True)),
+    "DoRA of GPT-2": (gpt2, lora(["c_attn", "c_proj"], use_dora=True)),
+    "DoRA of an embedding": (llama, lora(["embed_tokens"], use_dora=True)),
+    "GPT-2 and its head": (gpt2, lora(["c_proj", "lm_head"])),
+    "tied embedding": (tied, lora(["embed_tokens"])),
+    "tied, and kept so": (tied, lora(["embed_tokens"], ensure_weight_tying=True)),
+    "saved modules": (tied, lora(LINEAR, modules_to_save=["embed_tokens", "input_layernorm"])),
+    "biases": (biased, lora(LINEAR, lora_bias=True)),
+    "trained biases": (biased, lora(LINEAR, bias="all")),
+    "LoCon": (unet, lora(CONV)),
+    "LoHa": (llama, peft.LoHaConfig(r=2, alpha=3, target_modules=LINEAR)),
+    "LoHa of convolutions": (unet, peft.LoHaConfig(r=2, alpha=3, target_modules=CONV)),
+    "LoHa, Tucker": (unet, peft.LoHaConfig(r=2, alpha=3, target_modules=CONV, use_effective_conv2d=True)),
+    "LoKr, whole": (llama, peft.LoKrConfig(r=8, alpha=3, target_modules=LINEAR)),
+    "LoKr, split": (unet, peft.LoKrConfig(r=1, alpha=3, target_modules=CONV, decompose_both=True)),
+    "LoKr, Tucker": (unet, peft.LoKrConfig(r=1, alpha=3, target_modules=CONV, use_effective_conv2d=True)),
+    "IA3": (biased, peft.IA3Config(target_modules=LINEAR, feedforward_modules=["down_proj"])),
+    "IA3 of GPT-2": (
+        gpt2,
+        peft.IA3Config(target_modules=["attn.c_proj", "mlp.c_proj"], feedforward_modules=["mlp.c_proj"]),
+    ),
+    "IA3 of convolutions": (unet, peft.IA3Config(target_modules=["conv1", "conv2"], feedforward_modules=["conv2"])),
+    "FLUX.1": (flux, lora(["to_q", "proj_out", "linear"])),
+}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_baked_model_gives_the_adapted_models_outputs(algorithm):
+    make, config = ALGORITHMS[algorithm]
+    model = make()
+    before = output(model)
+    expected = output(adapted(model, copy.deepcopy(config)))
+    assert not torch.allclose(before, expected, atol=1e-3)
+    assert_same_output(reloaded(model, "adapter"), expected)
+    assert adapter_fit("adapter", "base").fits
+
+
+@pytest.mark.parametrize("use_dora", [False, True])
+def test_strength_is_pefts(use_dora):
+    model = llama()
+    with_adapter = adapted(model, lora(LINEAR, use_dora=use_dora))
+    with rescale_adapter_scale(with_adapter, 0.6):
+        assert_same_output(reloaded(model, "adapter", [0.6]), output(with_adapter))
+
+
+def test_two_adapters_add_up_over_a_saved_embedding():
+    model = adapted(llama(), lora(["embed_tokens", "q_proj"]), "one")
+    adapted(llama(), lora(["embed_tokens", "up_proj"]), "two")
+    model.load_adapter("two", "two")
+    model.base_model.set_adapter(["default", "two"])
+    assert_same_output(reloaded(llama(), ["one", "two"]), output(model))
+
+
+def test_added_tokens_reach_the_config():
+    larger = tied()
+    larger.resize_token_embeddings(34, mean_resizing=False)
+    expected = output(adapted(larger, lora(["embed_tokens", "q_proj"])))
+    tied().save_pretrained("base")
+    assert_same_output(reloaded(larger, "adapter"), expected)
+
+
+def test_a_new_classifier_is_added_to_a_headless_base():
+    config = transformers.BertConfig(
+        vocab_size=30, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8
+    )
+    headless = randomised(transformers.BertModel(config))
+    headless.save_pretrained("headless")
+    model = transformers.BertForSequenceClassification.from_pretrained("headless", num_labels=5)
+    expected = output(adapted(model, lora(["query"], task_type="SEQ_CLS")))
+    export_checkpoint(bake("headless", "adapter"), "out")
+    assert_same_output(type(model).from_pretrained("out"), expected)
+
+
+def test_vit_is_found_under_the_names_of_its_file():
+    model = small_vit()
+    expected = output(adapted(model, lora(["q_proj", "o_proj", "fc2"])))
+    assert_same_output(reloaded(model, "adapter"), expected)
+
+
+def test_kohyas_locon_goes_into_either_layout_as_diffusers_applies_it():
+    model, tensors = unet(), {}
+    model.save_pretrained("base")
+    save_file(single_file_unet(model), "single.safetensors")
+    for name, layer in model.named_modules():
+        if "block" in name and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+            tensors |= kohya(f"lora_unet_{name.replace('.', '_')}", layer.weight.shape)[0]
+    save_file(tensors, "lora.safetensors")
+    pipeline = diffusers.StableDiffusionPipeline
+    pipeline.load_lora_into_unet(*pipeline.lora_state_dict("lora.safetensors"), model)
+    assert_same_output(reloaded(model, "lora.safetensors"), output(model))
+    baked, other = bake("single.safetensors", "lora.safetensors").state_dict(), unet()
+    other.load_state_dict(single_file_utils.convert_ldm_unet_checkpoint(baked, dict(model.config)))
+    assert_same_output(other, output(model))
+
+
+def test_original_block_names_go_into_a_diffusers_unet():
+    model = unet()
+    model.save_pretrained("base")
+    tensors, update = kohya("lora_unet_output_blocks_4_1_transformer_blocks_0_attn2_to_k", (8, 8))
+    save_file(tensors, "lora.safetensors")
+    name = "up_blocks.1.attentions.1.transformer_blocks.0.attn2.to_k.weight"
+    torch.testing.assert_close(
+        bake("base", "lora.safetensors").tensors[name].torch(), model.state_dict()[name] + update
+    )
+
+
+def test_xlabs_fused_layers_go_into_diffusers_flux():
+    model, tensors = flux(), {}
+    model.save_pretrained("base")
+    stems = {
+        f"double_blocks.0.processor.{x}_lora{n}": (48 if x == "qkv" else 16, 16) for x in ("qkv", "proj") for n in "12"
+    }
+    stems |= {"single_blocks.0.processor.qkv_lora": (48, 16), "single_blocks.0.processor.proj_lora": (16, 80)}
+    for stem, (rows, columns) in stems.items():
+        tensors |= {f"{stem}.down.weight": torch.randn(2, columns) / 3, f"{stem}.up.weight": torch.randn(rows, 2) / 3}
+    save_file(tensors, "lora.safetensors")
+    converted = remap_checkpoint("lora.safetensors", "lora-kohya-to-diffusers")
+    export_checkpoint(converted, "converted.safetensors")
+    export_checkpoint(remap_checkpoint("lora.safetensors", "lora-diffusers-to-kohya"), "kohya.safetensors")
+    pipeline, other = diffusers.FluxPipeline, flux()
+    pipeline.load_lora_into_transformer(pipeline.lora_state_dict("lora.safetensors"), None, model)
+    pipeline.load_lora_into_transformer(pipeline.lora_state_dict("converted.safetensors"), None, other)
+    assert_same_output(other, output(model))
+    assert_same_output(reloaded(model, "lora.safetensors"), output(model))
+    other = flux()
+    other.load_state_dict(bake("base", "kohya.safetensors").state_dict())
+    assert_same_output(other, output(model))
+
+
+def test_separate_modules_go_to_their_rows_of_fused_and_swapped_weights():
+    base = {
+        "single_blocks.0.linear1.weight": torch.randn(28, 4),
+        "final_layer.adaLN_modulation.1.weight": torch.randn(8, 4),
+    }
+    save_file(base, "base.safetensors")
+    k, k_update = kohya("lora_transformer_single_transformer_blocks_0_attn_to_k", (4, 4))
+    mlp, mlp_update = kohya("lora_transformer_single_transformer_blocks_0_proj_mlp", (16, 4), rank=3)
+    last, last_update = kohya("lora_transformer_norm_out_linear", (8, 4))
+    save_file(k | mlp | last, "lora.safetensors")
+    fused, swapped = base.values()
+    fused[4:8] += 2 * k_update
+    fused[12:] += 2 * mlp_update
+    swapped += 2 * last_update.roll(4, 0)
+    torch.testing.assert_close(bake("base.safetensors", ["lora.safetensors"] * 2).state_dict(), base)
+
+
+def test_text_encoders_are_found_in_a_single_file_and_alone():
+    model = clip()
+    model.save_pretrained("base")
+    prefix = "conditioner.embedders.1.model."
+    fused, projection = f"{prefix}transformer.resblocks.0.attn.in_proj_weight", f"{prefix}text_projection"
+    first = "conditioner.embedders.0.transformer.text_model.encoder.layers.0.self_attn.out_proj.weight"
+    base = {fused: torch.randn(24, 8), projection: torch.randn(8, 8), first: torch.randn(8, 8)}
+    save_file(base, "single.safetensors")
+    one, one_update = kohya("lora_te1_text_model_encoder_layers_0_self_attn_out_proj", (8, 8))
+    two, two_update = kohya("lora_te2_text_model_encoder_layers_0_self_attn_v_proj", (8, 8))
+    last, last_update = kohya("lora_te2_text_projection", (8, 8))
+    save_file(one | two | last, "lora.safetensors")
+    base[first] += one_update
+    base[fused][16:] += two_update
+    base[projection] += last_update.T
+    torch.testing.assert_close(bake("single.safetensors", "lora.safetensors").state_dict(), base)
+    save_file(one, "one.safetensors")
+    pipeline = diffusers.StableDiffusionXLPipeline
+    pipeline.load_lora_into_text_encoder(*pipeline.lora_state_dict("one.safetensors"), model)
+    assert_same_output(reloaded(model, "one.safetensors"), output(model))
+
+
+def test_an_absent_component_is_refused_until_it_is_skipped():
+    unet().save_pretrained("base")
+    text, _ = kohya("lora_te_text_model_encoder_layers_0_mlp_fc1", (12, 8))
+    save_file(text | kohya("lora_unet_conv_in", (8, 4, 3, 3))[0], "lora.safetensors")
+    fit = adapter_fit("lora.safetensors", "base")
+    assert (fit.fits, fit.matched, fit.absent) == (True, 1, {"text encoder": 1})
+    assert "no text encoder (1 module)" in refusal(bake, "base", "lora.safetensors")
+    assert run(["merge", "base", "lora.safetensors", "out", "--skip-absent"]) == 0
+    assert "Left out its 1 module" in bake("base", "lora.safetensors", skip_absent=True).notes[-1]
+
+
+FAULTS = {
+    "has no weight": lambda: kohya("other", (6, 4))[0],
+    "is for a weight of 4×6": lambda: kohya("b", (4, 6))[0],
+    "do not match": lambda: kohya("b", (6, 4))[0] | {"b.lora_up.weight": torch.ones(6, 3)},
+    "OFT": lambda: {"b.oft_blocks": torch.ones(2, 3, 3)},
+    "neither a known factor": lambda: {"b.lora_E": torch.ones(2)},
+    "has no bias": lambda: {"b.diff_b": torch.ones(6)},
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_module_that_cannot_be_baked_is_refused_by_name(fault):
+    save_file({"a.weight": torch.ones(6, 4), "b.weight": torch.ones(6, 4)}, "base.safetensors")
+    save_file(kohya("a", (6, 4))[0] | FAULTS[fault](), "lora.safetensors")
+    assert fault in refusal(bake, "base.safetensors", "lora.safetensors", skip_absent=True)
+    assert len(adapter_fit("lora.safetensors", "base.safetensors").unmatched) == 1
+
+
+def test_alpha_is_asked_for_when_pefts_config_is_lost():
+    model = flux()
+    expected = output(adapted(model, lora(["to_q"])))
+    os.remove("adapter/adapter_config.json")
+    assert "--set alpha=" in refusal(bake, "base", "adapter")
+    assert "--set alpha=" in refusal(remap_checkpoint, "adapter", "lora-diffusers-to-kohya")
+    assert_same_output(reloaded(model, "adapter", alpha=5), expected)
+    converted = remap_checkpoint("adapter", "lora-diffusers-to-kohya", overrides={"alpha": 5, "flux": True})
+    other = flux()
+    other.load_state_dict(bake("base", converted).state_dict())
+    assert_same_output(other, expected)
+
+
+def test_an_adapter_that_moved_its_base_is_refused():
+    adapted(llama(), lora(LINEAR, init_lora_weights="pissa"))
+    assert "pissa" in refusal(bake, "base", "adapter")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_lycoris_magnitudes_follow_their_axis_and_their_strength(axis):
+    weight = torch.randn(700, 60, 3, 3)  # It takes several steps, and reads that end inside a row.
+    tensors, update = kohya("conv", weight.shape)
+    norm = (weight + update).square().sum([1 - axis, 2, 3], keepdim=True).sqrt()
+    magnitude = norm * (1 + torch.rand_like(norm))
+    save_file({"conv.weight": weight}, "base.safetensors")
+    save_file(tensors | {"conv.dora_scale": magnitude}, "lora.safetensors")
+    found = bake("base.safetensors", "lora.safetensors", [0.5]).tensors["conv.weight"]
+    expected = (weight + update) * (1 + 0.5 * (magnitude / norm - 1))
+    torch.testing.assert_close(found.torch(), expected)
+    torch.testing.assert_close(torch.from_numpy(found.flat(77, 300_000)), expected.flatten()[77:300_000])
+
+
+def test_the_other_forms_of_lycoris_and_mlx():
+    names = ("tucker", "full", "scaled", "whole")
+    base = {f"{name}.weight": torch.randn(4, 6, 3, 3) for name in names} | {"full.bias": torch.randn(4)}
+    save_file(base, "base.safetensors")
+    shapes = {"tucker.lora_up.weight": (4, 2, 1, 1), "tucker.lora_mid.weight": (2, 2, 3, 3)}
+    shapes |= {"tucker.lora_down.weight": (2, 6, 1, 1), "full.diff": (4, 6, 3, 3), "full.diff_b": (4,)}
+    shapes |= {"scaled.weight": (1, 6, 1, 1), "whole.lokr_w1": (2, 2), "whole.lokr_w2": (2, 3, 3, 3)}
+    tensors = {name: torch.randn(shape) for name, shape in shapes.items()}
+    up, mid, down, diff, diff_bias, scales, w1, w2 = tensors.values()
+    save_file(tensors | {"scaled.on_input": torch.tensor(1), "whole.alpha": torch.tensor(9.0)}, "lora.safetensors")
+    base["tucker.weight"] += 0.5 * torch.einsum("oi,ijhw,jc->ochw", up.flatten(1), mid, down.flatten(1))
+    base["full.weight"] += 0.5 * diff
+    base["full.bias"] += 0.5 * diff_bias
+    base["scaled.weight"] *= 1 + 0.5 * scales
+    base["whole.weight"] += 0.5 * torch.kron(w1[..., None, None], w2)
+    torch.testing.assert_close(bake("base.safetensors", "lora.safetensors", [0.5]).state_dict(), base)
+
+    a, b = torch.randn(6, 2), torch.randn(2, 4)
+    save_file({"fc.weight": torch.zeros(4, 6)}, "zeros.safetensors")
+    os.mkdir("mlx")
+    save_file({"fc.lora_a": a, "fc.lora_b": b}, "mlx/adapters.safetensors")
+    assert "alpha" in refusal(bake, "zeros.safetensors", "mlx")
+    Path("mlx/adapter_config.json").write_text(json.dumps({"lora_parameters": {"rank": 2, "scale": 20.0}}))
+    torch.testing.assert_close(bake("zeros.safetensors", "mlx").tensors["fc.weight"].torch(), 20 * (a @ b).T)
+
+
+def test_the_sum_is_rounded_once():
+    weight = torch.randn(64, 64).bfloat16()
+    tensors, update = kohya("fc", weight.shape, alpha=0.02)
+    save_file({"fc.weight": weight}, "base.safetensors")
+    save_file(tensors, "lora.safetensors")
+    baked = merge("base.safetensors", *["lora.safetensors"] * 3)
+    exact = weight.float() + 3 * update
+    assert (baked.tensors["fc.weight"].torch() != exact.bfloat16()).sum() <= 1
+    torch.testing.assert_close(remap_checkpoint(baked, dtype="float32").tensors["fc.weight"].torch(), exact)
+
+
+def test_a_quantised_base_is_dequantised_and_says_so(capsys):
+    parts, *_ = quantisers.nf4()
+    save_file(quantisers.layer(parts), "base.safetensors")
+    weight = open_checkpoint("base.safetensors").weights["fc.weight"].torch()
+    tensors, update = kohya("fc", weight.shape)
+    save_file(tensors, "lora.safetensors")
+    assert adapter_fit("lora.safetensors", "base.safetensors").fits
+    assert run(["merge", "base.safetensors", "lora.safetensors", "out.safetensors"]) == 0
+    assert "Dequantised 1 weight" in capsys.readouterr().out
+    torch.testing.assert_close(load("out.safetensors"), {"fc.weight": weight + update})
+
+
+def test_an_adapter_with_nan_is_never_written():
+    save_file({"fc.weight": torch.ones(4, 4)}, "base.safetensors")
+    save_file(kohya("fc", (4, 4))[0] | {"fc.lora_up.weight": torch.full((4, 2), torch.nan)}, "lora.safetensors")
+    assert "NaN" in refusal(export_checkpoint, bake("base.safetensors", "lora.safetensors"), "out.safetensors")
+    assert not os.path.exists("out.safetensors")
