@@ -5,12 +5,14 @@ from fractions import Fraction
 from typing import Any
 
 from tensorloupe.engine.configs.fits import ClassFit
-from tensorloupe.engine.configs.rules import TIE_FIELD, ConfigRules
+from tensorloupe.engine.configs.rules import TIE_FIELD, ConfigRules, is_head_count
+from tensorloupe.engine.configs.settings import Setting
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 
 CLASS_FIELD = "architectures"
 ROPE = "rope_parameters"
+_WIDTHS = ("hidden_size", "d_model", "n_embd", "dim", "embed_dim")
 
 
 class Given:
@@ -119,6 +121,19 @@ class Given:
     def borrowed_sizes(self, fields: Iterable[str]) -> dict[str, Fraction]:
         """Return those of some sizes that the borrowed config has."""
         return _positive_numbers(self.borrowed, fields)
+
+    def forget_heads_of_other_widths(self, settings: Iterable[Setting]) -> bool:
+        """Stop borrowing heads where the shapes show another width, and return whether there were any.
+
+        The heads of another size of a model may well divide this one's width, and would give wrong outputs.
+        """
+        differing = (s.name for s in settings if s.status == "shown" and self.borrowed.get(s.name, s.value) != s.value)
+        scopes = {scope for scope, _, word in (name.rpartition(".") for name in differing) if word in _WIDTHS}
+        heads = [field for field in self.borrowed if is_head_count(field) or field.endswith("head_dim")]
+        forgotten = [field for field in heads if field.rpartition(".")[0] in scopes]
+        for field in forgotten:
+            del self.borrowed[field]
+        return bool(forgotten)
 
     def allows(self, fit: ClassFit) -> bool:
         """Return whether a fit has the class and the switches that the user set.

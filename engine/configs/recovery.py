@@ -78,6 +78,8 @@ def recover(config_rules: ConfigRules, tensors: Mapping[str, Tensor], given: Giv
     classes = tuple(dict.fromkeys(fit.model_class.name for fit in solved))
     rivals = [fit for fit in solved if fit.model_class is solved[0].model_class]
     settings = solver.settings(rivals)
+    if given.forget_heads_of_other_widths(settings.values()):
+        return recover(config_rules, tensors, given)
     fit = rivals[0]
     if fit.model_class.ties:
         names, settings[TIE_FIELD] = _with_ties(names, fit.model_class.ties, tensors, given)

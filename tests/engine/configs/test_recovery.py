@@ -140,3 +140,12 @@ def test_what_does_not_fit_is_refused_with_the_reason(options, message):
     bare(random_model("llama", **SIZES))
     with pytest.raises(TensorloupeError, match=message):
         remap_checkpoint("bare.pth", assume_defaults=True, **options)
+
+
+def test_heads_are_not_borrowed_from_a_model_of_another_width():
+    model = bare(random_model("llama", **SIZES))
+    wider = SIZES | {"model_type": "llama", "hidden_size": 96, "num_attention_heads": 12, "head_dim": 8}
+    Path("wider.json").write_text(json.dumps(wider))
+    assert "no shape shows num_attention_heads" in refusal("convert", "bare.pth", "out", "--config-from", "wider.json")
+    run("convert", "bare.pth", "out", "--config-from", "wider.json", *HEADS)
+    assert_loads_as(model)
