@@ -103,6 +103,8 @@ class _Walk:
         # A folder that cannot be listed may still hold weights that can be read. The scan reports it.
         with suppress(TensorloupeError):
             own_folders = dict.fromkeys([self.home, *subfolders.named_subfolders(self.home), *self.weights_by_folder])
+            for folder in self.weights_by_folder:  # A package keeps its weights several levels down.
+                own_folders.update(dict.fromkeys(above for above in folder.parents if self.home in above.parents))
             for folder in own_folders:
                 listing = folder.list_names()
                 for name in listing.files:

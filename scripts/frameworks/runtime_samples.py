@@ -261,6 +261,33 @@ def executorch():
         export(net, (1, 64), partitioner=[XnnpackPartitioner()]).to_executorch().buffer
     )
 
+    quantised = torch.ops.quantized_decomposed
+    if "out" not in quantised.dequantize_per_channel.overloads():  # Only a build with its kernels declares this.
+        plain = str(quantised.dequantize_per_channel.default._schema).removesuffix(") -> Tensor")
+        name, arguments = plain.split("(", 1)
+        torch.library.define(f"{name}.out", f"({arguments}, Tensor(a!) out) -> Tensor(a!)")
+
+    class Tables(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            arrays = {"bits4": noise(32).reshape(4, 8), "bits2": noise(16).reshape(4, 4), "groups": floats(4, 2)}
+            arrays |= {"bits8": integers(-99, 99, 4, 16), "scales": floats(16), "zeros": integers(-3, 3, 16, dtype="i8")}
+            for name, array in arrays.items():
+                self.register_buffer(name, torch.from_numpy(array))
+
+        def forward(self, rows):
+            return (
+                quantised.embedding_4bit(self.bits4, self.groups, None, -8, 7, rows),
+                quantised.embedding_2bit(self.bits2, self.groups, None, -2, 1, rows),
+                quantised.dequantize_per_channel(self.bits8, self.scales, self.zeros, 1, -128, 127, torch.int8),
+            )
+
+    tables, rows = Tables(), torch.arange(4)
+    expect("tables", dict(zip(("uint4", "uint2", "int8"), tables(rows), strict=True)))
+    unchecked = exir.EdgeCompileConfig(_check_ir_validity=False)
+    program = exir.to_edge(torch.export.export(tables, (rows,)), compile_config=unchecked).to_executorch()
+    (FOLDER / "tables.pte").write_bytes(program.buffer)
+
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)

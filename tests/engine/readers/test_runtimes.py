@@ -91,6 +91,18 @@ def test_the_four_bit_weights_of_an_xnnpack_delegate():
     assert weight.name in layer.inputs and checkpoint.details["delegates"] == {"XnnpackBackend": 1}
 
 
+def test_the_weights_of_executorchs_quantised_operators():
+    weights = {weight.scheme: weight.numpy() for weight in open_checkpoint("tables.pte").weights.values()}
+    assert len(weights) == 3
+    for dtype, values in expected("tables").items():
+        np.testing.assert_allclose(weights[f"ExecuTorch {dtype}"], values, rtol=1e-6, strict=True)
+
+
+def test_a_package_is_all_of_its_files():
+    files = open_checkpoint("iOS16.mlpackage").model_files.entries
+    assert [file.role for file in files] == ["weights"] * 3
+
+
 def test_executorch_methods_and_operators():
     checkpoint = open_checkpoint("model.pte")
     assert checkpoint.metadata == {"get_max_seq_len": "128"}
@@ -115,7 +127,7 @@ def test_executorch_data_files_that_are_missing_or_rivals():
 
 def test_a_library_has_one_row_for_each_model():
     rows = {Path(row.path).name: row.verdict for row in scan_paths(".")}
-    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte"], "safe") | {
+    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte", "tables.pte"], "safe") | {
         "custom.tflite": "dangerous"
     }
 
