@@ -76,7 +76,8 @@ def tflite():
 
     scales = value("scales", kinds.FLOAT16, [4, 2], floats(4, 2, dtype="f2"))
     scaling = schema.QuantizationParametersT(detailsType=2, details=schema.BlockwiseQuantizationT(scales, -1, 32))
-    rows = value("rows", kinds.INT32, [4], np.arange(4, dtype="i4"))
+    unscaled = schema.QuantizationParametersT(scale=[0.0], zeroPoint=[0])
+    rows = value("rows", kinds.INT32, [4], np.arange(4, dtype="i4"), quantization=unscaled)
     table = value("blocks", kinds.INT4, [4, 64], noise(128), quantization=scaling)
     output("blocks", [4, 64], operators.EMBEDDING_LOOKUP, [rows, table])
 
@@ -271,7 +272,11 @@ def executorch():
         def __init__(self):
             super().__init__()
             arrays = {"bits4": noise(32).reshape(4, 8), "bits2": noise(16).reshape(4, 4), "groups": floats(4, 2)}
-            arrays |= {"bits8": integers(-99, 99, 4, 16), "scales": floats(16), "zeros": integers(-3, 3, 16, dtype="i8")}
+            arrays |= {
+                "bits8": integers(-99, 99, 4, 16),
+                "scales": floats(16),
+                "zeros": integers(-3, 3, 16, dtype="i8"),
+            }
             for name, array in arrays.items():
                 self.register_buffer(name, torch.from_numpy(array))
 

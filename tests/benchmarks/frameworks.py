@@ -1,6 +1,7 @@
-"""A gigabyte in Keras's, TensorFlow's and Flax's formats, and what their libraries do: python frameworks.py JOB PATH
+"""A gigabyte for Keras, TensorFlow, Flax and TFLite, and what their libraries do: python frameworks.py JOB PATH
 
-Those libraries are not among the project's. `FRAMEWORKS_PYTHON` names a Python that has tensorflow, keras and flax.
+Those libraries are not among the project's. `FRAMEWORKS_PYTHON` names a Python that has tensorflow, keras, flax
+and ai-edge-litert.
 """
 
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 from scripts import keep_pages, measure_arrays
 
 PYTHON = os.environ.get("FRAMEWORKS_PYTHON")
-INPUTS = ("gigabyte.keras", "gigabyte.tensorflow", "gigabyte.msgpack")
+INPUTS = ("gigabyte.keras", "gigabyte.tensorflow", "gigabyte.msgpack", "gigabyte.tflite")
 LAYERS, WIDTH = int(os.environ.get("FRAMEWORKS_LAYERS", 240)), 1024
 
 
@@ -30,14 +31,36 @@ def write(path, name):
         import tensorflow as tf
 
         tf.train.Checkpoint(**{key: tf.Variable(array) for key, array in kernels.items()}).write(f"{path}/model")
+    elif name.endswith(".tflite"):
+        write_tflite(path, kernels)
     else:
         from flax import serialization
 
         Path(path).write_bytes(serialization.to_bytes({key: {"kernel": array} for key, array in kernels.items()}))
 
 
+def write_tflite(path, kernels):
+    """A chain of dense layers."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    tensors, operators, buffers = [schema.TensorT([1, WIDTH], name="x")], [], [schema.BufferT()]
+    for key, array in kernels.items():
+        last = len(tensors) - 1
+        tensors.append(schema.TensorT([WIDTH, WIDTH], buffer=len(buffers), name=f"{key}/kernel"))
+        tensors.append(schema.TensorT([1, WIDTH], name=f"{key}/MatMul"))
+        buffers.append(schema.BufferT(array.reshape(-1).view("u1")))
+        operators.append(schema.OperatorT(0, [last, last + 1, -1], [last + 2]))
+    dense = schema.BuiltinOperator.FULLY_CONNECTED
+    graph = schema.SubGraphT(tensors, [0], [len(tensors) - 1], operators)
+    model = schema.ModelT(3, [schema.OperatorCodeT(dense, builtinCode=dense)], [graph], buffers=buffers)
+    builder = flatbuffers.Builder(sum(array.nbytes for array in kernels.values()) + (1 << 20))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    Path(path).write_bytes(builder.Output())
+
+
 def tensors_of(path):
-    """The shape of each tensor, and a function that reads it. Only TensorFlow can list without loading."""
+    """The shape of each tensor, and a function that reads it. Only TensorFlow and LiteRT can list without loading."""
     if path.endswith(".keras"):
         import keras
 
@@ -48,6 +71,12 @@ def tensors_of(path):
         reader = tf.train.load_checkpoint(f"{path}/model")
         shapes = reader.get_variable_to_shape_map().items()
         return [(shape, lambda key=key: reader.get_tensor(key)) for key, shape in shapes if shape]
+    if path.endswith(".tflite"):
+        from ai_edge_litert.interpreter import Interpreter
+
+        runner = Interpreter(path)
+        kernels = [details for details in runner.get_tensor_details() if details["name"].endswith("kernel")]
+        return [(kernel["shape"], lambda index=kernel["index"]: runner.get_tensor(index)) for kernel in kernels]
     from flax import serialization
 
     layers = serialization.msgpack_restore(Path(path).read_bytes()).values()

@@ -9,11 +9,19 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 
 _NUMBERED = re.compile(
-    r"((arith|std)\.constant|tfl\.pseudo_\w*const|[Cc]onst(ant)?_|tensor_|.*\.c(?=\d))[\d_#]*(_compressed)?"
+    r"((arith|std)\.constant|tfl\.pseudo_\w*const|[Cc]onst(ant)?_|tensor_|onnx::\w+_|.*:c(?=\d))[\d_#]*(_compressed)?"
 )
 # With nothing but constants for inputs, these only unpack a weight for the layer that uses it.
 _UNPACKING = re.compile(r"DEQUANTIZE|DENSIFY|Convert|Subtract|Multiply|Reshape|.*::(dequantize|permute_copy|t_copy).*")
-_LAYERS = re.compile(r"conv(?!ert)|fully_?connected|matmul|linear|(^|::)mm\.", re.IGNORECASE)
+# This has what a layer calls its inputs, by their positions. The first pattern that is found in its operator counts.
+_PARTS = {
+    r"::addmm": {0: "bias", 2: "weight"},
+    r"^transpose_conv": {1: "weight", 3: "bias"},
+    r"::native_layer_norm": {2: "weight", 3: "bias"},
+    r"::.*batch_norm": {1: "weight", 2: "bias", 3: "running_mean", 4: "running_var"},
+    r"::embedding|^gather$": {0: "weight"},
+    r"conv(?!ert)|fully_?connected|matmul|(?<!bi)linear|::mm\.|embedding_lookup$": {1: "weight", 2: "bias"},
+}
 
 
 def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
@@ -31,7 +39,8 @@ def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
         layer = ".".join(node.scope or ()) or f"{kind}_{counts[kind]}"
         counts[kind] += 1
         for position, value in enumerate(node.inputs):
-            name = f"{layer}.{_part(node, position) or f'{kind}_input{position}'}"
+            unknown = f"{kind}_input{position}" if node.scope else f"input{position}"
+            name = f"{layer}.{_part(node, position) or unknown}"
             if value in origins and origins[value] not in names and name not in taken:
                 names[origins[value]] = name
                 taken.add(name)
@@ -40,8 +49,7 @@ def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
 
 def _part(node: Node, position: int) -> str | None:
     """Return what a layer calls its input, where that is known."""
-    if node.operator.startswith("aten::addmm"):
-        return {0: "bias", 2: "weight"}.get(position)
-    if node.operator == "TRANSPOSE_CONV":
-        return {1: "weight", 3: "bias"}.get(position)
-    return {1: "weight", 2: "bias"}.get(position) if _LAYERS.search(node.operator) else None
+    for operators, parts in _PARTS.items():
+        if re.search(operators, node.operator, re.IGNORECASE):
+            return parts.get(position)
+    return None

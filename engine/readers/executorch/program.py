@@ -81,7 +81,7 @@ class _Program:
         layout = table.number(schema.Tensor.TYPE, "b"), sizes, order
         key = own_name, number, state_segment, layout
         if key not in self._constants:
-            wanted = own_name or f"{method}.{'state' if is_state else 'c'}{number}"
+            wanted = own_name or f"{method}:{'state' if is_state else 'c'}{number}"
             name = self._constants[key] = self.model.new_name(wanted)
             with self.model.reading(name):
                 source, place = self.named.find(own_name) if is_external else self._place_of(number, state_segment)
@@ -133,13 +133,14 @@ class _MethodReader:
         self.slots = [(value.number(0, "B"), value.table(1)) for value in plan.tables(schema.Plan.VALUES)]
         self.method = Method(name, register_size=len(self.slots), operators=operators)
         self.nodes: list[Node] = []
+        self._output_slots = {slot: number for number, slot in enumerate(plan.numbers(schema.Plan.OUTPUTS, "i"))}
         self.held: dict[int, str] = {}  # This has the value that each slot holds at present.
         for slot, (kind, table) in jobs.paced(enumerate(self.slots)):
             if kind == Kind.TENSOR and table and (constant := program.constant(table, name)):
                 self.held[slot] = constant
         self.method.constants = [f"{known}: {type_text(model.types[known])}" for known in self.held.values()]
         delegates = enumerate(plan.tables(schema.Plan.DELEGATES))
-        self.delegates = [program.delegate(table, f"{name}.delegate{number}") for number, table in delegates]
+        self.delegates = [program.delegate(table, f"{name}:delegate{number}") for number, table in delegates]
         slots = enumerate(plan.numbers(schema.Plan.INPUTS, "i"))
         inputs = tuple(self._write(slot, f"{name}.input{number}") for number, slot in slots)
         for chain in plan.tables(schema.Plan.CHAINS):
@@ -206,7 +207,8 @@ class _MethodReader:
         return flat
 
     def _write(self, slot: int, wanted: str = "") -> str:
-        name = self.held[slot] = self.model.new_name(wanted or f"{self.method.name}.v{slot}")
+        own_name = f"output{self._output_slots[slot]}" if slot in self._output_slots else f"v{slot}"
+        name = self.held[slot] = self.model.new_name(wanted or f"{self.method.name}.{own_name}")
         kind, table = self.slots[slot]
         if kind == Kind.TENSOR and table:
             dtype = schema.DTYPES.get(table.number(schema.Tensor.TYPE, "b"), "unknown")

@@ -71,7 +71,7 @@ class _Delegate:
             name = self.names[id] = model.new_name(f"{self.name}.v{id}")
             model.types[name] = ValueType(schema.XNNPACK_DTYPES.get(kind, "unknown"), lengths)
             return
-        name = self.names[id] = model.new_name(f"{self.name}.c{id}")
+        name = self.names[id] = model.new_name(f"{self.name}:c{id}")
         with model.reading(name):
             tensor = self._stored(name, dtype_of(schema.XNNPACK_DTYPES, kind), checked_shape(lengths), data)
             model.add(tensor)

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from msgspec import structs
+
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.graph import Graph, Node
@@ -29,6 +31,10 @@ def decode_weights(model: GraphModel, main: Graph) -> None:
         if dtype.kind in ("int", "float") and dtype.bits <= 8 and codes.count > 1 and not is_scale:
             with model.reading(codes.name):
                 model.add(chains.decoded(codes))
+    for node in main.all_nodes():  # The ranges of a FakeQuantize are measured, and not learnt.
+        for name in node.inputs[1:] if node.operator == "FakeQuantize" else ():
+            if name in model.tensors:
+                model.add(structs.replace(model.tensors[name], role="buffer"))
 
 
 class _Chains:

@@ -4,7 +4,7 @@ import re
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.readers.format import HEAD, Candidate, GraphFormat
+from tensorloupe.engine.readers.format import Candidate, GraphFormat
 from tensorloupe.engine.support.errors import TensorloupeError
 
 _PROLOGUE = rb"(?:\xef\xbb\xbf)?(?:\s|<\?(?:(?!\?>).)*\?>|<!--(?:(?!-->).)*-->)*"
@@ -34,7 +34,7 @@ class OpenVino(GraphFormat):
         if not path.name.endswith(".bin") or not (graph := path.with_name(f"{path.stem}.xml")).is_file():
             return None
         try:
-            is_graph = self.matches_start(graph.open_blob().head(HEAD))
+            is_graph = self.matches_start(graph.open_blob().head(_LONGEST_PROLOGUE))
             return graph if is_graph and path.open_blob().head(4) != b"PK\3\4" else None  # That would be torch's.
         except TensorloupeError:
             return None

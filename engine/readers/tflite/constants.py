@@ -92,7 +92,7 @@ class Constants:
         if kind:
             raise damage.Unsupported(f"its kind of quantisation, {kind},")
         scales = self._vector(codes.name, table, schema.Quantisation.SCALES, "float32")
-        if scales is None:
+        if scales is None or (scales.count == 1 and not scales.missing and scales.item() == 0):  # Zero means none.
             return codes
         zeros = self._vector(codes.name, table, schema.Quantisation.ZERO_POINTS, "int64")
         # An old converter gave a bias the axis of its weight.

@@ -69,6 +69,10 @@ def test_an_export_dequantises_what_cannot_travel_and_says_so(path):
     assert "Dequantised" in " ".join(remap_checkpoint(path).notes)
 
 
+def test_a_scale_of_zero_is_no_scale():
+    assert open_checkpoint("model.tflite").weights["rows"].numpy().tolist() == [0, 1, 2, 3]
+
+
 def test_the_stored_form_is_kept():
     checkpoint = open_checkpoint("model.xml")
     stored, weight = checkpoint.tensors["u4"], checkpoint.weights["u4"]
