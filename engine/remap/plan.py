@@ -105,6 +105,9 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
         from tensorloupe.engine.remap.dequantising import with_codings_applied
 
         result = with_codings_applied(checkpoint, chosen)
+    for name, reason in checkpoint.unopened.items():
+        if "/" not in name and not checkpoint.model_files.named(name):  # This is no file, but a part of one.
+            result = result.noting(f"{name}: {reason}")
     before_steps = result
     for next_pass in passes:
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))

@@ -146,8 +146,18 @@ def openvino():
             values = op.subtract(values, codes(f"{kind}/zero_point", kind, [4, 2, 1]))
         values = op.multiply(values, op.constant(floats(4, 2, 1), name=f"{kind}/scale"))
         results[kind] = op.reshape(values, np.array([4, 16]), False)
+    entries = op.gather(
+        op.constant(floats(16), name="codebook/entries"), op.convert(codes("codebook", "u4", [4, 16]), "i32"), 0
+    )
+    results["codebook"] = op.multiply(entries, op.constant(floats(4, 1), name="codebook/scale"))
     product = op.matmul(x, results["u4"], False, True, name="__module.layers.0.fc/aten::linear/MatMul")
-    model = ov.Model([*results.values(), product], [x])
+    choice = ov.op.if_op(op.greater(op.reduce_sum(x, [0, 1]), np.float32(0)).output(0))
+    inner = [op.parameter([-1, 4], np.float32) for _ in range(2)]
+    ends = [op.result(op.add(value, op.constant(floats(4), name=f"bias{n}"))) for n, value in enumerate(inner)]
+    choice.set_then_body(ov.Model(ends[:1], inner[:1]))
+    choice.set_else_body(ov.Model(ends[1:], inner[1:]))
+    choice.set_input(product.output(0), *inner)
+    model = ov.Model([*(values.output(0) for values in results.values()), choice.set_output(*ends)], [x])
     ov.save_model(model, FOLDER / "model.xml", compress_to_fp16=False)
     compiled = ov.Core().compile_model(FOLDER / "model.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     expect("openvino", dict(zip(results, compiled(floats(1, 16)).values(), strict=False)))

@@ -186,6 +186,12 @@ def test_core_ml_code_is_shown_at_any_depth(content, name):
     assert findings("m") == ("unverified", [name])
 
 
+def test_the_weights_of_an_opaque_delegate_are_not_passed_over_in_silence():
+    replace("xnnpack.pte", b"XnnpackBackend", b"UnknownBackend")
+    assert "UnknownBackend" in str(check_health("xnnpack.pte").unchecked)
+    assert "only as bytes" in " ".join(remap_checkpoint("xnnpack.pte").notes)
+
+
 def test_nothing_reaches_outside_the_model():
     replace("model.xml", b"<net ", b'<!DOCTYPE net [<!ENTITY e SYSTEM "model.pte">]><net ')
     assert "DOCTYPE" in refusal(open_checkpoint, "model.xml")
@@ -207,6 +213,13 @@ def test_weights_that_are_cut_short_missing_or_a_pointer(path, data):
     assert "Git LFS pointer" in problems(path)
     Path(data).unlink()
     assert "missing" in problems(path) and verdict(path).verdict == "unreadable"
+
+
+def test_the_branches_of_an_openvino_model_have_their_own_constants():
+    checkpoint = open_checkpoint("model.xml")
+    (choice,) = (node for node in checkpoint.graph().nodes if node.bodies)
+    for number, body in enumerate(choice.bodies.values()):
+        assert body.nodes[0].inputs == (body.inputs[1], f"bias{number}") and f"bias{number}" in checkpoint.tensors
 
 
 def test_an_old_openvino_model_and_a_body():
