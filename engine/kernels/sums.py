@@ -27,12 +27,14 @@ def add_difference(
 
 
 @kernel
-def add_decoded(total: Vector[np.float32], data: Vector[np.uint8], format: Format, scratch: Vector[np.float32]) -> None:
+def add_decoded(
+    total: Vector[np.float32], data: Vector[np.uint8], encoding: Encoding, scratch: Vector[np.float32]
+) -> None:
     """Add the values whose bytes are in `data` to `total`."""
     require(len(scratch) == TILE)
     for first in range(0, len(total), TILE):
         tile = scratch[: min(len(total) - first, TILE)]
-        load(data, format, first, tile)
+        load(data, encoding, first, tile)
         sums = total[first : first + len(tile)]
         require(len(sums) == len(tile))
         for i in range(len(tile)):
@@ -43,9 +45,9 @@ def add_decoded(total: Vector[np.float32], data: Vector[np.uint8], format: Forma
 def subtract(
     out: Vector[np.float32],
     data: Vector[np.uint8],
-    format: Format,
+    encoding: Encoding,
     other: Vector[np.uint8],
-    other_format: Format,
+    other_encoding: Encoding,
     scratch: Vector[np.float32],
 ) -> None:
     """Fill `out` with the values whose bytes are in `data`, less those whose bytes are in `other`."""
@@ -53,8 +55,8 @@ def subtract(
     for first in range(0, len(out), TILE):
         tile = scratch[: min(len(out) - first, TILE)]
         results = out[first : first + len(tile)]
-        load(data, format, first, results)
-        load(other, other_format, first, tile)
+        load(data, encoding, first, results)
+        load(other, other_encoding, first, tile)
         require(len(results) == len(tile))
         for i in range(len(tile)):
             results[i] -= tile[i]
