@@ -155,8 +155,8 @@ class _Averaged(Source, frozen=True, gc=False):
             numbers.decoded(_stored(self.first, start, len(part), buffer), self.first.dtype, part)
             total = part.astype(np.float64)
             for other, weight in zip(self.others, self.weights, strict=True):
-                data, format = numbers.for_kernels(_stored(other, start, len(part), buffer), other.dtype)
-                sums.add_difference(total, part, data, format, weight, numbers.tiles.narrow[0])
+                data, encoding = numbers.for_kernels(_stored(other, start, len(part), buffer), other.dtype)
+                sums.add_difference(total, part, data, encoding, weight, numbers.tiles.narrow[0])
             part[:] = total
 
 
