@@ -74,6 +74,8 @@ def lay_out(plan: Remapped, target: Path, max_shard_size: int | None, policy: Po
         )
     if not plan.tensors:
         raise TensorloupeError("there are no tensors to export.", "Choose another file.", where=plan.path)
+    if is_folder and (refusal := plan.folder_refusal):
+        raise TensorloupeError(refusal.cause, refusal.remedy, where=plan.path, options=refusal.options)
     tensors, notes = shards.storable(plan)
     if is_folder:
         layout = _Folder(plan, target, max_shard_size, policy).lay_out(tensors)
@@ -120,7 +122,8 @@ class _Folder:
         plan = self.plan
         sets = weight_sets(plan, tensors)
         written = {path for each in sets for path in each.checkpoint.files}
-        pipeline_index = plan.files[0] if plan.components else None
+        pipeline_index = plan.files[0] if plan.components and not plan.made_files else None
+        written.update(plan.files if plan.made_files else ())
         is_pipeline = is_whole_pipeline(plan)
         if pipeline_index and is_pipeline:
             written.add(pipeline_index)
@@ -136,6 +139,8 @@ class _Folder:
             self._add_set(each, with_config=source is None or source in carried)
         if pipeline_index and is_pipeline:
             self.files[self.target / pipeline_index.name] = pipeline_index.open_blob()
+        if is_pipeline:
+            self.files |= {self.target / name: content for name, content in plan.made_files.items()}
         if self.stripped:
             self.notes.append(f"Removed the references to code from {some(dict.fromkeys(self.stripped))}.")
         return Layout(self.target, True, self.files, chosen, tuple(dict.fromkeys(self.notes)))

@@ -58,6 +58,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     first: list[str] = []  # recipes that run before it
     extends: str = ""  # a recipe whose contents follow its own
     reverses: str = ""  # a recipe whose name tables it reads backwards
+    layout: Literal["diffusers", "single-file"] | None = None  # the layout that a diffusion model first crosses to
     recover_names: bool = False  # whether anonymous weights first get the names that their graph shows
     unmatched: Literal["keep", "refuse", "drop"] = "keep"
     keep_config: bool | None = None  # By default it is kept unless there is a [config].

@@ -135,8 +135,13 @@ def _run_pass(next_pass: Pass, overrides: Mapping[str, Any], opened: Checkpoint,
         return _renamed(source, next_pass)
     if next_pass.recover_names:
         source = with_recovered_names(source, opened)
-        if not (next_pass.rules or next_pass.rename or next_pass.config):
-            return source
+    if next_pass.layout:
+        from tensorloupe.engine.remap.pipelines.crossing import in_other_layout
+
+        source = in_other_layout(next_pass, source, overrides)
+    has_rules = next_pass.rules or next_pass.rename or next_pass.config
+    if (next_pass.recover_names or next_pass.layout) and not has_rules:
+        return source
     return apply_recipe(next_pass, source, overrides)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from tensorloupe.engine.configs.settings import Setting
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.roots import EVERYTHING
+from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.recipes.scope import Field
 from tensorloupe.engine.support import jobs
@@ -49,6 +50,8 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
         fields: The fields of the recipes that ran, each with its value and where that came from.
         settings: The fields of a config that was recovered from the shapes.
         notes: Sentences on what was left out or changed.
+        made_files: The other files of a folder export, by their paths in it, where a recipe makes a pipeline.
+        folder_refusal: Why it cannot be exported as a folder, if a config for that lacks a value.
         file_name: The name of the weights in a folder export, where a recipe chooses it.
         untrue_files: The names of the side files that are no longer true of these weights.
         before_cast: The tensors that the options of precision changed, as they were before.
@@ -59,6 +62,8 @@ class Remapped(Checkpoint, frozen=True, eq=False, kw_only=True):
     settings: tuple[Setting, ...] = ()
     notes: tuple[str, ...] = ()
     file_name: str = ""
+    made_files: Mapping[str, bytes | Blob] = {}
+    folder_refusal: TensorloupeError | None = None
     untrue_files: tuple[str, ...] = ()
     before_cast: Mapping[str, Tensor] = {}
 

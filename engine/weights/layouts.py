@@ -5,7 +5,7 @@ for any dot, as in kohya's adapters. Whatever a rule does not mention keeps its 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -207,3 +207,32 @@ def _renamed(name: str, table: dict[str, str]) -> str | None:
 
 def _flat(name: str) -> str:
     return name.replace(".", "_")
+
+
+def unet_modules(per_level: int, attending: Sequence[bool]) -> Iterator[str]:
+    """Yield the original name of each module of a UNet that `counterpart` renames.
+
+    Args:
+        per_level: What `unet_blocks_per_level` gives.
+        attending: Whether each level has attention, on the way up.
+    """
+    yield from _UNET
+    inside = [*(f"0.{name}" for name in _RESNET), "1"]
+    for level, has_attention in enumerate(attending):
+        first, last = level * per_level, (level + 1) * per_level - 1
+        yield from (f"input_blocks.{number + 1}.{name}" for number in range(first, last) for name in inside)
+        yield f"input_blocks.{last + 1}.0.op"
+        yield from (f"output_blocks.{number}.{name}" for number in range(first, last + 1) for name in inside)
+        yield f"output_blocks.{last}.{2 if has_attention else 1}.conv"
+
+
+def stacked_modules(kind: str, depth: int) -> Iterator[str]:
+    """Yield the original name of each module of FLUX.1 or, for any other `kind`, of OpenCLIP, down to a depth."""
+    if kind == "flux":
+        whole_layers = [name for name in _FLUX_SINGLE if name != "qkv"]
+        outside, stacks = _FLUX, {"double_blocks": list(_FLUX_DOUBLE), "single_blocks": whole_layers}
+    else:
+        outside, stacks = _OPEN_CLIP, {"transformer.resblocks": list(_OPEN_CLIP_BLOCK)}
+    yield from outside
+    for stack, names in stacks.items():
+        yield from (f"{stack}.{number}.{name}" for number in range(depth) for name in names)

@@ -1,6 +1,7 @@
 """The Options tab of an export: the weights, a selection, the dtype, shards, and a recipe with its fields."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QFormLayout, QLineEdit, QW
 from tensorloupe.engine.api.core import EVERYTHING, Root
 from tensorloupe.engine.api.export import TARGETS, Field, Recipe, parse_value, value_text
 from tensorloupe.engine.api.text import plural
-from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets import dialogs
+from tensorloupe.gui.widgets.controls import button, combo_box
 from tensorloupe.gui.widgets.item_views import Role
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
@@ -128,9 +130,11 @@ class ExportForm(Panel):
             self.recipe.insertSeparator(self.recipe.count())
         for recipe in recipes:
             index = self.recipe.count()
-            self.recipe.addItem(cell_text(recipe.name), recipe.name)
-            self.recipe.setItemData(index, recipe.title, Role.WhatsThisRole)
-            self.recipe.setItemData(index, tooltip(recipe.title), Role.ToolTipRole)
+            self.recipe.addItem(cell_text(recipe.title or recipe.name), recipe.name)
+            self.recipe.setItemData(
+                index, f"{recipe.title} ({recipe.name})" if recipe.title else "", Role.WhatsThisRole
+            )
+            self.recipe.setItemData(index, tooltip(recipe.name), Role.ToolTipRole)
 
     def options(self) -> dict[str, Any]:
         """Return the fields of a `Conversion` that this form sets."""
@@ -168,8 +172,15 @@ class ExportForm(Panel):
         box.setFixedWidth(72)
         box.setAccessibleName(name)
         box.textChanged.connect(self.changed)
-        self.fields.addRow(Label(name), row(box, origin, grow=origin))
+        line = row(box, origin, grow=origin)
+        if name.endswith("_from"):
+            line.insertWidget(1, button("Choose…", partial(self._choose_folder, box), "link"))
+        self.fields.addRow(Label(name), line)
         self.editors[name] = FieldEditor(box, origin)
+
+    def _choose_folder(self, box: QLineEdit) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a Pipeline", dialogs.last_folder()):
+            box.setText(folder)
 
     def settle(self, field: str, value: str) -> None:
         """Take the user's word for a field of a missing quantisation config, until dequantising is switched off."""

@@ -151,7 +151,8 @@ class ExportWorkspace(Workspace):
             part.changed.connect(self.replan)
         self.costs.kept.connect(self.remedies.keep_dtype)
         self.fitting.changed.connect(self._on_target)
-        self.config.architecture.currentIndexChanged.connect(self._on_architecture)
+        for menu in (self.config.architecture, self.form.recipe):
+            menu.currentIndexChanged.connect(self._suit_destination)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.foot.ask)
         self.foot.saved.connect(lambda: self.shell.drafts.pop(self.checkpoint.path, None))
@@ -239,11 +240,17 @@ class ExportWorkspace(Workspace):
             lambda error: self._show(Preview(error=error)),
         )
 
-    def _on_architecture(self) -> None:
-        """Make the destination a folder, since one file has no place for a config."""
-        destination = self.foot.path()
-        if self.config.architecture.currentData() and destination and destination.suffix == ".safetensors":
+    def _suit_destination(self) -> None:
+        """Make the destination a folder for a result that needs its configs, and a file for a single file."""
+        destination, recipe = self.foot.path(), self.form.recipe.currentData()
+        if destination is None or self.batch:
+            return
+        is_file = destination.suffix == ".safetensors"
+        if is_file and (self.config.architecture.currentData() or recipe == "single-file-to-diffusers"):
             self.foot.target.setText(str(destination.with_suffix("")))
+            self.replan()
+        elif not is_file and recipe == "diffusers-to-single-file":
+            self.foot.target.setText(f"{destination}.safetensors")
             self.replan()
 
     def _on_target(self) -> None:

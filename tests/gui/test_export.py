@@ -23,7 +23,7 @@ def test_a_recipe_that_needs_a_value(user):
     os.remove("m/config.json")
     user.open("m")
     export = user.workspace(user.window.export)
-    export.form.recipe.setCurrentText("vit-hf-to-libai")
+    export.form.recipe.setCurrentText("ViT: Hugging Face to LiBai")
     user.wait()
     assert "num_heads" in export.result.notes.text() and not export.foot.save.isEnabled()
     export.form.editors["num_heads"][0].setText("4")

@@ -57,7 +57,7 @@ def test_the_workspaces_and_the_library(user, press):
     assert press("Ctrl+F", "Down") is user.browser.library.table
     check_controls(user)
     press("Return", "Ctrl+E")
-    user.window.workspace().form.recipe.setCurrentText("vit-hf-to-libai")
+    user.window.workspace().form.recipe.setCurrentText("ViT: Hugging Face to LiBai")
     for _ in range(4):
         press("Ctrl+F", "Ctrl+Tab")
         check_controls(user)

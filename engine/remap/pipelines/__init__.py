@@ -1,0 +1,1 @@
+"""Crossing between a diffusion model in one file, under its original names, and a diffusers folder."""
