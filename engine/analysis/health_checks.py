@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks, layers
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint, Recovered
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import Array, computable
@@ -64,7 +64,7 @@ def run_checks(
     ordinary = [tensor for tensor in tensors if tensor.name not in special]
     matrices = [tensor for tensor in jobs.paced(ordinary) if _is_weight_matrix(tensor)]
     gains = [tensor for tensor in ordinary if _is_gain(tensor)]
-    yield "NaN and Inf", _non_finite(tensors, stats)
+    yield "NaN and Inf", _non_finite(checkpoint, tensors, stats)
     if castable := [tensor for tensor in jobs.paced(tensors) if _may_be_cast(tensor) and tensor.name not in quantised]:
         outside = " outside the optimiser's state" if any(tensor.role == "optimiser" for tensor in tensors) else ""
         yield f"float16 overflow{outside}", _overflows(castable, stats)
@@ -110,11 +110,18 @@ def _may_be_cast(tensor: Tensor) -> bool:
     return tensor.role != "optimiser" and DTYPES[(tensor.decoded or tensor).dtype].kind == "float"
 
 
-def _non_finite(tensors: Sequence[Tensor], stats: Mapping[str, Stats]) -> Iterator[HealthFinding]:
-    """Yield an error for each tensor with a NaN, or with an Inf unless it is a mask."""
+def _is_bound(checkpoint: Checkpoint, tensor: Tensor) -> bool:
+    """Return whether a tensor is one nameless number in a graph, such as what a mask is filled with."""
+    return tensor.count == 1 and checkpoint.recovered.get(tensor.name) == Recovered()
+
+
+def _non_finite(
+    checkpoint: Checkpoint, tensors: Sequence[Tensor], stats: Mapping[str, Stats]
+) -> Iterator[HealthFinding]:
+    """Yield an error for each tensor with a NaN, or with an Inf unless it is a mask or a bound in a graph."""
     for tensor in jobs.paced(tensors):
         measured = stats[tensor.name]
-        if measured.nan or (measured.inf and not _is_mask(tensor)):
+        if measured.nan or (measured.inf and not (_is_mask(tensor) or _is_bound(checkpoint, tensor))):
             counts = " and ".join(
                 f"{count:,} {what}" for what, count in (("NaN", measured.nan), ("Inf", measured.inf)) if count
             )
