@@ -22,6 +22,7 @@ _NOT_IN_RECIPES = {
     "scaled_fp8": "scaled FP8",
     "architecture": "the config",
     "config_from": "the config",
+    "assume_defaults": "the config",
     "ties": "writing tied tensors once",
     "dtype": "the dtype",
     "keep_dtype": "the names that keep their dtype",
