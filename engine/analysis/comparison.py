@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
@@ -270,6 +271,7 @@ def _differences_by_name(pairing: Pairing) -> dict[str, Difference]:
 
 def _measure(pairs: list[tuple[Tensor, Tensor]]) -> dict[str, Difference]:
     wanted = [(a, b) for a, b in jobs.paced(pairs) if are_comparable(a, b)]
+    announce_reading(tensor for pair in wanted for tensor in pair)
     jobs.begin_phase("Comparing", 2 * sum(a.count for a, _ in wanted))
     return {a.name: difference for (a, _), difference in zip(wanted, differences(wanted), strict=True)}
 

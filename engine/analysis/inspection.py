@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.analysis.planes import Plane
@@ -23,6 +24,7 @@ def measure_once(tensor: Tensor, known: dict[str, Stats]) -> Stats:
     for leaf in tensor.source.leaves():
         leaf.read(0, 0)  # This raises for a file that has changed, for which `known` no longer stands.
     if tensor.name not in known:
+        announce_reading([tensor])
         jobs.begin_phase("Measuring", tensor.count)
         known[tensor.name] = measure(tensor)
     return known[tensor.name]

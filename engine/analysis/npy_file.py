@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
@@ -16,6 +17,7 @@ def npy_pieces(tensor: Tensor) -> Iterator[bytes]:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": tensor.shape})
     yield header.getvalue()
+    announce_reading([tensor])
     jobs.begin_phase("Saving", tensor.count)
     for _, values in chunks.arrays(tensor, range(tensor.count)):
         yield values.astype(dtype).tobytes()

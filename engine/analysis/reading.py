@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.statistics import Stats, measure, measure_checkpoint
 from tensorloupe.engine.core import integrity
@@ -43,6 +44,7 @@ def read_everything(checkpoint: Checkpoint, known: dict[str, Stats] | None = Non
 def _measure_each(checkpoint: Checkpoint) -> tuple[dict[str, Stats], dict[str, Damaged]]:
     """Measure the tensors one at a time, so that a damaged one does not hide the others."""
     readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
+    announce_reading(readable)
     jobs.begin_phase("Measuring", sum(tensor.count for tensor in readable))
     stats, faults = {}, {}
     for tensor in readable:

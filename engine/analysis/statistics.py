@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, structs
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
@@ -71,6 +72,7 @@ def measure_checkpoint(checkpoint: Checkpoint, known: dict[str, Stats] | None = 
     known = {} if known is None else known
     readable = [tensor for tensor in jobs.paced(checkpoint.tensors.values()) if chunks.is_readable(tensor)]
     wanted = [tensor for tensor in readable if tensor.name not in known]
+    announce_reading(wanted)
     jobs.begin_phase("Measuring", sum(tensor.count for tensor in wanted))
     known |= {stats.name: stats for stats in measure_all(wanted)}
     return {tensor.name: known[tensor.name] for tensor in readable}

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
@@ -80,6 +81,7 @@ def _file_hashes(checkpoint: Checkpoint) -> dict[Location, dict[str, str]]:
 
 def _tensor_hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
     tensors = list(checkpoint.tensors.values())
+    announce_reading(tensors)
     jobs.begin_phase("Hashing", sum(tensor.nbytes for tensor in tensors))
     digests = jobs.parallel(lambda tensor: None if tensor.missing else tensor.sha256(), tensors)
     return dict(zip(checkpoint.tensors, digests, strict=True))

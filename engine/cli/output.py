@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tensorloupe.engine.support.text import size_text
 from tensorloupe.engine.cli import NOT_DONE
 from tensorloupe.engine.core.conversion import flag_of
 from tensorloupe.engine.support.errors import Option, TensorloupeError
@@ -120,6 +121,7 @@ def _write(text: str) -> None:
 def with_progress(work: Callable[[], T]) -> T:
     """Run `work` as a job. On a terminal, it gets a progress bar if it takes a while."""
     job, finished = Job(), threading.Event()
+    job.before_fetching = _say_fetching
     if not sys.stderr.isatty():
         return job.run(work)
     drawer = threading.Thread(target=_draw, args=(job, finished))
@@ -129,6 +131,13 @@ def with_progress(work: Callable[[], T]) -> T:
     finally:
         finished.set()
         drawer.join()
+
+
+def _say_fetching(size: int) -> None:
+    with _terminal, suppress(OSError):
+        for bar in _bar:
+            bar.clear()
+        print(f"Fetching about {size_text(size)}.", file=sys.stderr, flush=True)
 
 
 def _draw(job: Job, finished: threading.Event) -> None:

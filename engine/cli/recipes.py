@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.recipes.loading import available_recipes, recipe_files
@@ -24,5 +25,5 @@ def run(options: Namespace) -> int:
     elif recipes:
         output.table(((recipe.name, recipe.title) for recipe in recipes), indent="")
     else:
-        output.say(f"No recipe suits {options.path}. Your own go in {user_folders.user_folder('recipes')}")
+        output.say(f"No recipe suits {as_location(options.path)}. Your own go in {user_folders.user_folder('recipes')}")
     return DONE

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.library.entries import LibraryEntry
 from tensorloupe.engine.library.survey import scan_paths
@@ -17,7 +18,7 @@ def run(options: Namespace) -> int:
         if not options.json:
             _print(entry)
     if not entries:
-        raise TensorloupeError("there is no model here.", "Check the path.", where=some(options.paths))
+        raise TensorloupeError("there is no model here.", "Check the path.", where=some(str(as_location(path)) for path in options.paths))
     if options.json:
         output.json(entries)
     return DONE if all(entry.verdict == "safe" for entry in entries) else FOUND

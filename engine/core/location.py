@@ -35,6 +35,13 @@ class Location:
     """
 
     __slots__ = ()
+    is_remote = False  # Whether it is at an address.
+    side_by_side = 1  # This many files here are best opened at once.
+
+    @property
+    def has_secret(self) -> bool:
+        """Whether reaching this takes a password or a signature, which its text leaves out."""
+        return False
 
     @property
     def name(self) -> str:
@@ -76,6 +83,9 @@ class Location:
     def version(self) -> FileVersion | None:
         """Return the present version of this file, or None if it is not there."""
         return FileVersion(self.open_blob().size) if self.is_file() else None
+
+    def refresh(self) -> None:
+        """Forget whatever is remembered of the files here, so that the next look is a new one."""
 
     def identity(self) -> Hashable:
         """Return a value that is equal for all the names and links that lead to one file or folder."""

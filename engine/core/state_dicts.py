@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.codings import with_coded_weights
@@ -31,6 +32,7 @@ def read_state_dict(checkpoint: Checkpoint, key: str | None) -> dict[str, "torch
     tensors = root.renamed()
     if list(checkpoint.tensors) == [""]:  # A bare array has no name, and an export calls it after its file.
         tensors = [checkpoint.tensors[""].named(checkpoint.path.stem)]
+    announce_reading(tensors)
     jobs.begin_phase("Reading the weights", sum(tensor.count for tensor in tensors))
     with checking_checksums(checkpoint), many_reads():
         return _read_sharing_ties(tensors)

@@ -2,11 +2,13 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, structs
 
+from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
@@ -228,3 +230,15 @@ def _runs(view: Strided) -> tuple[tuple[int, int], ...]:
 def is_matrix(tensor: Tensor) -> bool:
     """Return whether a tensor has values, and at least two axes that are longer than 1."""
     return 0 not in tensor.shape and len(tensor.shape) - tensor.shape.count(1) > 1
+
+
+def remote_size(tensors: Iterable[Tensor]) -> int:
+    """Return about how many bytes reading some tensors fetches over the network."""
+    if not fetching.total():  # Nothing has been opened at an address.
+        return 0
+    return sum(tensor.nbytes for tensor in jobs.paced(tensors) if tensor.source.fetches())
+
+
+def announce_reading(tensors: Iterable[Tensor]) -> None:
+    """Say how much reading some tensors will fetch, before any of it is."""
+    fetching.announce(remote_size(tensors))

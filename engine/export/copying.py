@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from tensorloupe.engine.support import fetching
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sources.blob import Blob
@@ -55,6 +56,7 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
         staging.refuse_existing(files)
     _refuse_preferred_weights(checkpoint, files)
     size = sum(file.size for file in files.values())
+    fetching.announce(sum(file.size for file in files.values() if file.fetches()))
     with staging.staged(target, target, size) as staging_folder:
         jobs.begin_phase(f"Copying {checkpoint.path.name}", size)
         for path, file in files.items():

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis.difference import are_comparable, differences
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
@@ -47,6 +48,7 @@ def cast_costs(plan: Remapped) -> list[Cost]:
         before = casting.uncast(plan.before_cast.get(name, after))
         if before.scheme != after.scheme and are_comparable(before, after):
             pairs.append((before, after))
+    announce_reading(before for before, _ in pairs)
     jobs.begin_phase("Measuring the cost", 2 * sum(before.count for before, _ in pairs))
     with cast_losses.counting():  # An overflow is then counted, and does not raise.
         measured = differences(pairs)

@@ -12,13 +12,14 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, remote_size
 from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 BLOCK = 8 << 20  # A thread reads and writes about this many bytes at a time.
+FETCHING_THREADS = 12  # Most of them are waiting for a server at any time.
 WRITEBACK = 128 << 20  # After each block, this many of the latest bytes are sent on to the disk.
 
 
@@ -114,7 +115,7 @@ def _each_block(shard: Shard, use: Callable[[int, memoryview], None]) -> None:
         use(block.position, buffers.data[: block.length])
         jobs.advance(block.length)
 
-    jobs.parallel(produce, list(_blocks(shard)))
+    jobs.parallel(produce, list(_blocks(shard)), FETCHING_THREADS if remote_size(shard.tensors) else None)
 
 
 def _blocks(shard: Shard) -> Iterator[_Block]:

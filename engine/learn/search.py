@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice, permutations
 
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import batches
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
@@ -66,6 +67,7 @@ def _find_renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
         alike = by_sample.get((tensor.dtype, tensor.shape, sample), [])
         if len(alike) == 1:
             pairs.append((alike[0], tensor))
+    announce_reading(tensor for pair in pairs for tensor in pair)
     jobs.begin_phase("Finding the renames", 2 * sum(old.count for old, _ in pairs))
     checked = jobs.paced(zip(pairs, differences(pairs), strict=True))
     return [Link((old.name,), (new.name,), ()) for (old, new), difference in checked if difference.is_none]

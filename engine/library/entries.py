@@ -89,13 +89,13 @@ def remembered(model: LocatedModel) -> LibraryEntry | None:
 
 def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None = None) -> LibraryEntry:
     """Return a model's entry. Unless the model is `opened` already, it is read now and the entry is remembered."""
-    from tensorloupe.engine.scan.scanning import try_open  # A look at a known folder needs no reader.
+    from tensorloupe.engine.scan.scanning import open_to_scan  # A look at a known folder needs no reader.
 
     if opened:  # It may be older than the files, so its entry is not remembered.
         return _build_entry(model, opened)
     before = of_model(model)
     key = cache.key(before)
-    opened = try_open(model)
+    opened = open_to_scan(model)
     entry = _build_entry(model, opened)
     revealed = versions_of([*entry.files, *_side_files_of_a_file(model, opened)])
     is_stable = are_current(before) and cache.is_settled([*before, *revealed])

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from tensorloupe.engine.support import fetching
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.locate.arguments import AnyModel, location_of
 from tensorloupe.engine.readers import registry
@@ -26,6 +27,8 @@ def file_hashes(path: AnyModel) -> dict[str, str]:
     format = registry.by_start(head)
     data_offset = format.data_offset(head) if format else None
     starts = [0] if data_offset is None else [0, min(file.size, data_offset)]
+    if file.fetches():
+        fetching.announce(file.size * len(starts))
     jobs.begin_phase(f"Hashing {file.path.name}", file.size * len(starts))
     of_file, *of_data = jobs.parallel(lambda start: _sha256(file, start, file.size), starts)
     of_sample = _sha256(file, AUTO_V1_SAMPLE.start, min(file.size, AUTO_V1_SAMPLE.stop))

@@ -33,5 +33,7 @@ def as_list(models: AnyModel | Iterable[AnyModel]) -> list[Checkpoint | Location
 
 def require_present(path: Location) -> None:
     """Refuse a path at which there is nothing."""
-    if not path.normalised().is_present():
+    if path.is_remote:  # Only a request tells, and its error says why.
+        path.list_names() if path.is_dir() else path.open_blob()
+    elif not path.normalised().is_present():
         raise TensorloupeError("there is no such file or folder.", "Check the path.", where=path)

@@ -33,19 +33,26 @@ def read_numbered(shards: Sequence[Location]) -> Checkpoint:
 
 def _read(entry: Location, names_by_shard: Mapping[str, Sequence[str]]) -> Checkpoint:
     """Return the shards beside `entry` as one checkpoint. Each maps to the tensors that an index lists for it."""
-    shards, files, problems = [], [], []
-    jobs.begin_phase("Reading shards", len(names_by_shard))
-    for file_name, listed in names_by_shard.items():
+    files: dict[str, Location] = {}
+
+    def read(file_name: str) -> Checkpoint | TensorloupeError:
         try:
-            path = inside(entry.parent, file_name)
-            files.append(path)
-            shard = _read_shard(path, listed)
+            files[file_name] = inside(entry.parent, file_name)
+            return _read_shard(files[file_name], names_by_shard[file_name])
         except TensorloupeError as error:
-            problems.append(Problem.from_error(error, "lost", listed))
+            return error
+        finally:
+            jobs.advance(1)
+
+    jobs.begin_phase("Reading shards", len(names_by_shard))
+    results = jobs.parallel(read, list(names_by_shard), entry.side_by_side)
+    shards, problems = [], []
+    for (file_name, listed), shard in zip(names_by_shard.items(), results, strict=True):
+        if isinstance(shard, TensorloupeError):
+            problems.append(Problem.from_error(shard, "lost", listed))
         else:
             shards.append(shard)
             problems += [*shard.problems, *_disagreements(entry, file_name, listed, shard)]
-        jobs.advance(1)
     if problems and not shards:
         raise problems[0].as_error()
     if not shards:
@@ -65,7 +72,7 @@ def _read(entry: Location, names_by_shard: Mapping[str, Sequence[str]]) -> Check
     return structs.replace(
         shards[0],
         tensors=tensors,
-        files=tuple(files),
+        files=tuple(files[name] for name in names_by_shard if name in files),
         metadata=metadata,
         values={key: value for shard in shards for key, value in shard.values.items()},
         problems=tuple(problems),

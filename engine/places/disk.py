@@ -22,11 +22,16 @@ if TYPE_CHECKING:
 else:
     _ConcretePath = type(Path())  # Before Python 3.12, `Path` itself cannot be subclassed.
 
+ADDRESS_SCHEMES = ("hf://", "http://", "https://")
 HANDLES_KEPT = 2  # A comparison reads two files in turn.
 
 
 def as_location(path: AnyPath) -> Location:
-    """Return the location that a public function was given: a path is one on the disk."""
+    """Return the location that a public function was given: an address, or else a path on the disk."""
+    if isinstance(path, str) and path[:8].lower().startswith(ADDRESS_SCHEMES):
+        from tensorloupe.engine.places.remote.addresses import parse_address
+
+        return parse_address(path)
     return path if isinstance(path, Location) else DiskPath(path)
 
 

@@ -80,13 +80,18 @@ class _TreePath(Location):
         if not self.is_file():
             raise TensorloupeError("there is no such file.", "Check the path.", where=self)
         source, size = self.tree.files[self.parts]
-        return _TreeFile(self, size, source)
+        return SourceFile(self, size, source)
 
 
-class _TreeFile(Blob, frozen=True, gc=False):
+class SourceFile(Blob, frozen=True, gc=False):
+    """A file whose bytes are those of another source."""
+
     source: Source
 
     def read_into(self, out: memoryview, offset: int) -> None:
         if not 0 <= offset <= self.size - len(out):
             raise TensorloupeError("the file points past its own end.", DOWNLOAD_AGAIN, where=self.path)
         self.source.read_into(out, offset)
+
+    def fetches(self) -> bool:
+        return self.source.fetches()

@@ -1,7 +1,10 @@
 """Scanning a model: its weights, and whatever else would be loaded with them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from tensorloupe.engine.support import fetching
+from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.findings import LEVELS, Level, ScanFinding
 from tensorloupe.engine.core.location import Location
@@ -24,7 +27,25 @@ from tensorloupe.engine.support.text import some
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
 _CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
 _ONLY_PICKLESCAN = "picklescan reads this name in the file."
+_MOST_FETCHED_AHEAD = 200  # The ends of more files would not stay in memory until they are searched.
 _CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
+
+
+class NotFetched(TensorloupeError):
+    """Ranged reads cannot cover what the scan must see of a file at an address."""
+
+    def __init__(self, where: object) -> None:
+        cause = "it cannot be judged from a few ranges of its bytes, and the rest was not fetched."
+        super().__init__(cause, "Download it, and scan it before you load it.", where=where)
+
+
+def open_to_scan(model: LocatedModel) -> Checkpoint | TensorloupeError:
+    """Do as `try_open` does, but give up on a model at an address rather than download it."""
+    try:
+        with fetching.headers_only():
+            return try_open(model)
+    except fetching.NeedsDownload:
+        return NotFetched(model.path)
 
 
 def try_open(model: LocatedModel) -> Checkpoint | TensorloupeError:
@@ -51,25 +72,43 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
         scan = _Scan(model, registry.named(opened.format))
         weight_files = dict.fromkeys(path for path in opened.files if path.is_file())
         scan.findings += _of_problems(opened, model.path.name)
-        scan.findings += _inspected(opened)
+        with scan.sparingly(model.path.name):
+            scan.findings += _inspected(opened)
         scan.archives = opened.archives
     else:
         scan = _Scan(model, None)
         weight_files = dict.fromkeys(model.weight_files())
         scan.add_error(model.path.name, opened)
     with jobs.collector_paused(), many_reads():
+        _fetch_ends(list(weight_files))
         for path in weight_files:
-            scan.add_file(path, holds_weights=True)
+            with scan.sparingly(scan.name_of(path)):
+                scan.add_file(path, holds_weights=True)
         safe_weights = [] if scan.findings else [scan.name_of(path) for path in weight_files]
         try:
             side_files = [path for path in _side_files(model, opened) if path not in weight_files]
         except TensorloupeError as error:
             side_files = []
             scan.add_error(model.path.name, error)
+        _fetch_ends(side_files)
         for path in side_files:
             jobs.breathe()
-            scan.add_side_file(path)
+            with scan.sparingly(scan.name_of(path)):
+                scan.add_side_file(path)
     return scan.verdict(safe_weights)
+
+
+def _fetch_ends(files: list[Location]) -> None:
+    """Fetch side by side what the search reads of every remote file: its start, and where a zip archive would end."""
+
+    def fetch(path: Location) -> None:
+        with suppress(TensorloupeError):
+            file = path.open_blob()
+            file.head(HEAD)
+            file.tail(zip.LONGEST_END_RECORD)
+
+    if files and files[0].is_remote:
+        jobs.parallel(fetch, files[:_MOST_FETCHED_AHEAD], files[0].side_by_side)
 
 
 def _of_problems(checkpoint: Checkpoint, name: str) -> Iterator[ScanFinding]:
@@ -128,7 +167,16 @@ class _Scan:
         return f"{self.archives[0].name} › {path.name_from(path.parents[-1])}"
 
     def add_error(self, name: str, error: TensorloupeError) -> None:
-        self.findings.append(ScanFinding("unreadable", name, str(error)))
+        self.findings.append(ScanFinding("unverified" if isinstance(error, NotFetched) else "unreadable", name, str(error)))
+
+    @contextmanager
+    def sparingly(self, name: str) -> Iterator[None]:
+        """Leave a file unverified if the block cannot judge it without downloading much of it."""
+        try:
+            with fetching.headers_only():
+                yield
+        except fetching.NeedsDownload:
+            self.add_error(name, NotFetched(name))
 
     def add_side_file(self, path: Location) -> None:
         """Scan a file beside the weights. One that is named as a model and has nothing to judge is not inspected."""

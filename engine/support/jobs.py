@@ -7,7 +7,7 @@ it under, and do nothing when there is none.
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import islice
@@ -35,6 +35,11 @@ class Job:
         self.label, self.done, self.total = "", 0, 0
         self.cancelled = False
         self.give_way = give_way
+        # This is told how many bytes the work is about to fetch. It may wait for the user, and cancel the job.
+        self.before_fetching: Callable[[int], None] | None = None
+        self.announced = 0
+        self.fetched: dict[Hashable, int] = {}  # These are the bytes of each file.
+        self.fetching_lock = threading.Lock()
 
     def cancel(self) -> None:
         """Make the work raise `Cancelled` the next time that it calls `breathe`."""
@@ -52,6 +57,11 @@ class Job:
 
 _current: ContextVar[Job | None] = ContextVar("job", default=None)
 _in_subtask = ContextVar("in_subtask", default=False)
+
+
+def current() -> Job | None:
+    """Return the job that this code is running under."""
+    return _current.get()
 
 
 def breathe() -> None:
@@ -112,7 +122,7 @@ def sorted_rows(rows: Sequence[int], key: Callable[[int], Any], reverse: bool = 
     return list(paced(merge(*runs, key=key, reverse=reverse)))
 
 
-def parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def parallel(work: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:
     """Call `work` on each item on several threads, and return the results in order. A failure stops the rest."""
     results: dict[int, R] = {}
     failures: list[BaseException] = []
@@ -126,8 +136,10 @@ def parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
                 results[number] = work(items[number])
         except BaseException as failure:
             failures.append(failure)
+            if isinstance(failure, KeyboardInterrupt) and (job := _current.get()):
+                job.cancel()  # The other threads may be waiting for a server.
 
-    other_threads = min(THREADS, len(items)) - 1
+    other_threads = min(threads or THREADS, len(items)) - 1
     helpers = [threading.Thread(target=copy_context().run, args=(serve,)) for _ in range(other_threads)]
     for helper in helpers:
         helper.start()

@@ -41,6 +41,10 @@ class Source(Struct, frozen=True, gc=False):
         """Return the size below which reads waste time, or 0 if any size will do."""
         return max((source.least_read() for source in self.inputs()), default=0)
 
+    def fetches(self) -> bool:
+        """Return whether reading this uses the network."""
+        return any(source.fetches() for source in self.inputs())
+
     def leaves(self) -> Iterator["Source"]:
         """Yield the sources at the bottom of this one, which have no inputs."""
         if not (inputs := self.inputs()):
