@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
@@ -16,7 +15,7 @@ from tensorloupe.engine.analysis.originals import lined_up
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.analysis.transposes import looks_transposed, transposed
 from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.support import jobs, notebook
 from tensorloupe.engine.support.text import number_text, plural

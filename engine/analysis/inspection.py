@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.histogram import histogram
 from tensorloupe.engine.analysis.planes import Plane
 from tensorloupe.engine.analysis.statistics import Stats, measure, measure_all
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.support import jobs
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import chunks
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.support import jobs
 
 

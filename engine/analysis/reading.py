@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import chunks
 from tensorloupe.engine.analysis.statistics import Stats, measure, measure_checkpoint
 from tensorloupe.engine.core import integrity
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
 from tensorloupe.engine.core.sources.base import Damaged
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem
 

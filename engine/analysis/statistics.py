@@ -9,12 +9,11 @@ from typing import ClassVar
 import numpy as np
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.kernels import moments
 from tensorloupe.engine.kernels.moments import Moments
 from tensorloupe.engine.kernels.numbers import Array

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Section, TextsSection
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes import model_size
 from tensorloupe.engine.probes.identity import Identity, identify

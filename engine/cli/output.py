@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tensorloupe.engine.support.text import size_text
 from tensorloupe.engine.cli import NOT_DONE
 from tensorloupe.engine.core.conversion import flag_of
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.jobs import Job
-from tensorloupe.engine.support.text import printable
+from tensorloupe.engine.support.text import printable, size_text
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.recipes.loading import available_recipes, recipe_files
 from tensorloupe.engine.support import user_folders
 

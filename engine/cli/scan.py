@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.cli import DONE, FOUND, output
 from tensorloupe.engine.library.entries import LibraryEntry
 from tensorloupe.engine.library.survey import scan_paths
 from tensorloupe.engine.places import hub_cache
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 
@@ -18,7 +18,9 @@ def run(options: Namespace) -> int:
         if not options.json:
             _print(entry)
     if not entries:
-        raise TensorloupeError("there is no model here.", "Check the path.", where=some(str(as_location(path)) for path in options.paths))
+        raise TensorloupeError(
+            "there is no model here.", "Check the path.", where=some(str(as_location(path)) for path in options.paths)
+        )
     if options.json:
         output.json(entries)
     return DONE if all(entry.verdict == "safe" for entry in entries) else FOUND

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.codings import with_coded_weights
 from tensorloupe.engine.core.integrity import checking_checksums
 from tensorloupe.engine.core.sources.blob import many_reads
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import some

@@ -2,19 +2,17 @@
 
 import math
 import struct
-from collections.abc import Iterable
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.derived import Strided
 from tensorloupe.engine.core.sources.packing import Packing
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 if TYPE_CHECKING:

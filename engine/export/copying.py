@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorloupe.engine.support import fetching
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sources.blob import Blob
@@ -13,7 +12,7 @@ from tensorloupe.engine.locate import weight_sets
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis.difference import are_comparable, differences
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import number_text, plural

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.core.integrity import checking_checksums
+from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out
 from tensorloupe.engine.export.shards import Shard

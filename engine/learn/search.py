@@ -8,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice, permutations
 
-from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.analysis import batches
 from tensorloupe.engine.analysis.chunks import is_readable
 from tensorloupe.engine.analysis.difference import differences
 from tensorloupe.engine.core.dtypes import item_size
 from tensorloupe.engine.core.sources.blob import many_reads
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.learn.candidates import candidates, for_bias, last_value, paddings, pieces
 from tensorloupe.engine.learn.links import Link, made_targets, tensors_or_zeros, used_sources
 from tensorloupe.engine.learn.names import SURROGATE, module_and_leaf, module_of

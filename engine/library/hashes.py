@@ -2,12 +2,11 @@
 
 import hashlib
 
-from tensorloupe.engine.support import fetching
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.locate.arguments import AnyModel, location_of
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.format import HEAD
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import fetching, jobs
 
 PIECE = 1 << 20
 AUTO_V1_SAMPLE = range(0x100000, 0x110000)  # AutoV1 hashes only these bytes of a file.

@@ -71,5 +71,7 @@ def _field_matches(field: str, wanted: str, entry: LibraryEntry | None) -> bool:
 def serialise(entries: Sequence[LibraryEntry], suffix: str) -> bytes:
     """Return the bytes of a file of entries: JSON for the suffix `.json`, and otherwise CSV."""
     if suffix == ".json":
-        return msgspec.json.encode(entries, enc_hook=lambda path: os.fsencode(str(path)).decode(errors="backslashreplace"))
+        return msgspec.json.encode(
+            entries, enc_hook=lambda path: os.fsencode(str(path)).decode(errors="backslashreplace")
+        )
     return spreadsheet.to_csv(list(FIELDS), ([value(entry) for value in FIELDS.values()] for entry in entries))

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tensorloupe.engine.support import fetching
-from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.findings import LEVELS, Level, ScanFinding
 from tensorloupe.engine.core.location import Location
@@ -16,11 +14,12 @@ from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.span import Span
+from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.readers.format import HEAD, Candidate, Format
 from tensorloupe.engine.scan import configs, familiar, library_configs, second_opinion
 from tensorloupe.engine.scan.streams import Results, Search, Stream
 from tensorloupe.engine.scan.verdict import Verdict, worst
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 
@@ -167,7 +166,9 @@ class _Scan:
         return f"{self.archives[0].name} › {path.name_from(path.parents[-1])}"
 
     def add_error(self, name: str, error: TensorloupeError) -> None:
-        self.findings.append(ScanFinding("unverified" if isinstance(error, NotFetched) else "unreadable", name, str(error)))
+        self.findings.append(
+            ScanFinding("unverified" if isinstance(error, NotFetched) else "unreadable", name, str(error))
+        )
 
     @contextmanager
     def sparingly(self, name: str) -> Iterator[None]:

@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import os
+import shutil
 import threading
 import time
 
@@ -192,15 +193,15 @@ def test_the_hubs_refusals_are_explained(server):
         open_checkpoint("hf://me/model")
 
 
-def test_a_cached_model_opens_from_the_cache(server, monkeypatch):
-    from huggingface_hub import hf_hub_download
-
+def test_a_cached_model_opens_from_the_cache(server, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(TensorloupeError, match="offline"):
         open_checkpoint("hf://me/model")
     assert not server.requests
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    hf_hub_download("me/model", "model.safetensors", endpoint=server.url, cache_dir=constants.HF_HUB_CACHE)
+    cached = tmp_path / "cache/models--me--model"
+    shutil.copytree(server.repository, cached / "snapshots" / COMMIT)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(COMMIT)
     for is_offline in (False, True):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
         server.requests.clear()
