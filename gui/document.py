@@ -52,6 +52,11 @@ class Document:
     drawn: GraphSubject | None = None
 
     @property
+    def is_adapter(self) -> bool:
+        """Whether it is known by now to be an adapter."""
+        return bool(self.entry and self.entry.identity.algorithm)
+
+    @property
     def name(self) -> str:
         return self.model.name
 

@@ -39,6 +39,9 @@ class Shell(Protocol):
     def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
         """Return to Browse, and select one of a model's tensors."""
 
+    def bake(self, paths: Sequence[Location] = ()) -> None:
+        """Open the workspace that bakes an adapter into a model: on these two, or else on those that are selected."""
+
     def export_result(self, name: str, checkpoint: Checkpoint) -> None:
         """Open the Export workspace on a model that was made from others, and is in no file."""
 

@@ -33,6 +33,7 @@ from tensorloupe.engine.analysis.side_by_side import ComparisonRow as Comparison
 from tensorloupe.engine.analysis.side_by_side import rows_of as rows_of
 from tensorloupe.engine.analysis.spectrum import Spectrum as Spectrum
 from tensorloupe.engine.analysis.spectrum import of_part as of_part
+from tensorloupe.engine.analysis.spectrum import spectrum as spectrum
 from tensorloupe.engine.analysis.statistics import Stats as Stats
 from tensorloupe.engine.analysis.statistics import measure_checkpoint as measure_checkpoint
 from tensorloupe.engine.analysis.tokens import Neighbour as Neighbour

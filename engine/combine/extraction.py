@@ -94,9 +94,15 @@ class Extraction(Decomposition):
             "bias": "none",
             "fan_in_fan_out": is_conv1d,
             "inference_mode": True,
-            # PEFT takes a list for the ends of names, so `proj_out` in one would also adapt every block's.
-            "target_modules": "|".join(map(re.escape, self.targets)),
+            "target_modules": self._target_modules(),
         }
+
+    def _target_modules(self) -> list[str] | str:
+        """PEFT takes a list for the ends of names, so a `proj_out` there would also adapt every block's."""
+        endings = tuple(f".{name}" for name in self.targets if not re.search("[0-9]", name))
+        others = (dialects.split_leaf(name)[0] for name in self.base.tensors)
+        is_ambiguous = self.denoiser_prefix or any(name.endswith(endings) for name in others)
+        return "|".join(map(re.escape, self.targets)) if is_ambiguous else list(self.targets)
 
 
 def decompose_difference(base: AnyModel, tuned: AnyModel, most_rank: int, root: str | None = None) -> Extraction:

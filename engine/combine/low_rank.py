@@ -24,6 +24,10 @@ class LowRank(Struct, frozen=True, eq=False):
     right: Array
     energy: float
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), self.right.shape[1]
+
     def kept(self, rank: int) -> float:
         """Return the share of the squared norm that the first `rank` values hold."""
         return min(1.0, float(np.square(self.values[:rank]).sum()) / self.energy) if self.energy else 1.0

@@ -207,7 +207,7 @@ class Base:
             columns = shape[1]
         is_even = all(tensor.shape[1:] == first.shape[1:] for tensor in tensors)
         if not (is_even and change.shape[0] in (0, rows) and change.shape[1] in (0, columns)):
-            wanted = "×".join(str(length or "any") for length in change.shape)
+            wanted = "×".join(str(length or "any") for length in change.shape[:: -1 if placed.is_transposed else 1])
             return f"is for a weight of {wanted}, but {first.name} is {shape_text(first.shape)}"
         if change.action != "replace" and DTYPES[(first.decoded or first).dtype].kind not in ("float", "quantised"):
             return f"cannot change the {first.dtype} values of {first.name}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export.layout import SUFFIX
+from tensorloupe.engine.export.weight_sets import is_adapter_config
 from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.places.disk import DiskPath
 
@@ -24,7 +25,8 @@ def model_name(checkpoint: Checkpoint) -> str:
 def needs_folder(checkpoint: Checkpoint) -> bool:
     """Return whether a model has parts for which one safetensors file has no place."""
     has_side_files = bool(checkpoint.model_files.with_role("config", "tokenizer"))
-    return has_side_files or bool(checkpoint.parts)
+    is_new_for_peft = not checkpoint.files and is_adapter_config(checkpoint.config)
+    return has_side_files or is_new_for_peft or bool(checkpoint.parts)
 
 
 def suggested_folder(checkpoint: Checkpoint) -> Path:

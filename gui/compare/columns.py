@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tensorloupe.engine.api.analysis import ComparisonRow
-from tensorloupe.engine.api.text import natural
+from tensorloupe.engine.api.text import natural, shape_text
 from tensorloupe.gui.widgets.records import Column, muted
 
 _STATUS_COLOURS = {
@@ -68,4 +68,21 @@ QUANTISED_COLUMNS: list[Column[ComparisonRow]] = [
     Column("Bits", lambda row: f"{bits:.3g}" if (bits := _bits(row)) else "", _bits, width="88.8", numeric=True),
     ERROR_COLUMN,
     *(replace(column, needs=900) for column in PAIR_COLUMNS[2::2]),
+]
+
+
+def _update_size(row: ComparisonRow) -> str:
+    if not (row.pair and row.pair.max_abs is not None):
+        return "replaced" if row.a else "added"
+    return "" if (size := _error(row)) is None else f"{100 * size:#.3g}%".replace(".%", "%")
+
+
+# These are for an adapter and its base.
+UPDATE_COLUMNS: list[Column[ComparisonRow]] = [
+    PAIR_COLUMNS[0],
+    Column(
+        "Shape", lambda row: shape_text(row.b.shape) if row.b else "", width="8888×8888×3×3", numeric=True, colour=muted
+    ),
+    Column("‖ΔW‖ / ‖W‖", _update_size, _error, width="‖ΔW‖ / ‖W‖", numeric=True),
+    PAIR_COLUMNS[2],
 ]

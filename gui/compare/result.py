@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tensorloupe.engine.api.adapters import Effect, base_and_adapter, effect_of
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
 from tensorloupe.engine.api.browsing import open_checkpoint
 from tensorloupe.engine.api.core import Checkpoint, find_roots
@@ -24,6 +25,7 @@ class ComparisonResult:
     rows: list[ComparisonRow]
     a: Checkpoint
     b: Checkpoint
+    is_of_adapter: bool = False  # Then A and B have the weights that an adapter changes, before and after.
 
 
 def roots_at(path: str) -> list[str]:
@@ -39,5 +41,13 @@ def compare_sides(side_a: Side, side_b: Side, recipe: str | None) -> ComparisonR
         a = remap_checkpoint(a, *filter(None, [recipe]), root=side_a.root)
     if side_b.root:
         b = remap_checkpoint(b, root=side_b.root)
+    if not recipe and (pair := base_and_adapter(a, b)):
+        return result_of_effect(effect_of(*pair))
     comparison = compare(a, b)
     return ComparisonResult(comparison, rows_of(a, b, comparison), a, b)
+
+
+def result_of_effect(effect: Effect) -> ComparisonResult:
+    """Return what an adapter does to its base as a comparison. This runs on the worker."""
+    rows = rows_of(effect.before, effect.after, effect.comparison)
+    return ComparisonResult(effect.comparison, rows, effect.before, effect.after, is_of_adapter=True)

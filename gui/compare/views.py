@@ -5,13 +5,22 @@ from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, Line, across_layers, on_one_range
+from tensorloupe.engine.api.analysis import (
+    Comparison,
+    ComparisonRow,
+    Line,
+    Spectrum,
+    across_layers,
+    on_one_range,
+    spectrum,
+)
 from tensorloupe.engine.api.browsing import places_of
-from tensorloupe.engine.api.core import jobs
+from tensorloupe.engine.api.core import Tensor, jobs
 from tensorloupe.engine.api.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import ComparisonResult
 from tensorloupe.gui.detail.layers import LayersView
 from tensorloupe.gui.detail.page import LINE_BREAK, Markup, PageView, joined, styled
+from tensorloupe.gui.detail.spectrum import SpectrumPlot
 from tensorloupe.gui.detail.unchecked import write_unchecked
 from tensorloupe.gui.plots.histogram import HISTOGRAM_COLOURS, HistogramPlot
 from tensorloupe.gui.services.worker import Worker
@@ -22,6 +31,7 @@ _COLOUR_A, _COLOUR_B = HISTOGRAM_COLOURS
 _LABEL_A = styled("A  ", _COLOUR_A, bold=True)
 _LABEL_B = styled("B  ", _COLOUR_B, bold=True)
 _CHANGES = {"Relative norm of the change": "relative_norm", "Largest difference": "max_abs", "Cosine": "cosine"}
+_UPDATES = {"Relative norm of the update": "relative_norm", "Largest change": "max_abs"}
 _ERRORS = {"Relative error": "relative_norm", "Bits per weight": "bits", "Largest error": "max_abs", "Cosine": "cosine"}
 
 
@@ -52,6 +62,21 @@ class ErrorByLayer(ChangeByLayer):
     """Plots what quantisation has cost each layer."""
 
     MEASURES = _ERRORS
+
+
+class UpdateByLayer(ChangeByLayer):
+    """Plots how much an adapter changes each layer."""
+
+    MEASURES = _UPDATES
+
+
+class DifferenceSpectrum(SpectrumPlot[Tensor]):
+    """Plots the singular values of a difference. It opens on those that stand above rounding."""
+
+    FLOOR = 1e-3
+
+    def measure(self, subject: Tensor) -> tuple[Spectrum, str]:
+        return spectrum(subject), "The difference"
 
 
 class MetadataDifferences(PageView[Comparison]):

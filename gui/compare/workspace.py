@@ -12,7 +12,7 @@ from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
 from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
-from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, row_name
+from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.compare.result import ComparisonResult, Side, compare_sides, roots_at
@@ -49,6 +49,7 @@ class CompareWorkspace(Workspace):
         self.recipe = combo_box("Recipe to apply to A first")
         self.recipe.addItem("No recipe", None)
         self.sentence = ElidedLabel("headline")
+        self.bake = button("Bake It In…", self._bake, "primary")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
         self.graph = button("Graph", self._draw)
@@ -68,7 +69,7 @@ class CompareWorkspace(Workspace):
 
     def _lay_out(self) -> None:
         back = IconButton("back", "Back (Esc)", self.shell.back)
-        top = row(back, self.sentence, self.graph, self.learn, grow=self.sentence)
+        top = row(back, self.sentence, self.graph, self.learn, self.bake, grow=self.sentence)
         label_a, label_b, swap = Label("A", "title"), Label("B", "title"), button("Swap", self._swap, "link")
         sides = row(
             label_a,
@@ -178,6 +179,9 @@ class CompareWorkspace(Workspace):
             name = self.side_b.currentText()
             self.shell.graph(subject=GraphSubject(name, result.b, colour="difference", baseline=baseline))
 
+    def _bake(self) -> None:
+        self.shell.bake([as_location(side.path()) for side in (self.side_a, self.side_b)])
+
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
         a, b = self.side_a.path(), self.side_b.path()
@@ -202,17 +206,22 @@ class CompareWorkspace(Workspace):
 
     def _show(self, result: ComparisonResult | None, sentence: str) -> None:
         self.result = result
+        is_of_adapter = bool(result and result.is_of_adapter)
+        self.bake.setVisible(is_of_adapter)
+        for tool in (self.learn, self.graph):
+            tool.setVisible(not is_of_adapter)
         self.learn.setEnabled(result is not None)
         self.graph.setEnabled(result is not None)
         self.sentence.setText(sentence)
         self._filter()
         if result:
-            self._choose_columns(is_quantised=bool(result.comparison.bits))
+            self._choose_columns(result)
         self._show_details()
 
-    def _choose_columns(self, is_quantised: bool) -> None:
+    def _choose_columns(self, result: ComparisonResult) -> None:
         """Show each pair's bits and error, worst first, for a quantised model, and otherwise the usual columns."""
-        columns = QUANTISED_COLUMNS if is_quantised else PAIR_COLUMNS
+        is_quantised = bool(result.comparison.bits)
+        columns = UPDATE_COLUMNS if result.is_of_adapter else QUANTISED_COLUMNS if is_quantised else PAIR_COLUMNS
         if columns is not self.table.source.columns:
             self.table.set_columns(columns)
             section = columns.index(ERROR_COLUMN) if is_quantised else -1
@@ -242,7 +251,7 @@ class CompareWorkspace(Workspace):
         if self.result is None:
             self.detail.present(None)
         elif current:
-            self.detail.present(row_details(current, self.result.a))
+            self.detail.present(row_details(current, self.result))
         else:
             self.detail.present(comparison_details(self.result, self.side_a.path()))
 

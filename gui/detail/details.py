@@ -67,7 +67,7 @@ def model_details(document: Document, branch: Branch | None) -> Details:
         Tab("Safety", lazy_views.safety, document),
     ]
     if checkpoint := document.checkpoint:
-        is_adapter = bool(document.entry and document.entry.identity.algorithm)
+        is_adapter = document.is_adapter
         tabs += [_section_tab(checkpoint, section) for section in checkpoint.sections]
         if is_adapter or has_card_metadata(checkpoint):
             tabs.append(Tab("Card", lazy_views.card, checkpoint))

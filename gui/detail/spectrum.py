@@ -1,6 +1,7 @@
 """The Spectrum tab: the singular values of a weight or, for part of an adapter's module, of the module's update."""
 
 from functools import partial
+from typing import TypeVar
 
 from PySide6.QtWidgets import QCheckBox
 
@@ -12,9 +13,13 @@ from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import STRETCH, column, row
 
+S = TypeVar("S")
 
-class SpectrumView(View[TensorSubject]):
-    """Plots the singular values, and says below them how many carry the matrix."""
+
+class SpectrumPlot(View[S]):
+    """Plots the singular values that a subclass measures, and says below them how many carry the matrix."""
+
+    FLOOR = 0.0  # The plot ends soon after the values fall below this share of the largest.
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "long")
@@ -25,18 +30,28 @@ class SpectrumView(View[TensorSubject]):
         tools = row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0))
         self.setLayout(column(tools, self.plot, row(self.note, margins=(14, 0, 14, 10)), grow=self.plot))
 
-    def present(self, subject: TensorSubject) -> None:
+    def measure(self, subject: S) -> tuple[Spectrum, str]:
+        """Return the spectrum, and words for its matrix. This runs on the worker."""
+        raise NotImplementedError
+
+    def present(self, subject: S) -> None:
         self.plot.present(())
         self.note.setText("")
-        self.channel.submit(partial(of_part, subject.checkpoint, subject.tensor), self._show, self.fail)
+        self.channel.submit(partial(self.measure, subject), self._show, self.fail)
 
     def _show(self, result: tuple[Spectrum, str]) -> None:
         spectrum, matrix_name = result
         count = len(spectrum.values)
-        self.plot.present(
-            [Line(role="", layers=list(range(1, count + 1)), values=spectrum.values.tolist(), tensors=[])]
-        )
+        shown = spectrum.values[: int((spectrum.values >= self.FLOOR * spectrum.values[0]).sum()) + 4].tolist()
+        self.plot.present([Line(role="", layers=list(range(1, len(shown) + 1)), values=shown, tensors=[])])
         self.note.setText(
             f"{matrix_name} has an effective rank of {spectrum.effective_rank:.4g} out of {count:,}. "
             f"{spectrum.rank_for(0.9):,} values hold 90% of its squared norm, and {spectrum.rank_for(0.99):,} hold 99%."
         )
+
+
+class SpectrumView(SpectrumPlot[TensorSubject]):
+    """Plots the spectrum of a checkpoint's tensor."""
+
+    def measure(self, subject: TensorSubject) -> tuple[Spectrum, str]:
+        return of_part(subject.checkpoint, subject.tensor)

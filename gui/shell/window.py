@@ -22,7 +22,7 @@ from tensorloupe.engine.api.core import (
 )
 from tensorloupe.engine.api.text import natural, printable
 from tensorloupe.gui.browse.workspace import BrowseWorkspace
-from tensorloupe.gui.document import GraphSubject
+from tensorloupe.gui.document import Document, GraphSubject
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Worker
@@ -37,6 +37,8 @@ from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.workspace import Workspace
 
 if TYPE_CHECKING:
+    from tensorloupe.gui.adapters.baking import BakeWorkspace
+    from tensorloupe.gui.adapters.ranks import ExtractWorkspace
     from tensorloupe.gui.compare.workspace import CompareWorkspace
     from tensorloupe.gui.export.workspace import ExportWorkspace
     from tensorloupe.gui.graph.workspace import GraphWorkspace
@@ -53,6 +55,18 @@ def _import_graph() -> "type[GraphWorkspace]":
     from tensorloupe.gui.graph.workspace import GraphWorkspace
 
     return GraphWorkspace
+
+
+def _import_bake() -> "type[BakeWorkspace]":
+    from tensorloupe.gui.adapters.baking import BakeWorkspace
+
+    return BakeWorkspace
+
+
+def _import_extract() -> "type[ExtractWorkspace]":
+    from tensorloupe.gui.adapters.ranks import ExtractWorkspace
+
+    return ExtractWorkspace
 
 
 def _import_compare() -> "type[CompareWorkspace]":
@@ -76,6 +90,7 @@ class Window(QMainWindow):
         self.setAcceptDrops(True)
         self.drafts: dict[Location, str] = {}
         self.last_opened: Sequence[Location] = []
+        self.dropped_on: tuple[Checkpoint, Location] | None = None  # A model, and a file that is still being read.
         self.worker = Worker(self)
         self.status = StatusBar(self.worker)
         self.browser = BrowseWorkspace(self)
@@ -147,6 +162,8 @@ class Window(QMainWindow):
             "&Tools": [
                 Command("Check &Health", partial(self.show_model_tab, "Health"), "Ctrl+Shift+H", has_tensors),
                 Command("&Compare…", self.compare, "Ctrl+D"),
+                Command("&Bake an Adapter…", self.bake, "Ctrl+B"),
+                Command("E&xtract a LoRA, or Lower Its Rank…", self.extract),
                 Command("Follow the Training &Run", self.follow_run, "Ctrl+R", lambda: is_browsing() and browser.item),
                 Command('&Fix a "Missing key(s)" Error…', partial(self.export, tab="Target"), enabled=can_export),
                 SEPARATOR,
@@ -259,12 +276,7 @@ class Window(QMainWindow):
     def compare(self) -> None:
         """Open the Compare workspace."""
         listed = self._listed_models()
-        sides = self._sides_to_compare(listed)
-
-        def on_imported(workspace_class: "type[CompareWorkspace]") -> None:
-            self.pages.turn_to(workspace_class(self, sides, listed))
-
-        self.worker.submit("view", importer(_import_compare), on_imported)
+        self._open_on_two(_import_compare, self._sides_to_compare(listed), listed)
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
         """Open the Graph workspace on a model, or else on the current one, at a node or at the current tensor."""
@@ -297,6 +309,40 @@ class Window(QMainWindow):
 
     def _listed_models(self) -> list[Location]:
         return [path for path, item in self.browser.files.items_by_path.items() if item.model]
+
+    def bake(self, paths: Sequence[Location] = ()) -> None:
+        """Open the workspace that bakes an adapter into a model: on these two, or else on those that are selected."""
+        listed = self._listed_models()
+        self._open_on_two(_import_bake, paths or self._sides_to_compare(listed), listed)
+
+    def extract(self) -> None:
+        """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
+        listed, document = self._listed_models(), self.browser.document
+        paths = [document.model.path] if document and document.is_adapter else self._sides_to_compare(listed)
+        self._open_on_two(_import_extract, paths, listed)
+
+    def _open_on_two(
+        self, import_class: Callable[[], Callable[..., Workspace]], paths: Sequence[Location], listed: list[Location]
+    ) -> None:
+        self.worker.submit("view", importer(import_class), lambda make: self.pages.turn_to(make(self, paths, listed)))
+
+    def _offer_baking(self, base: Checkpoint, document: Document) -> None:
+        """Show what an adapter that was dropped on a model would do to it, unless it is for another model."""
+        adapter = document.checkpoint
+        assert adapter
+
+        def count_matches() -> int:
+            from tensorloupe.engine.api.adapters import adapter_fit
+
+            return adapter_fit(adapter, base).matched
+
+        def on_counted(matched: int) -> None:
+            if not matched:
+                self.status.tell(f"{document.name} does not fit {base.path.name}.", "muted")
+            elif self.browser.document is document and self.workspace() is self.browser:
+                self.bake([base.path, adapter.path])
+
+        self.worker.submit("open", count_matches, on_counted, lambda _: None)
 
     def _sides_to_compare(self, listed: list[Location]) -> list[Location]:
         """Return the selected models, completed to a pair if two were opened together or only two are listed."""
@@ -381,6 +427,12 @@ class Window(QMainWindow):
         document = self.browser.document
         self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
         self.menu_bar.update_enabled()
+        if self.dropped_on and document and document.entry and document.checkpoint:
+            base, path = self.dropped_on
+            if path in (document.model.path, *document.checkpoint.files):
+                self.dropped_on = None
+                if document.is_adapter and document.entry.verdict != "dangerous":
+                    self._offer_baking(base, document)
 
     def _restore_layout(self) -> None:
         self.resize(self.screen().availableSize().boundedTo(QSize(1400, 860)))
@@ -406,6 +458,11 @@ class Window(QMainWindow):
         paths = [DiskPath(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         workspace = self.workspace()
         if not (workspace and workspace.take(paths)):
+            document = self.browser.document
+            is_on_model = len(paths) == 1 and workspace is self.browser and document and not document.is_adapter
+            self.dropped_on = (
+                (document.checkpoint, paths[0]) if is_on_model and document and document.checkpoint else None
+            )
             self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:

@@ -43,6 +43,16 @@ def transposed():
     return {"model.weight": torch.randint(0, 1 << 14, (32_000, 34_000), dtype=torch.int16).view(torch.bfloat16).t()}
 
 
+def adapted(tensors):
+    """A fine-tune: each matrix gains an update whose singular values fall off slowly."""
+    import torch
+
+    for tensor in (tensor for tensor in tensors.values() if tensor.dim() == 2):
+        left, right = torch.randn(len(tensor), 128) / torch.arange(1, 129) ** 0.5, torch.randn(128, tensor.shape[1])
+        tensor += left @ right / 1000
+    return tensors
+
+
 def renamed(tensors):
     return {name.replace("model.layers", "blocks").replace(".weight", ".w"): tensor for name, tensor in tensors.items()}
 
@@ -171,7 +181,9 @@ def write(name, path):
     if special := WRITERS.get(name) or writers.get(stem):
         return special(path)
     size, _, change = stem.partition("-")
-    tensors = TENSORS[size](seed=int(change == "tuned"))
+    tensors = TENSORS[size](seed={"tuned": 1, "third": 2}.get(change, 0))
+    if change == "adapted":
+        tensors = adapted(tensors)
     if change in stored_forms.SUFFIXES:
         return stored_forms.write(tensors, change, path)
     write_tensors(renamed(tensors) if change == "renamed" else tensors, suffix, path)

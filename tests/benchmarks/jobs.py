@@ -8,6 +8,7 @@ from stored_forms import SUFFIXES
 
 OUT = "out.safetensors"
 A, B = "e.open_checkpoint({0!r})", "e.open_checkpoint({1!r})"
+COMBINING = {"extract": ("adapted",), "average": ("tuned", "third")}  # what tells the further inputs from the first
 EVERY_INTERFACE = ("command line", "Python", "window")
 
 
@@ -43,6 +44,16 @@ FEATURES = {
     ),
     "join": Feature(f"convert {{0}} {OUT}", f"e.export_checkpoint({A}, {OUT!r})", "copy"),
     "track": Feature("track {0} --json", "e.track_run({0!r})", "read"),
+    "extract": Feature(
+        f"extract {{0}} {{1}} {OUT} --rank 16",
+        f"e.export_checkpoint(e.extract({A}, {B}, rank=16), {OUT!r})",
+        "read",
+    ),
+    "average": Feature(
+        f"merge {{0}} {{1}} {{2}} {OUT}",
+        f"e.export_checkpoint(e.average([{A}, {B}, {{2!r}}]), {OUT!r})",
+        "read",
+    ),
     "copy": Feature("copy {0} out", f"e.copy_checkpoint({A}, 'out')", "copy"),
     "hash": Feature("info {0} --hashes --json", "e.file_hashes({0!r})", "sha256"),
     "float8": Feature(f"convert {{0}} {OUT} --dtype float8_e4m3fn", floor="copy"),
@@ -66,15 +77,17 @@ class Job:
     def inputs(self):
         if self.second:
             return [self.input, self.second]
-        other = FEATURES[self.feature].other
-        return [self.input, *([f"{self.input.partition('.')[0]}-{other}.safetensors"] if other else [])]
+        others = COMBINING.get(self.feature) or filter(None, [FEATURES[self.feature].other])
+        return [self.input, *(f"{self.input.partition('.')[0]}-{other}.safetensors" for other in others)]
 
 
 def every_job():
-    for feature in (name for name in FEATURES if name not in ("float8", "join", "track", "duplicates")):
+    for feature in (name for name in FEATURES if name not in ("float8", "join", "track", "duplicates", *COMBINING)):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
         for size in ("small", "large", "many"):
             yield Job(feature, f"{size}.{'pt' if feature == 'scan' else 'safetensors'}", interfaces)
+    for feature in COMBINING:
+        yield from (Job(feature, f"{size}.safetensors", ("command line", "Python")) for size in ("medium", "large"))
     yield Job("track", "run", ("command line", "Python"))
     yield from (Job("health", name) for name in WRITERS)
     if frameworks.PYTHON:

@@ -117,6 +117,38 @@ def health(path):
             part.aminmax(), part.mean(), part.std(), part.isfinite().all(), part.count_nonzero()
 
 
+def extract(base, tuned, rank=16):
+    """A tensor at a time, with torch's default two iterations."""
+    import torch
+    from safetensors import safe_open
+    from safetensors.torch import save_file
+
+    keep_pages()
+    lora = {}
+    with safe_open(base, "pt") as before, safe_open(tuned, "pt") as after:
+        for name in before.offset_keys():
+            if len(before.get_slice(name).get_shape()) == 2:
+                u, s, v = torch.svd_lowrank(after.get_tensor(name).float().sub_(before.get_tensor(name)), rank)
+                stem = name.removesuffix("weight")
+                lora |= {f"{stem}lora_B.weight": (u * s).contiguous(), f"{stem}lora_A.weight": v.T.contiguous()}
+    save_file(lora, OUT)
+
+
+def average(*paths):
+    """A tensor at a time, summed in float32."""
+    from safetensors.torch import load_file, save_file
+
+    keep_pages()
+    tensors, *others = map(load_file, paths)
+    for name, tensor in tensors.items():
+        total = tensor.float()
+        for other in others:
+            total += other[name]
+        tensors[name] = total.div_(len(paths)).to(tensor.dtype)
+    save_file(tensors, OUT)
+    sync()
+
+
 def track(path):
     """Two steps at a time, a tensor at a time, in pieces that stay in the processor's cache."""
     from safetensors import safe_open

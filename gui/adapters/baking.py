@@ -1,0 +1,180 @@
+"""Tools ▸ Bake an Adapter: whether an adapter fits a model, what it changes at a strength, and Save."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tensorloupe.engine.api.adapters import AdapterFit, Effect, adapter_fit, bake, effect_of, is_adapter
+from tensorloupe.engine.api.browsing import open_checkpoint
+from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError, as_location
+from tensorloupe.engine.api.text import natural, plural
+from tensorloupe.gui.adapters.frame import AdapterFrame
+from tensorloupe.gui.compare.columns import UPDATE_COLUMNS
+from tensorloupe.gui.compare.details import comparison_details, row_details
+from tensorloupe.gui.compare.result import ComparisonResult, result_of_effect
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.number_slider import NumberSlider
+from tensorloupe.gui.widgets.records import Column
+from tensorloupe.gui.workspace import Shell
+
+_MISFIT_ADVICE = "Every module has to find a weight of its shape.\nChoose the model that the adapter was trained on."
+_MISFIT_COLUMNS: list[Column[tuple[str, str]]] = [
+    Column("Module", lambda row: row[0], key=lambda row: natural(row[0]), is_name=True),
+    Column("Why it does not fit", lambda row: row[1], colour=lambda row: "dangerous"),
+]
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    """A model, an adapter, and how they fit."""
+
+    base: Checkpoint
+    adapter: Checkpoint
+    fit: AdapterFit
+
+
+def _pair_up(first: str, second: str) -> _Pairing:
+    """Open a model and an adapter, in either order. This runs on the worker."""
+    base, adapter = open_checkpoint(first), open_checkpoint(second)
+    if is_adapter(base):
+        base, adapter = adapter, base
+    if is_adapter(base) or not is_adapter(adapter):
+        both = "Both are adapters." if is_adapter(base) else "Neither of these is an adapter."
+        raise TensorloupeError(both, "Choose a whole model, and a LoRA or another adapter for it.")
+    return _Pairing(base, adapter, adapter_fit(adapter, base))
+
+
+class BakeWorkspace(AdapterFrame):
+    """Shows what one adapter does to a model. Those that were added before it are baked in with it."""
+
+    def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
+        super().__init__(shell, ("Model", "Adapter"), NumberSlider("Strength", step=0.05), listed)
+        self.pairing: _Pairing | None = None
+        self.effect: Effect | None = None  # This is the latest at a strength other than 0.
+        self.result: ComparisonResult | None = None
+        self.added: list[tuple[_Pairing, float]] = []
+        self.another = button("Add Another", self._add_another)
+        self.another.setToolTip("Keep this adapter at this strength, and choose a further one")
+        self.top.insertWidget(self.top.indexOf(self.save_button), self.another)
+        self.number.present(1, slid=(-1, 2), typed=(-10, 10))
+        self.number.changed.connect(self._measure)
+        self.first.picked.connect(self._forget_added)
+        self.detail.tensor_chosen.connect(self._reveal)
+        self.take(paths)
+
+    def take(self, paths: Sequence[Location]) -> bool:
+        """Use two paths as the model and the adapter. Use one as the adapter, unless there is no model yet."""
+        pickers = [self.second] if len(paths) == 1 and self.first.path() else [self.first, self.second]
+        for picker, path in zip(pickers, paths, strict=False):
+            picker.choose(path)
+        if len(paths) > 1:
+            self.added = []
+        self.start_again()
+        return True
+
+    def load(self) -> None:
+        self.channel.drop()
+        self.pairing = self.effect = self.result = None
+        self.show_rows(UPDATE_COLUMNS, ())
+        self.detail.present(None)
+        if self.first.path() and self.second.path():
+            self._say("Matching the modules…")
+            work = partial(_pair_up, self.first.path(), self.second.path())
+            self.channel.submit(work, self._on_paired, partial(self.fail, "These cannot be combined"))
+        elif self.added:
+            self._say("Drop a further adapter here, or save", can_save=True)
+        else:
+            self._say("Drop the other one here" if self.first.path() else "Drop a model and an adapter here")
+
+    def _on_paired(self, pairing: _Pairing) -> None:
+        self.pairing, fit = pairing, pairing.fit
+        if str(pairing.adapter.path) == self.first.path():  # They came in the other order.
+            model = self.second.path()
+            self.second.choose(as_location(self.first.path()))
+            self.first.choose(as_location(model))
+        if fit.fits:
+            self._say("Measuring what it changes…", fit.summary, "success", can_save=True)
+            self._measure()
+        else:
+            self._say("The adapter does not fit this model", fit.summary, "error")
+            lacking = [(f"{plural(count, 'module')}", f"The model has no {name}") for name, count in fit.absent.items()]
+            self.show_rows(_MISFIT_COLUMNS, [*fit.unmatched.items(), *lacking])
+
+    def _measure(self) -> None:
+        if not (pairing := self.pairing):
+            return
+        measure = partial(
+            effect_of, pairing.base, pairing.adapter, self.number.value(), self.typed_alpha(), self.effect
+        )
+
+        def work() -> tuple[Effect, ComparisonResult]:
+            effect = measure()
+            return effect, result_of_effect(effect)
+
+        self.channel.submit(work, lambda done: self._on_measured(*done), self._on_failed)
+
+    def _on_measured(self, effect: Effect, result: ComparisonResult) -> None:
+        assert self.pairing
+        fit = self.pairing.fit
+        self.effect, self.result = effect if effect.strength else self.effect, result
+        self._say(result.comparison.summary, fit.summary, "muted" if fit.absent else "success", can_save=True)
+        self.show_rows(UPDATE_COLUMNS, result.rows)
+        if not result.rows:
+            self.detail.present(None)
+
+    def _on_failed(self, error: TensorloupeError) -> None:
+        self.fail("The adapter cannot be baked yet" if error.options else "The adapter cannot be baked", error)
+        self.another.setEnabled(False)
+
+    def _say(self, sentence: str, remark: str = "", role: str = "muted", can_save: bool = False) -> None:
+        if self.added:
+            earlier = ", ".join(f"{pairing.adapter.path.name} at {strength:g}" for pairing, strength in self.added)
+            remark = f"{remark} Also baked: {earlier}.".strip()
+        self.say(sentence, remark, role, can_save)
+        self.another.setEnabled(can_save and self.pairing is not None)
+        absent = {name for pairing, _ in self._chosen() if pairing.fit.fits for name in pairing.fit.absent}
+        parts = "the " + absent.pop() if len(absent) == 1 else "the absent parts" if absent else ""
+        self.save_button.setText(f"Save without {parts}…" if parts else "Save…")
+
+    def _chosen(self) -> list[tuple[_Pairing, float]]:
+        return [*self.added, (self.pairing, self.number.value())] if self.pairing else self.added
+
+    def _add_another(self) -> None:
+        self.added = self._chosen()
+        self.second.setCurrentIndex(0)
+        self.number.present(1, slid=(-1, 2), typed=(-10, 10))
+        self.load()  # A typed alpha stays, since the adapter that needs it does.
+
+    def _forget_added(self) -> None:
+        self.added = []
+        self.load()
+
+    def start_again(self) -> None:
+        if self.added:
+            self.load()
+        else:
+            super().start_again()
+
+    def show_details(self) -> None:
+        current = self.table.current()
+        if self.result is None:
+            if self.pairing and not self.pairing.fit.fits:
+                self.detail.say(" ".join(current) if current else _MISFIT_ADVICE)
+        elif current:
+            self.detail.present(row_details(current, self.result))
+        else:
+            self.detail.present(comparison_details(self.result, self.second.path()))
+
+    def _reveal(self, name: str) -> None:
+        self.filter.clear()
+        numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
+        self.table.wanted = next(numbers, None)
+        self.table.refresh()
+
+    def save(self) -> None:
+        chosen = self._chosen()
+        base, adapters = chosen[0][0].base, [pairing.adapter for pairing, _ in chosen]
+        strengths = [strength for _, strength in chosen]
+        name = f"{base.path.name} with {', '.join(adapter.path.name for adapter in adapters)}"
+        work = partial(bake, base, adapters, strengths, alpha=self.typed_alpha(), skip_absent=True)
+        self.channel.submit(work, partial(self.shell.export_result, name), self._on_failed)
