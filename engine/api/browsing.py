@@ -1,6 +1,7 @@
 """Finding and opening models, and arranging and filtering their tensors."""
 
 from tensorloupe.engine.library import file_versions as file_versions
+from tensorloupe.engine.library.stores import existing_stores as existing_stores
 from tensorloupe.engine.locate.model import LocatedModel as LocatedModel
 from tensorloupe.engine.locate.model import display_name as display_name
 from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint

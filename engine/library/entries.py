@@ -8,7 +8,10 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library import cache
 from tensorloupe.engine.library.file_versions import Versions, are_current, of_model, versions_of
+from tensorloupe.engine.library.side_facts import SideFacts, read_side_facts
+from tensorloupe.engine.library.spare_bytes import SpareBytes, spare_bytes
 from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes import card, model_size
 from tensorloupe.engine.probes.identity import Identity, identify
@@ -32,8 +35,13 @@ class LibraryEntry(Verdict, frozen=True):
         file_sizes: Each file's size, by an identity that all links to it share.
         modified: The latest time, in seconds, at which one of the files was modified.
         changed: The latest ctime, which a replaced file cannot keep.
-        trigger_phrase: The phrase that its metadata declares.
+        trigger_phrase: The phrase that its side files or its metadata declare.
         possible_triggers: Guesses at a trigger phrase: the tags that every training caption has.
+        side: What the side files under its own name say.
+        revisions: In the Hugging Face cache, the commits that have it, starting with the one that was read.
+        is_orphan: Whether it is a blob in Ollama's store that no manifest lists.
+        is_incomplete: Whether some of its tensors are missing or cut short.
+        spare: The bytes that pruning or halving would save.
     """
 
     name: str = ""
@@ -50,6 +58,11 @@ class LibraryEntry(Verdict, frozen=True):
     changed: float = 0
     trigger_phrase: str | None = None
     possible_triggers: tuple[str, ...] = ()
+    side: SideFacts = SideFacts()
+    revisions: tuple[str, ...] = ()
+    is_orphan: bool = False
+    is_incomplete: bool = False
+    spare: SpareBytes = SpareBytes()
 
     def is_outdated(self) -> bool:
         """Return whether a file of the model's weights has changed since this entry was made."""
@@ -83,8 +96,15 @@ def remembered(model: LocatedModel) -> LibraryEntry | None:
         return None
     record = cache.recall(str(model.path.normalised()), cache.key(of_model(model)), _Remembered)
     if record and are_current(record.versions):
-        return structs.replace(record.entry, name=model.name)  # The name depends on how the model was found.
+        return _as_found(record.entry, model)
     return None
+
+
+def _as_found(entry: LibraryEntry, model: LocatedModel) -> LibraryEntry:
+    """Return an entry with the facts that depend on how its model was found, and not on the model's files."""
+    snapshots = filter(None, map(hub_cache.snapshot_of, (model.path, *model.other_revisions)))
+    revisions = tuple(map(hub_cache.revision_title, snapshots))
+    return structs.replace(entry, name=model.name, revisions=revisions, is_orphan=model.is_orphan)
 
 
 def describe(model: LocatedModel, opened: Checkpoint | TensorloupeError | None = None) -> LibraryEntry:
@@ -129,7 +149,9 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
         **structs.asdict(verdict), name=model.name, files=files, size=size, modified=modified, changed=changed
     )
     file_sizes = {str(path.identity()): version.size for path, version in versions_of(files) if version}
-    entry = structs.replace(entry, file_sizes=file_sizes)
+    side = read_side_facts(model.path, model.companions)
+    triggers = ", ".join(side.triggers) or None
+    entry = structs.replace(_as_found(entry, model), file_sizes=file_sizes, side=side, trigger_phrase=triggers)
     if isinstance(opened, TensorloupeError):
         return structs.replace(entry, problems=(str(opened),), causes=(opened.cause,))
     problems = list(opened.problems)
@@ -138,13 +160,16 @@ def _build_entry(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> 
     except TensorloupeError as error:  # One of the user's signatures has a mistake.
         identity = Identity()
         problems.append(Problem.from_error(error))
+    counts = model_size.count(opened)
     return structs.replace(
         entry,
         identity=identity,
-        counts=model_size.count(opened),
+        counts=counts,
+        spare=spare_bytes(opened, counts),
+        is_incomplete=any(problem.kind == "lost" for problem in problems),
         format=opened.format,
         external_data=files[1:] if registry.named(opened.format).has_external_data else (),
-        trigger_phrase=card.trigger_phrase(opened.metadata),
+        trigger_phrase=triggers or card.trigger_phrase(opened.metadata),
         possible_triggers=tuple(card.possible_triggers(opened.metadata)),
         problems=tuple(problem.message for problem in problems),
         causes=tuple(problem.cause for problem in problems),

@@ -26,7 +26,7 @@ def are_current(versions: Versions) -> bool:
 
 def of_model(model: LocatedModel) -> Versions:
     """Return the version of every file that is known to bear on a model before it is read, present or not."""
-    files = [model.entry]
+    files = [model.entry, *model.companions]
     with suppress(TensorloupeError):
         files += roles.every_file(model)
     folder = model.entry.parent

@@ -28,6 +28,9 @@ FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "modified": lambda entry: datetime.fromtimestamp(min(max(entry.modified, 0), 2**32)).isoformat(" ", "minutes"),
     "problems": lambda entry: " ".join(entry.problems),
     "guessed": lambda entry: ", ".join(entry.possible_triggers),
+    "name": lambda entry: entry.side.name or entry.name,
+    "base": lambda entry: entry.side.base,
+    "revision": lambda entry: "orphaned" if entry.is_orphan else ", ".join(entry.revisions),
 }
 # These fields match only whole values, so that family:sdxl leaves out sdxl-refiner.
 _EXACT = ("verdict", "family", "algorithm")
@@ -37,7 +40,7 @@ def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
     """Return whether a model matches one word of the filter.
 
     Args:
-        word: A field and a value, such as `family:sdxl`, or text to look for in the path, title, kind and triggers.
+        word: A field and a value, such as `family:sdxl`, or text to find in the path, names, title, kind and triggers.
         path: The model's path.
         entry: Its entry, or None if it has not been read yet.
     """
@@ -47,6 +50,9 @@ def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
     texts = [str(path)]
     if entry:
         texts += [
+            entry.name,
+            entry.side.name,
+            entry.side.base,
             entry.identity.title,
             kind_in_words(entry.identity),
             entry.trigger_phrase or "",
@@ -63,6 +69,8 @@ def _field_matches(field: str, wanted: str, entry: LibraryEntry | None) -> bool:
     value = str(FIELDS[field](entry) or "").lower() if entry else ""
     if field in _EXACT:
         return wanted in value.split(", ")
+    if wanted.startswith("="):  # A click on a cell asks for its whole value, with underscores for its spaces.
+        return wanted[1:] == value.replace(" ", "_")
     if field == "dtype":
         wanted = re.sub("^(b?)fp?(?=[0-9])", r"\1float", wanted)  # This spells out fp16, f16 and bf16.
     return re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None

@@ -27,6 +27,9 @@ class LocatedModel(Struct, frozen=True):
     repository: Location | None = None  # The folder of the cached repository that it was found in.
     hub_id: str | None = None  # That repository's `owner/name`, if this is its only model.
     other_revisions: tuple[Location, ...] = ()  # The same path in the other snapshots of a download cache.
+    store_name: str | None = None  # What Ollama's manifests call it.
+    is_orphan: bool = False  # Whether it is a blob of Ollama's that no manifest lists.
+    companions: tuple[Location, ...] = ()  # The side files under its own name, if it was found by a search.
 
     @property
     def home(self) -> Location:
@@ -36,7 +39,7 @@ class LocatedModel(Struct, frozen=True):
     @property
     def name(self) -> str:
         """What the model's owner calls it."""
-        return self.hub_id or display_name(self.path)
+        return self.store_name or self.hub_id or display_name(self.path)
 
     @property
     def owns_config(self) -> bool:

@@ -1,12 +1,13 @@
 """Finding the one model that a path stands for, or every model below it. Only names and indexes are read."""
 
 from collections.abc import Hashable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, structs
 
 from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.locate import subfolders
+from tensorloupe.engine.locate import ollama, subfolders
+from tensorloupe.engine.locate.companions import companions_of
 from tensorloupe.engine.locate.model import LocatedModel, shard_names
 from tensorloupe.engine.locate.weight_sets import describes_model, folder_model, loose_models, no_variant
 from tensorloupe.engine.places import folders, hub_cache
@@ -53,7 +54,10 @@ def find_models(path: Location) -> Iterator[LocatedModel | Unsearchable]:
     if path.is_dir():
         yield from _search(_repository_at(path) or path, set())
     else:
-        yield _model_of_file(path)
+        model = _model_of_file(path)
+        if isinstance(path, Path) and not model.is_folder:
+            model = structs.replace(model, store_name=ollama.name_of(path), companions=companions_of(model.path))
+        yield model
 
 
 def _search(root: Location, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
@@ -68,17 +72,26 @@ def _search(root: Location, visited: set[Hashable]) -> Iterator[LocatedModel | U
             if hub_cache.is_repository(folder):
                 yield from _search_repository(folder, visited)
                 continue
-            model = folder_model(folder)
+            is_ollamas = ollama.is_blob_folder(folder)
+            model = None if is_ollamas else folder_model(folder)
             if model:
                 yield model
-            if model or is_inside_model:
-                yield from _other_models(folder, model)
+            if is_ollamas:
+                yield from ollama.models_in(folder)
+            elif model or is_inside_model:
+                yield from _with_companions(_other_models(folder, model), folder)
             else:
-                yield from _models_sharing(folder)
+                yield from _with_companions(_models_sharing(folder), folder)
             below = _folders_to_search(folder, model)
             pending += [(inner, is_inside_model or model is not None) for inner in reversed(below)]
         except TensorloupeError as error:
             yield Unsearchable(folder, error)
+
+
+def _with_companions(models: Iterator[LocatedModel], folder: Location) -> Iterator[LocatedModel]:
+    names = set(folder.child_names()) if isinstance(folder, Path) else set()
+    for model in models:
+        yield structs.replace(model, companions=companions_of(model.path, names))
 
 
 def _models_sharing(folder: Location) -> Iterator[LocatedModel]:

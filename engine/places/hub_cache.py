@@ -93,3 +93,19 @@ def is_blob_of(real_path: Location, folder: Location) -> bool:
         return True
     is_in_shared_store = real_path.parent.parent == repository.parent / "blobs"
     return is_in_shared_store and _SHARED_BLOB.fullmatch(real_path.name) is not None
+
+
+def revision_title(snapshot: Location) -> str:
+    """Return a snapshot's short commit, followed by the branches and tags that point to it: `607a30d (main)`."""
+    refs = snapshot.parent.parent / "refs"
+    pending, names = [refs], []
+    while pending:
+        folder = pending.pop()
+        with suppress(TensorloupeError):
+            listing = folder.list_names()
+            if folder.name_from(refs).count("/") < 2:  # The deepest are those of pull requests: `refs/pr/1`.
+                pending += [folder / name for name in listing.folders]
+            for name in listing.files:
+                if (folder / name).open_blob().head(100).decode(errors="replace").strip() == snapshot.name:
+                    names.append((folder / name).name_from(refs))
+    return snapshot.name[:7] + (f" ({', '.join(sorted(names))})" if names else "")

@@ -1,6 +1,6 @@
 """The page that the window shows while nothing is open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -8,9 +8,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel, QLayout, QWidget
 
-from tensorloupe.engine.api.browsing import display_name
+from tensorloupe.engine.api.browsing import display_name, existing_stores
 from tensorloupe.engine.api.core import DiskPath
 from tensorloupe.gui.services import settings
+from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
@@ -21,10 +22,11 @@ RECENT_SHOWN = 4
 
 
 class Welcome(Panel):
-    """A drop zone, with buttons that open models and links to the recent ones."""
+    """A drop zone, with buttons that open models and links to the recent ones and to this machine's stores."""
 
     def __init__(
         self,
+        worker: Worker,
         open_files: Callable[[], None],
         open_folder: Callable[[], None],
         open_sample: Callable[[], None],
@@ -49,8 +51,15 @@ class Welcome(Panel):
             margins=(0, 14, 0, 14),
         )
         recent = _recent_links(open_paths)
-        contents = column(STRETCH, logo, title, promise, buttons, recent, STRETCH, shortcuts, margins=24, spacing=10)
+        self.stores = column()
+        contents = column(
+            STRETCH, logo, title, promise, buttons, recent, self.stores, STRETCH, shortcuts, margins=24, spacing=10
+        )
         self.setLayout(column(Panel("dropZone", contents), margins=28))
+        Channel(worker, "watch", self).submit(existing_stores, partial(self._show_stores, open_paths))
+
+    def _show_stores(self, open_paths: Callable[[list[Path]], None], stores: Mapping[str, Path]) -> None:
+        self.stores.addLayout(_links("On this computer", list(stores.items()), open_paths))
 
 
 def _shortcuts_text() -> str:
@@ -60,12 +69,16 @@ def _shortcuts_text() -> str:
 
 def _recent_links(open_paths: Callable[[list[Path]], None]) -> QLayout:
     """Return a centred row of links to the models that were opened last."""
+    recent = [(display_name(DiskPath(path)), path) for path in settings.recent()[:RECENT_SHOWN]]
+    return _links("Recent", recent, open_paths)
+
+
+def _links(caption: str, named: list[tuple[str, Path]], open_paths: Callable[[list[Path]], None]) -> QLayout:
     widgets: list[QWidget] = []
-    for path in settings.recent()[:RECENT_SHOWN]:
-        name = cell_text(display_name(DiskPath(path)))[:32].replace("&", "&&")
-        link = button(name, partial(open_paths, [path]), "link")
+    for name, path in named:
+        link = button(cell_text(name)[:32].replace("&", "&&"), partial(open_paths, [path]), "link")
         link.setToolTip(tooltip(str(path)))
         widgets.append(link)
     if widgets:
-        widgets.insert(0, Label("Recent", "muted"))
+        widgets.insert(0, Label(caption, "muted"))
     return row(STRETCH, *widgets, STRETCH)

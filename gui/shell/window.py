@@ -205,7 +205,7 @@ class Window(QMainWindow):
 
     def _welcome_if_empty(self) -> None:
         if not self.browser.files.items_by_path:
-            self.pages.turn_to(Welcome(self.choose_files, self.choose_folder, self.open_sample, self.open))
+            self.pages.turn_to(Welcome(self.worker, self.choose_files, self.choose_folder, self.open_sample, self.open))
 
     def choose_files(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Open Models", dialogs.last_folder())
