@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 
 from PySide6.QtCore import QMessageLogContext, QtMsgType, qInstallMessageHandler, qWarning
-from PySide6.QtWidgets import QApplication
 
 from tensorloupe.engine.api.core import from_os
-from tensorloupe.engine.api.terminal import cli, output
+from tensorloupe.engine.api.terminal import cli, output, wildcards
 from tensorloupe.gui.services import collector, warming
+from tensorloupe.gui.shell.application import Application
 from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.styling import mark_focus
 
 USAGE = """usage: tensorloupe [PATH...]
-       tensorloupe --add-launcher   on Linux, add it to the desktop's menu and to "Open with"
+       tensorloupe --add-launcher   on Linux and Windows, add it to the menu and to "Open with"
        tensorloupe --version
 
 Opens the window on model files or folders. For the same jobs without a display, see tensorloupe-cli --help.
@@ -41,7 +41,9 @@ def main() -> int:
     theme.apply()
     window = Window()
     sys.excepthook = lambda _kind, error, _traceback: window.report_unexpected(error)
-    window.open([Path(argument) for argument in sys.argv[1:]])
+    paths = wildcards.expand(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
+    window.open([Path(path) for path in paths])
+    app.asked_to_open.connect(window.open)
     window.show()
     collector.start(window.worker)
     warming.start()
@@ -66,7 +68,7 @@ def _answer_in_terminal() -> int:
     return cli.DONE
 
 
-def _connect_to_display() -> QApplication:
+def _connect_to_display() -> Application:
     """Create the application. Where Qt would abort for want of a display, exit with a plain message instead."""
     complaints: list[str] = []
 
@@ -76,7 +78,7 @@ def _connect_to_display() -> QApplication:
             os._exit(output.fail(_no_display_message(complaints[0]), "tensorloupe"))
 
     previous = qInstallMessageHandler(on_message)
-    app = QApplication(sys.argv[:1])
+    app = Application(sys.argv[:1])
     qInstallMessageHandler(previous)
     for text in complaints:
         qWarning(text)

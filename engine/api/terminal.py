@@ -2,3 +2,4 @@
 
 from tensorloupe.engine import cli as cli
 from tensorloupe.engine.cli import output as output
+from tensorloupe.engine.support import wildcards as wildcards

@@ -26,6 +26,8 @@ EXAMPLES = (
 
 REPEATABLE: dict[str, Any] = {"action": "append", "default": []}
 PATH_HELP = "a file, a shard, an index or a model's folder"
+_INPUTS = {"path", "paths", "a", "b", "source", "sources", "base", "others", "model", "tuned", "against", "like"}
+_PATHS = _INPUTS | {"config_from", "operators", "target", "folder", "output", "write_operators", "write_recipe"}
 
 
 class _Parser(ArgumentParser):
@@ -271,4 +273,24 @@ def parse(arguments: list[str]) -> Namespace:
         )
         add_options(command)
         command.add_argument("--json", action="store_true", help="print JSON for programs")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if sys.platform == "win32":
+        _expand_paths(options, parser)
+    return options
+
+
+def _expand_paths(options: Namespace, parser: ArgumentParser) -> None:
+    """Expand `~` and `*` in the options that are paths. Other options hold regular expressions, and must stay."""
+    from tensorloupe.engine.support.wildcards import expand
+
+    for name in _PATHS & vars(options).keys():
+        value = getattr(options, name)
+        if isinstance(value, list):
+            setattr(options, name, expand(value))
+        elif value:
+            first, *more = expand([value])
+            if more:
+                parser.error(f"{value} matches {len(more) + 1} files, and one is wanted")
+            setattr(options, name, first)
+    if "steps" in options:
+        options.steps = [expand([step])[0] if isinstance(step, str) else step for step in options.steps]

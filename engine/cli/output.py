@@ -31,7 +31,9 @@ def prepare() -> None:
     if sys.stdout is None:
         raise OutputLost("Standard output is closed. Redirect it to a file or to the null device.")
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        # Windows would write redirected output in a code page that lacks most characters.
+        encoding = "utf-8" if sys.platform == "win32" else None
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def flush() -> None:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -160,7 +159,9 @@ def staged(target: Path, folder: Path, size: int) -> Iterator[StagingFolder]:
         if (free := shutil.disk_usage(home).free) < size:
             cause = f"this needs {size_text(size)} of space, and only {size_text(free)} is free."
             raise TensorloupeError(cause, "Make room.", where=target)
-        staging = home / Path(tempfile.mkdtemp(dir=home, prefix=PREFIX)).name
+        staging = home / f"{PREFIX}{os.urandom(6).hex()}"
+        # On Windows a file keeps the rights of the folder in which it was made, so there the folder is not private.
+        staging.mkdir(0o777 if sys.platform == "win32" else 0o700)
         with _claimed(staging):
             yield StagingFolder(staging, folder)
     except OSError as error:

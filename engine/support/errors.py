@@ -5,6 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+# These are error codes of Windows. A file in use is a sharing violation, a lock violation or mapped into memory.
+_IN_USE = (32, 33, 1224)
+_ACCESS_DENIED = 5
+
 
 class Option(Struct, frozen=True):
     """A setting that gets past an error. The command line words it as a flag, and the window as a button."""
@@ -92,6 +96,12 @@ DOWNLOAD_AGAIN = "Download or copy the file again."
 
 def from_os(error: OSError, path: object) -> TensorloupeError:
     """Return the error for a failure of the operating system on a path."""
+    windows_code = getattr(error, "winerror", None)
+    if windows_code in _IN_USE:
+        return TensorloupeError("another program has this file open.", "Close it there, and try again.", where=path)
+    if windows_code == _ACCESS_DENIED and error.filename2:  # Replacing a file that is open fails with this code too.
+        cause = "another program has this file open, or it is read-only."
+        return TensorloupeError(cause, "Close it there, or choose another name.", where=path)
     remedies = {
         FileNotFoundError: "Check the path.",
         NotADirectoryError: "Check the path.",

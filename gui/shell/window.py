@@ -1,6 +1,7 @@
 """The main window. It holds the workspaces, takes drops, and lists and carries out the menus' commands."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -43,6 +44,9 @@ if TYPE_CHECKING:
     from tensorloupe.gui.export.workspace import ExportWorkspace
     from tensorloupe.gui.graph.workspace import GraphWorkspace
     from tensorloupe.gui.run.workspace import RunWorkspace
+
+# On macOS, Qt's Ctrl is the Command key, and Command+Tab belongs to the system. Its Meta is the Control key.
+CONTROL = "Meta" if sys.platform == "darwin" else "Ctrl"
 
 
 def _import_run() -> "type[RunWorkspace]":
@@ -151,8 +155,8 @@ class Window(QMainWindow):
                 Command("&Back", self.escape, "Esc"),
                 Command("&Graph", self.graph, "Ctrl+G", lambda: is_browsing() and has_checkpoint()),
                 Command("&Safety", partial(self.show_model_tab, "Safety"), "Ctrl+I", lambda: browser.document),
-                Command("&Next Tab", partial(self.turn_tab, 1), "Ctrl+Tab", self.workspace),
-                Command("&Previous Tab", partial(self.turn_tab, -1), "Ctrl+Shift+Tab", self.workspace),
+                Command("&Next Tab", partial(self.turn_tab, 1), f"{CONTROL}+Tab", self.workspace),
+                Command("&Previous Tab", partial(self.turn_tab, -1), f"{CONTROL}+Shift+Tab", self.workspace),
                 SEPARATOR,
                 Command("Statistics in the T&able", browser.tensors.toggle_statistics, "Ctrl+T", is_browsing),
                 Submenu("&Columns", lambda menu: menus.fill_columns(menu, browser.tensors)),

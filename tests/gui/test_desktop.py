@@ -40,6 +40,17 @@ def test_the_launcher_starts_this_installation(monkeypatch):
     assert entry["Desktop Entry"]["MimeType"].rstrip(";") in Path("data/mime/packages/tensorloupe.xml").read_text()
 
 
+def test_a_file_from_finder_is_passed_on():
+    program = """
+from PySide6.QtGui import QFileOpenEvent
+from tensorloupe.gui.shell.application import Application
+app = Application([])
+app.asked_to_open.connect(lambda paths: print(*paths))
+app.sendEvent(app, QFileOpenEvent("m.pt"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "m.pt"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts file handles in /proc")
 def test_opening_and_closing_leaves_nothing_behind(user):
     def held_after(numbers):

@@ -29,7 +29,7 @@ def reports_about(path):
 
 
 def assert_has_fields(report, name):
-    assert Path(report.where).name == name
+    assert name in Path(report.where).parts[-2:]  # The place may be a member of the file.
     assert report.remedy
     assert name not in report.cause and report.remedy not in report.cause
 
