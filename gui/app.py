@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from pathlib import Path
 
 from PySide6.QtCore import QMessageLogContext, QtMsgType, qInstallMessageHandler, qWarning
 
@@ -11,6 +10,7 @@ from tensorloupe.engine.api.core import from_os
 from tensorloupe.engine.api.terminal import cli, output, wildcards
 from tensorloupe.gui.services import collector, warming
 from tensorloupe.gui.shell.application import Application
+from tensorloupe.gui.shell.fetching import given_locations
 from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.styling import mark_focus
@@ -42,7 +42,7 @@ def main() -> int:
     window = Window()
     sys.excepthook = lambda _kind, error, _traceback: window.report_unexpected(error)
     paths = wildcards.expand(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
-    window.open([Path(path) for path in paths])
+    window.open(given_locations(window, paths))
     app.asked_to_open.connect(window.open)
     window.show()
     collector.start(window.worker)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Node
+from tensorloupe.engine.api.core import Checkpoint, Location, Node
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.layouts import Panel
@@ -64,7 +64,7 @@ class Workspace(Panel):
         """Return the tabs that Ctrl+Tab turns."""
         raise NotImplementedError
 
-    def take(self, paths: Sequence[DiskPath]) -> bool:
+    def take(self, paths: Sequence[Location]) -> bool:
         """Use files that were dropped on the workspace. Return False to have the window open them instead."""
         return False
 

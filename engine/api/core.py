@@ -18,9 +18,11 @@ from tensorloupe.engine.core.sections import Section as Section
 from tensorloupe.engine.core.sections import Text as Text
 from tensorloupe.engine.core.sections import TextsSection as TextsSection
 from tensorloupe.engine.core.tensor import Tensor as Tensor
+from tensorloupe.engine.core.tensor import announce_reading as announce_reading
 from tensorloupe.engine.core.tensor import is_matrix as is_matrix
 from tensorloupe.engine.places.disk import DiskPath as DiskPath
 from tensorloupe.engine.places.disk import as_location as as_location
+from tensorloupe.engine.support import fetching as fetching
 from tensorloupe.engine.support import jobs as jobs
 from tensorloupe.engine.support import working_folder as working_folder
 from tensorloupe.engine.support.errors import AlreadyExists as AlreadyExists

@@ -40,6 +40,12 @@ def announce(size: int) -> None:
         job.before_fetching(size)
 
 
+def waive_announcements() -> None:
+    """Let the current job fetch without a word, since it goes on with work that was announced as a whole."""
+    if job := jobs.current():
+        job.before_fetching = None
+
+
 def charge(file: Hashable, size: int, file_size: int) -> None:
     """Account for a request that is about to be made. Work that goes far past what it announced has to say so."""
     if (used := _allowance_used.get()) is not None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tensorloupe.engine.api.adapters import AdapterFit, Effect, adapter_fit, bake, effect_of, is_adapter
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError, as_location
+from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
 from tensorloupe.engine.api.text import natural, plural
 from tensorloupe.gui.adapters.frame import AdapterFrame
 from tensorloupe.gui.compare.columns import UPDATE_COLUMNS
@@ -33,7 +33,7 @@ class _Pairing:
     fit: AdapterFit
 
 
-def _pair_up(first: str, second: str) -> _Pairing:
+def _pair_up(first: Location, second: Location) -> _Pairing:
     """Open a model and an adapter, in either order. This runs on the worker."""
     base, adapter = open_checkpoint(first), open_checkpoint(second)
     if is_adapter(base):
@@ -77,9 +77,9 @@ class BakeWorkspace(AdapterFrame):
         self.pairing = self.effect = self.result = None
         self.show_rows(UPDATE_COLUMNS, ())
         self.detail.present(None)
-        if self.first.path() and self.second.path():
+        if (first := self.first.path()) and (second := self.second.path()):
             self._say("Matching the modules…")
-            work = partial(_pair_up, self.first.path(), self.second.path())
+            work = partial(_pair_up, first, second)
             self.channel.submit(work, self._on_paired, partial(self.fail, "These cannot be combined"))
         elif self.added:
             self._say("Drop a further adapter here, or save", can_save=True)
@@ -88,10 +88,10 @@ class BakeWorkspace(AdapterFrame):
 
     def _on_paired(self, pairing: _Pairing) -> None:
         self.pairing, fit = pairing, pairing.fit
-        if str(pairing.adapter.path) == self.first.path():  # They came in the other order.
-            model = self.second.path()
-            self.second.choose(as_location(self.first.path()))
-            self.first.choose(as_location(model))
+        first, second = self.first.path(), self.second.path()
+        if first and second and pairing.adapter.path == first:  # They came in the other order.
+            self.second.choose(first)
+            self.first.choose(second)
         if fit.fits:
             self._say("Measuring what it changes…", fit.summary, "success", can_save=True)
             self._measure()
@@ -163,7 +163,7 @@ class BakeWorkspace(AdapterFrame):
         elif current:
             self.detail.present(row_details(current, self.result))
         else:
-            self.detail.present(comparison_details(self.result, self.second.path()))
+            self.detail.present(comparison_details(self.result, str(self.second.path())))
 
     def _reveal(self, name: str) -> None:
         self.filter.clear()

@@ -57,7 +57,9 @@ _COLUMNS: list[Column[_Module]] = [
 ]
 
 
-def _decomposed(first: str, second: str, most_rank: int, alpha: float | None) -> tuple[Decomposition | None, bool]:
+def _decomposed(
+    first: Location, second: Location | None, most_rank: int, alpha: float | None
+) -> tuple[Decomposition | None, bool]:
     """Return the decomposition, or None if a fine-tune is still to be chosen, and whether it is an adapter's."""
     model = open_checkpoint(first)
     if is_adapter(model):
@@ -102,12 +104,12 @@ class ExtractWorkspace(AdapterFrame):
         self.parts = self.shown = None
         self.show_rows(_COLUMNS, ())
         self.detail.present(None)
-        if not self.first.path():
+        if not (first := self.first.path()):
             self.say("Drop a base and its fine-tune here", "Or drop a LoRA, to lower its rank.")
             return
         self.say("Finding what each rank keeps…")
         most_rank = max(MOST_RANK, int(self.number.value()))
-        work = partial(_decomposed, self.first.path(), self.second.path(), most_rank, self.typed_alpha())
+        work = partial(_decomposed, first, self.second.path(), most_rank, self.typed_alpha())
         self.channel.submit(work, lambda done: self._on_decomposed(*done), partial(self.fail, "No LoRA can be made"))
 
     def _on_decomposed(self, parts: Decomposition | None, is_lowering: bool) -> None:

@@ -108,6 +108,8 @@ class BrowseWorkspace(Workspace):
 
     def reload(self) -> None:
         """Read the current model again or, for a folder, scan the models that still have no verdict."""
+        if self.item:
+            self.item.path.refresh()
         if self.item and not self.item.model:
             self.scans.add(self.files.below(self.item))
         self.load(self.item)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tensorloupe.engine.api.adapters import Effect, base_and_adapter, effect_of
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint, find_roots
+from tensorloupe.engine.api.core import Checkpoint, Location, find_roots
 from tensorloupe.engine.api.export import remap_checkpoint
 
 
@@ -13,7 +13,7 @@ from tensorloupe.engine.api.export import remap_checkpoint
 class Side:
     """A model's path, and the one of its sets of weights to take, or None for all."""
 
-    path: str
+    path: Location
     root: str | None = None
 
 
@@ -28,7 +28,7 @@ class ComparisonResult:
     is_of_adapter: bool = False  # Then A and B have the weights that an adapter changes, before and after.
 
 
-def roots_at(path: str) -> list[str]:
+def roots_at(path: Location) -> list[str]:
     """Return the keys of a model's sets of weights if it has several, and otherwise none."""
     keys = [root.key for root in find_roots(open_checkpoint(path).tensors.values())]
     return keys if len(keys) > 1 else []

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
-from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
+from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
@@ -134,8 +134,8 @@ class CompareWorkspace(Workspace):
     def _offer_roots(self, keys: list[list[str]]) -> None:
         """A lone file with several sets, such as raw weights and their average, is compared with itself."""
         of_a, of_b = keys
-        if of_a and not self.side_b.path():
-            self.side_b.choose(as_location(self.side_a.path()))
+        if of_a and not self.side_b.path() and (a := self.side_a.path()):
+            self.side_b.choose(a)
             of_b = of_a
         is_one_file = self.side_a.path() == self.side_b.path()
         self.root_a.offer(of_a, 0 if is_one_file or not of_b else None)
@@ -167,24 +167,26 @@ class CompareWorkspace(Workspace):
             self.root_b.setCurrentIndex(first)
             self.compare()
         elif a and b:
-            self.take([DiskPath(b), DiskPath(a)])
+            self.take([b, a])
 
     def _offer_recipes(self, recipes: dict[str, Path]) -> None:
         for name in recipes:
             self.recipe.addItem(cell_text(f"after {name}"), name)
 
     def _draw(self) -> None:
-        if result := self.result:
-            baseline = Baseline(as_location(self.side_a.path()), result.a, result.comparison)
+        if (result := self.result) and (a := self.side_a.path()):
+            baseline = Baseline(a, result.a, result.comparison)
             name = self.side_b.currentText()
             self.shell.graph(subject=GraphSubject(name, result.b, colour="difference", baseline=baseline))
 
     def _bake(self) -> None:
-        self.shell.bake([as_location(side.path()) for side in (self.side_a, self.side_b)])
+        self.shell.bake([path for side in (self.side_a, self.side_b) if (path := side.path())])
 
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
         a, b = self.side_a.path(), self.side_b.path()
+        if not (a and b):
+            return
 
         def work() -> "Learnt":
             from tensorloupe.engine.api.learning import learn_recipe
@@ -253,7 +255,7 @@ class CompareWorkspace(Workspace):
         elif current:
             self.detail.present(row_details(current, self.result))
         else:
-            self.detail.present(comparison_details(self.result, self.side_a.path()))
+            self.detail.present(comparison_details(self.result, str(self.side_a.path())))
 
     def _reveal(self, name: str) -> None:
         """Clear the filters, and select the row of one of A's tensors."""
@@ -267,10 +269,8 @@ class CompareWorkspace(Workspace):
         current = self.table.current()
         if current and current.a:
             # After a recipe, no file holds A's tensor under this name.
-            path = None if self.recipe.currentData() or self.root_a.currentData() else DiskPath(self.side_a.path())
+            path = None if self.recipe.currentData() or self.root_a.currentData() else self.side_a.path()
             return context_menus.for_tensor(current.a, path)
         if current and current.b:
-            return context_menus.for_tensor(
-                current.b, None if self.root_b.currentData() else DiskPath(self.side_b.path())
-            )
+            return context_menus.for_tensor(current.b, None if self.root_b.currentData() else self.side_b.path())
         return {}

@@ -194,14 +194,15 @@ class ExportWorkspace(Workspace):
             self.foot.target.setFocus()  # Enter then saves.
         self.replan()
 
-    def take(self, paths: Sequence[DiskPath]) -> bool:
+    def take(self, paths: Sequence[Location]) -> bool:
         """Use a file that is dropped on the Target tab as the target, and one on the Config tab for its config."""
-        if paths and self.config.isVisible():
-            self.config.borrow_from(paths[0])
+        files = [path for path in paths if isinstance(path, DiskPath)]
+        if files and self.config.isVisible():
+            self.config.borrow_from(files[0])
             return True
-        if not (paths and self.fitting.isVisible()):
+        if not (files and self.fitting.isVisible()):
             return False
-        self.fitting.use_file(paths[0])
+        self.fitting.use_file(files[0])
         return True
 
     def step_back(self) -> bool:

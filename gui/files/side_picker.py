@@ -6,16 +6,17 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog
 
 from tensorloupe.engine.api.browsing import display_name
-from tensorloupe.engine.api.core import DiskPath, Location, as_location
+from tensorloupe.engine.api.core import DiskPath, Location
 from tensorloupe.gui.widgets import dialogs
+from tensorloupe.gui.widgets.address_dialog import AddressDialog
 from tensorloupe.gui.widgets.labels import cell_text
 
 MOST_LISTED = 500
-_ANOTHER_FILE = "browse"  # This is the data of the last item. The first has None, and the others have a path.
+_ANOTHER_FILE, _AN_ADDRESS = "browse", "address"  # These are the data of the last two items.
 
 
 class SidePicker(QComboBox):
-    """Offers the models of the file tree, and a file dialog for any other."""
+    """Offers the models of the file tree, and dialogs for any other."""
 
     picked = Signal()
 
@@ -24,13 +25,16 @@ class SidePicker(QComboBox):
         self.setAccessibleName(name)
         self.addItem("Drop a file, or choose…", None)
         self.addItem("Another file…", _ANOTHER_FILE)
+        self.addItem("An address…", _AN_ADDRESS)
+        self.locations: list[Location] = []  # These follow the first item. An address's text may not be all of it.
         for path in listed[:MOST_LISTED]:
             self._index_for(path)
         self.activated.connect(self._on_activated)
 
-    def path(self) -> str:
-        """Return the chosen model's path, which is empty while none is chosen."""
-        return self.currentData() or ""
+    def path(self) -> Location | None:
+        """Return the chosen model's location, if one is chosen."""
+        number = self.currentIndex() - 1
+        return self.locations[number] if 0 <= number < len(self.locations) else None
 
     def choose(self, path: Location) -> None:
         """Choose a model, without emitting `picked`."""
@@ -38,12 +42,20 @@ class SidePicker(QComboBox):
 
     def _index_for(self, path: Location) -> int:
         """Return the index of a path's item, after adding one if there is none."""
-        if self.findData(str(path)) < 0:
-            self.insertItem(self.count() - 1, cell_text(display_name(as_location(path))), str(path))
-        return self.findData(str(path))
+        if path not in self.locations:
+            self.locations.append(path)
+            self.insertItem(len(self.locations), cell_text(display_name(path)), str(path))
+        return self.locations.index(path) + 1
 
     def _on_activated(self) -> None:
         if self.currentData() == _ANOTHER_FILE:
             name, _ = QFileDialog.getOpenFileName(self, "Compare", dialogs.last_folder())
             self.setCurrentIndex(self._index_for(DiskPath(name)) if name else 0)
+        elif self.currentData() == _AN_ADDRESS:
+            self.setCurrentIndex(0)
+            AddressDialog(self, self._pick).open()
+        self.picked.emit()
+
+    def _pick(self, path: Location) -> None:
+        self.choose(path)
         self.picked.emit()

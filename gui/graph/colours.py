@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSpinBox
 
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Location, TensorloupeError, as_location
+from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.engine.api.graph import COLOURINGS, Baseline, Colouring, Diagram, colour_by, usual_lengths
 from tensorloupe.engine.api.text import shorten
 from tensorloupe.gui.document import GraphSubject
@@ -109,8 +109,10 @@ class ColourChooser(Panel):
         self._say(str(error), "error")
 
 
-def _colouring(subject: GraphSubject, diagram: Diagram, name: str, lengths: Mapping[str, int], other: str) -> Colouring:
+def _colouring(
+    subject: GraphSubject, diagram: Diagram, name: str, lengths: Mapping[str, int], other: Location | None
+) -> Colouring:
     """Work out a colouring, from what is known already where that is possible. This runs on the worker."""
-    if name == "difference" and not (subject.baseline and str(subject.baseline.path) == other):
-        subject.baseline = Baseline(as_location(other), open_checkpoint(other))
+    if name == "difference" and other and not (subject.baseline and subject.baseline.path == other):
+        subject.baseline = Baseline(other, open_checkpoint(other))
     return colour_by(diagram, name, lengths, subject.baseline, subject.stats)

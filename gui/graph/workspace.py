@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
-from tensorloupe.engine.api.core import DiskPath, Graph, Location, Node, TensorloupeError, ValueType, jobs
+from tensorloupe.engine.api.core import Graph, Location, Node, TensorloupeError, ValueType, jobs
 from tensorloupe.engine.api.graph import DARK, LIGHT, Box, Diagram, Key, View, Wiring
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.pane import DetailPane
@@ -146,7 +146,7 @@ class GraphWorkspace(Workspace):
         self.view.setFocus()
         return is_searching or has_selection
 
-    def take(self, paths: Sequence[DiskPath]) -> bool:
+    def take(self, paths: Sequence[Location]) -> bool:
         """Compare with a dropped model, while a difference is shown."""
         is_wanted = self.subject.colour == "difference" and len(paths) == 1
         if is_wanted:

@@ -1,12 +1,12 @@
 """What the window remembers between runs, in the platform's config folder."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from PySide6.QtCore import QSettings
 
-from tensorloupe.engine.api.core import user_folder
+from tensorloupe.engine.api.core import Location, TensorloupeError, as_location, user_folder
 
 MOST_RECENT = 12
 
@@ -29,12 +29,16 @@ def remember(**values: Any) -> None:
         store.setValue(key, value)
 
 
-def recent() -> list[Path]:
-    """Return the paths that were opened last, newest first."""
-    return [Path(path) for path in recall("recent", [])]
+def recent() -> list[Location]:
+    """Return the paths and addresses that were opened last, newest first."""
+    locations = []
+    for text in recall("recent", []):
+        with suppress(TensorloupeError):
+            locations.append(as_location(text))
+    return locations
 
 
-def add_recent(paths: Sequence[Path]) -> None:
-    """Put paths at the front of the recent ones."""
-    unique = dict.fromkeys(str(path) for path in [*paths, *recent()])
+def add_recent(paths: Sequence[Location]) -> None:
+    """Put paths at the front of the recent ones. An address that holds a secret is left out."""
+    unique = dict.fromkeys(str(path) for path in [*paths, *recent()] if not path.has_secret)
     remember(recent=list(unique)[:MOST_RECENT])

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
-from tensorloupe.engine.api.core import Cancelled, Job, TensorloupeError, working_folder
+from tensorloupe.engine.api.core import Cancelled, Job, TensorloupeError, jobs, working_folder
 from tensorloupe.gui.services.heartbeat import Heartbeat
 
 T = TypeVar("T")
@@ -27,6 +28,8 @@ Lane = Literal[
 ]
 
 REPORT_INTERVAL = 0.08  # The seconds between reports of progress.
+FETCHED_UNASKED = 32 << 20  # Work that fetches more asks first.
+FETCHED_UNASKED_FOR_A_TENSOR = 256 << 20  # A click on a tensor has asked for its bytes.
 
 
 class Stopped(TensorloupeError):
@@ -63,6 +66,23 @@ class Request(Job):
     def release(self) -> None:
         """Let go of everything that could keep a closed model in memory."""
         del self.work, self.on_done, self.on_error, self.result, self.error
+        self.before_fetching = None
+        self.fetched.clear()
+
+
+class FetchQuestion:
+    """Whether a request may fetch `size` bytes. Its work waits for the answer."""
+
+    def __init__(self, request: Request, size: int) -> None:
+        self.request, self.size = request, size
+        self.answered = threading.Event()
+
+    def answer(self, may_fetch: bool) -> None:
+        if may_fetch:
+            self.request.before_fetching = None  # One piece of work asks once.
+        else:
+            self.request.cancel()
+        self.answered.set()
 
 
 class Worker(QObject):
@@ -72,6 +92,7 @@ class Worker(QObject):
     failed = Signal(str)  # An error for the status bar.
     succeeded = Signal(str)  # Good news for the status bar.
     progressed = Signal()
+    wants_to_fetch = Signal(object)  # A `FetchQuestion` for the user.
     _answered = Signal(object)
 
     def __init__(self, parent: QObject) -> None:
@@ -107,6 +128,7 @@ class Worker(QObject):
             The request, by which the work can be cancelled or dropped.
         """
         request = Request(lane, work, on_done, on_error or self.report, self.heartbeat.give_way)
+        request.before_fetching = partial(self._ask_to_fetch, request)
         if not self.requests:
             self.heartbeat.resume()
         self.requests[request] = None
@@ -139,6 +161,15 @@ class Worker(QObject):
             thread.join(None if lane == "write" else 1)  # An export must first remove its partial files.
         self._queues.clear()
         self._threads.clear()
+
+    def _ask_to_fetch(self, request: Request, size: int) -> None:
+        """Hold a request's work, on its own thread, until the user has agreed to a large fetch."""
+        if request.announced > (FETCHED_UNASKED_FOR_A_TENSOR if request.lane == "measure" else FETCHED_UNASKED):
+            question = FetchQuestion(request, request.announced)
+            self.wants_to_fetch.emit(question)
+            while not (question.answered.wait(0.05) or request.cancelled):
+                pass
+            jobs.breathe()
 
     def _start_lane(self, lane: Lane) -> None:
         self._queues[lane] = SimpleQueue()

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QMenuBar
 
+from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.table.statistics import ALL_STATISTICS
@@ -73,7 +73,7 @@ def _refill(menu: QMenu, fill: Callable[[QMenu], None]) -> None:
     fill(menu)
 
 
-def fill_recent(menu: QMenu, open_paths: Callable[[list[Path]], None]) -> None:
+def fill_recent(menu: QMenu, open_paths: Callable[[list[Location]], None]) -> None:
     paths = settings.recent()
     for path in paths:
         menu.addAction(cell_text(str(path)).replace("&", "&&"), partial(open_paths, [path]))

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel, QLayout, QWidget
 
 from tensorloupe.engine.api.browsing import display_name, existing_stores
-from tensorloupe.engine.api.core import DiskPath
+from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import icons
@@ -29,8 +28,9 @@ class Welcome(Panel):
         worker: Worker,
         open_files: Callable[[], None],
         open_folder: Callable[[], None],
+        open_address: Callable[[], None],
         open_sample: Callable[[], None],
-        open_paths: Callable[[list[Path]], None],
+        open_paths: Callable[[list[Location]], None],
     ) -> None:
         super().__init__()
         logo = QLabel(pixmap=icons.pixmap("tensorloupe", 88))
@@ -46,6 +46,7 @@ class Welcome(Panel):
             STRETCH,
             button("Open files…", open_files, "primary"),
             button("Open a folder…", open_folder),
+            button("Open an address…", open_address),
             button("Try a sample model", open_sample),
             STRETCH,
             margins=(0, 14, 0, 14),
@@ -58,7 +59,7 @@ class Welcome(Panel):
         self.setLayout(column(Panel("dropZone", contents), margins=28))
         Channel(worker, "watch", self).submit(existing_stores, partial(self._show_stores, open_paths))
 
-    def _show_stores(self, open_paths: Callable[[list[Path]], None], stores: Mapping[str, Path]) -> None:
+    def _show_stores(self, open_paths: Callable[[list[Location]], None], stores: Mapping[str, Location]) -> None:
         self.stores.addLayout(_links("On this computer", list(stores.items()), open_paths))
 
 
@@ -67,13 +68,13 @@ def _shortcuts_text() -> str:
     return "      ".join(f"{QKeySequence(keys).toString(native)}  {command}" for keys, command in SHORTCUTS.items())
 
 
-def _recent_links(open_paths: Callable[[list[Path]], None]) -> QLayout:
+def _recent_links(open_paths: Callable[[list[Location]], None]) -> QLayout:
     """Return a centred row of links to the models that were opened last."""
-    recent = [(display_name(DiskPath(path)), path) for path in settings.recent()[:RECENT_SHOWN]]
+    recent = [(display_name(path), path) for path in settings.recent()[:RECENT_SHOWN]]
     return _links("Recent", recent, open_paths)
 
 
-def _links(caption: str, named: list[tuple[str, Path]], open_paths: Callable[[list[Path]], None]) -> QLayout:
+def _links(caption: str, named: list[tuple[str, Location]], open_paths: Callable[[list[Location]], None]) -> QLayout:
     widgets: list[QWidget] = []
     for name, path in named:
         link = button(cell_text(name)[:32].replace("&", "&&"), partial(open_paths, [path]), "link")

@@ -1,6 +1,5 @@
 """The main window. It holds the workspaces, takes drops, and lists and carries out the menus' commands."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,10 +13,10 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMainWindow
 from tensorloupe.engine.api.browsing import looks_like_run, open_model
 from tensorloupe.engine.api.core import (
     Checkpoint,
-    DiskPath,
     Location,
     Node,
     TensorloupeError,
+    as_location,
     cache_folder,
     working_folder,
 )
@@ -26,12 +25,13 @@ from tensorloupe.gui.browse.workspace import BrowseWorkspace
 from tensorloupe.gui.document import Document, GraphSubject
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.importing import importer
-from tensorloupe.gui.services.worker import Worker
-from tensorloupe.gui.shell import copying, menus
+from tensorloupe.gui.services.worker import FetchQuestion, Worker
+from tensorloupe.gui.shell import copying, fetching, menus
 from tensorloupe.gui.shell.menus import SEPARATOR, Command, MenuBar, MenuTable, Submenu
 from tensorloupe.gui.shell.pages import Pages
 from tensorloupe.gui.shell.welcome import Welcome
 from tensorloupe.gui.widgets import dialogs, icons, saving
+from tensorloupe.gui.widgets.address_dialog import AddressDialog
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.records import RecordTable
 from tensorloupe.gui.widgets.status_bar import StatusBar
@@ -109,6 +109,7 @@ class Window(QMainWindow):
         self.drop_veil.setParent(self)
         self.drop_veil.hide()
         self.worker.unexpected.connect(self.report_unexpected)
+        self.worker.wants_to_fetch.connect(self._ask_to_fetch)
         self.pages.turned.connect(self.menu_bar.update_enabled)
         self.browser.changed.connect(self._on_document_changed)
         self._restore_layout()
@@ -135,6 +136,7 @@ class Window(QMainWindow):
             "&File": [
                 Command("&Open…", self.choose_files, "Ctrl+O"),
                 Command("Open &Folder…", self.choose_folder, "Ctrl+Shift+O"),
+                Command("Open &Address…", self.choose_address, "Ctrl+L"),
                 Submenu("Open &Recent", lambda menu: menus.fill_recent(menu, self.open)),
                 Command("Open the &Sample Model", self.open_sample),
                 SEPARATOR,
@@ -178,9 +180,9 @@ class Window(QMainWindow):
 
     # Opening and closing models.
 
-    def open(self, paths: Sequence[Path]) -> None:
+    def open(self, paths: Sequence[Path | Location]) -> None:
         """Add the models at some paths to the file tree, and show the first."""
-        locations = [DiskPath(path) for path in self._absolute(paths)]
+        locations = self._absolute(paths)
         if not locations:
             self._welcome_if_empty()
             return
@@ -198,18 +200,22 @@ class Window(QMainWindow):
         if is_run and self.last_opened is opened and self.workspace() is self.browser:
             self.follow_run(opened)
 
-    def _absolute(self, paths: Sequence[Path]) -> list[Path]:
+    def _absolute(self, paths: Sequence[Path | Location]) -> list[Location]:
         """Return the paths in full. If the working folder is gone, report that and leave out the relative ones."""
         try:
             with working_folder.explained():
-                return [Path(os.path.abspath(path)) for path in paths]
+                return [as_location(path).normalised() for path in paths]
         except TensorloupeError as error:
             dialogs.warn(self, str(error))
-            return self._absolute([path for path in paths if path.is_absolute()])
+            return self._absolute([path for path in paths if not isinstance(path, Path) or path.is_absolute()])
 
     def _welcome_if_empty(self) -> None:
         if not self.browser.files.items_by_path:
-            self.pages.turn_to(Welcome(self.worker, self.choose_files, self.choose_folder, self.open_sample, self.open))
+            self.pages.turn_to(
+                Welcome(
+                    self.worker, self.choose_files, self.choose_folder, self.choose_address, self.open_sample, self.open
+                )
+            )
 
     def choose_files(self) -> None:
         names, _ = QFileDialog.getOpenFileNames(self, "Open Models", dialogs.last_folder())
@@ -218,6 +224,9 @@ class Window(QMainWindow):
     def choose_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self, "Open a Folder", dialogs.last_folder()):
             self.open([Path(name)])
+
+    def choose_address(self) -> None:
+        AddressDialog(self, lambda location: self.open([location])).open()
 
     def open_sample(self) -> None:
         def write() -> Path:
@@ -309,7 +318,7 @@ class Window(QMainWindow):
             self.browser.tensors.table.setFocus()
         else:
             self.browser.awaited = checkpoint.path, name
-            self.open([Path(str(checkpoint.path))])
+            self.open([checkpoint.path])
 
     def _listed_models(self) -> list[Location]:
         return [path for path, item in self.browser.files.items_by_path.items() if item.model]
@@ -427,6 +436,9 @@ class Window(QMainWindow):
     def report_unexpected(self, error: BaseException) -> None:
         dialogs.report_unexpected(self, error)
 
+    def _ask_to_fetch(self, question: FetchQuestion) -> None:
+        fetching.ask(self, question)
+
     def _on_document_changed(self) -> None:
         document = self.browser.document
         self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
@@ -445,7 +457,7 @@ class Window(QMainWindow):
             splitter.restoreState(settings.recall(splitter.objectName(), QByteArray()))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if any(url.isLocalFile() for url in event.mimeData().urls()):
+        if fetching.dropped_locations(event.mimeData()):
             event.setDropAction(Qt.DropAction.CopyAction)  # After a move, the file manager would delete the file.
             event.accept()
             self.drop_veil.setGeometry(self.pages.geometry().adjusted(12, 12, -12, -12))
@@ -459,7 +471,7 @@ class Window(QMainWindow):
         self.drop_veil.hide()
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
-        paths = [DiskPath(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        paths = fetching.dropped_locations(event.mimeData())
         workspace = self.workspace()
         if not (workspace and workspace.take(paths)):
             document = self.browser.document

@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, QRectF
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
-from tensorloupe.engine.api.core import Tensor, TensorloupeError, jobs
+from tensorloupe.engine.api.core import Tensor, TensorloupeError, announce_reading, fetching, jobs
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets import theme
@@ -95,6 +95,9 @@ class StatisticsColumns(QObject):
         def work() -> dict[str, list[float]]:
             from tensorloupe.engine.api.analysis import measure_missing, sparkline
 
+            if not done:  # The batches go on to the last tensor, so the first one asks for them all.
+                announce_reading(tensor for tensor in document.tensors if tensor.name not in document.stats)
+            fetching.waive_announcements()
             with jobs.subtask("Measuring", done, len(document.tensors)):
                 measure_missing(batch, document.stats)
                 if not with_sparklines:

@@ -40,6 +40,8 @@ def for_file(path: Location) -> Entries:
         # The desktop is only ever given a folder, because it would run or open a file.
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.normalised().parent)))
 
+    if path.is_remote:
+        return {"Copy the &Address": lambda: copy_text(str(path))}
     return {"Copy the &Path": lambda: copy_text(str(path)), "Show in the &File Manager": show}
 
 

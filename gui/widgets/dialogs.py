@@ -23,7 +23,7 @@ def is_any_open() -> bool:
 
 def last_folder() -> str:
     """Return the folder of the model that was opened last, where file dialogs start."""
-    return next((str(path.parent) for path in settings.recent()), "")
+    return next((str(path.parent) for path in settings.recent() if not path.is_remote), "")
 
 
 def save_path(parent: QWidget, title: str, name: str, file_types: str) -> Path | None:

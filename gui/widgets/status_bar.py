@@ -5,6 +5,8 @@ import time
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
+from tensorloupe.engine.api.core import fetching
+from tensorloupe.engine.api.text import size_text
 from tensorloupe.gui.services.worker import Request, Worker
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
@@ -34,10 +36,16 @@ class StatusBar(QStatusBar):
         self.progress = Panel(layout=row(self.activity, self.bar, self.cancel))
         self.addWidget(self.line, 1)
         self.addPermanentWidget(self.progress)
+        self.fetched = Label(role="muted")
+        self.fetched.setContentsMargins(10, 0, 10, 0)
+        self.fetched.setToolTip("All that has come over the network since Tensorloupe was started")
+        self.addPermanentWidget(self.fetched)
+        self.fetched.hide()
         self.progress.hide()
         self.message_timer = QTimer(self, singleShot=True, interval=MESSAGE_MILLISECONDS)
         self.message_timer.timeout.connect(lambda: self.show_count(self.count))
         worker.progressed.connect(self._show_progress)
+        worker.progressed.connect(self._show_fetched)
         worker.failed.connect(lambda message: self.tell(message, "error"))
         worker.succeeded.connect(self.tell)
 
@@ -63,6 +71,11 @@ class StatusBar(QStatusBar):
         labelled = [request for request in self.worker.requests if request.label and not request.cancelled]
         writing = [request for request in labelled if request.lane == "write"]
         return next(iter(writing or labelled), None)
+
+    def _show_fetched(self) -> None:
+        if total := fetching.total():
+            self.fetched.setText(f"{size_text(total)} fetched")
+            self.fetched.show()
 
     def _show_progress(self) -> None:
         if not self.worker.busy:

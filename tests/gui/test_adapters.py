@@ -88,7 +88,7 @@ def test_compare_shows_the_same_and_leads_to_baking(user, updates):
     comparison = user.workspace(user.window.compare)
     assert user.cells(comparison.table, 2) == sizes(updates)
     workspace = user.workspace(comparison.bake.click)
-    assert workspace.first.path().endswith("base.safetensors") and user.cells(workspace.table, 2) == sizes(updates)
+    assert workspace.first.path().name == "base.safetensors" and user.cells(workspace.table, 2) == sizes(updates)
 
 
 def test_a_rank_is_chosen_by_what_it_keeps(user, updates):
