@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote
 
+PIECE = 1 << 20
 COMMIT = "c0ffee" + "0" * 34
 
 
@@ -25,7 +26,15 @@ class Server(ThreadingHTTPServer):
         self.requests = []  # Each is a path and its headers.
         self.sent = 0
         self.has_ranges = True
+        self.rate = 0  # This limits the bytes a second of all connections together, unless it is 0.
+        self._line, self._free_at = threading.Lock(), 0.0
         self.intercept = lambda path: None  # This may return a status and headers to answer with.
+
+    def wait_for_line(self, size):
+        if self.rate:
+            with self._line:
+                self._free_at = end = max(self._free_at, time.monotonic() - 0.01) + size / self.rate
+            time.sleep(max(0, end - time.monotonic()))
 
     def handle_error(self, *_):
         """Ignore clients that hang up."""
@@ -73,7 +82,9 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and end > start:
             self.server.sent += end - start
             with file.open("rb") as stream, suppress(OSError):
-                self.connection.sendfile(stream, start, end - start)
+                for at in range(start, end, PIECE):
+                    self.server.wait_for_line(min(PIECE, end - at))
+                    self.connection.sendfile(stream, at, min(PIECE, end - at))
 
     def _start(self, status, headers, length):
         self.send_response(status)

@@ -6,7 +6,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog
 
 from tensorloupe.engine.api.browsing import display_name
-from tensorloupe.engine.api.core import DiskPath, Location
+from tensorloupe.engine.api.core import DiskPath, Location, as_location
 from tensorloupe.gui.widgets import dialogs
 from tensorloupe.gui.widgets.address_dialog import AddressDialog
 from tensorloupe.gui.widgets.labels import cell_text
@@ -38,7 +38,7 @@ class SidePicker(QComboBox):
 
     def choose(self, path: Location) -> None:
         """Choose a model, without emitting `picked`."""
-        self.setCurrentIndex(self._index_for(path))
+        self.setCurrentIndex(self._index_for(as_location(path)))
 
     def _index_for(self, path: Location) -> int:
         """Return the index of a path's item, after adding one if there is none."""

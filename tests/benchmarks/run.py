@@ -14,6 +14,7 @@ from statistics import median, quantiles
 
 import frameworks
 import graphs
+import remote
 from inputs import FOLDER
 from jobs import EVERY_INTERFACE, FEATURES, every_job
 
@@ -179,6 +180,12 @@ def main(words):
         for name in names:
             time_graph(name)
         print(f"\nAn empty Qt window launches in {time_empty_window() * 1000:.0f} ms.")
+    if wanted("remote"):
+        print()
+        print_row("At an address", "Script", "Command line", "Requests", "MB fetched")
+        print_row("---", *["---:"] * 4)
+        for cells in remote.rows(RUNS):
+            print_row(*cells)
     if wanted("panning"):
         print()
         time_panning()
