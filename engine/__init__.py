@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
     from tensorloupe.engine.library.hashes import file_hashes as file_hashes
     from tensorloupe.engine.library.survey import scan_paths as scan_paths
+    from tensorloupe.engine.library.waste import find_waste as find_waste
     from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.places.tree import file_tree as file_tree
     from tensorloupe.engine.probes.identity import identify as identify
@@ -104,6 +105,7 @@ _HOMES = {
     "file_hashes": "library.hashes",
     "file_tree": "places.tree",
     "find_duplicates": "library.duplicates",
+    "find_waste": "library.waste",
     "identify": "probes.identity",
     "learn_recipe": "learn.learning",
     "load_recipe": "recipes.loading",

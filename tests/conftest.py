@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,21 @@ def scratch(tmp_path, tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(variable, str(home / variable))
+
+
+@pytest.fixture
+def trashed(tmp_path_factory, monkeypatch):
+    """Give the test a trash of its own, and return a function that lists the names in it."""
+    if sys.platform != "linux":
+        pytest.skip("Only on Linux can the trash be redirected.")
+    home = tmp_path_factory.mktemp("owner")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    (home / "data").mkdir()
+    monkeypatch.setitem(sys.modules, "gi", None)  # GLib would remember the first home that it saw.
+    for name in [name for name in sys.modules if name.startswith("send2trash")]:  # It reads these as it is imported.
+        del sys.modules[name]
+    return lambda: sorted(path.name for path in home.glob("data/Trash/files/*"))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from tensorloupe.engine.analysis.treemap import TreemapTile as TreemapTile
 from tensorloupe.engine.analysis.treemap import tiles as tiles
 from tensorloupe.engine.core.findings import ScanFinding as ScanFinding
+from tensorloupe.engine.library.duplicates import duplicates_among as duplicates_among
 from tensorloupe.engine.library.duplicates import find_duplicates as find_duplicates
 from tensorloupe.engine.library.entries import LibraryEntry as LibraryEntry
 from tensorloupe.engine.library.entries import describe as describe
@@ -11,6 +12,7 @@ from tensorloupe.engine.library.hashes import file_hashes as file_hashes
 from tensorloupe.engine.library.listing import FIELDS as FIELDS
 from tensorloupe.engine.library.listing import serialise as serialise
 from tensorloupe.engine.library.listing import word_matches as word_matches
+from tensorloupe.engine.library.side_facts import picture_bytes as picture_bytes
 from tensorloupe.engine.library.survey import describe_all as describe_all
 from tensorloupe.engine.probes.adapters import AdapterModule as AdapterModule
 from tensorloupe.engine.probes.card import Card as Card

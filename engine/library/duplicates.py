@@ -3,33 +3,48 @@
 import hashlib
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import Location
-from tensorloupe.engine.core.sources.blob import many_reads
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.library.many_models import map_models
+from tensorloupe.engine.library.many_models import MANY, map_models
 from tensorloupe.engine.locate.arguments import AnyModel, as_list, location_of, require_present
-from tensorloupe.engine.locate.opening import open_checkpoint
+from tensorloupe.engine.locate.model import LocatedModel
+from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.locate.searching import Unsearchable, find_models
+from tensorloupe.engine.locate.weight_sets import loose_models
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 SAMPLE = 4 << 10  # This many bytes of each tensor are compared before all of them are.
+SMALL_TENSOR = 64 << 10  # A model with no larger tensor is read whole at once, since opening it again costs more.
+SMALL_FILE = 4 << 20  # A file up to this size is read in one piece.
 THREADED = 16 << 20  # With fewer bytes than this, threads would only take turns.
 
-# A text for each tensor, by name, that is equal for equal tensors. It is empty for a model that cannot be read whole.
-Fingerprints = dict[str, str]
+
+class _Look(Struct, frozen=True):
+    """What one reading of a model showed."""
+
+    fingerprints: dict[str, str] = {}  # Equal for equal tensors. There are none if the model cannot be read whole.
+    files: tuple[Location, ...] = ()
+    is_final: bool = False  # Whether the fingerprints stand for all of the data.
 
 
 class _Group(NamedTuple):
     """Models with the same tensors. Only hashes of the first one's fingerprints are kept, to save memory."""
 
     hashes: dict[str, int]
-    models: list[Location]
+    is_final: bool
+    members: list[tuple[LocatedModel, tuple[Location, ...]]]  # Each model, with its files.
 
 
 def find_duplicates(paths: AnyModel | Iterable[AnyModel]) -> list[list[Location]]:
@@ -47,35 +62,49 @@ def find_duplicates(paths: AnyModel | Iterable[AnyModel]) -> list[list[Location]
         TensorloupeError: A path does not exist, or a folder cannot be searched.
     """
     places = [location_of(path) for path in as_list(paths)]
-    candidates = list(dict.fromkeys(model for place in places for model in _models_at(place)))
-    groups = []
-    for label, fingerprint in (("shapes", _by_shapes), ("samples", _by_samples), ("all the data", _by_all_data)):
-        fingerprints = map_models(f"Comparing {label}", fingerprint, candidates)
-        groups = _matching_groups(zip(candidates, fingerprints, strict=True))
-        candidates = [path for group in groups for path in group]
-    copies = [_without_links(group) for group in groups]
-    return [group for group in copies if len(group) > 1]
+    models = {model.path: model for model in _models_at(places)}
+    return duplicates_among(list(models.values()))
 
 
-def _models_at(path: Location) -> list[Location]:
-    """Return the path itself if it is one model, and otherwise the models below it."""
-    if path.is_file():
-        return [path]
-    require_present(path)
-    models = []
-    for result in find_models(path):
-        if isinstance(result, Unsearchable):
-            raise result.error
-        models.append(result.path)
-    return [path] if path in models else models
+def duplicates_among(models: Sequence[LocatedModel]) -> list[list[Location]]:
+    """Do as `find_duplicates` does, for models that have been located."""
+    order = {model.path: number for number, model in enumerate(models)}
+    copies = []
+    for label, look in (("shapes", _by_shapes), ("samples", _by_samples), ("all the data", _by_all_data)):
+        groups = _matching_groups(zip(models, map_models(f"Comparing {label}", look, models), strict=True))
+        copies += [_without_links(group) for group in groups if group.is_final]
+        models = [model for group in groups if not group.is_final for model, _ in group.members]
+    return sorted((paths for paths in copies if len(paths) > 1), key=lambda paths: order[paths[0]])
 
 
-def _without_links(models: list[Location]) -> list[Location]:
+def _models_at(places: Sequence[Location]) -> Iterable[LocatedModel]:
+    """Yield the model of each place that is one, and the models below each of the others."""
+    # Locating a file lists its folder, so a folder with many of them is listed once instead.
+    listed: dict[Location, LocatedModel] = {}
+    for folder, count in Counter(place.parent for place in places).items():
+        if count >= MANY:
+            with suppress(TensorloupeError):
+                listed.update({model.path: model for model in loose_models(folder)})
+    for place in jobs.paced(places):
+        if place in listed:
+            yield listed[place]
+            continue
+        require_present(place)
+        models = []
+        for result in find_models(place):
+            if isinstance(result, Unsearchable):
+                raise result.error
+            models.append(result)
+        yield from [model for model in models if model.path == place] or models
+
+
+def _without_links(group: _Group) -> list[Location]:
     """Return the models that share no file with one another, preferring those that are not symbolic links."""
-    files = {model: _weight_files(model) for model in jobs.paced(models)}
+    files = {model.path: files for model, files in group.members}
+    links = {model: sum(map(_leads_through_link, files[model])) for model in jobs.paced(files)}
     kept: set[Location] = set()
     seen: set[Hashable] = set()
-    for model in sorted(files, key=lambda model: sum(map(_leads_through_link, files[model]))):
+    for model in jobs.paced(sorted(files, key=links.__getitem__)):
         identities = {path.identity() for path in files[model]}
         if identities and seen.isdisjoint(identities):
             kept.add(model)
@@ -83,49 +112,52 @@ def _without_links(models: list[Location]) -> list[Location]:
     return [model for model in files if model in kept]
 
 
-def _weight_files(model: Location) -> tuple[Location, ...]:
-    try:
-        return open_checkpoint(model).outer_files
-    except TensorloupeError:
-        return ()
-
-
 def _leads_through_link(path: Location) -> bool:
     return path.resolved() != path.normalised()
 
 
-def _by_shapes(path: Location) -> Fingerprints:
-    return _fingerprints(path, lambda tensor: "")
+def _by_shapes(model: LocatedModel) -> _Look:
+    return _look(model, lambda tensor: "")
 
 
-def _by_samples(path: Location) -> Fingerprints:
+def _by_samples(model: LocatedModel) -> _Look:
     def digest(tensor: Tensor) -> str:
         return str(zlib.crc32(tensor.source.read(tensor.offset, min(SAMPLE, tensor.nbytes))))
 
-    return _fingerprints(path, digest)
+    return _look(model, digest)
 
 
-def _by_all_data(path: Location) -> Fingerprints:
-    return _fingerprints(path, lambda tensor: tensor.sha256() or "", in_threads=True)
+def _by_all_data(model: LocatedModel) -> _Look:
+    return _look(model, None)
 
 
-def _fingerprints(path: Location, digest: Callable[[Tensor], str], in_threads: bool = False) -> Fingerprints:
-    """Open a model, and return its tensors' fingerprints. `digest` gives the part that stands for the data."""
+def _look(model: LocatedModel, rough_digest: Callable[[Tensor], str] | None) -> _Look:
+    """Open a model and fingerprint its tensors: by all their data, or by a rough digest if that is much cheaper."""
+    content = lru_cache(maxsize=1)(lambda blob: memoryview(blob.head(blob.size)))
 
-    def of_share(share: Sequence[Tensor]) -> Fingerprints:
+    def whole_digest(tensor: Tensor) -> str:
+        source = tensor.source
+        if isinstance(source, Blob) and tensor.offset + (size := tensor.nbytes) <= source.size <= SMALL_FILE:
+            return hashlib.sha256(content(source)[tensor.offset : tensor.offset + size]).hexdigest()
+        return tensor.sha256() or ""
+
+    def of_share(share: Sequence[Tensor]) -> dict[str, str]:
         with many_reads():
             return {tensor.name: _fingerprint(tensor, digest) for tensor in jobs.paced(share)}
 
     try:
-        checkpoint = open_checkpoint(path)
+        checkpoint = open_model(model)
         if not _can_be_compared(checkpoint):
-            return {}
+            return _Look()
         tensors = list(checkpoint.tensors.values())
-        threads = jobs.THREADS if in_threads and sum(tensor.nbytes for tensor in tensors) > THREADED else 1
+        sizes = [tensor.nbytes for tensor in tensors]
+        digest = rough_digest if rough_digest and max(sizes, default=0) > SMALL_TENSOR else whole_digest
+        is_final = digest is whole_digest
+        threads = jobs.THREADS if is_final and sum(sizes) > THREADED else 1
         shares = jobs.parallel(of_share, [tensors[start::threads] for start in range(threads)])
     except TensorloupeError:
-        return {}
-    return {name: fingerprint for share in shares for name, fingerprint in share.items()}
+        return _Look()
+    return _Look({name: text for share in shares for name, text in share.items()}, checkpoint.outer_files, is_final)
 
 
 def _can_be_compared(checkpoint: Checkpoint) -> bool:
@@ -142,23 +174,26 @@ def _fingerprint(tensor: Tensor, digest: Callable[[Tensor], str]) -> str:
     return fingerprint
 
 
-def _matching_groups(models: Iterable[tuple[Location, Fingerprints]]) -> list[list[Location]]:
+def _matching_groups(looks: Iterable[tuple[LocatedModel, _Look]]) -> list[_Group]:
     """Return the groups of two or more models whose fingerprints match.
 
     Fingerprints are compared as sets, since one format writes tied tensors once and another under each name. A name
     that two models share must have the same fingerprint in both.
     """
     by_content: dict[bytes, list[_Group]] = {}
-    for path, fingerprints in models:
+    for model, look in looks:
+        fingerprints = look.fingerprints
         if not fingerprints:
             continue
         content = hashlib.sha256("\n".join(sorted(set(fingerprints.values()))).encode()).digest()
         groups = by_content.setdefault(content, [])
-        hashes = {sys.intern(name): hash(fingerprint) for name, fingerprint in fingerprints.items()}
-        for group in groups:
-            if all(hashes.get(name, expected) == expected for name, expected in group.hashes.items()):
-                group.models.append(path)
-                break
-        else:
-            groups.append(_Group(hashes, [path]))
-    return [group.models for groups in by_content.values() for group in groups if len(group.models) > 1]
+        hashes = dict(zip(map(sys.intern, fingerprints), map(hash, fingerprints.values()), strict=True))
+        group = next((group for group in groups if _agree(group.hashes, hashes)), None)
+        if group is None:
+            groups.append(group := _Group(hashes, look.is_final, []))
+        group.members.append((model, look.files))
+    return [group for groups in by_content.values() for group in groups if len(group.members) > 1]
+
+
+def _agree(first: dict[str, int], second: dict[str, int]) -> bool:
+    return first == second or all(second.get(name, expected) == expected for name, expected in first.items())

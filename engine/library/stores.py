@@ -8,8 +8,12 @@ from tensorloupe.engine.locate import ollama
 from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.places.disk import DiskPath
 
-HUB = "Hugging Face cache"
+HUB = "Hugging Face"
 OLLAMA = "Ollama"
+HOW_TO_REMOVE = {
+    HUB: "Use `hf cache` to remove things from it.",
+    OLLAMA: "Use `ollama rm` to remove a model. Ollama clears unused blobs when it starts.",
+}
 
 
 def existing_stores() -> dict[str, DiskPath]:
