@@ -80,7 +80,8 @@ def is_adapter(checkpoint: Checkpoint) -> bool:
 def read_adapter(checkpoint: Checkpoint) -> Adapter:
     """Return the changes that an adapter makes. No weight is read, and no alpha."""
     adapter = Adapter(checkpoint)
-    tensors = {name: each for name, each in checkpoint.tensors.items() if not name.endswith(".alpha") or each.count > 1}
+    main = (checkpoint.tensors[name] for name in checkpoint.split_further_sets()[0])
+    tensors = {each.name: each for each in main if not each.name.endswith(".alpha") or each.count > 1}
     modules = {module.name: module for module in adapters.find_modules(tensors.values(), checkpoint)}
     for module in jobs.paced(modules.values()):
         if changes := list(_changes_of(module, adapter.config)):

@@ -117,6 +117,7 @@ def decompose_difference(base: AnyModel, tuned: AnyModel, most_rank: int, root: 
         remedy = "Give two whole models to extract a LoRA, or the adapter alone to lower its rank."
         raise TensorloupeError("it is an adapter.", remedy, where=adapter.path)
     before, after = (heads.with_tied_head(model.tensors, model.config) for model in (first, second))
+    after = _named_like(before, after)
     left_out = dict.fromkeys(sorted(before.keys() ^ after.keys()), "only one of the models has it")
     pairs = {name: (tensor, after[name]) for name, tensor in before.items() if name in after}
     left_out |= {name: "its shape differs" for name, (a, b) in pairs.items() if a.shape != b.shape}
@@ -138,6 +139,15 @@ def decompose_difference(base: AnyModel, tuned: AnyModel, most_rank: int, root: 
         raise TensorloupeError(cause, remedy, where=second.path)
     changed = {module.name: module for own in modules.values() for module in own if module.name in updates}
     return Extraction({name: updates[name] for name in changed}, left_out, most_rank, first, changed, naming.prefix)
+
+
+def _named_like(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return a fine-tune's tensors under the base's names, where the two differ only by a prefix such as `model.`."""
+    unpaired = {dialects.unwrapped(name): name for name in jobs.paced(before) if name not in after}
+    return {
+        name if name in before else unpaired.pop(dialects.unwrapped(name), name): tensor
+        for name, tensor in jobs.paced(after.items())
+    }
 
 
 def _update(module: _Module, rank: int) -> LowRank:

@@ -1,9 +1,12 @@
 import copy
 import json
 import os
+import re
+import runpy
 from pathlib import Path
 
 import diffusers
+import gguf
 import peft
 import pytest
 import quantisers
@@ -14,6 +17,7 @@ from diffusers.loaders import single_file_utils
 from helpers import load, randomised, refusal, small_vit
 from peft.helpers import rescale_adapter_scale
 from safetensors.torch import save_file
+from samples import finish_gguf
 
 from tensorloupe.engine import adapter_fit, bake, export_checkpoint, merge, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.cli import run
@@ -326,3 +330,75 @@ def test_an_adapter_with_nan_is_never_written():
     save_file(kohya("fc", (4, 4))[0] | {"fc.lora_up.weight": torch.full((4, 2), torch.nan)}, "lora.safetensors")
     assert "NaN" in refusal(export_checkpoint, bake("base.safetensors", "lora.safetensors"), "out.safetensors")
     assert not os.path.exists("out.safetensors")
+
+
+def test_pefts_adapter_goes_into_a_gguf_whose_rows_are_reordered():
+    model = llama()
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    expected = output(adapted(model, lora(["q_proj", "k_proj", "up_proj"])))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
+    writer = gguf.GGUFWriter("base.gguf", "llama")
+    writer.add_head_count(4)
+    writer.add_head_count_kv(2)
+    writer.add_layer_norm_rms_eps(model.config.rms_norm_eps)
+    for name, tensor in weights.items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            tensor = tensor.reshape(-1, 2, 2, 16).transpose(1, 2).reshape(tensor.shape)
+        writer.add_tensor(names.get_name(name, [".weight"]), tensor.numpy())
+    finish_gguf(writer)
+    assert adapter_fit("adapter", "base.gguf").fits
+    export_checkpoint(bake("base.gguf", "adapter"), "out")
+    assert_same_output(type(model).from_pretrained("out"), expected)
+
+
+def sd3_shapes():
+    inner = {"attn.qkv": (24, 8), "adaLN_modulation.1": (48, 8), "attn.proj": (8, 8), "mlp.fc1": (8, 8), "mlp.fc2": (8, 8)}
+    blocks = ("0.x_block", "0.context_block", "1.x_block")
+    shapes = {f"joint_blocks.{block}.{name}": shape for block in blocks for name, shape in inner.items()}
+    last = "joint_blocks.1.context_block"
+    shapes |= {f"{last}.attn.qkv": (24, 8), f"{last}.adaLN_modulation.1": (16, 8)}
+    outer = ["x_embedder.proj", "context_embedder", "final_layer.linear"]
+    outer += [f"{kind}_embedder.mlp.{number}" for kind in "ty" for number in (0, 2)]
+    return shapes | dict.fromkeys(outer, (8, 8)) | {"final_layer.adaLN_modulation.1": (16, 8)}
+
+
+def wan_shapes():
+    inner = [f"{kind}_attn.{name}" for kind in ("self", "cross") for name in "qkvo"] + ["ffn.0", "ffn.2"]
+    return {f"blocks.0.{name}": (8, 8) for name in inner}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "convert"),
+    [
+        (sd3_shapes(), single_file_utils.convert_sd3_transformer_checkpoint_to_diffusers),
+        (wan_shapes(), single_file_utils.convert_wan_transformer_to_diffusers),
+    ],
+)
+def test_baking_before_or_after_diffusers_converter_comes_to_the_same(shapes, convert):
+    base = {f"{name}.weight": torch.randn(shape) for name, shape in shapes.items()}
+    base |= {f"{name}.bias": torch.randn(shape[0]) for name, shape in shapes.items()} | {"pos_embed": torch.ones(1)}
+    save_file(base, "original.safetensors")
+    save_file({name: tensor.clone() for name, tensor in convert(dict(base)).items()}, "diffusers.safetensors")
+    modules = [kohya(f"diffusion_model.{name}", shape)[0] for name, shape in shapes.items()]
+    save_file({name: tensor for module in modules for name, tensor in module.items()}, "lora.safetensors")
+    in_original, in_diffusers = (bake(f"{name}.safetensors", "lora.safetensors") for name in ("original", "diffusers"))
+    torch.testing.assert_close(in_diffusers.state_dict(), convert(in_original.state_dict()))
+
+
+def test_the_documented_example_runs():
+    adapted(llama(), lora(LINEAR))
+    page = (Path(__file__).parents[3] / "docs/combining.md").read_text("utf-8")
+    Path("example.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    runpy.run_path("example.py")
+    assert json.loads(Path("lora/adapter_config.json").read_text())["r"] <= 3
+
+
+def test_a_trainers_folder_is_baked_without_its_other_weights():
+    model = llama()
+    with_adapter = adapted(model, lora(LINEAR))
+    with_adapter.save_pretrained("adapter/checkpoint-10")
+    with_adapter.save_pretrained("adapter/ref")
+    torch.save({"state": {0: {"exp_avg": torch.ones(3, 16)}}, "param_groups": []}, "adapter/optimizer.pt")
+    save_file({"v_head.weight": torch.ones(1, 16)}, "adapter/value_head.safetensors")
+    assert adapter_fit("adapter", "base").fits
+    assert_same_output(reloaded(model, "adapter"), output(with_adapter))

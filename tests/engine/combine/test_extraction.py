@@ -136,3 +136,34 @@ def test_comparing_an_adapter_with_its_base_gives_the_size_of_each_update(capsys
     assert "The adapter changes 1 of 2 tensors" in capsys.readouterr().out
     save_file({"other.weight": weight}, "other.safetensors")
     assert not compare("lora.safetensors", "other.safetensors").pairs
+
+
+def test_a_bare_gpt2_file_is_paired_with_its_prefixed_fine_tune():
+    gpt2().save_pretrained("base")
+    bare = {name.removeprefix("transformer."): tensor for name, tensor in load("base/model.safetensors").items()}
+    save_file({name: tensor.clone() for name, tensor in bare.items()}, "bare.safetensors")
+    Path("bare.safetensors").replace("base/model.safetensors")
+    model = tuned(gpt2())
+    model.save_pretrained("tuned")
+    export_checkpoint(extract("base", "tuned", rank=2), "lora")
+    assert_same_output(peft.PeftModel.from_pretrained(gpt2(), "lora"), output(model))
+    export_checkpoint(bake("base", "lora"), "again")
+    assert_same_output(type(model).from_pretrained("again"), output(model))
+
+
+def test_a_pipeline_gives_a_lora_that_diffusers_loads_and_that_bakes_back():
+    def saved(folder, denoiser, encoder):
+        absent = dict.fromkeys(("vae", "tokenizer", "safety_checker", "feature_extractor"))
+        parts = {"unet": denoiser, "text_encoder": encoder, "scheduler": diffusers.DDIMScheduler()}
+        pipeline = diffusers.StableDiffusionPipeline(**parts, **absent, requires_safety_checker=False)
+        pipeline.save_pretrained(folder)
+        return pipeline
+
+    adapted_pipeline = saved("base", unet(), clip())
+    expected = saved("tuned", tuned(unet()), tuned(clip(), lambda name: "layers" in name))
+    assert run(["extract", "base", "tuned", "lora", "--rank", "2"]) == run(["merge", "base", "lora", "again"]) == 0
+    adapted_pipeline.load_lora_weights("lora")
+    for name in ("unet", "text_encoder"):
+        wanted = getattr(expected, name)
+        assert_same_output(getattr(adapted_pipeline, name), output(wanted))
+        assert_same_output(type(wanted).from_pretrained(f"again/{name}"), output(wanted))
