@@ -12,7 +12,7 @@ from tensorloupe.engine.core.sources.derived import CACHED
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import numbers, sums
 from tensorloupe.engine.kernels.numbers import Array
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import blas, jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
 
 KEPT = 4 * jobs.THREADS  # The factors of this many modules stay in memory.
@@ -82,7 +82,7 @@ class _ChangedRows(Source, frozen=True, gc=False):
 
     def _fill(self, out: Array, row: int) -> None:
         applied, first = self.applied, self.first + row
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas.single_threaded():
             if applied.change.action == "multiply":
                 out[:] = updates.read_rows(self.before, row, len(out))
             else:

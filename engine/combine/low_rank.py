@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from tensorloupe.engine.kernels.numbers import Array
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import blas, jobs
 
 BAND = 1 << 17  # This many values stay in the processor's cache between their two products.
 HELD = 1 << 24  # A matrix of at most this many values is read once. A larger one is read on each pass.
@@ -43,6 +43,7 @@ class LowRank(Struct, frozen=True, eq=False):
         return LowRank(self.right.T, self.values, self.left.T, self.energy)
 
 
+@blas.single_threaded()
 def of_rows(fill: Fill, shape: tuple[int, int], rank: int) -> LowRank:
     """Return the best approximation of this rank within a block Krylov space. The same matrix gives the same result.
 
@@ -77,6 +78,7 @@ def of_rows(fill: Fill, shape: tuple[int, int], rank: int) -> LowRank:
     return _within(basis, np.concatenate(images, axis=1), rank, energy)
 
 
+@blas.single_threaded()
 def of_product(left: Array, right: Array) -> LowRank:
     """Return the exact decomposition of `left @ right`, without multiplying it out."""
     basis = _orthonormal(right)

@@ -352,7 +352,13 @@ def test_pefts_adapter_goes_into_a_gguf_whose_rows_are_reordered():
 
 
 def sd3_shapes():
-    inner = {"attn.qkv": (24, 8), "adaLN_modulation.1": (48, 8), "attn.proj": (8, 8), "mlp.fc1": (8, 8), "mlp.fc2": (8, 8)}
+    inner = {
+        "attn.qkv": (24, 8),
+        "adaLN_modulation.1": (48, 8),
+        "attn.proj": (8, 8),
+        "mlp.fc1": (8, 8),
+        "mlp.fc2": (8, 8),
+    }
     blocks = ("0.x_block", "0.context_block", "1.x_block")
     shapes = {f"joint_blocks.{block}.{name}": shape for block in blocks for name, shape in inner.items()}
     last = "joint_blocks.1.context_block"
@@ -402,3 +408,26 @@ def test_a_trainers_folder_is_baked_without_its_other_weights():
     save_file({"v_head.weight": torch.ones(1, 16)}, "adapter/value_head.safetensors")
     assert adapter_fit("adapter", "base").fits
     assert_same_output(reloaded(model, "adapter"), output(with_adapter))
+
+
+def test_a_gguf_adapter_goes_into_a_quantised_gguf():
+    kind = gguf.GGMLQuantizationType.Q8_0
+    blocks, a, b = gguf.quantize(torch.randn(8, 32).numpy(), kind), torch.randn(2, 32), torch.randn(8, 2)
+    base, adapter = gguf.GGUFWriter("base.gguf", "llama"), gguf.GGUFWriter("adapter.gguf", "llama")
+    base.add_tensor("blk.0.attn_q.weight", blocks, raw_dtype=kind)
+    adapter.add_float32("adapter.lora.alpha", 6)
+    adapter.add_tensor("blk.0.attn_q.weight.lora_a", a.numpy())
+    adapter.add_tensor("blk.0.attn_q.weight.lora_b", b.numpy())
+    finish_gguf(base)
+    finish_gguf(adapter)
+    expected = torch.from_numpy(gguf.dequantize(blocks, kind)) + 3 * b @ a
+    torch.testing.assert_close(bake("base.gguf", "adapter.gguf").state_dict(), {"blk.0.attn_q.weight": expected})
+
+
+def test_a_float8_base_is_widened_before_a_small_update_is_lost_in_it():
+    weight = torch.randn(8, 8).to(torch.float8_e4m3fn)
+    tensors, update = kohya("fc", weight.shape, alpha=0.1)
+    save_file({"fc.weight": weight}, "base.safetensors")
+    save_file(tensors, "lora.safetensors")
+    assert run(["merge", "base.safetensors", "lora.safetensors", "out.safetensors", "--dtype", "float16"]) == 0
+    torch.testing.assert_close(load("out.safetensors")["fc.weight"], (weight.float() + update).half())
