@@ -1,5 +1,8 @@
 """Where one model is, as far as file names and indexes tell before any weights are read."""
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -63,6 +66,28 @@ def display_name(path: Location) -> str:
     if snapshot := hub_cache.snapshot_of(path):
         return f"{hub_cache.repository_id(snapshot.parent.parent)}/{path.name_from(snapshot)}".removesuffix("/.")
     return hub_cache.repository_id(path) if path.name else str(path)
+
+
+def distinct_names(paths: Sequence[Location], names: Sequence[str]) -> list[str]:
+    """Return the names of some paths. Names that are alike become as much of their paths as tells them apart."""
+    alike = defaultdict(list)
+    for path, name in zip(paths, names, strict=True):
+        alike[name].append(path)
+    longer: dict[Location, str] = {}
+    for group in alike.values():
+        if len(group) > 1:
+            longer.update(zip(group, _distinct_ends(group), strict=True))
+    return [longer.get(path, name) for path, name in zip(paths, names, strict=True)]
+
+
+def _distinct_ends(paths: Sequence[Location]) -> list[str]:
+    """Return the shortest ends of some paths that all differ."""
+    parts = [re.split(r"[/\\]", str(path)) for path in paths]
+    for depth in range(2, max(map(len, parts))):
+        ends = ["/".join(each[-depth:]) for each in parts]
+        if len(set(ends)) == len(ends):
+            return ends
+    return list(map(str, paths))
 
 
 def shard_names(index: Location) -> frozenset[str]:

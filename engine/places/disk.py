@@ -74,6 +74,9 @@ class DiskPath(_ConcretePath, Location):
         try:
             status = os.stat(self)
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and os.path.islink(self):
+                cause = f"this is a link to {os.readlink(self)}, which does not exist."
+                raise TensorloupeError(cause, "Put that file back, or download it again.", where=self) from error
             raise from_os(error, self) from error
         if not stat.S_ISREG(status.st_mode):
             raise TensorloupeError("this is not a regular file.", "Choose a model file or its folder.", where=self)

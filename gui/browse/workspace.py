@@ -95,6 +95,7 @@ class BrowseWorkspace(Workspace):
     def load(self, item: FileItem | None) -> None:
         """Show a model, a folder, or nothing."""
         previous, self.item = self.item, item
+        self.detail.enlarger.restore()
         if previous and previous is not item and previous.model and not previous.entry:
             self.scans.add([previous])  # It was left before its verdict arrived.
         self.loader.channel.drop()
@@ -181,6 +182,8 @@ class BrowseWorkspace(Workspace):
     def _present_document(self) -> None:
         self.banner.present(self.document)
         self.tensors.present(self.document)
+        if not self.detail.enlarger.hidden:
+            self.tensors.setHidden(bool(self.document and self.document.error and not self.document.checkpoint))
         self.structure.present(self.document.tree if self.document else None)
         self._show_details(self.tensors.table.current())
         self.changed.emit()

@@ -1,5 +1,7 @@
 """The Modules tab: an adapter's modules, with the rank and alpha of each."""
 
+from typing import Any
+
 from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.library import ALGORITHM_TITLES, AdapterModule, adapter_modules
 from tensorloupe.engine.api.text import natural, number_text
@@ -9,8 +11,13 @@ from tensorloupe.gui.widgets import context_menus
 from tensorloupe.gui.widgets.layouts import column
 from tensorloupe.gui.widgets.records import Column, RecordTable, muted
 
+
+def _place(module: AdapterModule) -> Any:
+    return natural(module.name)
+
+
 _COLUMNS: list[Column[AdapterModule]] = [
-    Column("Module", lambda module: module.name, key=lambda module: natural(module.name)),
+    Column("Module", lambda module: module.name, key=_place),
     Column("Kind", lambda module: ALGORITHM_TITLES[module.algorithm][:5], width="LoCon", colour=muted),
     Column("Rank", lambda module: number_text(module.rank), lambda module: module.rank, width="888", numeric=True),
     Column("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, width="888", numeric=True),
@@ -29,7 +36,7 @@ class ModulesView(View[Checkpoint]):
 
     def present(self, subject: Checkpoint) -> None:
         self.table.present(())
-        self.channel.submit(lambda: adapter_modules(subject), self.table.present, self.fail)
+        self.channel.submit(lambda: sorted(adapter_modules(subject), key=_place), self.table.present, self.fail)
 
     def _go_to_module(self) -> None:
         if module := self.table.current():

@@ -13,6 +13,7 @@ from tensorloupe.gui.detail.view import View, ViewFactory
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets.controls import IconButton, combo_box
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.tab_bar import TabBar
@@ -40,6 +41,7 @@ class DetailPane(Panel):
         self.title = ElidedLabel("title", Qt.TextElideMode.ElideMiddle)
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
+        self.enlarger = EnlargeButton(self)
         self.part_box = combo_box("Head or expert")
         self.part_box.currentIndexChanged.connect(self._on_part)
         self.tabs: Sequence[Tab[Any]] = ()  # These are the tabs of the details, or of their chosen part.
@@ -52,9 +54,8 @@ class DetailPane(Panel):
         self.stack.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.stack.addWidget(self.message)
         self.setMinimumWidth(340)
-        heading = row(
-            self.back, self.title, self.part_box, self.copy_button, margins=(6, 2, 2, 0), spacing=4, grow=self.title
-        )
+        controls = self.back, self.title, self.part_box, self.copy_button, self.enlarger
+        heading = row(*controls, margins=(6, 2, 2, 0), spacing=4, grow=self.title)
         self.head = Panel("bar", column(heading, self.bar, margins=(8, 8, 8, 1), spacing=2))
         self.setLayout(column(self.head, self.stack, grow=self.stack))
         self.head.hide()
@@ -74,6 +75,7 @@ class DetailPane(Panel):
         self.tabs = details.tabs if details else ()
         self.head.setVisible(details is not None)
         if details is None:
+            self.enlarger.restore()  # Its button has just been hidden.
             self.say("")
             return
         self.title.setText(details.title)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog
 
-from tensorloupe.engine.api.browsing import display_name
+from tensorloupe.engine.api.browsing import display_name, distinct_names
 from tensorloupe.engine.api.core import DiskPath, Location, as_location
 from tensorloupe.gui.widgets import dialogs
 from tensorloupe.gui.widgets.address_dialog import AddressDialog
@@ -27,8 +27,7 @@ class SidePicker(QComboBox):
         self.addItem("Another file…", _ANOTHER_FILE)
         self.addItem("An address…", _AN_ADDRESS)
         self.locations: list[Location] = []  # These follow the first item. An address's text may not be all of it.
-        for path in listed[:MOST_LISTED]:
-            self._index_for(path)
+        self._add(listed[:MOST_LISTED])
         self.activated.connect(self._on_activated)
 
     def path(self) -> Location | None:
@@ -43,9 +42,17 @@ class SidePicker(QComboBox):
     def _index_for(self, path: Location) -> int:
         """Return the index of a path's item, after adding one if there is none."""
         if path not in self.locations:
-            self.locations.append(path)
-            self.insertItem(len(self.locations), cell_text(display_name(path)), str(path))
+            self._add([path])
         return self.locations.index(path) + 1
+
+    def _add(self, paths: Sequence[Location]) -> None:
+        """Add items for paths, and name all items so that no two are alike."""
+        for path in paths:
+            self.locations.append(path)
+            self.insertItem(len(self.locations), "", str(path))
+        names = distinct_names(self.locations, list(map(display_name, self.locations)))
+        for index, name in enumerate(names, start=1):
+            self.setItemText(index, cell_text(name))
 
     def _on_activated(self) -> None:
         if self.currentData() == _ANOTHER_FILE:

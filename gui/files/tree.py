@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from tensorloupe.engine.api.browsing import LocatedModel, display_name
+from tensorloupe.engine.api.browsing import LocatedModel, display_name, distinct_names
 from tensorloupe.engine.api.core import Location, Problem
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.item_views import NO_INDEX, Index, Role
@@ -117,6 +117,8 @@ class FileTree(QTreeWidget):
         self.setIndentation(14)
         self.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
         self.items_by_path: dict[Location, FileItem] = {}
+        self._naming = QTimer(self, singleShot=True, interval=0)
+        self._naming.timeout.connect(self._name_top_items)
         self.currentItemChanged.connect(lambda item, _: self.chosen.emit(item))
         theme.current.changed.connect(self.redraw)
 
@@ -132,11 +134,19 @@ class FileTree(QTreeWidget):
         if path == root or not path.is_relative_to(root):
             if not item.treeWidget():
                 self.addTopLevelItem(item)
+            self._naming.start()
         elif isinstance(parent, FileItem):
             self.add(parent.path, None, root)
         else:
             self._put_under(self.add(_folder_above(item, root), None, root), item)
         return item
+
+    def _name_top_items(self) -> None:
+        """Tell apart the items that no folder above them does."""
+        items = [item for item in map(self.topLevelItem, range(self.topLevelItemCount())) if isinstance(item, FileItem)]
+        names = [item.model.name if item.model else display_name(item.path) for item in items]
+        for item, name in zip(items, distinct_names([item.path for item in items], names), strict=True):
+            item.setText(0, cell_text(name))
 
     def _put_under(self, parent: FileItem, item: FileItem) -> None:
         if item.treeWidget():  # It was opened before its folder was, so it moves and the current item stays.

@@ -32,6 +32,7 @@ from tensorloupe.gui.shell.pages import Pages
 from tensorloupe.gui.shell.welcome import Welcome
 from tensorloupe.gui.widgets import dialogs, icons, saving
 from tensorloupe.gui.widgets.address_dialog import AddressDialog
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.records import RecordTable
 from tensorloupe.gui.widgets.status_bar import StatusBar
@@ -152,11 +153,13 @@ class Window(QMainWindow):
             "&Edit": [
                 Command("&Copy", self.copy, "Ctrl+C", self.workspace),
                 Command("&Filter", self.focus_filter, "Ctrl+F", self.workspace),
+                Command("Find a Command or a &Tensor…", self.show_palette, "Ctrl+K"),
             ],
             "&View": [
                 Command("&Back", self.escape, "Esc"),
                 Command("&Graph", self.graph, "Ctrl+G", lambda: is_browsing() and has_checkpoint()),
                 Command("&Safety", partial(self.show_model_tab, "Safety"), "Ctrl+I", lambda: browser.document),
+                Command("&Fill the Window", self.enlarge, "F11", self.workspace),
                 Command("&Next Tab", partial(self.turn_tab, 1), f"{CONTROL}+Tab", self.workspace),
                 Command("&Previous Tab", partial(self.turn_tab, -1), f"{CONTROL}+Shift+Tab", self.workspace),
                 SEPARATOR,
@@ -368,7 +371,9 @@ class Window(QMainWindow):
 
     def escape(self) -> None:
         """Step back inside the workspace if it can, and otherwise leave it."""
-        workspace = self.workspace()
+        workspace, enlarger = self.workspace(), self._enlarge_button()
+        if enlarger and enlarger.restore():
+            return
         if not (workspace and workspace.step_back()):
             self.back()
 
@@ -427,6 +432,29 @@ class Window(QMainWindow):
             workspace.filter_box().setFocus()
             workspace.filter_box().selectAll()
 
+    def show_palette(self) -> None:
+        from tensorloupe.gui.shell.palette import Palette
+
+        def reveal(name: str) -> None:
+            assert document and document.checkpoint
+            self.show_tensor(document.checkpoint, name)
+
+        document = self.browser.document
+        commands = [
+            each for each in self.menu_bar.commands.values() if each.enabled() and each.run != self.show_palette
+        ]
+        Palette(self, self.worker, commands, document.tensors if document else (), reveal).open()
+
+    def _enlarge_button(self) -> EnlargeButton | None:
+        page = self.pages.currentWidget()
+        buttons = page.findChildren(EnlargeButton) if page else []
+        return next((button for button in buttons if button.isVisible()), None)
+
+    def enlarge(self) -> None:
+        """Give the detail pane the whole window, or bring the other panes back."""
+        if button := self._enlarge_button():
+            button.toggle()
+
     def turn_tab(self, step: int) -> None:
         if workspace := self.workspace():
             workspace.tab_bar().turn(step)
@@ -482,6 +510,7 @@ class Window(QMainWindow):
             self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self.browser.detail.enlarger.restore()  # A hidden pane would be remembered as having no width.
         sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.splitters}
         settings.remember(geometry=self.saveGeometry(), **sizes)
         self.hide()

@@ -107,6 +107,7 @@ class TablePane(Panel):
         self.document: Document | None = None
         self.branch: Branch | None = None
         self.extra_columns: list[str] = []  # The titles of the statistics that are shown.
+        self.is_new = False  # The document's rows have not been shown yet.
         self.parts = PartRows()
         self.places: Mapping[str, str] = {}
         self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts, self.places), worker)
@@ -129,6 +130,7 @@ class TablePane(Panel):
         self.places = document.places if document else {}
         if self.parts.records is not self.table.records:
             self.branch = None
+            self.is_new = bool(self.parts.records)
             self.table.unfold = self.parts.with_open_parts
             self.refilter()
             self.choose_columns(self.extra_columns)
@@ -204,6 +206,10 @@ class TablePane(Panel):
             self.table.present(tensors)
 
     def _on_shown(self, error: str | None) -> None:
+        was_new, self.is_new = self.is_new, False
+        if was_new and self.filter.text() and not self.table.source.rows:
+            self.filter.clear()  # It was typed for another model, and would leave this one blank.
+            return
         restyle(self.filter, invalid=bool(error))
         count = self.table.count("tensor") if self.document and self.document.checkpoint else ""
         if count and self.parts.parts:

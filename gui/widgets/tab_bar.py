@@ -1,8 +1,12 @@
 """Tabs that wrap onto another line, where Qt's own would hide some behind arrows."""
 
+from math import ceil
+
 from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QButtonGroup, QToolButton, QWidget
+
+PADDING, LEAST_PADDING = 17, 12  # In pixels.
 
 
 class TabBar(QWidget):
@@ -53,10 +57,12 @@ class TabBar(QWidget):
         """Place the tabs from left to right, starting a new line where one does not fit."""
         buttons = self.group.buttons()
         height = self.fontMetrics().height() + 14
+        widths = [self.fontMetrics().horizontalAdvance(title) for title in self.titles]
+        padding, line_width = _spacing(widths, self.width())
         x = y = 0
-        for tab, title in zip(buttons, self.titles, strict=False):
-            width = self.fontMetrics().horizontalAdvance(title) + 17
-            if x > 0 and x + width > self.width():
+        for tab, title, text_width in zip(buttons, self.titles, widths, strict=False):
+            width = text_width + padding
+            if x > 0 and (x >= line_width or x + width > self.width()):
                 x = 0
                 y += height
             tab.setText(title)
@@ -66,3 +72,15 @@ class TabBar(QWidget):
         for spare in buttons[len(self.titles) :]:
             spare.hide()
         self.setFixedHeight(y + height)
+
+
+def _spacing(widths: list[int], room: int) -> tuple[int, int]:
+    """Return each tab's padding, and the width after which a line ends.
+
+    Tabs move closer if one line then holds them. Otherwise the lines are of like length, so that no tab stands alone.
+    """
+    padding = (room - sum(widths)) // max(1, len(widths))
+    if padding >= LEAST_PADDING:
+        return min(padding, PADDING), room
+    total = sum(widths) + PADDING * len(widths)
+    return PADDING, total // max(1, ceil(total / max(1, room)))

@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import pytest
+from helpers import weights
+from PySide6.QtCore import Qt
+from safetensors.torch import save_file
+
+from tensorloupe.gui.files.side_picker import SidePicker
+from tensorloupe.gui.shell.palette import Palette
+from tensorloupe.gui.widgets.tab_bar import TabBar
+
+
+@pytest.fixture
+def opened(user):
+    save_file(weights(), "m.safetensors")
+    user.open("m.safetensors")
+    return user
+
+
+def choose_in_palette(user, text):
+    user.window.show_palette()
+    palette = user.window.findChildren(Palette)[-1]
+    user.qtbot.keyClicks(palette.box, text)
+    user.qtbot.keyClick(palette.box, Qt.Key.Key_Return)
+    user.wait()
+    user.wait()
+
+
+def test_the_palette_finds_tensors_and_commands(opened):
+    choose_in_palette(opened, "embed weight")
+    assert opened.browser.tensors.table.current().name == "embed.weight"
+    choose_in_palette(opened, "export")
+    assert type(opened.window.workspace()).__name__ == "ExportWorkspace"
+
+
+def test_the_detail_pane_fills_the_window_and_comes_back(opened):
+    opened.pick("embed.weight")
+    detail = opened.browser.detail
+    width = detail.width()
+    opened.workspace(opened.window.enlarge)
+    opened.qtbot.waitUntil(lambda: detail.width() == opened.window.width())
+    opened.workspace(opened.window.escape)
+    opened.qtbot.waitUntil(lambda: detail.width() == width)
+    assert opened.browser.tensors.table.current().name == "embed.weight"
+
+
+def test_files_of_one_name_are_told_apart(user):
+    paths = [Path(run, "last", "model.pt") for run in ("base", "tuned")]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        save_file(weights(), path)
+    user.open(*paths)
+    names = ["base/last/model.pt", "tuned/last/model.pt"]
+    user.qtbot.waitUntil(lambda: user.cells(user.browser.files) == names)
+    compare = user.workspace(user.window.compare)
+    assert [picker.currentText() for picker in compare.findChildren(SidePicker)] == names
+
+
+def test_a_filter_carries_over_only_if_it_leaves_something(opened):
+    save_file(weights(1), "alike.safetensors")
+    save_file({"other": weights()["embed.weight"]}, "unlike.safetensors")
+    opened.browser.tensors.filter.setText("embed")
+    opened.open("alike.safetensors")
+    assert opened.cells() == ["embed.weight"]
+    opened.open("unlike.safetensors")
+    assert opened.cells() == ["other"]
+
+
+def test_an_unreadable_file_has_no_table(opened):
+    Path("bad.safetensors").write_bytes(b"<html></html>")
+    opened.open("bad.safetensors")
+    assert not opened.browser.tensors.isVisible()
+    opened.open("m.safetensors")
+    assert opened.browser.tensors.isVisible()
+
+
+def test_no_tab_is_stranded_or_cut_off(qtbot):
+    bar = TabBar()
+    qtbot.addWidget(bar)
+    bar.present(["Overview", "Histogram", "Map", "Values", "Rows", "Spectrum", "Filters", "Bytes"], 0)
+    bar.show()
+    for width in range(340, 700, 7):
+        bar.resize(width, bar.height())
+        tabs = bar.group.buttons()
+        assert all(tab.geometry().right() < width for tab in tabs)
+        assert tabs[-1].y() == tabs[-2].y()
