@@ -30,7 +30,8 @@ FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "guessed": lambda entry: ", ".join(entry.possible_triggers),
     "name": lambda entry: entry.side.name or entry.name,
     "base": lambda entry: entry.side.base,
-    "revision": lambda entry: "orphaned" if entry.is_orphan else ", ".join(entry.revisions),
+    "revision": lambda entry: ", ".join(entry.revisions),
+    "blob": lambda entry: "orphaned" if entry.is_orphan else None,
 }
 # These fields match only whole values, so that family:sdxl leaves out sdxl-refiner.
 _EXACT = ("verdict", "family", "algorithm")
@@ -64,13 +65,14 @@ def word_matches(word: str, path: Location, entry: LibraryEntry | None) -> bool:
 def _field_matches(field: str, wanted: str, entry: LibraryEntry | None) -> bool:
     if not wanted:
         return True
+    if wanted.startswith("=") and entry:  # This asks for a whole cell, with underscores for its spaces.
+        cell = kind_in_words(entry.identity) if field == "kind" else str(FIELDS[field](entry) or "")
+        return wanted[1:] == cell.lower().replace(" ", "_")
     if field == "kind":
         return entry is not None and wanted in kind_spellings(entry.identity)
     value = str(FIELDS[field](entry) or "").lower() if entry else ""
     if field in _EXACT:
         return wanted in value.split(", ")
-    if wanted.startswith("="):  # A click on a cell asks for its whole value, with underscores for its spaces.
-        return wanted[1:] == value.replace(" ", "_")
     if field == "dtype":
         wanted = re.sub("^(b?)fp?(?=[0-9])", r"\1float", wanted)  # This spells out fp16, f16 and bf16.
     return re.search(rf"(?<![a-z]){re.escape(wanted)}", value) is not None

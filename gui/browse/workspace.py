@@ -123,7 +123,20 @@ class BrowseWorkspace(Workspace):
             self.tensors.refilter()
 
     def tab_bar(self) -> TabBar:
-        return self.detail.bar
+        library = self._visible_library()
+        return library.bar if library else self.detail.bar
+
+    def step_back(self) -> bool:
+        """Return from a model, with no tensor chosen, to the library that it is in."""
+        if not (self.item and self.item.model) or self.tensors.table.selectionModel().hasSelection():
+            return False
+        last = self.library.folder if self.library else None
+        folder = last if last and self.files.lists(last) and self.item.is_below(last.path) else self.item.parent()
+        if not isinstance(folder, FileItem):
+            return False
+        self.files.choose(folder)
+        folder.setExpanded(False)  # The sidebar would only repeat the table.
+        return True
 
     def filter_box(self) -> QLineEdit:
         library = self._visible_library()
@@ -160,7 +173,7 @@ class BrowseWorkspace(Workspace):
             self.library = library = library_class(self.files, self.shell)
             self.scans.changed.connect(library.refresh_soon)
             self.watcher.changed.connect(library.refresh_soon)
-            context_menus.attach(library.table, lambda: self._file_menu(library.table.current()))
+            library.commands.finished.connect(self.watcher.look_now)
             self.stack.addWidget(library)
         self.stack.setCurrentWidget(self.library)
         self.library.present(folder)

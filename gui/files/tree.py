@@ -33,6 +33,10 @@ class FileItem(QTreeWidgetItem):
         self.versions: object = None  # The versions of its files when they were last seen.
         self.redraw()
 
+    def is_below(self, folder: Location) -> bool:
+        """Return whether this is a folder or lies in it. Any thread may ask."""
+        return str(self.path).startswith(str(folder).rstrip("/\\")) and self.path.is_relative_to(folder)
+
     def redraw(self) -> None:
         """Bring the icon, the remark and the tooltip up to date."""
         verdict = self._verdict()
@@ -157,7 +161,6 @@ class FileTree(QTreeWidget):
                 self.setCurrentIndex(self.indexFromItem(current) if current else NO_INDEX)
         else:
             parent.addChild(item)
-        parent.setExpanded(True)
 
     def remove(self, item: FileItem) -> None:
         """Remove an item and everything below it."""

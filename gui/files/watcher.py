@@ -59,7 +59,11 @@ class FolderWatcher(QObject):
         """Look for changes on disk, unless the worker is busy or the window is hidden."""
         if self.worker.busy or not self.tree.window().isVisible():
             self._look_later()
-            return
+        else:
+            self.look_now()
+
+    def look_now(self) -> None:
+        """Look for changes on disk."""
         items = self.tree.items_by_path.values()
         listed = {item.path: item.versions for item in items if item.model}
         with_external_data = [item.entry for item in items if item.entry and item.entry.external_data]

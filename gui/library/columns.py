@@ -1,5 +1,6 @@
 """The library's columns, other than the two that depend on what the library is showing."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,8 @@ def _remark(item: FileItem) -> str:
         return f"Calls {entry.findings[0].name}"
     if entry.problems:
         return capitalised(entry.causes[0])
+    if entry.is_orphan:
+        return "Orphaned: no model uses it"
     if entry.trigger_phrase:
         return entry.trigger_phrase
     if entry.possible_triggers:
@@ -55,23 +58,30 @@ def _remark_colour(item: FileItem) -> str | None:
     return "dangerous" if item.entry and (item.entry.problems or item.entry.verdict == "dangerous") else None
 
 
+def _revisions(listed: str) -> str:
+    """Return the first of a list of revisions, and the number of the others."""
+    first, *others = re.split(r", (?![^(]*\))", listed)
+    return f"{first} +{len(others)}" if others else first
+
+
 VERDICT_COLUMN = Column[FileItem](
     "Verdict",
     text=lambda item: item.entry.verdict.capitalize() if item.entry else "",
     key=lambda item: LEVELS.index(item.entry.verdict) if item.entry else None,
-    width="Unreadable ---",
+    width="Unreadable --",
     colour=lambda item: item.entry.verdict if item.entry else "muted",
     icon=lambda item: item.entry.verdict if item.entry else "pending",
 )
 FACT_COLUMNS = [
     Column("Kind", lambda item: kind_in_words(item.entry.identity) if item.entry else "", width="Language model"),
-    _field_column("Family", "family", "sd1, sd2, sdxl"),
-    _field_column("Format", "format", "torch-mobile", colour=muted),
+    _field_column("Family", "family", "sd1, sd2 ---"),
+    _field_column("Format", "format", "safetensors", needs=1000, colour=muted),
     _field_column("Params", "parameters", "88.8 M", count_text, numeric=True),
-    _field_column("Dtype", "dtype", "GPTQ 4-bit", needs=1080, colour=muted),
+    _field_column("Dtype", "dtype", "GPTQ 4-bit", needs=1200, colour=muted),
     _field_column("Size", "size", "88.8 MB", size_text, numeric=True),
     _field_column(
-        "Modified", "modified", "8888-88-88", lambda time: time[: len("YYYY-MM-DD")], needs=1220, colour=muted
+        "Modified", "modified", "8888-88-88", lambda time: time[: len("YYYY-MM-DD")], needs=1340, colour=muted
     ),
-    Column("Problem or trigger", _remark, hint=_remark_hint, colour=_remark_colour),
+    Column("Problem or trigger", _remark, width="ink wash, monochrome, mist", hint=_remark_hint, colour=_remark_colour),
+    _field_column("Revision", "revision", "8888888 (main) +8", _revisions, colour=muted),
 ]

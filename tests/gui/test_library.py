@@ -115,10 +115,10 @@ def test_a_cancelled_scan_says_so_and_goes_on_with_reload(user):
     user.qtbot.waitUntil(lambda: user.browser.scans.channel.busy)
     user.browser.scans.channel.request.cancel()
     user.workspace(gate.set)
-    assert user.browser.library.summary.text().endswith("4 not checked")
+    assert user.browser.library.summary.after.text() == "4 not checked"
     user.workspace(user.browser.reload)
-    user.browser.library.refresh()
-    assert user.browser.library.summary.text().endswith("4 safe")
+    user.workspace(user.browser.library.refresh)
+    assert user.browser.library.summary.links["verdict:safe"].text() == "4 safe"
 
 
 def test_a_row_gives_the_cause_of_a_problem_without_repeating_the_path(user):
