@@ -9,7 +9,7 @@ from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.controls import button
-from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.labels import ElidedLabel, capitalised
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.workspace import Shell
@@ -79,7 +79,8 @@ def _title_and_facts(document: Document) -> tuple[str, str]:
     """Return the banner's two lines. A model that was not identified has its file's name as its title."""
     entry = document.entry
     if not (entry and entry.counts):
-        return document.name, str(document.error or "Reading…")
+        error = document.error  # Its path would push its remedy out of view, and the detail pane has that.
+        return document.name, capitalised(f"{error.cause} {error.remedy}") if error else "Reading…"
     from tensorloupe.engine.api.library import headline  # The worker imported this to make the entry.
 
     title, *facts = headline(entry.identity, entry.counts)

@@ -7,7 +7,8 @@ from itertools import zip_longest
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, QRectF, QTimer
+from PySide6.QtCore import QPointF, QRectF, QSize, QTimer
+from PySide6.QtGui import QResizeEvent
 
 from tensorloupe.engine.api.analysis import Plane, Pooled, pooled, read_cells
 from tensorloupe.gui.detail.slicer import Slicer
@@ -44,6 +45,7 @@ class MapView(View[ValuesSubject]):
         super().__init__(worker)
         self.plane: Plane | None = None
         self.whole: Pooled | None = None
+        self.whole_size = QSize()  # This is the size of the view that `whole` was made for.
         self.is_pointing = False  # This says that the readout has the value under the pointer.
         self.pointer_channel = Channel(worker, "view", self)
         self.slicer = Slicer()
@@ -82,6 +84,12 @@ class MapView(View[ValuesSubject]):
             self.channel.drop()
             self.plot.clear_layer(self.closeup)
             self._annotate(self.whole)
+            if self.size() != self.whole_size:
+                self._pool(self.plane, range(height), range(width), self._draw_whole)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.zoom_timer.start()
 
     def _on_moved(self) -> None:
         self._stop_pointing()
@@ -111,11 +119,14 @@ class MapView(View[ValuesSubject]):
         self._pool(plane, range(height), range(width), self._show_whole)
 
     def _show_whole(self, picture: Pooled) -> None:
-        self.whole = picture
+        self._draw_whole(picture)
+        self._fit()
+
+    def _draw_whole(self, picture: Pooled) -> None:
+        self.whole, self.whole_size = picture, self.size()
         self.plot.limit = largest_finite(picture.values)
         self.plot.recolour()
         self._draw(self.overview, picture)
-        self._fit()
 
     def _fit(self) -> None:
         """Zoom out to the whole plane."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QColor
+from PySide6.QtGui import QColor, QFontMetrics, QResizeEvent
 
 from tensorloupe.engine.api.analysis import Line
 from tensorloupe.engine.api.text import printable, shorten
@@ -15,6 +15,13 @@ from tensorloupe.gui.plots.base import Plot
 from tensorloupe.gui.widgets import theme
 
 MOST_DOTS = 130  # A line with more points is drawn without dots.
+AXIS_WIDTH = 80  # In pixels. The title and a tick such as 0.00168 fit side by side.
+SAMPLE_WIDTH = 44  # The pixels that a legend's entry takes beside its text.
+LEGEND_POINTS = 8.5
+
+
+def _label(line: Line) -> str:
+    return printable(shorten(line.role, 30))
 
 
 class LinePlot(Plot):
@@ -26,10 +33,10 @@ class LinePlot(Plot):
         super().__init__(name, x_label, y_label)
         self.lines: Sequence[Line] = ()
         self.logarithmic = False
-        self.legend = pg.LegendItem(colCount=2, verSpacing=-6, horSpacing=8, labelTextSize="8.5pt")
+        self.legend = pg.LegendItem(colCount=2, verSpacing=-6, horSpacing=8, labelTextSize=f"{LEGEND_POINTS}pt")
         self.plotItem.layout.addItem(self.legend, 4, 1)  # That cell of the plot's grid is below the bottom axis.
         self.use_whole_numbers("bottom")
-        self.getAxis("left").setWidth(66)
+        self.getAxis("left").setWidth(AXIS_WIDTH)
         self.recolour()
 
     def present(self, lines: Sequence[Line], y_label: str | None = None) -> None:
@@ -47,8 +54,22 @@ class LinePlot(Plot):
     def redraw(self) -> None:
         self.plotItem.clear()
         self.legend.clear()
+        self.legend.setColumnCount(self._legend_columns())
         for number, line in enumerate(self.lines):
             self._draw_line(line, theme.series(number))
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        super().resizeEvent(event)
+        # pyqtgraph also calls this itself, with no event, before there is a legend.
+        if event and self.legend.columnCount != self._legend_columns():
+            self.redraw()
+
+    def _legend_columns(self) -> int:
+        """Return how many columns of the legend fit. More would push the plot out of its pane."""
+        font = self.font()
+        font.setPointSizeF(LEGEND_POINTS)
+        widest = max((QFontMetrics(font).horizontalAdvance(_label(line)) for line in self.lines), default=0)
+        return max(1, min(4, (self.width() - AXIS_WIDTH - 22) // (widest + SAMPLE_WIDTH)))
 
     def _draw_line(self, line: Line, colour: QColor) -> None:
         values = np.array(line.values, float)
@@ -61,5 +82,4 @@ class LinePlot(Plot):
         if line.tensors:
             curve.sigPointsClicked.connect(lambda _, points, _event: self.picked.emit(line.tensors[points[0].index()]))
         if line.role:
-            label = escape(printable(shorten(line.role, 30)))
-            self.legend.addItem(curve, f'<span style="color: {theme.code("text")}">{label}</span>')
+            self.legend.addItem(curve, f'<span style="color: {theme.code("text")}">{escape(_label(line))}</span>')

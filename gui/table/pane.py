@@ -13,6 +13,7 @@ from tensorloupe.engine.api.core import Tensor
 from tensorloupe.engine.api.text import natural, plural, shape_text, size_text
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.table.keys import KeyDelegate
 from tensorloupe.gui.table.statistics import USUAL_STATISTICS, StatisticsColumns
 from tensorloupe.gui.widgets.controls import SearchBox
 from tensorloupe.gui.widgets.labels import tooltip
@@ -114,6 +115,7 @@ class TablePane(Panel):
         self.table.installEventFilter(self)
         self.table.viewport().installEventFilter(self)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # The end of a name says most.
+        self.table.setItemDelegateForColumn(0, KeyDelegate(self.table))
         self.table.setObjectName("tensorTable")
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(lambda: self.chosen.emit(self.table.current()))

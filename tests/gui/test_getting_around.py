@@ -1,12 +1,15 @@
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import weights
 from PySide6.QtCore import Qt
 from safetensors.torch import save_file
 
 from tensorloupe.gui.files.side_picker import SidePicker
+from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.shell.palette import Palette
+from tensorloupe.gui.table.keys import elided_key
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
@@ -84,3 +87,21 @@ def test_no_tab_is_stranded_or_cut_off(qtbot):
         tabs = bar.group.buttons()
         assert all(tab.geometry().right() < width for tab in tabs)
         assert tabs[-1].y() == tabs[-2].y()
+
+
+def test_a_shortened_key_keeps_its_layer_number(qapp):
+    key, metrics = "vit.encoder.layer.11.attention.attention.query.weight", qapp.fontMetrics()
+    for width in range(120, 500, 9):
+        text = elided_key(key, metrics, width)
+        assert "11" in text and text.endswith("weight") and metrics.horizontalAdvance(text) <= width + 1
+
+
+def test_a_legend_never_pushes_its_plot_out_of_the_pane(user):
+    roles = "attention.attention.query", "attention.attention.value", "attention.output.dense"
+    save_file({f"layer.{n}.{role}.weight": torch.randn(8, 8) for n in range(4) for role in roles}, "m.safetensors")
+    user.window.resize(1280, 720)
+    user.open("m.safetensors")
+    plot = user.tab("Layers").findChild(LinePlot)
+    user.browser.panes.setSizes([2000, 1])
+    user.wait()
+    assert plot.lines and plot.legend.sceneBoundingRect().right() <= plot.width()
