@@ -12,12 +12,15 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.common.json_files import read_json
 from tensorloupe.engine.readers.common.span import Span
+from tensorloupe.engine.scan import second_opinion
 from tensorloupe.engine.scan.streams import Results, Search
 from tensorloupe.engine.support import jobs
 
 NEMO_CONFIG = "model_config.yaml"
 _CALLING_KEYS = ("_target_", "target", "cls")
 _NEMO_CLASS = re.compile(r"(nemo\.collections|torch\.nn)(\.[a-z][a-z0-9_]*)*\.[A-Z]\w*")
+_DOTTED_NAME = re.compile(r"\w+(\.\w+)+", re.ASCII)
+_HARMFUL = "NeMo calls what its config names, and this can run programs, or reach files or the network."
 _CALLS_IT = "NeMo calls what its config names, and this is not one of its own classes."
 
 
@@ -41,7 +44,12 @@ def _nemo_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
     for key, value in _entries(config):
         is_dotted_name = isinstance(value, str) and ("." in value or "$" in value)
         if key in _CALLING_KEYS and (key == "_target_" or is_dotted_name) and not _NEMO_CLASS.fullmatch(str(value)):
-            yield ScanFinding("unverified", str(value)[:200], _CALLS_IT, None, where)
+            name = str(value)[:200]
+            module, _, attribute = name.rpartition(".")
+            if _DOTTED_NAME.fullmatch(name) and second_opinion.is_denied(module, attribute):
+                yield ScanFinding("dangerous", name, _HARMFUL, f"{name}(…)", where)
+            else:
+                yield ScanFinding("unverified", name, _CALLS_IT, None, where)
 
 
 def _entries(config: Any) -> Iterator[tuple[Any, Any]]:

@@ -27,6 +27,7 @@ _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverif
 _CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
 _ONLY_PICKLESCAN = "picklescan reads this name in the file."
 _MOST_FETCHED_AHEAD = 200  # The ends of more files would not stay in memory until they are searched.
+_DEEPEST_PACKED = 2
 _CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
 
 
@@ -67,15 +68,21 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
         The verdict on its weights and its side files together.
     """
     jobs.begin_phase("Scanning")
+    scan, safe_weights = _scanned(model, opened, depth=0)
+    return scan.verdict(safe_weights)
+
+
+def _scanned(model: LocatedModel, opened: Checkpoint | TensorloupeError, depth: int) -> tuple["_Scan", list[str]]:
+    """Return a finished scan, and its weights' files if those are safe. `depth` counts the side archives around it."""
     if isinstance(opened, Checkpoint):
-        scan = _Scan(model, registry.named(opened.format))
+        scan = _Scan(model, registry.named(opened.format), depth)
         weight_files = dict.fromkeys(path for path in opened.files if path.is_file())
         scan.findings += _of_problems(opened, model.path.name)
         with scan.sparingly(model.path.name):
             scan.findings += _inspected(opened)
         scan.archives = opened.archives
     else:
-        scan = _Scan(model, None)
+        scan = _Scan(model, None, depth)
         weight_files = dict.fromkeys(model.weight_files())
         scan.add_error(model.path.name, opened)
     with jobs.collector_paused(), many_reads():
@@ -94,7 +101,7 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
             jobs.breathe()
             with scan.sparingly(scan.name_of(path)):
                 scan.add_side_file(path)
-    return scan.verdict(safe_weights)
+    return scan, safe_weights
 
 
 def _fetch_ends(files: list[Location]) -> None:
@@ -141,9 +148,10 @@ def _side_files(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> l
 class _Scan:
     """The findings about one model, collected file by file."""
 
-    def __init__(self, model: LocatedModel, opened_as: Format | None) -> None:
+    def __init__(self, model: LocatedModel, opened_as: Format | None, depth: int) -> None:
         self.model = model
         self.opened_as = opened_as
+        self.depth = depth
         self.archives: tuple[Location, ...] = ()  # The members of these are scanned as files.
         self.findings: list[ScanFinding] = []
         self._file_of: dict[ScanFinding, str] = {}
@@ -185,19 +193,46 @@ class _Scan:
         # Nothing can be loaded from a socket or a broken link, but missing weights are worth a finding.
         if not (is_named_as_model or path.is_file()):
             return
-        was_judged = self.add_file(path, holds_weights=False)
-        if is_named_as_model and path not in self.archives and not self._add_inspection(path) and not was_judged:
+        if path in self.archives:
+            self.add_file(path, holds_weights=False)
+        elif _is_packed_model(path):
+            self._add_packed_model(path)
+        else:
+            was_judged = self.add_file(path, holds_weights=False)
+            if not self._add_inspection(path, is_named_as_model) and is_named_as_model and not was_judged:
+                self._not_inspected.append(self.name_of(path))
+
+    def _add_packed_model(self, path: Location) -> None:
+        """Scan a model in an archive as it would be alone. If it does not open, only its pickles are judged."""
+        model = LocatedModel(path, path)
+        opened = try_open(model) if self.depth < _DEEPEST_PACKED else None
+        if isinstance(opened, Checkpoint):
+            inner, _ = _scanned(model, opened, self.depth + 1)
+            self.findings += inner.findings
+            self._file_of |= inner._file_of
+            self._not_inspected += inner._not_inspected
+        else:
+            self.add_file(path, holds_weights=False)
             self._not_inspected.append(self.name_of(path))
 
-    def _add_inspection(self, path: Location) -> bool:
+    def _add_inspection(self, path: Location, is_named_as_model: bool) -> bool:
         """Inspect a model beside the weights if its format can describe code, and return whether it opened as one."""
         try:
             file = Candidate(path.open_blob())
-            format = next((one for one in registry.BUILT_IN if one.describes_code and one.recognises(file)), None)
-            if format is None:
-                return False
-            other = format.read(file)
+            formats = (one for one in registry.BUILT_IN if one.describes_code)
+            likely = (one for one in formats if is_named_as_model or one.matches_start(file.head))
+            format = next((one for one in likely if one.recognises(file)), None)
         except TensorloupeError:
+            return False
+        if format is None:
+            return False
+        try:
+            other = format.read(file)
+        except TensorloupeError as error:
+            if file.blob.size > HEAD:  # A stub has no room for code, but its own library may get further with this.
+                where = self.name_of(path)
+                reason = f"It could hold code, and could not be inspected: {error.cause}"
+                self.findings.append(ScanFinding("unverified", where, reason, None, where))
             return False
         self.findings += [*_of_problems(other, path.name), *format.inspect(other)]
         return True
@@ -269,6 +304,18 @@ class _Scan:
             if "unknown" not in alarm:
                 self._picklescan_saw_more = True
                 self.findings.append(ScanFinding("unverified", alarm, _ONLY_PICKLESCAN, None, where))
+
+
+def _is_packed_model(path: Location) -> bool:
+    """Return whether a file is an archive, or is compressed, and seems to hold a model."""
+    if not file_names.is_archive(path.name):
+        return False
+    from tensorloupe.engine.readers.archives.unpacking import seems_to_hold_model
+
+    try:
+        return seems_to_hold_model(Candidate(path.open_blob()))
+    except TensorloupeError:
+        return False
 
 
 def _alarms_in(stream: Stream) -> set[str]:

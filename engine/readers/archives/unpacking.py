@@ -23,6 +23,8 @@ from tensorloupe.engine.support.text import some
 _SET_ASIDE = ".set-aside"  # Members that are no part of the model go in this folder, where the scan still finds them.
 _PEEK = 4 << 20  # This much of a compressed file is unpacked to tell whether it holds a model.
 _MOST_PEEKED_MEMBERS = 200
+_PIECE = 1 << 20
+_CUT_SHORT = "the archive is cut short, so files of the model may be missing."
 _MODEL_CONFIGS = ("model_config.yaml", "model_index.json", "adapter_config.json")
 
 
@@ -49,17 +51,19 @@ def unpack(file: Candidate) -> Unpacked:
         members = [Member(each.name, each.source, each.size) for each in archive.members if each.name[-1:] != "/"]
         unpacked = _as_folder(blob, members)
         if archive.is_cut:
-            cause = "the archive is cut short, so files of the model may be missing."
-            unpacked.problems.append(Problem(cause, DOWNLOAD_AGAIN, str(blob.path), "lost"))
+            unpacked.problems.append(Problem(_CUT_SHORT, DOWNLOAD_AGAIN, str(blob.path), "lost"))
         return unpacked
     if is_tar(file.head):
-        return _as_folder(blob, list(_tar_members(blob)))
+        problems: list[Problem] = []
+        unpacked = _as_folder(blob, list(_tar_members(blob, problems)))
+        return Unpacked(unpacked.place, unpacked.problems + problems)
     source = compressed.decompressed(blob)
     name = compressed.unpacked_name(blob.path.name)
     return Unpacked(file_tree(str(blob.path), {name: (source, source.size)}) / name)
 
 
-def _tar_members(file: Blob) -> Iterator[Member]:
+def _tar_members(file: Blob, problems: list[Problem]) -> Iterator[Member]:
+    """Yield the members of a tar archive, and add to `problems` if it does not end after them."""
     import tarfile
 
     try:
@@ -70,8 +74,19 @@ def _tar_members(file: Blob) -> Iterator[Member]:
                     yield Member(entry.name, Joined((file,), (entry.offset_data,), (max(entry.size, 1),)), entry.size)
                 elif not entry.isdir():
                     yield Member(entry.name, None, 0)
+            problems += _problems_of_end(file, archive.offset)
     except (tarfile.TarError, MemoryError, *damage.MALFORMED) as error:
         raise TensorloupeError("this tar archive is damaged or cut short.", DOWNLOAD_AGAIN, where=file.path) from error
+
+
+def _problems_of_end(file: Blob, end: int) -> Iterator[Problem]:
+    """Check that zeros follow a tar archive's last member. `tarfile` stops quietly at a header that is lost or bad."""
+    if end >= file.size:
+        yield Problem(_CUT_SHORT, DOWNLOAD_AGAIN, str(file.path), "lost")
+    pieces = (file.read(at, min(_PIECE, file.size - at)) for at in jobs.paced(range(end, file.size, _PIECE)))
+    if any(piece.strip(b"\0") for piece in pieces):
+        cause = f"the archive cannot be read past byte {end:,}, so files of the model may be missing."
+        yield Problem(cause, DOWNLOAD_AGAIN, str(file.path), "lost")
 
 
 def _as_folder(file: Blob, members: list[Member]) -> Unpacked:
@@ -132,7 +147,7 @@ def seems_to_hold_model(file: Candidate) -> bool:
 
 def _lists_model(tar: Blob) -> bool:
     with suppress(TensorloupeError):
-        return any(_is_model_file(member.name) for member in islice(_tar_members(tar), _MOST_PEEKED_MEMBERS))
+        return any(_is_model_file(member.name) for member in islice(_tar_members(tar, []), _MOST_PEEKED_MEMBERS))
     return False
 
 

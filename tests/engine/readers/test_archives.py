@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import assert_same, convert, refusal, small_vit, values, verdict, weights
+from helpers import assert_same, convert, refusal, small_vit, values, verdict, weights, write_model
 
 from tensorloupe.engine import copy_checkpoint, open_checkpoint, scan_paths
 
@@ -68,7 +68,12 @@ def test_gzip_around_one_file():
 
 @pytest.mark.parametrize(
     ("target", "expected"),
-    [("nemo.collections.asr.modules.ConformerEncoder", "safe"), ('"\\x6fs.system"', "unverified"), ("[", "unverified")],
+    [
+        ("nemo.collections.asr.modules.ConformerEncoder", "safe"),
+        ('"\\x6fs.system"', "dangerous"),
+        ("own.Encoder", "unverified"),
+        ("[", "unverified"),
+    ],
 )
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 def test_nemo_is_judged_by_what_its_config_calls(target, expected, mode):
@@ -76,6 +81,22 @@ def test_nemo_is_judged_by_what_its_config_calls(target, expected, mode):
     write_tar("m.nemo", [("./model_config.yaml", config), ("./model_weights.ckpt", saved(weights()))], mode)
     assert_same(values(open_checkpoint("m.nemo")), weights())
     assert verdict("m.nemo").verdict == expected
+    write_model("folder", {"m.nemo": Path("m.nemo").read_bytes()})
+    assert verdict("folder").verdict == expected
+
+
+def test_an_archive_beside_the_weights_that_does_not_open_is_named():
+    write_zip("both.zip", [("a/model.pt", saved(weights())), ("b/model.pt", saved(weights()))])
+    write_model("folder", {"both.zip": Path("both.zip").read_bytes()})
+    assert verdict("folder").not_inspected == ("both.zip",)
+
+
+@pytest.mark.parametrize("fault", ["cut", "bad header"])
+def test_a_tar_that_loses_whole_members_is_not_whole(fault):
+    data = Path(write_tar("m.tar", [("model.pt", saved(weights())), ("config.json", b"{}")])).read_bytes()
+    at = data.index(b"config.json")
+    Path("m.tar").write_bytes(data[:at] if fault == "cut" else data.replace(b"config.json", b"config.jsoo"))
+    assert verdict("m.tar").verdict == "unreadable" and "may be missing" in refusal(convert, "m.tar")
 
 
 @pytest.mark.parametrize(("setting", "expected"), [({"rate": 1}, "safe"), (Shell(), "dangerous")])
