@@ -40,6 +40,8 @@ class Node(Struct, frozen=True, gc=False):
         bodies: The graphs inside it, such as the branches of an `If`. A body's inputs stand for the node's, by
             position, and it may also use the values around it. A `FUNCTION`'s outputs are the node's.
         domain: The set that the operator is from, if that is not the format's own.
+        other_settings: A checksum of the settings that `attributes` does not spell out. Nodes that differ in it are
+            neither folded together nor compared as equal.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Node(Struct, frozen=True, gc=False):
     scope: Scope | None = None
     bodies: Mapping[str, "Graph"] = {}
     domain: str = ""
+    other_settings: int = 0
 
 
 class Graph(Struct, frozen=True, eq=False):

@@ -49,10 +49,14 @@ class _Side:
             settings[key] = literals.get(value, self.weights.get(value, value)) if type(value) is str else value
         return settings
 
+    def weights_of(self, number: int) -> list[str]:
+        """Return the weights that a node takes, by the names that both graphs know them by."""
+        inputs = self.nodes[number].inputs
+        return [self.weights[name] for name in inputs if name in self.weights and name not in self.graph.literals]
+
     def by_weights(self, number: int) -> Hashable:
-        node = self.nodes[number]
-        names = [name for name in node.inputs if name in self.weights and name not in self.graph.literals]
-        return (node.operator, *(self.weights[name] for name in names)) if names else None
+        weights = self.weights_of(number)
+        return (self.nodes[number].operator, *weights) if weights else None
 
     def by_scoped_name(self, number: int) -> Hashable:
         """A name such as `Relu_12` may have passed to another node, but one that has a module in it has not."""
@@ -72,6 +76,8 @@ class _Matching:
         self.old, self.new = old, new
         self.partners: dict[int, int] = {}
         self.taken: set[int] = set()
+        # Renamed weights with equal values may have been paired in any order, so they prove nothing.
+        self._shared_weights = {name for name, known in old.weights.items() if name == known and name in new.weights}
         self.anchors: dict[int, list[int]] = {}  # These are the new nodes at which each unpaired old one would start.
         for number, name in enumerate(old.graph.inputs):
             by_position = -1 - number if number < len(new.graph.inputs) else None
@@ -127,14 +133,23 @@ class _Matching:
         """Yield what differs between an old node and its partner."""
         partner = self.partners[number]
         before, after = self.old.settings(number), self.new.settings(partner)
-        for key in before | after:
-            if repr(before.get(key)) != repr(after.get(key)):
-                yield f"{key} was {setting_text(before[key]) if key in before else 'not set'}"
+        keys = [key for key in before | after if repr(before.get(key)) != repr(after.get(key))]
+        for key in keys:
+            yield f"{key} was {setting_text(before[key]) if key in before else 'not set'}"
+        if not keys and self.old.nodes[number].other_settings != self.new.nodes[partner].other_settings:
+            yield "it has other settings"
+        if self._takes_other_weights(number, partner):
+            yield "it takes other weights"
         feeders, own = [self.partners.get(feeder) for feeder in self.old.feeders[number]], self.new.feeders[partner]
         # A node that is merely fed by an added one, or was by a removed one, has not changed itself.
         kept = [(a, b) for a, b in zip(feeders, own, strict=False) if a is not None and (b < 0 or b in self.taken)]
         if len(feeders) != len(own) or any(a != b for a, b in kept):
             yield "it takes other inputs"
+
+    def _takes_other_weights(self, number: int, partner: int) -> bool:
+        """Return whether a weight that both models have took the place of another. A new weight is reported itself."""
+        old, new = set(self.old.weights_of(number)), set(self.new.weights_of(partner))
+        return bool((old - new) & self._shared_weights and (new - old) & self._shared_weights)
 
     def place_of_removed(self, number: int) -> Node | None:
         """Return the new node that is next to where an old one was, in the same module if there is one."""

@@ -147,7 +147,8 @@ class _Lister:
                 setting = ("tensor", source.signature)
             attributes.append((key, setting))
         operands = tuple([value.signature for value in inputs])
-        signature = self._number((node.operator, node.domain, repr(attributes), operands, len(node.outputs), context))
+        settings = repr(attributes), node.other_settings
+        signature = self._number((node.operator, node.domain, settings, operands, len(node.outputs), context))
         kind = self._kind_of_result(node, inputs, bool(data), weights)
         step = Step(node, scope and scope[:DEEPEST_SCOPE], inputs, weights, signature, [])
         if kind == "data":

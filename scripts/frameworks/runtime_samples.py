@@ -112,6 +112,25 @@ def tflite():
     save("custom.tflite")
 
 
+def tflite_sums():
+    """Write three cumulative sums, of which the second runs backwards."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = schema.SubGraphT(tensors=[], inputs=[0], outputs=[3], operators=[])
+    graph.tensors = [schema.TensorT(shape=[4], name=f"x{number}") for number in range(4)]
+    for number in range(3):
+        operator = schema.OperatorT(inputs=[number], outputs=[number + 1])
+        operator.builtinOptionsType = schema.BuiltinOptions.CumsumOptions
+        operator.builtinOptions = schema.CumsumOptionsT(exclusive=True, reverse=number == 1)
+        graph.operators.append(operator)
+    code = schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.CUMSUM)
+    model = schema.ModelT(version=3, operatorCodes=[code], subgraphs=[graph], buffers=[schema.BufferT()])
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    Path("sums.tflite").write_bytes(builder.Output())
+
+
 def ort():
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
@@ -306,6 +325,6 @@ def executorch():
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    writers = {writer.__name__: writer for writer in (tflite, ort, openvino, coreml, executorch)}
+    writers = {writer.__name__: writer for writer in (tflite, tflite_sums, ort, openvino, coreml, executorch)}
     for name in sys.argv[1:] or writers:
         writers[name]()

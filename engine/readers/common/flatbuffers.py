@@ -79,7 +79,7 @@ class Table:
         # The vtable has its own size, the table's size, and then each field's offset, in two bytes each.
         (vtable_distance,) = buffer.read(at, "<i")
         vtable = at - vtable_distance
-        (vtable_size,) = buffer.read(vtable, "<H")
+        vtable_size, self._size = buffer.read(vtable, "<HH")
         field_count = min(MOST_FIELDS, max(0, vtable_size - 4) // 2)
         self.offsets = buffer.read(vtable + 4, f"<{field_count}H")
 
@@ -98,6 +98,15 @@ class Table:
         """Return a scalar field, whose type is a `struct` code."""
         at = self.place(field)
         return self.buffer.read(at, "<" + code)[0] if at else default
+
+    def scalars(self) -> dict[int, bytes]:
+        """Return the bytes of each field that is not zero, for a table of scalars whose types are not known."""
+        fields = {}
+        for field, start in enumerate(self.offsets):
+            end = min((offset for offset in (*self.offsets, self._size) if offset > start), default=start)
+            if start and (data := self.buffer.read(self.at + start, f"{min(end - start, 8)}s")[0].rstrip(b"\0")):
+                fields[field] = data
+        return fields
 
     def string(self, field: int) -> str:
         at = self.target(field)

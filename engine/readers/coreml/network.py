@@ -1,5 +1,6 @@
 """Core ML's first generation, the neural network. Its weights get their names and shapes from their layers."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _LISTS = {
     **{kind: {1: "shape"} for kind in ("reshape", "reshapeStatic", "rankPreservingReshape")},
     **{kind: {1: "axis"} for kind in ("concatND", "softmaxND", "gather", "stack", "splitND")},
 }
+_LONGEST_SETTING = 1024
+_MOST_SLOTS = 64
 _POOLS = dict(enumerate(("max", "average", "l2")))
 _GRU_GATES = ("updateGate", "resetGate", "outputGate")
 _LSTM_GATES = ("inputGate", "forgetGate", "blockInput", "outputGate")
@@ -54,7 +57,8 @@ class Network:
         if kind == "custom" or field not in schema.LAYERS:
             self.model.custom_operators.add(f"custom layer {settings.text(10)}" if kind == "custom" else kind)
         inputs = [self.names[value] for value in layer.texts(schema.Layer.INPUTS)]
-        for slot in _slots(kind, settings):
+        slots = list(_slots(kind, settings))
+        for slot in slots:
             if any(place for field in _DATA_FIELDS for place in slot.message.places(field)):
                 inputs.append(tensor_name := self.model.new_name(f"{name}.{slot.name}"))
                 with self.model.reading(tensor_name):
@@ -62,7 +66,8 @@ class Network:
         parts = ((key, self.nodes(settings.message(field), depth + 1)) for field, key in _BODIES.get(kind, {}).items())
         bodies = {key: Graph(nodes, (), nodes[-1].outputs) for key, nodes in parts if nodes}
         outputs = tuple(map(self.names.define, layer.texts(schema.Layer.OUTPUTS)))
-        return Node(name, kind, tuple(inputs), outputs, _attributes(kind, settings), scope_in_name(name), bodies)
+        attributes, others = _attributes(kind, settings), 0 if kind in _BODIES else _checksum(settings, slots)
+        return Node(name, kind, tuple(inputs), outputs, attributes, scope_in_name(name), bodies, "", others)
 
     def _tensor(self, name: str, slot: _Slot) -> Tensor:
         message, quantisation = slot.message, slot.message.message(schema.Weights.QUANTISATION)
@@ -100,6 +105,18 @@ def _attributes(kind: str, settings: Message) -> dict[str, Any]:
     elif kind == "custom":
         attributes["class"] = settings.text(10)
     return attributes
+
+
+def _checksum(settings: Message, slots: Sequence[_Slot]) -> int:
+    """Return a checksum of a layer's fields, other than those that hold its weights."""
+    starts = [place.start for slot in slots for field in _DATA_FIELDS for place in slot.message.places(field)[:1]]
+    fields = [
+        (number, value if isinstance(value, int) else settings.wire.take(value[:_LONGEST_SETTING]))
+        for number, values in sorted(settings.fields.items())
+        for value in values
+        if isinstance(value, int) or not any(start in value for start in starts[:_MOST_SLOTS])
+    ]
+    return zlib.crc32(repr(fields).encode())
 
 
 def _slots(kind: str, settings: Message) -> Iterator[_Slot]:

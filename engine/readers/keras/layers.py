@@ -1,6 +1,7 @@
 """The layers that a model's config lists, and the graph that they make."""
 
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -16,6 +17,7 @@ from tensorloupe.engine.support.text import shorten
 _INPUT = "InputLayer"
 _OLD_CONTAINER = "_layer_checkpoint_dependencies"  # Keras 2.13 has this for `layers`, and counts in twos.
 _UNSHOWN = re.compile(r"name|layers|(in|out)put_layers|.*_(initializer|regularizer|constraint)")
+_BOOKKEEPING = re.compile(r"name|module|registered_name|shared_object_id|build_config|dtype|seed|.*_initializer")
 _MOST_OUTPUTS = 1000
 
 
@@ -123,12 +125,16 @@ class _Builder:
             is_model = bool(layers_of(layer.entry))
             bodies = {FUNCTION: self.graph(layer.entry, f"{prefix}{layer.name}/", own)} if is_model else {}
             attributes = dict(_attributes(layer.settings))
+            entries = layer.entry.get("inbound_nodes", ())
             for number, call in enumerate(calls[layer.name]):
+                arguments = dict(_arguments(entries[number])) if number < len(entries) else {}
+                own_settings = attributes | dict(_attributes(arguments))
+                others = 0 if is_model else _checksum({**layer.settings, **arguments})
                 count = min(last_outputs[layer.name] + 1, _MOST_OUTPUTS)
                 results = tuple(value(layer.name, number, output) for output in range(count))
                 operands = (*map(value_of, call), *(() if is_model else own))
                 scope = (layer.name,) if is_model else ()
-                nodes.append(Node(results[0], layer.kind, operands, results, attributes, scope, bodies))
+                nodes.append(Node(results[0], layer.kind, operands, results, own_settings, scope, bodies, "", others))
         return Graph(nodes, tuple(map(value_of, inputs)), tuple(map(value_of, outputs)))
 
     def _chain(self, layers: list[Layer], prefix: str) -> tuple[dict[str, list[list[_Use]]], list[_Use], list[_Use]]:
@@ -176,6 +182,37 @@ def _uses(value: Any) -> Iterator[_Use]:
         case list() | dict():
             for item in value.values() if isinstance(value, dict) else value:
                 yield from _uses(item)
+
+
+def _arguments(call: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the arguments of a call that are not other layers' outputs, such as a factor or `use_causal_mask`."""
+    match call:
+        case {"args": list(positional), "kwargs": dict(keywords)}:
+            given = {f"input {number}": value for number, value in enumerate(positional, 1)} | keywords
+            yield from ((key, value) for key, value in given.items() if not any(_uses(value)))
+        case [str(layer), int(), value, *keywords]:
+            first = [value] if layer == "_CONSTANT_VALUE" else []
+            yield from _arguments({"args": first, "kwargs": keywords[0] if keywords else {}})
+        case list():
+            for item in call:
+                yield from _arguments(item)
+
+
+def _checksum(settings: Mapping[str, Any]) -> int:
+    """Return a checksum of the settings that an attribute may cut short, such as a wrapped layer or a function."""
+    values = _without_names(settings).items()
+    long = {key: value for key, value in values if isinstance(value, dict) or len(str(value)) > 80}
+    return zlib.crc32(repr(long).encode()) if long else 0
+
+
+def _without_names(value: Any) -> Any:
+    match value:
+        case {"class_name": "__tuple__", "items": list(items)} | list(items):
+            return [_without_names(item) for item in items]
+        case dict():
+            kept = (key for key in sorted(value) if value[key] is not None and not _BOOKKEEPING.fullmatch(key))
+            return {key: _without_names(value[key]) for key in kept}
+    return value
 
 
 def _input_type(layer: Layer) -> ValueType:

@@ -1,7 +1,7 @@
 """The graph of a TensorFlow program, in which each call opens into its function."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -38,7 +38,9 @@ def build(source: Program, weights: Mapping[str, Tensor], own_names: Mapping[str
     nodes = builder.nodes(source.operations, "", given, 0, [info.text(1) for info in gives.values()])
     outputs = [given.get(name, name) for name in (_value_name(info.text(1)) for info in gives.values())]
     builder.values.update(zip([*takes, *outputs], map(type_of, [*takes.values(), *gives.values()]), strict=True))
-    if not outputs:
+    if outputs:
+        nodes = builder.without_extras(nodes, outputs, [*placeholders, *takes])
+    else:
         used = {name for node in nodes for name in node.inputs}
         ends = (node for node in nodes if node.inputs and node.outputs and used.isdisjoint(node.outputs))
         outputs = [node.outputs[0] for node in ends]
@@ -102,6 +104,22 @@ class _Builder:
             nodes.append(Node(name, operation.operator, tuple(inputs), outputs, attributes, scope, bodies))
         return nodes
 
+    def without_extras(self, nodes: list[Node], outputs: Sequence[str], placeholders: Sequence[str]) -> list[Node]:
+        """Leave out the calls that save and restore, and signatures that do just what the shown one does."""
+        results, given = set(outputs), set(placeholders)
+        used = results.union(*(node.inputs for node in nodes))
+        shown = {_work_of(node, given) for node in nodes if not results.isdisjoint(node.outputs)} - {None}
+        kept = []
+        for node in jobs.paced(nodes):
+            is_spare = node.operator in _CALLS and used.isdisjoint(node.outputs)
+            if is_spare and self._saver_input in node.inputs:
+                self.notes["The functions that save and restore the variables are not shown."] = None
+            elif is_spare and _work_of(node, given) in shown:
+                self.notes["Another signature calls the same function, and is not shown."] = None
+            else:
+                kept.append(node)
+        return kept
+
     def _add_constant(self, operation: Operation, prefix: str) -> None:
         """Note the type of a constant, and its value unless it is one of the model's weights."""
         name = prefix + operation.name
@@ -145,6 +163,15 @@ class _Builder:
         if self._bodies.get(name) is None:
             self.notes[f"The function {shorten(name, 80)} is missing, calls itself or is nested too deeply."] = None
         return self._bodies.get(name)
+
+
+def _work_of(call: Node, placeholders: set[str]) -> Hashable:
+    """Return the function that a signature's wrapper only hands its inputs to, and the variables that it is given."""
+    wrapper = call.bodies[FUNCTION].nodes if FUNCTION in call.bodies else ()
+    match [node for node in wrapper if node.operator not in ("Identity", "NoOp")]:
+        case [inner] if FUNCTION in inner.bodies:
+            return inner.bodies[FUNCTION], tuple(name for name in call.inputs if name not in placeholders)
+    return None
 
 
 def _value_name(reference: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a TFLite model: its subgraphs, their operators and its metadata."""
 
+import zlib
 from typing import Any
 
 from msgspec import structs
@@ -86,9 +87,10 @@ class _Reader:
         operator, is_custom = self.codes[table.number(schema.Operator.CODE)]
         inputs, outputs = _values(table, schema.Operator.INPUTS, names), _values(table, schema.Operator.OUTPUTS, names)
         options = table.table(schema.Operator.OPTIONS) or table.table(schema.Operator.MORE_OPTIONS)
-        attributes, called = {}, {}
+        attributes, called, others = {}, {}, 0
         if options and not is_custom:
             attributes = _attributes(operator, options)
+            others = _checksum_of_unnamed(operator, options)
             called = {name: options.number(field) for field, name in enumerate(schema.BODIES.get(operator, ()))}
             if operator == "STABLEHLO_COMPOSITE":
                 attributes["name"] = options.string(schema.Composite.NAME)
@@ -97,6 +99,8 @@ class _Reader:
                 self.model.custom_operators.add(options.string(schema.Composite.NAME) or operator)
         if is_custom:
             self.model.custom_operators.add(operator)
+            custom = table.vector(schema.Operator.CUSTOM_OPTIONS)
+            others = zlib.crc32(table.buffer.read(custom.start, f"{min(custom.length, _LONGEST_TEXT)}s")[0])
             start = table.number(schema.Operator.LARGE_OPTIONS_OFFSET, "Q")
             self.model.expect(self.model.file, start + table.number(schema.Operator.LARGE_OPTIONS_SIZE, "Q"))
         self.model.operators[operator] += 1
@@ -104,7 +108,9 @@ class _Reader:
         if operator == "IF":  # The branches do not take the condition.
             bodies = {key: structs.replace(body, inputs=(f"{key}?", *body.inputs)) for key, body in bodies.items()}
         name = outputs[0] if outputs else operator
-        return Node(name, operator, inputs, outputs, attributes, scope_in_name(name), bodies, "custom" * is_custom)
+        return Node(
+            name, operator, inputs, outputs, attributes, scope_in_name(name), bodies, "custom" * is_custom, others
+        )
 
     def _read_metadata(self) -> None:
         """Keep the entries that are text. Of the others, which are flatbuffers of their own, only the size is shown."""
@@ -135,6 +141,9 @@ def _values(table: Table, field: int, names: list[str]) -> tuple[str, ...]:
 
 
 def _attributes(operator: str, options: Table) -> dict[str, Any]:
+    if operator in schema.LISTS:
+        name, code = schema.LISTS[operator]
+        return {name: list(items)} if (items := options.numbers(0, code)) else {}
     attributes = {}
     for field, (name, kind) in enumerate(schema.OPTIONS.get(operator, ())):
         if isinstance(kind, str):
@@ -142,3 +151,12 @@ def _attributes(operator: str, options: Table) -> dict[str, Any]:
         elif (number := options.number(field, "B")) or name != "activation":
             attributes[name] = kind[number] if number < len(kind) else number
     return attributes
+
+
+def _checksum_of_unnamed(operator: str, options: Table) -> int:
+    """Return a checksum of the options that get no attribute. Places in the file and subgraphs' numbers are none."""
+    if operator in schema.LISTS or operator in schema.BODIES or operator in ("VAR_HANDLE", "STABLEHLO_COMPOSITE"):
+        return 0
+    named = len(schema.OPTIONS.get(operator, ()))
+    fields = [(field, data) for field, data in options.scalars().items() if field >= named]
+    return zlib.crc32(repr(fields).encode()) if fields else 0

@@ -70,6 +70,8 @@ OPTIONS: dict[str, tuple[tuple[str, str | tuple[str, ...]], ...]] = {
     "SOFTMAX": (("beta", "f"),),
     "STRIDED_SLICE": _MASKS,
 }
+# The one field of these operators' options is a list, which has this name and type.
+LISTS = {"RESHAPE": ("new_shape", "i"), "SQUEEZE": ("axes", "i"), "BUCKETIZE": ("boundaries", "f")}
 # The first fields of these operators' options are the numbers of subgraphs.
 BODIES = {
     "IF": ("then", "else"),
@@ -141,6 +143,7 @@ class Operator:
     INPUTS = 1
     OUTPUTS = 2
     OPTIONS = 4
+    CUSTOM_OPTIONS = 5
     LARGE_OPTIONS_OFFSET = 9
     LARGE_OPTIONS_SIZE = 10
     MORE_OPTIONS = 12

@@ -113,6 +113,17 @@ def test_rewiring_and_a_changed_weight_are_marked():
     ]
 
 
+def test_a_node_that_takes_another_of_the_same_weights_is_marked():
+    weights = {"u": np.eye(4, dtype="f4"), "v": np.ones((4, 4), "f4")}
+
+    def model(name, last):
+        values = [("x", "u", "a"), ("a", "v", "b"), ("b", last, "y")]
+        nodes = [make_node("MatMul", [x, w], [y], f"/layer/{y}") for x, w, y in values]
+        return saved(nodes, weights, name=name)
+
+    assert changes(model("old.onnx", "u"), model("new.onnx", "v")) == [("changed", "MatMul", "it takes other weights")]
+
+
 def test_a_quantised_layer_shows_its_error_beside_its_new_nodes():
     codes = np.arange(-8, 8, dtype="i1").reshape(4, 4)
     product = make_node("MatMul", ["x", "w"], ["y"])

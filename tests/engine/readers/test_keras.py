@@ -12,7 +12,7 @@ from framework_files import FOLDER, assert_values, copy, expected
 from helpers import convert, problems, refusal, verdict, write_model
 from safetensors.numpy import load_file
 
-from tensorloupe.engine import check_health, open_checkpoint, scan_paths
+from tensorloupe.engine import Diagram, check_health, open_checkpoint, scan_paths
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.keras import hdf5
 from tensorloupe.engine.support import processes
@@ -222,6 +222,30 @@ def test_a_lambda_that_keras_wrote_is_unverified_also_as_a_twin():
     assert [finding.name for finding in verdict(FOLDER / "lambda.h5").findings] == ["Lambda"]
     write_model("m", {"tf_model.h5": (FOLDER / "lambda.h5").read_bytes()})
     assert (verdict("m").verdict, verdict("m").not_inspected) == ("unverified", ())
+
+
+def test_a_model_beside_the_weights_counts_under_any_name_and_when_it_does_not_open():
+    data = (FOLDER / "lambda.h5").read_bytes()
+    write_model("renamed", {"best.model": data})
+    write_model("broken", {"tf_model.h5": data[:8] + b"\xff" + data[9:]})
+    assert [finding.name for finding in verdict("renamed").findings] == ["Lambda"]
+    assert (verdict("broken").verdict, verdict("broken").not_inspected) == ("unverified", ("tf_model.h5",))
+
+
+@pytest.mark.parametrize("odd", ["nothing", "wrapped layer", "argument"])
+def test_layers_that_differ_inside_or_in_their_call_are_not_folded_together(odd):
+    layers = [layer("InputLayer", name="l0")]
+    for number in range(1, 8):
+        activation = "tanh" if (odd, number) == ("wrapped layer", 4) else "relu"
+        inner = layer("Dense", name=f"dense_{number}", activation=activation)
+        call = [f"l{number - 1}", 0, 0, {"training": (odd, number) == ("argument", 4)}]
+        layers.append(layer("TimeDistributed", name=f"l{number}", layer=inner) | {"inbound_nodes": [[call]]})
+    model = layer("Functional", layers=layers, input_layers=[["l0", 0, 0]], output_layers=[["l7", 0, 0]])
+    with h5py.File("m.h5", "w") as file:
+        file.attrs["model_config"] = json.dumps(model)
+        file["model_weights/w"] = np.ones(2)
+    blocks = Diagram(open_checkpoint("m.h5")).root.children
+    assert any(block.kind == "repeat" for block in blocks) == (odd == "nothing")
 
 
 def test_each_model_of_a_library_is_one_row():

@@ -131,9 +131,9 @@ def test_executorch_data_files_that_are_missing_or_rivals():
 
 def test_a_library_has_one_row_for_each_model():
     rows = {Path(row.path).name: row.verdict for row in scan_paths(".")}
-    assert rows == dict.fromkeys([*EXPECTED, "model.pte", "external.pte", "xnnpack.pte", "tables.pte"], "safe") | {
-        "custom.tflite": "dangerous"
-    }
+    assert rows == dict.fromkeys(
+        [*EXPECTED, "model.pte", "external.pte", "xnnpack.pte", "tables.pte", "sums.tflite"], "safe"
+    ) | {"custom.tflite": "dangerous"}
 
 
 @pytest.mark.parametrize(
@@ -272,3 +272,17 @@ def test_listing_imports_no_numpy():
     code = "import sys, tensorloupe.engine as e; [*map(e.open_checkpoint, sys.argv[1:])]"
     code += "; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, *EXPECTED, "xnnpack.pte"], check=True)
+
+
+def test_core_ml_layers_are_told_apart_by_settings_that_have_no_name_here():
+    kinds = [0, 0, 4]  # These are two square roots and an exponential.
+    ends = (field(2, b"x%d" % at) + field(3, b"x%d" % (at + 1)) for at in range(3))
+    layers = (field(1, own + field(220, bytes([8, kind]))) for own, kind in zip(ends, kinds, strict=True))
+    Path("m.mlmodel").write_bytes(b"\x08\x01" + field(2, b"") + field(500, b"".join(layers)))
+    first, second, third = (node.other_settings for node in open_checkpoint("m.mlmodel").graph().nodes)
+    assert first == second != third
+
+
+def test_tflite_operators_are_told_apart_by_options_that_have_no_name_here():
+    forward, backward, forward_again = open_checkpoint("sums.tflite").graph().nodes
+    assert forward.other_settings == forward_again.other_settings != backward.other_settings

@@ -48,6 +48,7 @@ def test_a_saved_model_has_its_variables_own_names_and_its_functions():
     assert_values({own: checkpoint.tensors[name] for name, own in checkpoint.own_names.items()}, "keras2")
     graph = checkpoint.graph()
     assert graph.inputs == ("x",) and graph.values["x"].shape == (None, 4)
+    assert sum(node.operator.endswith("PartitionedCall") for node in graph.nodes) == 1 and "restore" in graph.notes[-1]
     assert "MatMul" in {node.operator for node in graph.all_nodes()} - {node.operator for node in graph.nodes}
     weights = {name for name, tensor in checkpoint.tensors.items() if tensor.role == "weight"}
     assert weights <= {name for node in graph.nodes for name in node.inputs}
