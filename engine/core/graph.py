@@ -42,6 +42,7 @@ class Node(Struct, frozen=True, gc=False):
         domain: The set that the operator is from, if that is not the format's own.
         other_settings: A checksum of the settings that `attributes` does not spell out. Nodes that differ in it are
             neither folded together nor compared as equal.
+        is_aside: Whether it is no part of the model's work, as a saver is not. Only the flat view draws it.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Node(Struct, frozen=True, gc=False):
     bodies: Mapping[str, "Graph"] = {}
     domain: str = ""
     other_settings: int = 0
+    is_aside: bool = False
 
 
 class Graph(Struct, frozen=True, eq=False):

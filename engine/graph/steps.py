@@ -83,6 +83,9 @@ class _Lister:
         """Add a graph's nodes. `outer` is the scope of the body that it is, and `context` its node's attributes."""
         for node in jobs.paced(_in_running_order(graph.nodes)):
             self._visits += 1
+            if node.is_aside and self.tucks:
+                self._unclaimed[Step(node, node.scope, [], (), 0, [])] = None
+                continue
             inputs = [values.get(name) or self._source(name) for name in node.inputs]
             scope = node.scope if outer is None else _inside(outer, node.scope)
             if node.bodies and self._visits < MOST_STEPS:

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
 from tensorloupe.engine.core.dtypes import NUMBERS
 from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
 from tensorloupe.engine.core.tensor import Tensor
@@ -39,7 +41,7 @@ def build(source: Program, weights: Mapping[str, Tensor], own_names: Mapping[str
     outputs = [given.get(name, name) for name in (_value_name(info.text(1)) for info in gives.values())]
     builder.values.update(zip([*takes, *outputs], map(type_of, [*takes.values(), *gives.values()]), strict=True))
     if outputs:
-        nodes = builder.without_extras(nodes, outputs, [*placeholders, *takes])
+        nodes = builder.with_extras_aside(nodes, outputs, [*placeholders, *takes])
     else:
         used = {name for node in nodes for name in node.inputs}
         ends = (node for node in nodes if node.inputs and node.outputs and used.isdisjoint(node.outputs))
@@ -104,21 +106,17 @@ class _Builder:
             nodes.append(Node(name, operation.operator, tuple(inputs), outputs, attributes, scope, bodies))
         return nodes
 
-    def without_extras(self, nodes: list[Node], outputs: Sequence[str], placeholders: Sequence[str]) -> list[Node]:
-        """Leave out the calls that save and restore, and signatures that do just what the shown one does."""
+    def with_extras_aside(self, nodes: list[Node], outputs: Sequence[str], placeholders: Sequence[str]) -> list[Node]:
+        """Set aside the calls that save and restore, and signatures that do just what the shown one does."""
         results, given = set(outputs), set(placeholders)
         used = results.union(*(node.inputs for node in nodes))
         shown = {_work_of(node, given) for node in nodes if not results.isdisjoint(node.outputs)} - {None}
-        kept = []
-        for node in jobs.paced(nodes):
+
+        def is_extra(node: Node) -> bool:
             is_spare = node.operator in _CALLS and used.isdisjoint(node.outputs)
-            if is_spare and self._saver_input in node.inputs:
-                self.notes["The functions that save and restore the variables are not shown."] = None
-            elif is_spare and _work_of(node, given) in shown:
-                self.notes["Another signature calls the same function, and is not shown."] = None
-            else:
-                kept.append(node)
-        return kept
+            return is_spare and (self._saver_input in node.inputs or _work_of(node, given) in shown)
+
+        return [structs.replace(node, is_aside=True) if is_extra(node) else node for node in jobs.paced(nodes)]
 
     def _add_constant(self, operation: Operation, prefix: str) -> None:
         """Note the type of a constant, and its value unless it is one of the model's weights."""

@@ -8,7 +8,7 @@ import pytest
 from framework_files import FOLDER, assert_values, copy, expected
 from helpers import convert, load, names_below, problems, refusal, verdict, write_files
 
-from tensorloupe.engine import copy_checkpoint, open_checkpoint
+from tensorloupe.engine import Diagram, copy_checkpoint, open_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.crc32c import Crc32cRange
 from tensorloupe.engine.readers.common.protobuf import length_delimited
@@ -48,7 +48,8 @@ def test_a_saved_model_has_its_variables_own_names_and_its_functions():
     assert_values({own: checkpoint.tensors[name] for name, own in checkpoint.own_names.items()}, "keras2")
     graph = checkpoint.graph()
     assert graph.inputs == ("x",) and graph.values["x"].shape == (None, 4)
-    assert sum(node.operator.endswith("PartitionedCall") for node in graph.nodes) == 1 and "restore" in graph.notes[-1]
+    assert [node.is_aside for node in graph.nodes if node.operator.endswith("PartitionedCall")] == [False, True, True]
+    assert not any(step.node.is_aside for step in Diagram(checkpoint).root.steps)
     assert "MatMul" in {node.operator for node in graph.all_nodes()} - {node.operator for node in graph.nodes}
     weights = {name for name, tensor in checkpoint.tensors.items() if tensor.role == "weight"}
     assert weights <= {name for node in graph.nodes for name in node.inputs}
