@@ -26,6 +26,7 @@ from tensorloupe.engine.support.text import shorten
 _CONTAINER_TYPES = {tuple, list, Dict, Set, Call, Persistent, Tensor}
 _MAPPING_CLASSES = {"collections.OrderedDict", "collections.defaultdict", "builtins.dict"}
 _PLAIN_TREES = {*_MAPPING_CLASSES, "argparse.Namespace", "types.SimpleNamespace"}  # Their classes say nothing.
+_FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"  # Its one argument is the dict that it stands for.
 _LONGEST_TEXT = 100_000
 
 
@@ -160,6 +161,10 @@ class Contents:
 
     def visit_container(self, node: Any, name: str | None, path: ContainerPath, role: Role, in_module: bool) -> None:
         """Visit what a container holds. The arguments are as in `visit`, but `path` leads to the container itself."""
+        match node:
+            case Call(arguments=(content,)) if node.name == _FROZEN_DICT and not (node.state or node.items):
+                self.visit(content, name, path, role=role)
+                return
         state = _state_of(node)
         prefix = "" if name is None else name + "."
         if "_parameters" in state and "_modules" in state:

@@ -81,6 +81,12 @@ def test_jax_arrays_are_judged_by_what_they_call(stand_in):
     assert verdict("m.pkl").verdict == "unverified"
 
 
+def test_flax_s_frozen_parameters_in_bfloat16_are_a_plain_tree(stand_in):
+    frozen = stand_in("flax.core.frozen_dict", "FrozenDict")
+    checkpoint = dump({"params": Reduced(frozen, ({"dense": {"kernel": MATRIX.astype(ml_dtypes.bfloat16)}},))})
+    assert list(checkpoint.tensors) == ["params.dense.kernel"] and verdict("m.pkl").verdict == "safe"
+
+
 def test_paddle_s_bfloat16_pieces_and_pairs():
     codes = MATRIX.astype(ml_dtypes.bfloat16).view(np.uint16)
     pieces = {"big@@.0": MATRIX.ravel()[:8], "big@@.1": MATRIX.ravel()[8:]}
