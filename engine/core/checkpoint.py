@@ -62,6 +62,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         components: The models of a pipeline, by the prefix of their tensors.
         further_sets: Weights beside the main ones, by prefix. Their tensors are called `prefix/name`.
         unopened: The files of weights in the model's folder that are not among `tensors`, each with the reason.
+        attachments: What the weights' own file holds that no export takes, such as a vocabulary.
         problems: The damage that was found in opening it.
     """
 
@@ -85,6 +86,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     components: Mapping[str, "Checkpoint"] = {}
     further_sets: Mapping[str, "Checkpoint"] = {}
     unopened: Mapping[str, str] = {}
+    attachments: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
 
     def __repr__(self) -> str:

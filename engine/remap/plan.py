@@ -108,6 +108,8 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
     for name, reason in checkpoint.unopened.items():
         if "/" not in name and not checkpoint.model_files.named(name):  # This is no file, but a part of one.
             result = result.noting(f"{name}: {reason}")
+    if checkpoint.attachments:
+        result = result.noting(f"Left out what is not a tensor: {some(checkpoint.attachments, 12)}.")
     before_steps = result
     for next_pass in passes:
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))

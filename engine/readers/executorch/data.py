@@ -40,7 +40,12 @@ class Container:
         fields = schema.Program if magic == PROGRAM else schema.DataFile
         self.segments = [sized(base + t.number(0, "Q"), t.number(1, "Q")) for t in self.root.tables(fields.SEGMENTS)]
         self.named = {entry.string(schema.NamedData.KEY): entry for entry in self.root.tables(fields.NAMED_DATA)}
-        self.full_size = max((segment.stop for segment in self.segments if segment), default=0)
+
+    def check_size(self, model: GraphModel) -> None:
+        """Check that the file ends with its last segment. A flatbuffer alone does not say where it ends."""
+        if end := max((segment.stop for segment in self.segments if segment), default=0):
+            model.expect(self.file, end)
+            model.expect_end(self.file, end)
 
     def place_of(self, key: str) -> range:
         return self.segments[int(self.named[key].number(schema.NamedData.SEGMENT))]
@@ -50,7 +55,7 @@ def read(file: Blob) -> Checkpoint:
     """Return the checkpoint of a `.ptd` file. Data without a layout, such as a delegate's, is listed as bytes."""
     with flatbuffers.parsing(file):
         container, model = Container(file, DATA), GraphModel(file)
-        model.expect(file, container.full_size)
+        container.check_size(model)
         for key, entry in jobs.paced(container.named.items()):
             with model.reading(key):
                 place = container.place_of(key)

@@ -58,7 +58,7 @@ class _Program:
 
     def __init__(self, file: Blob) -> None:
         self.model, self.container = GraphModel(file), data.Container(file, data.PROGRAM)
-        self.model.expect(file, self.container.full_size)
+        self.container.check_size(self.model)
         self.named = data.NamedData(self.model, self.container)
         self.xnnpack = Xnnpack(self.model, self.named)
         self.backends: Counter[str] = Counter()

@@ -47,7 +47,8 @@ def read_zip(archive: ZipArchive) -> Checkpoint:
     problems = [*checkpoint.problems, *damage.repeated_members(file, archive.names())]
     if archive.is_cut:
         problems.append(Problem("the archive is cut short after its weights.", DOWNLOAD_AGAIN, str(file.path)))
-    return structs.replace(checkpoint, path=file.path, files=(), problems=tuple(problems))
+    attachments = (CONFIG, *(name for name in members if name.startswith("assets/") and not name.endswith("/")))
+    return structs.replace(checkpoint, path=file.path, files=(), attachments=attachments, problems=tuple(problems))
 
 
 def _cut_in_weights(file: Blob) -> Checkpoint:
@@ -136,6 +137,7 @@ def _one_file(file: Blob, members: Mapping[str, Source]) -> _Weights:
         tensors=by_name(tensors),
         metadata=metadata,
         storage_metadata=("keras_version", "backend"),
+        attachments=tuple(configs),
         problems=tuple(problems),
     )
     return _Weights(checkpoint, configs, structure.group_names)

@@ -43,7 +43,7 @@ def read(file: Blob) -> Checkpoint:
                 model.metadata.update(_entries(element, "", 0))
         if reader.opsets:
             model.needs.append(Fact("Opsets", ", ".join(sorted(reader.opsets, key=lambda name: (len(name), name)))))
-        reader.check_weights_file()
+        reader.check_weights_file(net)
         return model.checkpoint(
             "openvino", main, {"name": net.get("name", ""), "ir_version": int(net.attrib["version"])}
         )
@@ -73,10 +73,14 @@ class _Reader:
         self.opsets: set[str] = set()
         self._weights_name = f"{file.path.stem}.bin"
 
-    def check_weights_file(self) -> None:
-        """Count the `.bin` file as the model's even if no constant is in it, so that a scan covers it."""
-        if self.model.file.path.with_name(self._weights_name).is_file():
-            self.model.data_file(self._weights_name)
+    def check_weights_file(self, net: Element) -> None:
+        """Count the `.bin` file as the model's even if no constant is in it, and check that it ends with the last."""
+        if not self.model.file.path.with_name(self._weights_name).is_file():
+            return
+        if isinstance(weights := self.model.data_file(self._weights_name), Blob):
+            places = ((part.get("offset", ""), part.get("size", "")) for part in jobs.paced(net.iter()))
+            ends = (int(offset) + int(size) for offset, size in places if offset.isdecimal() and size.isdecimal())
+            self.model.expect_end(weights, max(ends, default=0))
 
     def graph(self, element: Element, depth: int) -> tuple[Graph, dict[str, str]]:
         """Return the graph of a net or a body, and the names of its inputs by the ids of their layers."""

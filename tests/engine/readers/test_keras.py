@@ -12,7 +12,7 @@ from framework_files import FOLDER, assert_values, copy, expected
 from helpers import convert, problems, refusal, verdict, write_model
 from safetensors.numpy import load_file
 
-from tensorloupe.engine import Diagram, check_health, open_checkpoint, scan_paths
+from tensorloupe.engine import Diagram, check_health, open_checkpoint, remap_checkpoint, scan_paths
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.keras import hdf5
 from tensorloupe.engine.support import processes
@@ -267,3 +267,11 @@ def test_shards_open_by_any_one_and_stay_in_their_folder():
     index = Path("m/sharded.weights.json")
     index.write_text(index.read_text().replace("sharded_00001", "../sharded_00001"))
     assert "outside its folder" in refusal(convert, index)
+
+
+def test_an_export_names_the_config_and_the_vocabulary_that_stay_in_the_file():
+    copy("keras3.keras")
+    with zipfile.ZipFile("keras3.keras", "a") as archive:
+        archive.writestr("assets/vocabulary.txt", "word")
+    assert "config.json, assets/vocabulary.txt" in " ".join(remap_checkpoint("keras3.keras").notes)
+    assert "model_config" in " ".join(remap_checkpoint(FOLDER / "keras3.h5").notes)

@@ -286,3 +286,9 @@ def test_core_ml_layers_are_told_apart_by_settings_that_have_no_name_here():
 def test_tflite_operators_are_told_apart_by_options_that_have_no_name_here():
     forward, backward, forward_again = open_checkpoint("sums.tflite").graph().nodes
     assert forward.other_settings == forward_again.other_settings != backward.other_settings
+
+
+@pytest.mark.parametrize(("path", "data"), [("model.xml", "model.bin"), ("xnnpack.pte", "xnnpack.pte"), (PTD, PTD)])
+def test_bytes_after_the_last_weight_are_reported(path, data):
+    Path(data).write_bytes(Path(data).read_bytes() + b"more")
+    assert "trailing byte" in problems(path) and verdict(path).verdict == "unverified"
