@@ -84,6 +84,10 @@ class Location:
         """Return the present version of this file, or None if it is not there."""
         return FileVersion(self.open_blob().size) if self.is_file() else None
 
+    def unlisted(self) -> str | None:
+        """Return, in words, what may be here although no listing shows it."""
+        return None
+
     def refresh(self) -> None:
         """Forget whatever is remembered of the files here, so that the next look is a new one."""
 

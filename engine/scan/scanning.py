@@ -155,7 +155,7 @@ class _Scan:
         self.archives: tuple[Location, ...] = ()  # The members of these are scanned as files.
         self.findings: list[ScanFinding] = []
         self._file_of: dict[ScanFinding, str] = {}
-        self._not_inspected: list[str] = []
+        self._not_inspected = list(filter(None, [model.path.unlisted()]))
         self._alarms: set[str] | None = None  # These are the names that picklescan objects to, once there is a pickle.
         self._picklescan_saw_more = False
 

@@ -208,3 +208,5 @@ def test_a_cached_model_opens_from_the_cache(server, monkeypatch, tmp_path):
         tensor = open_checkpoint("hf://me/model").tensors["layer.3.weight"]
         assert np.array_equal(tensor.numpy(), WEIGHTS["layer.3.weight"])
         assert not [path for path, _ in server.requests if is_offline or "safetensors" in path]
+    [entry] = scan_paths("hf://me/model")
+    assert "out of reach" in entry.not_inspected[0]

@@ -77,6 +77,12 @@ class HubSite(Site):
     def commit(self) -> _Commit:
         return self._commit.get(None, self._pin)
 
+    def unlisted(self) -> str | None:
+        with suppress(TensorloupeError):
+            if self.commit().client is None:
+                return "what is on the Hub and not in its cache here, since the Hub was out of reach"
+        return None
+
     def kind_of(self, parts: Parts) -> str | None:
         if not parts:
             return "folder"

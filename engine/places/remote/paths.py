@@ -39,6 +39,9 @@ class Site:
         """Drop what is known of the files, so that the server is asked again."""
         raise NotImplementedError
 
+    def unlisted(self) -> str | None:
+        return None
+
     def spell(self, parts: Parts) -> str:
         """Return the address of a file or a folder, without any secret."""
         return "/".join((self.label, *parts))
@@ -98,6 +101,9 @@ class RemotePath(Location):
         with suppress(TensorloupeError):
             return super().version()
         return None
+
+    def unlisted(self) -> str | None:
+        return self.site.unlisted()
 
     def refresh(self) -> None:
         self.site.forget()

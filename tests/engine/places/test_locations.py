@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import samples
 import torch
+from file_server import serving
+from huggingface_hub import constants
 from helpers import assert_same, load, names_below, values, verdict, weights, write_files, write_model, write_shards
 
 from tensorloupe.engine import (
@@ -74,6 +76,20 @@ def test_every_sample_opens_as_it_does_from_the_disk(kind, move):
     name = "m/m.onnx" if kind == "external data" else "m"
     expected = described(f"zoo/{name}")
     assert described(move("zoo") / name) == expected
+
+
+@pytest.mark.parametrize("kind", [*samples.WRITERS, *FOLDERS])
+def test_every_sample_opens_from_the_hub_as_it_does_from_the_disk(kind, monkeypatch):
+    Path("me/zoo").mkdir(parents=True)
+    (samples.WRITERS | FOLDERS)[kind](Path("me/zoo/m"))
+    name = "me/zoo/m/m.onnx" if kind == "external data" else "me/zoo/m"
+    with serving(Path.cwd()) as server:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        assert described(f"hf://{name}") == described(name)
+        if Path(name).is_file():
+            assert described(f"{server.url}/{name}") == described(name)
 
 
 @pytest.mark.parametrize("write", [export_checkpoint, copy_checkpoint])
