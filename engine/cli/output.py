@@ -135,6 +135,8 @@ def with_progress(work: Callable[[], T]) -> T:
 
 
 def _say_fetching(size: int) -> None:
+    if size < 1_000_000:
+        return
     with _terminal, suppress(OSError):
         for bar in _bar:
             bar.clear()

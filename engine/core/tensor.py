@@ -234,7 +234,11 @@ def remote_size(tensors: Iterable[Tensor]) -> int:
     """Return about how many bytes reading some tensors fetches over the network."""
     if not fetching.total():  # Nothing has been opened at an address.
         return 0
-    return sum(tensor.nbytes for tensor in jobs.paced(tensors) if tensor.source.fetches())
+    remote = [tensor for tensor in jobs.paced(tensors) if tensor.source.fetches()]
+    leaves = (leaf for tensor in jobs.paced(remote) for leaf in tensor.source.leaves())
+    files = {leaf for leaf in leaves if isinstance(leaf, Blob) and leaf.fetches()}
+    # Dequantised or shared values are more than the bytes that they come from.
+    return min(sum(tensor.nbytes for tensor in remote), sum(file.size for file in files))
 
 
 def announce_reading(tensors: Iterable[Tensor]) -> None:

@@ -88,7 +88,7 @@ def write_plan(
 def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str, ...]:
     """Write and commit the files, and return the notes on what the casts lost."""
     folder = layout.target if layout.is_folder else layout.target.parent
-    announce_reading(plan.tensors.values())
+    announce_reading(plan.before_cast.get(name, tensor) for name, tensor in plan.tensors.items())
     with staging.staged(layout.target, folder, layout.size) as staging_folder:
         jobs.begin_phase(f"Writing {layout.target.name}", 2 * layout.size if conversion.verify else layout.size)
         # Checksums are judged first, since a flipped bit can be the cause of an overflow.

@@ -43,7 +43,7 @@ def made_loadable(source: Remapped, conversion: Conversion, other_fields: Sequen
     rules = known_rules(conversion.architecture or str((config or {}).get("model_type")))
     if config is None and source.config and source.config.get("model_type") == rules.model_type:
         config, config_name = source.config, "the model's config"
-    _check_model_type(config, rules, conversion.config_from)
+    _check_model_type(config, rules, conversion.config_from and str(as_location(conversion.config_from)))
     overrides = {
         field: value
         for field, value in conversion.overrides.items()

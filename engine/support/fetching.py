@@ -8,7 +8,8 @@ from contextvars import ContextVar
 
 from tensorloupe.engine.support import jobs
 
-ALLOWANCE = 32 << 20  # Work may fetch this much of each file without having said so.
+ALLOWANCE = 32 << 20  # Work may fetch this much without having said so, and a scan this much of each file.
+_HEADERS = 1 << 20  # This much of each file does not count, so that any number of shards can be listed.
 
 
 class NeedsDownload(Exception):
@@ -55,8 +56,10 @@ def charge(file: Hashable, size: int, file_size: int) -> None:
     elif job := jobs.current():
         with job.fetching_lock:  # While one thread waits for the user's answer, the others fetch nothing.
             job.fetched[file] = job.fetched.get(file, 0) + size
-            if job.fetched[file] > ALLOWANCE + 2 * job.announced:
-                announce(file_size)
+            if job.fetched[file] > _HEADERS:
+                values = sum(max(0, fetched - _HEADERS) for fetched in job.fetched.values())
+                if values > ALLOWANCE + 2 * job.announced:
+                    announce(max(file_size, values))
         jobs.breathe()
 
 

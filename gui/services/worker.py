@@ -56,6 +56,7 @@ class Request(Job):
         self.error: Exception | None = None
         self.owner: QObject | None = None  # The widget that wants the answer; see `Worker.forget`.
         self.outdated = False
+        self.agreed_size = FETCHED_UNASKED_FOR_A_TENSOR if lane == "measure" else FETCHED_UNASKED
 
     def drop(self) -> None:
         """Cancel the work, and call neither `on_done` nor `on_error`."""
@@ -79,7 +80,7 @@ class FetchQuestion:
 
     def answer(self, may_fetch: bool) -> None:
         if may_fetch:
-            self.request.before_fetching = None  # One piece of work asks once.
+            self.request.agreed_size = 2 * self.size  # It asks again only if that was far too little.
         else:
             self.request.cancel()
         self.answered.set()
@@ -164,7 +165,7 @@ class Worker(QObject):
 
     def _ask_to_fetch(self, request: Request, size: int) -> None:
         """Hold a request's work, on its own thread, until the user has agreed to a large fetch."""
-        if request.announced > (FETCHED_UNASKED_FOR_A_TENSOR if request.lane == "measure" else FETCHED_UNASKED):
+        if request.announced > request.agreed_size:
             question = FetchQuestion(request, request.announced)
             self.wants_to_fetch.emit(question)
             while not (question.answered.wait(0.05) or request.cancelled):

@@ -106,6 +106,33 @@ def test_an_export_is_exact_says_what_it_fetches_and_keeps_no_secret(server, tmp
     assert "hf_made_up" not in str(server.requests)
 
 
+def test_every_command_takes_an_address(server, tmp_path, capsys):
+    local = str(server.repository)
+    assert run(["diff", "hf://me/model", local]) == run(["stats", "hf://me/model"]) == 0
+    assert run(["graph", "hf://me/model"]) == run(["recipes", "hf://me/model"]) == 0
+    assert run(["copy", "hf://me/model", str(tmp_path / "copy")]) == 0
+    assert sorted(os.listdir(tmp_path / "copy")) == ["config.json", "model.safetensors"]
+    capsys.readouterr()
+    assert run(["convert", server.file, str(tmp_path / "half.safetensors"), "--dtype", "float16"]) == 0
+    assert "Fetching about 6" in capsys.readouterr().err
+    assert run(["scan", "hf://me/other"]) == run(["scan", f"{server.url}/absent.pt"]) == 2
+
+
+def test_a_scan_asks_for_nothing_but_the_given_file(server):
+    shutil.copy(server.repository / "model.safetensors", server.folder / "pytorch_model.bin")
+    assert [entry.verdict for entry in scan_paths(f"{server.url}/pytorch_model.bin")] == ["safe"]
+    assert {path for path, _ in server.requests} == {"/pytorch_model.bin"}
+
+
+def test_work_that_did_not_say_what_it_fetches_is_made_to(server, monkeypatch):
+    monkeypatch.setattr(fetching, "ALLOWANCE", 1 << 20)
+    job, sizes = jobs.Job(), []
+    job.before_fetching = lambda size: (sizes.append(size), job.cancel())
+    with pytest.raises(jobs.Cancelled):
+        job.run(lambda: parse_typed(server.file).open_blob().read(0, 6_000_000))
+    assert sizes[0] > 6e6 and server.sent < 1e6
+
+
 def test_a_changed_file_is_refused(server):
     model = open_checkpoint(server.file)
     os.utime(server.repository / "model.safetensors", (1, 1))

@@ -12,12 +12,12 @@ from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
-BLOCK = 1 << 16
-FIRST_BLOCKS = 2  # These hold nearly every header, so that a shard takes one request.
-MOST_BLOCKS = 160  # This is of one request.
+BLOCK = 1 << 14
+FIRST_BLOCKS = 8  # These hold nearly every header, so that a shard takes one request.
+MOST_BLOCKS = 640  # This is of one request.
 SHORT_READ = 1 << 20  # Reads of up to this many bytes that follow one another are a parser's, and are read ahead of.
-MOST_AHEAD = 32
-BLOCKS_KEPT = 1024  # This is of all files together.
+MOST_AHEAD = 128
+BLOCKS_KEPT = 4096  # This is of all files together.
 _GAP = 1 << 18  # Fetching this much between two runs is quicker than another request.
 
 _blocks: OrderedDict[tuple["RemoteFile", int], bytes] = OrderedDict()

@@ -73,4 +73,4 @@ class WebSite(Site):
             return False
         if any(part == ".." or not set(part).isdisjoint(":/\\") for part in below):
             return False
-        return self.given[-1].endswith(".json") or not below[-1].endswith(".json")
+        return self.given[-1].endswith(".json") or not below[-1].endswith((".json", ".xml"))

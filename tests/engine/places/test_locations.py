@@ -7,8 +7,8 @@ import pytest
 import samples
 import torch
 from file_server import serving
-from huggingface_hub import constants
 from helpers import assert_same, load, names_below, values, verdict, weights, write_files, write_model, write_shards
+from huggingface_hub import constants
 
 from tensorloupe.engine import (
     check_health,
