@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint wheel-check bench fuzz catalogue qt-libraries
+.PHONY: run test lint wheel-check bench fuzz monkey catalogue qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
@@ -25,6 +25,9 @@ bench: $(READY)-dev qt-libraries
 fuzz: $(READY)-dev
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python tests/fuzz/run.py $(ARGS)
+
+monkey: $(READY)-dev qt-libraries
+	$(BIN)/python tests/fuzz/monkey.py $(ARGS)
 
 # torchvision pins its own torch, so the four libraries get an environment of their own.
 catalogue: $(READY)-dev
