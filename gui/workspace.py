@@ -42,8 +42,8 @@ class Shell(Protocol):
     def bake(self, paths: Sequence[Location] = ()) -> None:
         """Open the workspace that bakes an adapter into a model: on these two, or else on those that are selected."""
 
-    def export_result(self, name: str, checkpoint: Checkpoint) -> None:
-        """Open the Export workspace on a model that was made from others, and is in no file."""
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
+        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
 
     def copy_model(self) -> None:
         """Ask for a folder, and copy the current model there with all its files."""

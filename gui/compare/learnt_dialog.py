@@ -11,7 +11,7 @@ from tensorloupe.gui.widgets.layouts import STRETCH, column, row
 
 
 class LearntDialog(QDialog):
-    """Shows a recipe's text, to read, copy or save."""
+    """Shows a recipe's text, to read, copy or save. It is accepted if the user wants to export with the recipe."""
 
     def __init__(self, summary: str, recipe_text: str, parent: QWidget, worker: Worker) -> None:
         super().__init__(parent)
@@ -27,8 +27,10 @@ class LearntDialog(QDialog):
         def save() -> None:
             saving.ask_and_save(self, worker, "learnt.toml", "Recipe (*.toml)", lambda _: [recipe_text.encode()])
 
-        self.save = button("Save…", save, "primary")
-        buttons = row(button("Copy", lambda: copy_text(recipe_text)), STRETCH, button("Close", self.close), self.save)
+        self.save = button("Save…", save)
+        self.export = button("Export with This…", self.accept, "primary")
+        copy = button("Copy", lambda: copy_text(recipe_text))
+        buttons = row(copy, self.save, STRETCH, button("Close", self.close), self.export)
         self.setLayout(column(self.summary, self.text, buttons, margins=(16, 14, 16, 14), spacing=10, grow=self.text))
-        self.save.setDefault(True)
+        self.export.setDefault(True)
         self.resize(980, 620)

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
-from tensorloupe.engine.api.core import Location, TensorloupeError
+from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
@@ -32,6 +32,14 @@ from tensorloupe.gui.workspace import Shell, Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.learning import Learnt
+
+FIRST_ROWS = 20  # About this many are in view.
+
+
+def _starts_with_no_news(result: ComparisonResult) -> bool:
+    """Return whether the models differ, but only in rows that the user would have to scroll to."""
+    first_difference = next((number for number, row in enumerate(result.rows) if row.word != "same"), 0)
+    return first_difference >= FIRST_ROWS
 
 
 class CompareWorkspace(Workspace):
@@ -188,13 +196,17 @@ class CompareWorkspace(Workspace):
         if not (a and b):
             return
 
-        def work() -> "Learnt":
+        def work() -> "tuple[Checkpoint, Learnt]":
             from tensorloupe.engine.api.learning import learn_recipe
 
-            return learn_recipe(open_checkpoint(a), open_checkpoint(b))
+            source = open_checkpoint(a)
+            return source, learn_recipe(source, open_checkpoint(b))
 
-        def on_done(learnt: "Learnt") -> None:
-            LearntDialog(learnt.summary, learnt.text, self, self.shell.worker).open()
+        def on_done(result: "tuple[Checkpoint, Learnt]") -> None:
+            source, learnt = result
+            dialog = LearntDialog(learnt.summary, learnt.text, self, self.shell.worker)
+            dialog.accepted.connect(partial(self.shell.export_result, self.side_a.currentText(), source, learnt.text))
+            dialog.open()
 
         def on_error(error: TensorloupeError) -> None:
             if not isinstance(error, Stopped):
@@ -215,6 +227,8 @@ class CompareWorkspace(Workspace):
         self.learn.setEnabled(result is not None)
         self.graph.setEnabled(result is not None)
         self.sentence.setText(sentence)
+        if result:
+            self.only_different.setChecked(_starts_with_no_news(result))
         self._filter()
         if result:
             self._choose_columns(result)

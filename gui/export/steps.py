@@ -122,6 +122,12 @@ class StepsPane(Panel):
         cursor.endEditBlock()
         self.editor.setTextCursor(cursor)
 
+    def replace(self, text: str) -> None:
+        """Make another text the recipe. Undo brings back the one that was there."""
+        self.editor.selectAll()
+        self.editor.insertPlainText(text)
+        self.editor.moveCursor(QTextCursor.MoveOperation.Start)
+
     def remove_chosen(self) -> None:
         """Delete the table of the step that is chosen in the list. Comments above and below it stay."""
         if not (lines := self._chosen_lines()):

@@ -93,7 +93,14 @@ class ExportWorkspace(Workspace):
     """
 
     def __init__(
-        self, shell: Shell, name: str, checkpoint: Checkpoint, batch: Sequence[Location], tab: str, weights_only: bool
+        self,
+        shell: Shell,
+        name: str,
+        checkpoint: Checkpoint,
+        batch: Sequence[Location],
+        tab: str,
+        weights_only: bool,
+        steps: str = "",
     ) -> None:
         super().__init__(shell)
         self.checkpoint = checkpoint
@@ -118,8 +125,10 @@ class ExportWorkspace(Workspace):
         self.detail.hide()
         if draft := shell.drafts.get(checkpoint.path):
             self.steps.editor.setPlainText(draft)
+        if steps:
+            self.steps.replace(steps)
         self._connect()
-        self.show_tab("Steps" if draft and tab == "Options" else tab)
+        self.show_tab("Steps" if (draft or steps) and tab == "Options" else tab)
         self.setEnabled(False)
         shell.status.show_count("")
         self.planner.submit(self._find_suggestions, self._offer)

@@ -268,11 +268,11 @@ class Window(QMainWindow):
         elif selected:
             self.worker.submit("open", partial(open_model, selected[0]), partial(show, selected[0].name))
 
-    def export_result(self, name: str, checkpoint: Checkpoint) -> None:
-        """Open the Export workspace on a model that was made from others, and is in no file."""
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
+        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
 
         def on_imported(workspace_class: "type[ExportWorkspace]") -> None:
-            self.pages.turn_to(workspace_class(self, name, checkpoint, [], "Options", weights_only=False))
+            self.pages.turn_to(workspace_class(self, name, checkpoint, [], "Options", weights_only=False, steps=steps))
 
         self.worker.submit("view", importer(_import_export), on_imported)
 

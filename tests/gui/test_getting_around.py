@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import weights
+from helpers import load, weights
 from PySide6.QtCore import Qt
 from safetensors.torch import save_file
 
+from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.files.side_picker import SidePicker
 from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.shell.palette import Palette
@@ -105,3 +106,23 @@ def test_a_legend_never_pushes_its_plot_out_of_the_pane(user):
     user.browser.panes.setSizes([2000, 1])
     user.wait()
     assert plot.lines and plot.legend.sceneBoundingRect().right() <= plot.width()
+
+
+def test_a_learnt_recipe_leads_to_its_export(opened):
+    renamed = {f"net.{name}": tensor for name, tensor in weights().items()}
+    save_file(renamed, "renamed.safetensors")
+    opened.open("m.safetensors", "renamed.safetensors")
+    compare = opened.workspace(opened.window.compare)
+    opened.workspace(compare.learn.click)
+    export = opened.workspace(compare.findChild(LearntDialog).export.click)
+    opened.qtbot.waitUntil(lambda: export.foot.save.isEnabled())
+    opened.workspace(export.foot.ask)
+    assert load(export.foot.path()).keys() == renamed.keys()
+
+
+def test_compare_opens_on_the_differences_if_they_would_be_out_of_view(user):
+    state = {f"layers.{number}.weight": torch.full((2,), float(number)) for number in range(40)}
+    save_file(state, "a.safetensors")
+    save_file(state | {"layers.39.weight": torch.full((2,), 99.0)}, "b.safetensors")
+    user.open("a.safetensors", "b.safetensors")
+    assert user.cells(user.workspace(user.window.compare).table) == ["layers.39.weight"]
