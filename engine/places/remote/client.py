@@ -27,7 +27,7 @@ TIMEOUT = 20  # These are seconds of silence.
 PAUSES = (0.1, 0.5, 2)  # These are the seconds before each further attempt, unless the server names a time.
 LONGEST_PAUSE = 120
 MOST_REDIRECTS = 10
-_PIECE = 1 << 20
+_PIECE = 1 << 18
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
 _REDIRECTS = (301, 302, 303, 307, 308)
 _THREAD = "tensorloupe-fetch"
@@ -47,7 +47,7 @@ class Answer(Struct):
     url: str  # This is where the redirects ended, so it may be signed.
     status: int
     headers: Mapping[str, str]
-    body: bytes | None
+    body: bytearray | None
 
 
 class Client:
@@ -184,17 +184,17 @@ def _request(url: str, headers: Mapping[str, str], most: int, abandoned: threadi
         response.release_conn()
 
 
-def _body(response: urllib3.BaseHTTPResponse, most: int, abandoned: threading.Event) -> bytes | None:
+def _body(response: urllib3.BaseHTTPResponse, most: int, abandoned: threading.Event) -> bytearray | None:
     if (response.length_remaining or 0) > most:
         return None
-    pieces, size = [], 0
+    body, size = bytearray(response.length_remaining or 0), 0
     while piece := response.read(_PIECE, decode_content=False):
         fetching.count(len(piece))
-        pieces.append(piece)
+        body[size : size + len(piece)] = piece
         size += len(piece)
         if size > most or abandoned.is_set():
             return None
-    return b"".join(pieces)
+    return body
 
 
 def _proxy_for(url: str) -> str | None:

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
@@ -18,9 +18,10 @@ MOST_BLOCKS = 640  # This is of one request.
 SHORT_READ = 1 << 20  # Reads of up to this many bytes that follow one another are a parser's, and are read ahead of.
 MOST_AHEAD = 128
 BLOCKS_KEPT = 4096  # This is of all files together.
+LONGEST_KEPT = 6 << 20
 _GAP = 1 << 18  # Fetching this much between two runs is quicker than another request.
 
-_blocks: OrderedDict[tuple["RemoteFile", int], bytes] = OrderedDict()
+_blocks: OrderedDict[tuple["RemoteFile", int], bytearray] = OrderedDict()
 _blocks_lock = threading.Lock()
 
 
@@ -84,7 +85,7 @@ class RemoteFile:
             out[position - offset : position - offset + len(part)] = part
             position += len(part)
 
-    def _kept(self, number: int) -> bytes | None:
+    def _kept(self, number: int) -> bytearray | None:
         with _blocks_lock:
             if (data := _blocks.get((self, number))) is not None:
                 _blocks.move_to_end((self, number))
@@ -98,21 +99,24 @@ class RemoteFile:
         self._streak = range(start, stop)
         return range(wanted.start, stop)
 
-    def _fetch(self, numbers: range) -> bytes:
+    def _fetch(self, numbers: range) -> bytearray:
         """Fetch some blocks, keep them, and return their bytes."""
         start, end = numbers.start * BLOCK, numbers.stop * BLOCK
         fetching.charge(self, end - start, self.size)
         data = self._range(start, end)
         while start + len(data) < min(end, self.size):  # A server may send less than it was asked for.
             data += self._range(start + len(data), end)
-        blocks = {(self, (start + at) // BLOCK): data[at : at + BLOCK] for at in range(0, len(data), BLOCK)}
+        starts: Sequence[int] = range(0, len(data), BLOCK)
+        if len(data) > LONGEST_KEPT:  # This is an export's, of which only the ends are wanted again.
+            starts = starts[0], starts[-1]
+        blocks = {(self, (start + at) // BLOCK): data[at : at + BLOCK] for at in starts}
         with _blocks_lock:
             _blocks.update(blocks)
             while len(_blocks) > BLOCKS_KEPT:
                 _blocks.popitem(last=False)
         return data
 
-    def _range(self, start: int, end: int) -> bytes:
+    def _range(self, start: int, end: int) -> bytearray:
         end = end if self.size < 0 else min(end, self.size)
         headers = {"Range": f"bytes={start}-{end - 1}"}
         url = self._redirected_url
@@ -121,13 +125,13 @@ class RemoteFile:
             answer = self._client.get(self._url, self._path, end - start, headers)
         if answer.status == 416:
             self._check_version(0, "")
-            return b""
+            return bytearray()
         if answer.status not in (200, 206):
             raise self._explain(answer, self._path)
         self._redirected_url = answer.url
         return self._checked_body(answer, start)
 
-    def _checked_body(self, answer: Answer, start: int) -> bytes:
+    def _checked_body(self, answer: Answer, start: int) -> bytearray:
         """Return an answer's bytes, if they are those from `start` on of the version that was opened."""
         body, headers = answer.body, answer.headers
         is_encoded = headers.get("Content-Encoding", "identity").lower() != "identity"
@@ -146,7 +150,7 @@ class RemoteFile:
                 raise TensorloupeError(cause, "Download the file, and open that.", where=self._path)
             size = total
         self._check_version(size, headers.get("ETag", "").removeprefix("W/") or headers.get("Last-Modified", ""))
-        return body or b""
+        return body or bytearray()
 
     def _check_version(self, size: int, stamp: str) -> None:
         if self.size < 0:
