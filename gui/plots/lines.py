@@ -76,7 +76,7 @@ class LinePlot(Plot):
         if self.logarithmic:
             values = np.log10(np.where(values > 0, values, np.nan))
         style: dict[str, Any] = {"pen": pg.mkPen(colour, width=1.6), "connect": "finite"}
-        if len(values) <= MOST_DOTS:
+        if len(values) <= MOST_DOTS and not np.isnan(values).all():
             style |= {"symbol": "o", "symbolSize": 6, "symbolPen": None, "symbolBrush": colour}
         curve = self.plot(line.layers, values, **style)
         if line.tensors:

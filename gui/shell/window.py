@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from PySide6.QtCore import QByteArray, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
@@ -26,7 +26,7 @@ from tensorloupe.gui.document import Document, GraphSubject
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import FetchQuestion, Worker
-from tensorloupe.gui.shell import copying, fetching, menus
+from tensorloupe.gui.shell import copying, fetching, lazy_workspaces, menus
 from tensorloupe.gui.shell.menus import SEPARATOR, Command, MenuBar, MenuTable, Submenu
 from tensorloupe.gui.shell.pages import Pages
 from tensorloupe.gui.shell.welcome import Welcome
@@ -38,52 +38,10 @@ from tensorloupe.gui.widgets.records import RecordTable
 from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.workspace import Workspace
 
-if TYPE_CHECKING:
-    from tensorloupe.gui.adapters.baking import BakeWorkspace
-    from tensorloupe.gui.adapters.ranks import ExtractWorkspace
-    from tensorloupe.gui.compare.workspace import CompareWorkspace
-    from tensorloupe.gui.export.workspace import ExportWorkspace
-    from tensorloupe.gui.graph.workspace import GraphWorkspace
-    from tensorloupe.gui.run.workspace import RunWorkspace
+T = TypeVar("T")
 
 # On macOS, Qt's Ctrl is the Command key, and Command+Tab belongs to the system. Its Meta is the Control key.
 CONTROL = "Meta" if sys.platform == "darwin" else "Ctrl"
-
-
-def _import_run() -> "type[RunWorkspace]":
-    from tensorloupe.gui.run.workspace import RunWorkspace
-
-    return RunWorkspace
-
-
-def _import_graph() -> "type[GraphWorkspace]":
-    from tensorloupe.gui.graph.workspace import GraphWorkspace
-
-    return GraphWorkspace
-
-
-def _import_bake() -> "type[BakeWorkspace]":
-    from tensorloupe.gui.adapters.baking import BakeWorkspace
-
-    return BakeWorkspace
-
-
-def _import_extract() -> "type[ExtractWorkspace]":
-    from tensorloupe.gui.adapters.ranks import ExtractWorkspace
-
-    return ExtractWorkspace
-
-
-def _import_compare() -> "type[CompareWorkspace]":
-    from tensorloupe.gui.compare.workspace import CompareWorkspace
-
-    return CompareWorkspace
-
-
-def _import_export() -> "type[ExportWorkspace]":
-    from tensorloupe.gui.export.workspace import ExportWorkspace
-
-    return ExportWorkspace
 
 
 class Window(QMainWindow):
@@ -252,16 +210,17 @@ class Window(QMainWindow):
         page = self.pages.currentWidget()
         return page if isinstance(page, Workspace) else None
 
+    def _enter(self, import_class: Callable[[], T], create: Callable[[T], Workspace]) -> None:
+        """Have the worker import a workspace's class, and then turn to the workspace that `create` makes of it."""
+        self.worker.submit("view", importer(import_class), lambda imported: self.pages.turn_to(create(imported)))
+
     def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
         """Open the Export workspace on the current model, or on all that are selected as a batch."""
         document, selected = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in selected] if len(selected) > 1 else []
 
         def show(name: str, checkpoint: Checkpoint) -> None:
-            def on_imported(workspace_class: "type[ExportWorkspace]") -> None:
-                self.pages.turn_to(workspace_class(self, name, checkpoint, batch, tab, weights_only))
-
-            self.worker.submit("view", importer(_import_export), on_imported)
+            self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, batch, tab, weights_only))
 
         if document and document.checkpoint:
             show(document.name, document.checkpoint)
@@ -270,11 +229,7 @@ class Window(QMainWindow):
 
     def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
-
-        def on_imported(workspace_class: "type[ExportWorkspace]") -> None:
-            self.pages.turn_to(workspace_class(self, name, checkpoint, [], "Options", weights_only=False, steps=steps))
-
-        self.worker.submit("view", importer(_import_export), on_imported)
+        self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps))
 
     def follow_run(self, paths: Sequence[Location] = ()) -> None:
         """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""
@@ -283,16 +238,13 @@ class Window(QMainWindow):
             paths = sorted(selected, key=lambda path: natural(str(path)))
         elif not paths and item:
             paths = [item.path.parent if item.model else item.path]
-
-        def on_imported(workspace_class: "type[RunWorkspace]") -> None:
-            self.pages.turn_to(workspace_class(self, paths))
-
-        self.worker.submit("view", importer(_import_run), on_imported)
+        self._enter(lazy_workspaces.run, lambda make: make(self, paths))
 
     def compare(self) -> None:
         """Open the Compare workspace."""
         listed = self._listed_models()
-        self._open_on_two(_import_compare, self._sides_to_compare(listed), listed)
+        paths = self._sides_to_compare(listed)
+        self._enter(lazy_workspaces.compare, lambda make: make(self, paths, listed))
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
         """Open the Graph workspace on a model, or else on the current one, at a node or at the current tensor."""
@@ -304,13 +256,7 @@ class Window(QMainWindow):
             tensor = self.browser.tensors.table.current()
             start = at or (tensor.name if tensor else None)
         if subject:
-            show = partial(self._show_graph, subject, start)
-            self.worker.submit("view", importer(_import_graph), show)
-
-    def _show_graph(
-        self, subject: GraphSubject, at: Node | str | None, workspace_class: "type[GraphWorkspace]"
-    ) -> None:
-        self.pages.turn_to(workspace_class(self, subject, self._listed_models(), at))
+            self._enter(lazy_workspaces.graph, lambda make: make(self, subject, self._listed_models(), start))
 
     def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
         """Return to Browse, and select one of a model's tensors."""
@@ -329,18 +275,14 @@ class Window(QMainWindow):
     def bake(self, paths: Sequence[Location] = ()) -> None:
         """Open the workspace that bakes an adapter into a model: on these two, or else on those that are selected."""
         listed = self._listed_models()
-        self._open_on_two(_import_bake, paths or self._sides_to_compare(listed), listed)
+        paths = paths or self._sides_to_compare(listed)
+        self._enter(lazy_workspaces.bake, lambda make: make(self, paths, listed))
 
     def extract(self) -> None:
         """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
         listed, document = self._listed_models(), self.browser.document
         paths = [document.model.path] if document and document.is_adapter else self._sides_to_compare(listed)
-        self._open_on_two(_import_extract, paths, listed)
-
-    def _open_on_two(
-        self, import_class: Callable[[], Callable[..., Workspace]], paths: Sequence[Location], listed: list[Location]
-    ) -> None:
-        self.worker.submit("view", importer(import_class), lambda make: self.pages.turn_to(make(self, paths, listed)))
+        self._enter(lazy_workspaces.extract, lambda make: make(self, paths, listed))
 
     def _offer_baking(self, base: Checkpoint, document: Document) -> None:
         """Show what an adapter that was dropped on a model would do to it, unless it is for another model."""
@@ -503,14 +445,11 @@ class Window(QMainWindow):
         workspace = self.workspace()
         if not (workspace and workspace.take(paths)):
             document = self.browser.document
-            is_on_model = len(paths) == 1 and workspace is self.browser and document and not document.is_adapter
-            self.dropped_on = (
-                (document.checkpoint, paths[0]) if is_on_model and document and document.checkpoint else None
-            )
+            base = document.checkpoint if document and not document.is_adapter and workspace is self.browser else None
+            self.dropped_on = (base, paths[0]) if base and len(paths) == 1 else None
             self.open(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.browser.detail.enlarger.restore()  # A hidden pane would be remembered as having no width.
         sizes = {splitter.objectName(): splitter.saveState() for splitter in self.browser.splitters}
         settings.remember(geometry=self.saveGeometry(), **sizes)
         self.hide()
