@@ -9,13 +9,16 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
+from tensorloupe.engine.core.sources.checksums import Checksummed
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.library.hashes import same_bytes
 from tensorloupe.engine.library.many_models import MANY, map_models
 from tensorloupe.engine.locate.arguments import AnyModel, as_list, location_of, require_present
 from tensorloupe.engine.locate.model import LocatedModel
@@ -27,7 +30,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 SAMPLE = 4 << 10  # This many bytes of each tensor are compared before all of them are.
 SMALL_TENSOR = 64 << 10  # A model with no larger tensor is read whole at once, since opening it again costs more.
-SMALL_FILE = 4 << 20  # A file up to this size is read in one piece.
+SMALL_FILE = 1 << 20  # A file up to this size is read in one piece.
 THREADED = 16 << 20  # With fewer bytes than this, threads would only take turns.
 
 
@@ -69,12 +72,27 @@ def find_duplicates(paths: AnyModel | Iterable[AnyModel]) -> list[list[Location]
 def duplicates_among(models: Sequence[LocatedModel]) -> list[list[Location]]:
     """Do as `find_duplicates` does, for models that have been located."""
     order = {model.path: number for number, model in enumerate(models)}
-    copies = []
+    settled: list[_Group] = []
     for label, look in (("shapes", _by_shapes), ("samples", _by_samples), ("all the data", _by_all_data)):
         groups = _matching_groups(zip(models, map_models(f"Comparing {label}", look, models), strict=True))
-        copies += [_without_links(group) for group in groups if group.is_final]
+        if look is _by_samples:  # Most sets are plain copies, and comparing bytes is much faster than hashing them.
+            jobs.begin_phase("Comparing bytes", len(groups))
+            groups = jobs.parallel(_final_if_identical, groups)
+        settled += [group for group in groups if group.is_final]
         models = [model for group in groups if not group.is_final for model, _ in group.members]
-    return sorted((paths for paths in copies if len(paths) > 1), key=lambda paths: order[paths[0]])
+    return sorted(
+        (paths for paths in map(_without_links, settled) if len(paths) > 1), key=lambda paths: order[paths[0]]
+    )
+
+
+def _final_if_identical(group: _Group) -> _Group:
+    """Return a group as final if all its models have the same files, byte for byte."""
+    first, *others = (files for _, files in group.members)
+    with suppress(TensorloupeError):
+        if all(len(files) == len(first) and all(map(same_bytes, files, first)) for files in others):
+            group = group._replace(is_final=True)
+    jobs.advance(1)
+    return group
 
 
 def _models_at(places: Sequence[Location]) -> Iterable[LocatedModel]:
@@ -133,12 +151,16 @@ def _by_all_data(model: LocatedModel) -> _Look:
 
 def _look(model: LocatedModel, rough_digest: Callable[[Tensor], str] | None) -> _Look:
     """Open a model and fingerprint its tensors: by all their data, or by a rough digest if that is much cheaper."""
-    content = lru_cache(maxsize=1)(lambda blob: memoryview(blob.head(blob.size)))
+    content = lru_cache(maxsize=1)(lambda blob: Memory(blob.head(blob.size)))
 
     def whole_digest(tensor: Tensor) -> str:
-        source = tensor.source
-        if isinstance(source, Blob) and tensor.offset + (size := tensor.nbytes) <= source.size <= SMALL_FILE:
-            return hashlib.sha256(content(source)[tensor.offset : tensor.offset + size]).hexdigest()
+        source, start, size = tensor.source, tensor.offset, tensor.nbytes
+        file = source.base if isinstance(source, Checksummed) else source
+        if isinstance(file, Blob) and file.size <= SMALL_FILE:
+            if isinstance(source, Checksummed):
+                return hashlib.sha256(structs.replace(source, base=content(file)).read(start, size)).hexdigest()
+            if start + size <= file.size:
+                return hashlib.sha256(content(file).data[start : start + size]).hexdigest()
         return tensor.sha256() or ""
 
     def of_share(share: Sequence[Tensor]) -> dict[str, str]:

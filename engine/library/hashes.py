@@ -1,8 +1,9 @@
-"""The hashes by which model sites and trainers know a file."""
+"""The hashes by which model sites and trainers know a file, and comparing two files."""
 
 import hashlib
 
-from tensorloupe.engine.core.sources.blob import Blob
+from tensorloupe.engine.core.location import Location
+from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.locate.arguments import AnyModel, location_of
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.format import HEAD
@@ -43,3 +44,19 @@ def _sha256(file: Blob, start: int, end: int) -> str:
         digest.update(file.read(at, min(PIECE, end - at)))
         jobs.advance(min(PIECE, end - at))
     return digest.hexdigest()
+
+
+def same_bytes(path: Location, other: Location) -> bool:
+    """Return whether two files exist and are equal byte for byte."""
+    if not (path.is_file() and other.is_file()):
+        return False
+    first, second = path.open_blob(), other.open_blob()
+    if first.size != second.size:
+        return False
+    with many_reads():
+        for start in range(0, first.size, PIECE):
+            length = min(PIECE, first.size - start)
+            if first.read(start, length) != second.read(start, length):
+                return False
+            jobs.breathe()
+    return True

@@ -4,19 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.library.belongings import Belongings, belongings_of, on_disk
+from tensorloupe.engine.library.hashes import same_bytes
 from tensorloupe.engine.library.side_facts import read_side_facts
 from tensorloupe.engine.locate.companions import companions_of
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.places import housekeeping
-from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes import card
-from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import some
-
-PIECE = 1 << 20
 
 
 class Difference(NamedTuple):
@@ -65,31 +61,11 @@ def _losses_inside(copy: Checkpoint, kept: Checkpoint) -> Iterator[str]:
         yield f"metadata ({some(keys)})"
     if keys := _only_in(copy.values, kept.values):
         yield f"saved values ({some(keys)})"
-    if copy.read_graph and not _has_same_files(copy, kept):
+    if copy.read_graph and not same_bytes(copy.outer_files[0], kept.outer_files[0]):
         yield "its graph"
     if copy.format != kept.format:
         yield f"the {copy.format} format"
 
 
-def _has_same_files(copy: Checkpoint, kept: Checkpoint) -> bool:
-    return same_bytes(on_disk(copy.outer_files[0]), on_disk(kept.outer_files[0]))
-
-
 def _only_in(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
     return [key for key, value in first.items() if key not in second or repr(second[key]) != repr(value)]
-
-
-def same_bytes(path: DiskPath, other: DiskPath) -> bool:
-    """Return whether two files exist and are equal byte for byte."""
-    if not (path.is_file() and other.is_file()):
-        return False
-    first, second = path.open_blob(), other.open_blob()
-    if first.size != second.size:
-        return False
-    with many_reads():
-        for start in range(0, first.size, PIECE):
-            length = min(PIECE, first.size - start)
-            if first.read(start, length) != second.read(start, length):
-                return False
-            jobs.breathe()
-    return True

@@ -16,7 +16,8 @@ from tensorloupe.engine.library import stores
 from tensorloupe.engine.library.belongings import Guard, belongings_of, on_disk
 from tensorloupe.engine.library.duplicates import duplicates_among
 from tensorloupe.engine.library.file_versions import are_current
-from tensorloupe.engine.library.losses import difference, same_bytes
+from tensorloupe.engine.library.hashes import same_bytes
+from tensorloupe.engine.library.losses import difference
 from tensorloupe.engine.library.waste import Waste, files_now
 from tensorloupe.engine.locate.companions import companions_of
 from tensorloupe.engine.locate.model import LocatedModel

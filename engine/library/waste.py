@@ -1,6 +1,7 @@
 """What wastes space in a library, and what can be done about each thing. Nothing here changes a file."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
 WasteKind = Literal["duplicate", "pickled twin", "training state", "float32", "unfinished download", "orphaned blob"]
+_TRASH_FOLDER = re.compile(r"/(\$recycle\.bin|#recycle|@recycle|\.trash(es|-[0-9]+)?|trash/files)/", re.IGNORECASE)
 STALLED_SECONDS = 3600  # A download that was written to more recently may still be going on.
 
 
@@ -80,7 +82,7 @@ def find_waste(*paths: AnyModel, linked_from: Sequence[Location] = ()) -> list[W
     for waste in found:
         models.pop(waste.path, None)
     entries = {entry.path: entry for entry in describe_all(list(models.values()))}
-    found += _duplicates([models[path] for path, entry in entries.items() if not entry.is_orphan], entries, guard)
+    found += _duplicates([models[path] for path, entry in entries.items() if not _is_doomed(entry)], entries, guard)
     counted = {identity for waste in found if waste.path in entries for identity in entries[waste.path].file_sizes}
     for path, entry in entries.items():
         jobs.breathe()
@@ -120,6 +122,11 @@ def _is_unfinished(path: DiskPath) -> bool:
     if path.suffix.lower() in (".part", ".partial", ".crdownload", ".download"):
         return file_names.has_model_suffix(path.stem)
     return path.suffix == ".incomplete" or ollama.is_partial(path.name)
+
+
+def _is_doomed(entry: LibraryEntry) -> bool:
+    """Return whether a model will be cleared away by someone else, so that it cannot be the copy that stays."""
+    return entry.is_orphan or _TRASH_FOLDER.search(str(entry.path.resolved()).replace(os.sep, "/")) is not None
 
 
 def _duplicates(models: list[LocatedModel], entries: dict[Location, LibraryEntry], guard: Guard) -> Iterator[Waste]:

@@ -1,6 +1,8 @@
 """The tree of models, each with its verdict and what it is."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, QSize, Qt, QTimer, Signal
@@ -35,7 +37,11 @@ class FileItem(QTreeWidgetItem):
 
     def is_below(self, folder: Location) -> bool:
         """Return whether this is a folder or lies in it. Any thread may ask."""
-        return str(self.path).startswith(str(folder).rstrip("/\\")) and self.path.is_relative_to(folder)
+        if isinstance(folder, Path):  # Comparing texts is ten times as fast, and a library asks this of every model.
+            return (os.path.normcase(str(self.path)) + os.sep).startswith(
+                os.path.normcase(folder).rstrip(os.sep) + os.sep
+            )
+        return self.path.is_relative_to(folder)
 
     def redraw(self) -> None:
         """Bring the icon, the remark and the tooltip up to date."""

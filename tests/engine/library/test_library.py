@@ -122,3 +122,26 @@ def test_hashes():
 def test_cells_stay_text():
     text = spreadsheet.to_csv(["a", "b", "c"], [["=cmd()", -1.5, "x\ny"]]).decode("utf-8-sig")
     assert list(csv.reader(text.splitlines()))[1] == ["'=cmd()", "-1.5", "x\\ny"]
+
+
+def test_a_zip_with_a_damaged_member_is_no_duplicate():
+    for name in ("a.pt", "b.pt"):
+        torch.save(weights(), name)
+        data = bytearray(Path(name).read_bytes())
+        data[data.rindex(b"PK\x03\x04", 0, data.index(b"/data/0"))] = 0
+        Path(name).write_bytes(data)
+    assert find_duplicates(".") == []
+
+
+@pytest.mark.parametrize("with_odd_one", [False, True])
+def test_large_tensors_are_compared_past_their_samples(with_odd_one):
+    large = {"w": torch.ones(200, 200)}
+    save_file(large, "a.safetensors")
+    save_file(large, "b.safetensors")
+    if with_odd_one:
+        torch.save(large, "c.pt")
+    large["w"][-1, -1] = 2
+    save_file(large, "d.safetensors")
+    assert [[path.stem for path in group] for group in find_duplicates(".")] == [list("abc" if with_odd_one else "ab")]
+    os.remove("d.safetensors")
+    assert [len(group) for group in find_duplicates(".")] == [2 + with_odd_one]

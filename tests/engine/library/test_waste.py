@@ -113,7 +113,7 @@ def test_links_their_targets_and_stores_are_never_offered(trashed):
 
 
 def test_a_store_is_not_trusted_to_keep_the_last_copy():
-    write("a.safetensors", f"ollama/blobs/sha256-{'a' * 64}")
+    write("a.safetensors", f"ollama/blobs/sha256-{'a' * 64}", "$RECYCLE.BIN/S-1/old.safetensors")
     Path("zoo/ollama/manifests").mkdir()
     assert offered() == {}
     write("hub/models--me--m/snapshots/1/x.safetensors")
@@ -192,6 +192,26 @@ def test_pruning_and_halving_write_a_new_file(nested):
         torch.testing.assert_close(load_file(f"zoo/m-{name}.safetensors"), expected, rtol=0, atol=0)
         assert Path(f"zoo/m-{name}.json").exists() and remedies.apply_remedies([waste], ZOO).refused
     assert Path("zoo/m.ckpt").read_bytes() == original
+
+
+def test_a_folder_is_halved_with_its_config_and_without_its_optimiser():
+    write("m/config.json", content="{}")
+    save_file(weights(), "zoo/m/model.safetensors")
+    torch.save({"state": {0: {"exp_avg": torch.ones(99)}}}, "zoo/m/optimizer.pt")
+    found = find_waste("zoo")
+    assert {waste.remedy for waste in found} == {"prune", "halve"}
+    assert len(remedies.apply_remedies(found, ZOO).done) == 1
+    assert listed("zoo/m-fp16") == ["config.json", "model.safetensors"] and len(listed("zoo/m")) == 3
+
+
+def test_every_shard_of_the_copy_that_stays_is_compared_again(trashed):
+    for name in "ab":
+        write(f"{name}-00001-of-00002.safetensors")
+        save_file({"other": torch.ones(9).half()}, f"zoo/{name}-00002-of-00002.safetensors")
+    [waste] = find_waste("zoo")
+    assert waste.is_ticked
+    change_a_byte("zoo/a-00002-of-00002.safetensors")
+    assert remedies.apply_remedies([waste], ZOO).refused and trashed() == []
 
 
 def test_a_second_network_is_not_called_training_state():
