@@ -125,11 +125,12 @@ class _Builder:
             is_model = bool(layers_of(layer.entry))
             bodies = {FUNCTION: self.graph(layer.entry, f"{prefix}{layer.name}/", own)} if is_model else {}
             attributes = dict(_attributes(layer.settings))
+            checksum = 0 if is_model else _checksum(layer.settings)
             entries = layer.entry.get("inbound_nodes", ())
             for number, call in enumerate(calls[layer.name]):
                 arguments = dict(_arguments(entries[number])) if number < len(entries) else {}
-                own_settings = attributes | dict(_attributes(arguments))
-                others = 0 if is_model else _checksum({**layer.settings, **arguments})
+                own_settings = attributes | dict(_attributes(arguments)) if arguments else attributes
+                others = checksum ^ _checksum(arguments)
                 count = min(last_outputs[layer.name] + 1, _MOST_OUTPUTS)
                 results = tuple(value(layer.name, number, output) for output in range(count))
                 operands = (*map(value_of, call), *(() if is_model else own))
