@@ -26,6 +26,21 @@ def gpt2():
     )
 
 
+SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
+
+
+def gemma3():
+    text = {**SIZES, "vocab_size": 30, "num_key_value_heads": 2, "head_dim": 8}
+    config = transformers.Gemma3Config(text_config=text, vision_config={**SIZES, "image_size": 28, "patch_size": 14})
+    torch.manual_seed(0)
+    return randomised(transformers.Gemma3ForConditionalGeneration(config))
+
+
+def neox():
+    torch.manual_seed(0)
+    return randomised(transformers.GPTNeoXForCausalLM(transformers.GPTNeoXConfig(vocab_size=30, **SIZES)))
+
+
 def unet():
     down, up = ["CrossAttnDownBlock2D", "DownBlock2D"], ["UpBlock2D", "CrossAttnUpBlock2D"]
     sizes = {"block_out_channels": (8, 16), "norm_num_groups": 4, "cross_attention_dim": 8, "attention_head_dim": 2}

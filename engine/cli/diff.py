@@ -22,10 +22,13 @@ def run(options: Namespace) -> int:
     a, b = open_checkpoint(options.a, options.variant), open_checkpoint(options.b)
     is_remapped = options.steps or options.root or options.root_b or options.select or options.drop
     if not (is_remapped or options.stored or options.write_recipe) and (pair := _base_and_adapter(a, b)):
+        from tensorloupe.engine.combine.adapter import refuse_unused_alpha
         from tensorloupe.engine.combine.effects import effect_of
         from tensorloupe.engine.recipes.scope import parse_value
 
-        effect = effect_of(*pair, alpha=parse_value(dict(options.set).get("alpha", "null")))
+        alpha = parse_value(dict(options.set).get("alpha", "null"))
+        refuse_unused_alpha([pair[1]], alpha)
+        effect = effect_of(*pair, alpha=alpha)
         return _report(effect.comparison, effect.before, effect.after, None, options)
     if is_remapped or options.set or options.dequantise:
         from tensorloupe.engine.cli.convert import conversion_of

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -185,6 +185,23 @@ def scale_of(adapter: Adapter, change: Change, unstated_alpha: float | None = No
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         cause = f"the alpha of {change.name} is not a number."
         raise TensorloupeError(cause, "Give it as one, or mend its config.", where=checkpoint.path) from error
+
+
+def refuse_unused_alpha(adapters: Sequence[Checkpoint], alpha: float | None) -> None:
+    """Refuse an alpha that would be ignored, since no adapter takes it and it is not the one that they state."""
+    if alpha is None:
+        return
+    agreements = []
+    for adapter in map(read_adapter, adapters):
+        for change in jobs.paced([change for change in adapter.changes if change.is_scaled]):
+            scale = scale_of(adapter, change, 1)
+            if scale != scale_of(adapter, change, 2):
+                return
+            agreements.append(scale * (change.rank or 0) == alpha)
+    if not (agreements and all(agreements)):
+        reason = "the adapter states its own" if agreements else "nothing here has one"
+        remedy = "Leave it out. To make an adapter stronger or weaker, bake it at another strength."
+        raise TensorloupeError(f"An alpha of {alpha} would be ignored: {reason}.", remedy)
 
 
 def _finite(value: Any) -> float:

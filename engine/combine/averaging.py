@@ -7,8 +7,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from msgspec import structs
 
-from tensorloupe.engine.combine.adapter import is_adapter
+from tensorloupe.engine.combine.adapter import is_adapter, read_adapter, scale_of
 from tensorloupe.engine.combine.inputs import check_weights, float_weights, with_tensors
+from tensorloupe.engine.combine.updates import read_factor
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, item_size
 from tensorloupe.engine.core.sources.base import Source
@@ -24,6 +25,8 @@ from tensorloupe.engine.support.text import plural, shape_text, some
 from tensorloupe.engine.weights import casting
 
 STEP = 1 << 16  # The sums of this many values stay in the processor's cache.
+_LEAST_COSINE = 0.2  # The steps of one run start from the same random factors. Those of two runs have a cosine near 0.
+_MODULES_SAMPLED = 8
 _COUNTER = re.compile(
     r"(^|[._/])(num_batches_tracked|num_updates|n_averaged|steps?|epochs?|iter(ation)?s?|count(er)?)$"
 )
@@ -50,6 +53,8 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     first, *others = (float_weights(model, root) for model in models)
     for other in others:
         require_alike(first, other)
+        if is_adapter(first):
+            _require_one_run(first, other)
     tensors, counters = {}, []
     made: dict[Hashable, Tensor] = {}  # Tensors that are tied in every model stay tied.
     for name, tensor in jobs.paced(first.tensors.items()):
@@ -98,6 +103,28 @@ def require_alike(first: Remapped, other: Remapped) -> None:
             "Compare the two, and convert one so that their names and shapes agree.",
             where=other.path,
         )
+
+
+def _require_one_run(first: Remapped, other: Remapped) -> None:
+    """Refuse adapters for which the average of the factors is nothing like the average of the updates."""
+    a, b = read_adapter(first), read_adapter(other)
+    scaled = [change for change in a.changes if change.is_scaled]
+    sample = scaled[:: max(1, len(scaled) // _MODULES_SAMPLED)]
+    sums = np.zeros((2, 2))
+    for down in jobs.paced([change.parts["down"] for change in sample if "down" in change.parts]):
+        pair = np.stack([read_factor(each).ravel() for each in (down, other.tensors[down.name])])
+        sums += pair @ pair.T
+    if sums[0, 1] < _LEAST_COSINE * math.sqrt(sums[0, 0] * sums[1, 1]):
+        reason = "its factors are unrelated to those"
+    elif any(change.rank and scale_of(a, change, 1) != scale_of(b, change, 1) for change in sample):
+        reason = "its alpha is not that"
+    else:
+        return
+    raise TensorloupeError(
+        f"{reason} of {first.path.name}, so their average would have the effect of neither.",
+        "Bake both into their base, and extract a LoRA from the result.",
+        where=other.path,
+    )
 
 
 def _kind(tensor: Tensor) -> str:

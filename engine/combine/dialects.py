@@ -1,8 +1,7 @@
 """The names of modules, whether an adapter or a model spells them: which component, and which module inside it."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 MAIN = "denoiser"  # This is also the only component of any other model.
 _T5 = "T5 text encoder"
@@ -46,9 +45,13 @@ _VISION_NAMES = {
     "attention.attention.key": "attention.k_proj",
     "attention.attention.value": "attention.v_proj",
     "attention.output.dense": "attention.o_proj",
+    "attention.self.query": "attention.q_proj",
+    "attention.self.key": "attention.k_proj",
+    "attention.self.value": "attention.v_proj",
     "intermediate.dense": "mlp.fc1",
     "output.dense": "mlp.fc2",
     "vision_tower.vision_model.": "vision_tower.",
+    "embed_out": "lm_head",  # This is GPT-NeoX's.
 }
 _FLAT_VISION_NAMES = {old.replace(".", "_"): new.replace(".", "_") for old, new in _VISION_NAMES.items()}
 _VISION_NAME = re.compile("|".join(_VISION_NAMES))  # Its dots match underscores too.
@@ -94,11 +97,3 @@ def unwrapped(path: str, model_type: str = "") -> str:
     wrappers = f"{_WRAPPERS}|{re.escape(model_type.replace('-', '_'))}" if model_type else _WRAPPERS
     inner = re.sub(f"^(({wrappers})_)+", "", flat(path))
     return _VISION_NAME.sub(lambda old: _FLAT_VISION_NAMES.get(old[0], old[0]), inner)
-
-
-def in_transformers(path: str, config: Mapping[str, Any]) -> str:
-    """Return the path that a module of a file has once transformers has loaded it, which is what PEFT goes by."""
-    if config.get("model_type") in ("vit", "deit"):
-        return _VISION_NAME.sub(lambda old: _VISION_NAMES.get(old[0], old[0]), path)
-    is_bare_gpt2 = "GPT2LMHeadModel" in str(config.get("architectures")) and path.startswith(("h.", "wte", "wpe"))
-    return f"transformer.{path}" if is_bare_gpt2 else path

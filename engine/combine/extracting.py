@@ -1,5 +1,6 @@
 """The public functions that make a LoRA of a chosen rank, from a fine-tune or from a larger LoRA."""
 
+from tensorloupe.engine.combine.adapter import refuse_unused_alpha
 from tensorloupe.engine.combine.decomposition import Decomposition
 from tensorloupe.engine.combine.extraction import decompose_difference
 from tensorloupe.engine.combine.lowering import decompose_adapter
@@ -27,7 +28,10 @@ def decompose(
     Returns:
         The decomposition, with its `shares()`, what is `left_out`, and the `adapter(rank)` to export.
     """
-    return decompose_adapter(model, alpha) if tuned is None else decompose_difference(model, tuned, most_rank, root)
+    if tuned is None:
+        return decompose_adapter(model, alpha)
+    refuse_unused_alpha([], alpha)
+    return decompose_difference(model, tuned, most_rank, root)
 
 
 def extract(model: AnyModel, tuned: AnyModel | None = None, *, rank: int, for_folder: bool = False) -> Remapped:

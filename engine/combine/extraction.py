@@ -13,6 +13,7 @@ from tensorloupe.engine.combine.adapter import is_adapter
 from tensorloupe.engine.combine.decomposition import Decomposition, check_rank, factor_tensors
 from tensorloupe.engine.combine.dialects import MAIN
 from tensorloupe.engine.combine.inputs import float_weights
+from tensorloupe.engine.combine.loaded_names import in_transformers
 from tensorloupe.engine.combine.low_rank import LowRank
 from tensorloupe.engine.combine.updates import as_matrix
 from tensorloupe.engine.core import ops
@@ -38,6 +39,8 @@ _ORIGINAL_LAYOUT = re.compile(r"(^|\.)(input_blocks|double_blocks|joint_blocks|d
 _PIPELINE_PREFIXES = {"text encoder": "text_encoder.", "second text encoder": "text_encoder_2."}
 _IN_TEXT_ENCODER = re.compile(r"encoder\.layers\.\d+\.(self_attn|mlp)\.")
 _FACTORS = "lora_A.weight", "lora_B.weight"
+# Other modules read the weight of `shared`, and `embed_positions` has a forward pass of its own.
+_NEVER_CALLED_PLAINLY = re.compile(r"(^|\.)(shared|embed_positions)\.weight$")
 _NOT_A_MATRIX = "not a linear layer or a convolution"
 
 
@@ -138,6 +141,9 @@ def decompose_difference(base: AnyModel, tuned: AnyModel, most_rank: int, root: 
         remedy = f"Only these differ: {some(left_out)}." if left_out else "Choose a fine-tune of it."
         raise TensorloupeError(cause, remedy, where=second.path)
     changed = {module.name: module for own in modules.values() for module in own if module.name in updates}
+    embedding = heads.embedding_of(before) or ""
+    if heads.has_hidden_tie(before, naming.config) and any(each.name in updates for each in modules.get(embedding, ())):
+        left_out[f"the head that shares {embedding}"] = "tied, and not in the file"
     return Extraction({name: updates[name] for name in changed}, left_out, most_rank, first, changed, naming.prefix)
 
 
@@ -166,6 +172,12 @@ def _update(module: _Module, rank: int) -> LowRank:
     return update.transposed() if module.is_transposed else update
 
 
+def _is_out_of_pefts_reach(name: str, tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether PEFT's wrapper around a weight's module would fail, or would never be run."""
+    is_in_torchs_attention = name.endswith("out_proj.weight") and name.replace("out_proj.", "in_proj_") in tensors
+    return is_in_torchs_attention or bool(_NEVER_CALLED_PLAINLY.search(name))
+
+
 class _Naming:
     """Tells which of a model's tensors a LoRA can hold, and what the library that loads the LoRA calls them."""
 
@@ -173,6 +185,7 @@ class _Naming:
         self.config = model.config or {}
         self.inputs_first = heads.stored_inputs_first(tensors)
         self.blocks_per_level = layouts.unet_blocks_per_level(tensors)
+        self.out_of_reach = {name for name in tensors if _is_out_of_pefts_reach(name, tensors)}
         self.prefix = ""
         if any(map(_UNET.search, tensors)):
             self.prefix = "unet."
@@ -207,6 +220,8 @@ class _Naming:
         component = self._place(name).component
         if component != MAIN and component not in _PIPELINE_PREFIXES:
             return f"part of the {component}"
+        if name in self.out_of_reach:
+            return "in a module that PEFT cannot adapt"
         if name.endswith("bias"):
             return "a bias"
         return "a norm" if re.search(r"norm|\bln_", name.lower()) else _NOT_A_MATRIX
@@ -218,8 +233,10 @@ class _Naming:
         component, path = self._place(before.name)
         is_embedding = len(before.shape) == 2 and bool(_EMBEDDING.search(path))
         if not self.prefix:
+            if before.name in self.out_of_reach:
+                return
             is_transposed = is_embedding or before.name in self.inputs_first
-            yield _Module(dialects.in_transformers(path, self.config), MAIN, before, after, is_embedding, is_transposed)
+            yield _Module(in_transformers(path, self.config), MAIN, before, after, is_embedding, is_transposed)
             return
         other = self._counterpart(path, before.shape) if self.is_translated or component != MAIN else None
         other = other or layouts.Counterpart((path,))

@@ -17,6 +17,11 @@ HEAD = "lm_head.weight"
 _STEP = 1 << 18
 _ROUNDING = 1e-6  # The same product of float32 matrices can come out this differently when it is transposed.
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared)\.weight$")
+# These multimodal classes have `lm_head` at their top too. Others, such as BLIP's, have it further in.
+_CAUSAL = re.compile(
+    r"ForCausalLM|LMHeadModel|\b(Gemma(3n?|4)|PaliGemma|Qwen(2|2_5_|3)VL|Qwen3_5|Llava(Next|Onevision)?|Mistral3|"
+    r"InternVL|AyaVision|Idefics3|SmolVLM)ForConditionalGeneration"
+)
 _CONV1D = re.compile(r"(c_attn|q_attn|c_proj|c_fc)\.weight$")
 _CLASSIFIER = re.compile(r"(score|classifier|classifier\.out_proj)\.weight")
 
@@ -49,7 +54,14 @@ def embedding_of(tensors: Collection[str]) -> str | None:
 
 def is_causal(config: Mapping[str, Any]) -> bool:
     """Return whether a config is that of a language model with a head that predicts the next token."""
-    return bool(re.search("ForCausalLM|LMHeadModel", str(config.get("architectures"))))
+    return bool(_CAUSAL.search(str(config.get("architectures"))))
+
+
+def has_hidden_tie(tensors: Collection[str], config: Mapping[str, Any]) -> bool:
+    """Return whether a model that is not causal, such as BERT or T5, has a head that is tied to its embedding."""
+    has_head = re.search("MaskedLM|PreTraining|ConditionalGeneration", str(config.get("architectures")))
+    is_untied = config.get("tie_word_embeddings") is False or any(name.endswith(HEAD) for name in tensors)
+    return bool(has_head) and not is_causal(config) and not is_untied
 
 
 def with_tied_head(tensors: Mapping[str, Tensor], config: Mapping[str, Any] | None) -> Mapping[str, Tensor]:
@@ -111,8 +123,12 @@ def true_config(
         is_tied = config.get("tie_word_embeddings", HEAD not in before)
         if is_tied and HEAD in tensors and is_causal(config):
             updates["tie_word_embeddings"] = False
+            if isinstance(text := config.get("text_config"), Mapping):
+                updates["text_config"] = {**text, "tie_word_embeddings": False}
             notes.append(f"The adapter changes the embedding and the head differently, so {HEAD} is no longer tied.")
-        elif is_tied and "tie_word_embeddings" in config:
+        elif has_hidden_tie(before, config) and HEAD in changed:
+            notes.append(f"The config still ties {HEAD} to the embedding, so transformers 4 would not load its values.")
+        elif has_hidden_tie(before, config):
             notes.append("A head that is tied to the embedding changes with it, which the unbaked adapter's does not.")
     if (
         embedding

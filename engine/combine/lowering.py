@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from tensorloupe.engine.combine import low_rank, updates
-from tensorloupe.engine.combine.adapter import Adapter, Change, is_adapter, read_adapter, scale_of
+from tensorloupe.engine.combine.adapter import Adapter, Change, is_adapter, read_adapter, refuse_unused_alpha, scale_of
 from tensorloupe.engine.combine.decomposition import Decomposition, check_rank, factor_tensors, in_memory
 from tensorloupe.engine.combine.inputs import float_weights, with_tensors
 from tensorloupe.engine.combine.low_rank import LowRank
@@ -74,6 +74,7 @@ def decompose_adapter(adapter: AnyModel, alpha: float | None = None) -> Lowering
     read = read_adapter(source)
     scaled = [change for change in read.changes if change.is_scaled]
     _require_lora(read, scaled)
+    refuse_unused_alpha([source], alpha)
     scales = {change: scale_of(read, change, alpha) for change in jobs.paced(scaled)}
     factorised = [change for change in scaled if "down" in change.parts]
     jobs.begin_phase("Finding the singular values", len(factorised))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorloupe.engine.combine.adapter import is_adapter
+from tensorloupe.engine.combine.adapter import is_adapter, refuse_unused_alpha
 from tensorloupe.engine.combine.averaging import average
 from tensorloupe.engine.combine.baking import bake
 from tensorloupe.engine.combine.inputs import check_weights
@@ -33,6 +33,7 @@ def merge(
     given = None if weights is None else check_weights(weights, len(opened))
     adapters = [number for number, other in enumerate(opened) if is_adapter(other)]
     models = [number for number in range(len(opened)) if number not in adapters]
+    refuse_unused_alpha([] if is_adapter(first) else [opened[number] for number in adapters], alpha)
     if is_adapter(first):
         if models:
             cause = "it is an adapter, and the model that it is baked into has to come first."

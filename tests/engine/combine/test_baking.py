@@ -12,7 +12,21 @@ import pytest
 import quantisers
 import torch
 import transformers
-from adapter_helpers import adapted, assert_same_output, clip, flux, gpt2, kohya, llama, output, single_file_unet, unet
+from adapter_helpers import (
+    SIZES,
+    adapted,
+    assert_same_output,
+    clip,
+    flux,
+    gemma3,
+    gpt2,
+    kohya,
+    llama,
+    neox,
+    output,
+    single_file_unet,
+    unet,
+)
 from diffusers.loaders import single_file_utils
 from helpers import load, randomised, refusal, small_vit
 from peft.helpers import rescale_adapter_scale
@@ -52,6 +66,8 @@ ALGORITHMS = {
     "DoRA of an embedding": (llama, lora(["embed_tokens"], use_dora=True)),
     "GPT-2 and its head": (gpt2, lora(["c_proj", "lm_head"])),
     "tied embedding": (tied, lora(["embed_tokens"])),
+    "tied, in a multimodal model": (gemma3, lora(["embed_tokens", "q_proj"])),
+    "GPT-NeoX's head": (neox, lora(["lm_head"])),
     "tied, and kept so": (tied, lora(["embed_tokens"], ensure_weight_tying=True)),
     "saved modules": (tied, lora(LINEAR, modules_to_save=["embed_tokens", "input_layernorm"])),
     "biases": (biased, lora(LINEAR, lora_bias=True)),
@@ -431,3 +447,32 @@ def test_a_float8_base_is_widened_before_a_small_update_is_lost_in_it():
     save_file(tensors, "lora.safetensors")
     assert run(["merge", "base.safetensors", "lora.safetensors", "out.safetensors", "--dtype", "float16"]) == 0
     torch.testing.assert_close(load("out.safetensors")["fc.weight"], (weight.float() + update).half())
+
+
+def test_an_alpha_that_would_be_ignored_is_refused(capsys):
+    adapted(llama(), lora(LINEAR))
+    for command in ("merge base adapter out", "diff base adapter", "extract adapter out --rank 2"):
+        assert run([*command.split(), "--set", "alpha=9"]) == 2
+        assert "states its own" in capsys.readouterr().err
+    assert run(["merge", "base", "adapter", "out", "--set", "alpha=5"]) == 0
+
+
+def test_a_head_that_is_tied_by_default_is_mentioned():
+    adapted(transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=30, **SIZES)), lora(["word_embeddings"]))
+    config = json.loads(Path("base/config.json").read_text())
+    del config["tie_word_embeddings"]
+    Path("base/config.json").write_text(json.dumps(config))
+    assert "tied to the embedding" in bake("base", "adapter").notes[-1]
+
+
+def test_only_the_adapters_of_one_run_are_averaged():
+    def save(name, tensors):
+        save_file(tensors, f"{name}.safetensors")
+        return f"{name}.safetensors"
+
+    torch.manual_seed(0)
+    one, unrelated = (kohya("lora_unet_mid_block_proj", (8, 256))[0] for _ in range(2))
+    first = save("first", one)
+    assert merge(first, save("later", {name: each * 1.1 if each.dim() else each for name, each in one.items()})).tensors
+    assert "unrelated" in refusal(merge, first, save("unrelated", unrelated))
+    assert "alpha" in refusal(merge, first, save("stronger", {name: each * 2 for name, each in one.items()}))
