@@ -64,7 +64,13 @@ def bake(
             name = adapter.checkpoint.path.name
             notes += [f"Baked {name} into {plural(count, 'tensor')} at strength {strength:g}.", *left_out]
     problems = (*model.problems, *(problem for adapter, *_ in active for problem in adapter.checkpoint.problems))
-    return structs.replace(_with_changes(model, index.tensors, weights.changed(), notes), problems=problems)
+    baked = _with_changes(model, index.tensors, weights.changed(), notes)
+    for adapter, placed, *_ in active:
+        has_new_head = any(part.tensor not in index.tensors for each in placed for part in each.rows)
+        if has_new_head and baked.config and (kind := heads.class_for_task(baked.config, adapter.config.get("task_type"))):
+            baked = structs.replace(baked, config={**baked.config, "architectures": [kind]})
+            baked = baked.noting(f"The adapter brings a new head, so the config now names {kind}.")
+    return structs.replace(baked, problems=problems)
 
 
 def prepared(base: Checkpoint, adapters: Sequence[Checkpoint], root: str | None = None) -> Remapped:

@@ -80,6 +80,8 @@ def module_name(module: str) -> ModuleName:
 
 def split_leaf(tensor: str) -> tuple[str, str]:
     """Return a tensor's module, and what it is to that, such as `weight`. A bare parameter is its own module."""
+    if tensor.endswith(("LayerNorm.gamma", "LayerNorm.beta")):  # BERT's first files have TensorFlow's names.
+        return tensor.rpartition(".")[0], "weight" if tensor.endswith("gamma") else "bias"
     match = _LEAVES.fullmatch(tensor)
     if not match:
         return tensor, "weight"

@@ -22,6 +22,11 @@ _CAUSAL = re.compile(
     r"ForCausalLM|LMHeadModel|\b(Gemma(3n?|4)|PaliGemma|Qwen(2|2_5_|3)VL|Qwen3_5|Llava(Next|Onevision)?|Mistral3|"
     r"InternVL|AyaVision|Idefics3|SmolVLM)ForConditionalGeneration"
 )
+_TASK_CLASSES = {
+    "SEQ_CLS": "ForSequenceClassification",
+    "TOKEN_CLS": "ForTokenClassification",
+    "QUESTION_ANS": "ForQuestionAnswering",
+}
 _CONV1D = re.compile(r"(c_attn|q_attn|c_proj|c_fc)\.weight$")
 _CLASSIFIER = re.compile(r"(score|classifier|classifier\.out_proj)\.weight")
 
@@ -98,6 +103,13 @@ def name_of_new(change: Change, config: Mapping[str, Any]) -> str | None:
         return None
     has_leaf = change.parts["whole"].name.endswith(f".{change.leaf}")
     return f"{module}.{change.leaf}" if has_leaf else module
+
+
+def class_for_task(config: Mapping[str, Any], task: Any) -> str | None:
+    """Return the class that runs the new head of an adapter for one of PEFT's tasks, if it is not the config's."""
+    stated = re.fullmatch(r"\['(\w+?)(For[A-Z]\w+|LMHeadModel|Model)'\]", str(config.get("architectures")))
+    ending = _TASK_CLASSES.get(str(task))
+    return stated[1] + ending if stated and ending and stated[2] != ending else None
 
 
 def true_config(

@@ -104,15 +104,16 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     findings = divergence.find_divergence(steps, history, groups)
     still = [name for name, moves in history.items() if all(move and move.distance == 0 for move in moves[1:])]
     notes = [f"Another series lies here too, with {name}." for name in series.others]
+    log, bad_loss_step = read_log([snapshot.step for snapshot in snapshots])
     return Run(
-        summary=_summary(steps, history, findings, still, bool(groups), skipped),
+        summary=_summary(steps, history, findings, still, bool(groups), skipped, bad_loss_step),
         steps=steps,
         tensors={name: _track(moves) for name, moves in jobs.paced(history.items())},
         findings=findings,
         never_moved=still,
         without_siblings=len(history) - sum(map(len, groups)),
         skipped=skipped,
-        log=read_log([snapshot.step for snapshot in snapshots]),
+        log=log,
         notes=notes,
         snapshots=snapshots,
         root=root,
@@ -161,6 +162,7 @@ def _summary(
     still: list[str],
     has_siblings: bool,
     skipped: list[Skipped],
+    bad_loss_step: int | None,
 ) -> str:
     """Return the sentence that leads: the first NaN, the first layer to leave its siblings, and what never moved."""
     if not history:
@@ -175,6 +177,8 @@ def _summary(
     if not clauses:
         siblings = "no layer leaves its siblings" if has_siblings else "there are no repeated layers to compare"
         clauses.append(f"No NaN in {plural(len(steps), 'checkpoint')}, and {siblings}")
+    if bad_loss_step is not None:
+        clauses.append(f"the logged loss is first NaN or Inf at step {bad_loss_step:,}")
     if len(still) == len(history):
         clauses.append("nothing ever moved")
     elif still:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QFontMetrics
 
 from tensorloupe.engine.api.analysis import Histogram, colour_range
 from tensorloupe.engine.api.runs import LayerMap, Log
@@ -19,7 +20,7 @@ from tensorloupe.gui.widgets import theme
 LEFT_WIDTH = 150
 RIGHT_WIDTH = 81
 COLUMNS = 1200  # Steps need not be evenly spaced, so the map is drawn with this many narrow columns.
-LONGEST_LABEL = 22
+LABEL_WIDTH = LEFT_WIDTH - 16  # An axis draws no label that is wider than the room beside its ticks.
 MOST_LABELS = 32
 
 
@@ -28,10 +29,6 @@ def _edges(steps: Sequence[int]) -> np.ndarray:
     middles = np.array(steps, float)
     between = (middles[1:] + middles[:-1]) / 2
     return np.array([2 * middles[0] - between[0], *between, 2 * middles[-1] - between[-1]])
-
-
-def _label(layer: str) -> str:
-    return printable(layer if len(layer) <= LONGEST_LABEL else "…" + layer[1 - LONGEST_LABEL :])
 
 
 class LayerMapPlot(PicturePlot):
@@ -63,7 +60,7 @@ class LayerMapPlot(PicturePlot):
         columns = np.searchsorted(self.edges[1:-1], places)
         area = QRectF(self.edges[0], 0, self.edges[-1] - self.edges[0], rows)
         self.draw(self.layer, layer_map.values[:, columns], area)
-        ticks = [(row + 0.5, _label(layer)) for row, layer in enumerate(layer_map.layers)]
+        ticks = [(row + 0.5, self._label(layer)) for row, layer in enumerate(layer_map.layers)]
         self.getAxis("left").setTicks([ticks[:: -(-rows // MOST_LABELS)], []])
         self.setRange(area, padding=0)
         self.recolour()
@@ -74,6 +71,11 @@ class LayerMapPlot(PicturePlot):
             colours = self.bar.colorMap().getLookupTable(0.5, 1.0, 128)
             self.bar.setColorMap(pg.ColorMap(None, colours))
             self.bar.setLevels((0, self.limit))
+
+    def _label(self, layer: str) -> str:
+        metrics = QFontMetrics(self.getAxis("left").style["tickFont"] or self.font())
+        name = printable(layer.removeprefix("base_model.model."))
+        return metrics.elidedText(name, Qt.TextElideMode.ElideLeft, LABEL_WIDTH)
 
     def _scale_label(self, value: float) -> str:
         return f"×{2 ** min(value, 1000):.4g}" if self.is_signed else f"{100 * value:.3g}%"

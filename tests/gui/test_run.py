@@ -2,6 +2,7 @@ from pathlib import Path
 
 import torch
 from helpers import load
+from PySide6.QtGui import QPainter, QPicture
 from safetensors.torch import save_file
 
 
@@ -39,3 +40,16 @@ def test_compare_on_one_file_takes_its_two_sets_of_weights(user):
     workspace = user.workspace(user.window.compare)
     assert (workspace.root_a.currentText(), workspace.root_b.currentText()) == ("model", "ema")
     assert [pair.a for pair in workspace.result.comparison.pairs if pair.status == "changed"] == ["layers.1.up.weight"]
+
+
+def test_the_map_draws_the_labels_of_layers_with_long_names(user):
+    Path("run").mkdir()
+    for step in (1, 2):
+        state = {f"base_model.model.model.language_model.layers.{n}.up.weight": torch.ones(4, 4) * step for n in range(3)}
+        save_file(state, f"run/step-{step}.safetensors")
+    user.open("run")
+    axis = user.workspace(lambda: None).map.getAxis("left")
+    picture = QPicture()
+    with QPainter(picture) as painter:
+        drawn = [text for _, _, text in axis.generateDrawSpecs(painter)[2]]
+    assert [text[-8:] for text in drawn] == ["layers.0", "layers.1", "layers.2"]

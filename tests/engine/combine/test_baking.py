@@ -476,3 +476,15 @@ def test_only_the_adapters_of_one_run_are_averaged():
     assert merge(first, save("later", {name: each * 1.1 if each.dim() else each for name, each in one.items()})).tensors
     assert "unrelated" in refusal(merge, first, save("unrelated", unrelated))
     assert "alpha" in refusal(merge, first, save("stronger", {name: each * 2 for name, each in one.items()}))
+
+
+def test_a_classifier_on_berts_first_names_gets_its_norms_and_its_class():
+    transformers.BertForPreTraining(transformers.BertConfig(vocab_size=30, **SIZES)).save_pretrained("first")
+    model = transformers.BertForSequenceClassification.from_pretrained("first")
+    expected = output(adapted(model, lora(["query"], task_type="SEQ_CLS", modules_to_save=["LayerNorm"])))
+    tensors = load("first/model.safetensors").items()
+    renamed = {n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): t for n, t in tensors}
+    save_file(renamed, "first/model.safetensors")
+    export_checkpoint(bake("first", "adapter"), "out")
+    [name] = json.loads(Path("out/config.json").read_text())["architectures"]
+    assert_same_output(getattr(transformers, name).from_pretrained("out"), expected)

@@ -149,3 +149,10 @@ def test_diff_takes_two_roots_of_one_file_and_shows_the_top(capsys):
     torch.save({"model": raw, "ema": ema}, "last.pt")
     assert cli.run(["diff", "last.pt", "last.pt", "--root", "model", "--root-b", "ema", "--top", "1", "--json"]) == 1
     assert [pair["a"] for pair in json.loads(capsys.readouterr().out)["pairs"]] == [CULPRIT]
+
+
+def test_a_loss_that_is_nan_is_reported_though_the_weights_are_sound():
+    write_run(states(2))
+    history = [{"step": 50, "loss": 2.0}, {"step": 150, "loss": float("nan")}]
+    Path("run/trainer_state.json").write_text(json.dumps({"log_history": history}))
+    assert "the logged loss is first NaN or Inf at step 150" in track_run("run").summary
