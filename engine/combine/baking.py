@@ -27,7 +27,7 @@ def bake(
     adapters: AnyModel | Sequence[AnyModel],
     strengths: Sequence[float] | None = None,
     *,
-    alpha: float | None = None,
+    alpha: float | Sequence[float | None] | None = None,
     skip_absent: bool = False,
     root: str | None = None,
 ) -> Remapped:
@@ -37,7 +37,7 @@ def bake(
         base: The model, or its path. Quantised weights are dequantised.
         adapters: An adapter or its path, or several, which are applied in turn.
         strengths: One for each adapter. The default is 1.
-        alpha: The alpha of the adapters that do not state theirs.
+        alpha: The alpha of the adapters that do not state theirs, or a list with one or None for each adapter.
         skip_absent: Leave out the modules of a component that the base lacks altogether, such as a text encoder.
         root: The base's set of weights to take, if it has several.
 
@@ -46,20 +46,22 @@ def bake(
     """
     opened = [as_checkpoint(adapter) for adapter in as_list(adapters)]
     strengths = [1.0] * len(opened) if strengths is None else check_weights(strengths, len(opened))
+    alphas = alpha if isinstance(alpha, Sequence) and not isinstance(alpha, str) else [alpha] * len(opened)
     model = prepared(as_checkpoint(base), opened, root)
     jobs.begin_phase("Matching the modules")
     index = Base(model.tensors, model.config)
     placements = [_placed(adapter, model, index, skip_absent) for adapter in opened]
-    active = [(*each, strength) for each, strength in zip(placements, strengths, strict=True) if strength]
+    settings = zip(placements, strengths, alphas, strict=True)
+    active = [(*each, strength, own_alpha) for each, strength, own_alpha in settings if strength]
     # A saved tensor is what the updates are added to, whichever adapter brings it.
     weights = _Weights(index.tensors)
-    weights.replace([each for _, placed, _, _ in active for each in placed if each.change.action == "replace"])
+    weights.replace([each for _, placed, *_ in active for each in placed if each.change.action == "replace"])
     notes = []
     with many_reads():  # Each module's alpha may be a tensor that has to be read.
-        for adapter, placed, left_out, strength in active:
+        for adapter, placed, left_out, strength, own_alpha in active:
             for each in jobs.paced(placed):
                 if each.change.action != "replace":
-                    weights.apply(each, scale_of(adapter, each.change, alpha), strength)
+                    weights.apply(each, scale_of(adapter, each.change, own_alpha), strength)
             count = len({part.tensor for each in placed for part in each.rows})
             name = adapter.checkpoint.path.name
             notes += [f"Baked {name} into {plural(count, 'tensor')} at strength {strength:g}.", *left_out]
@@ -67,7 +69,11 @@ def bake(
     baked = _with_changes(model, index.tensors, weights.changed(), notes)
     for adapter, placed, *_ in active:
         has_new_head = any(part.tensor not in index.tensors for each in placed for part in each.rows)
-        if has_new_head and baked.config and (kind := heads.class_for_task(baked.config, adapter.config.get("task_type"))):
+        if (
+            has_new_head
+            and baked.config
+            and (kind := heads.class_for_task(baked.config, adapter.config.get("task_type")))
+        ):
             baked = structs.replace(baked, config={**baked.config, "architectures": [kind]})
             baked = baked.noting(f"The adapter brings a new head, so the config now names {kind}.")
     return structs.replace(baked, problems=problems)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from tensorloupe.engine.api.adapters import AdapterFit, Effect, adapter_fit, bake, effect_of, is_adapter
 from tensorloupe.engine.api.browsing import open_checkpoint
@@ -33,6 +34,14 @@ class _Pairing:
     fit: AdapterFit
 
 
+class _Choice(NamedTuple):
+    """An adapter to bake, with the strength and the alpha that were given for it."""
+
+    pairing: _Pairing
+    strength: float
+    alpha: float | None
+
+
 def _pair_up(first: Location, second: Location) -> _Pairing:
     """Open a model and an adapter, in either order. This runs on the worker."""
     base, adapter = open_checkpoint(first), open_checkpoint(second)
@@ -52,7 +61,7 @@ class BakeWorkspace(AdapterFrame):
         self.pairing: _Pairing | None = None
         self.effect: Effect | None = None  # This is the latest at a strength other than 0.
         self.result: ComparisonResult | None = None
-        self.added: list[tuple[_Pairing, float]] = []
+        self.added: list[_Choice] = []
         self.another = button("Add Another", self._add_another)
         self.another.setToolTip("Keep this adapter at this strength, and choose a further one")
         self.top.insertWidget(self.top.indexOf(self.save_button), self.another)
@@ -128,32 +137,30 @@ class BakeWorkspace(AdapterFrame):
 
     def _say(self, sentence: str, remark: str = "", role: str = "muted", can_save: bool = False) -> None:
         if self.added:
-            earlier = ", ".join(f"{pairing.adapter.path.name} at {strength:g}" for pairing, strength in self.added)
+            earlier = ", ".join(f"{each.pairing.adapter.path.name} at {each.strength:g}" for each in self.added)
             remark = f"{remark} Also baked: {earlier}.".strip()
         self.say(sentence, remark, role, can_save)
         self.another.setEnabled(can_save and self.pairing is not None)
-        absent = {name for pairing, _ in self._chosen() if pairing.fit.fits for name in pairing.fit.absent}
+        absent = {name for pairing, *_ in self._chosen() if pairing.fit.fits for name in pairing.fit.absent}
         parts = "the " + absent.pop() if len(absent) == 1 else "the absent parts" if absent else ""
         self.save_button.setText(f"Save without {parts}…" if parts else "Save…")
 
-    def _chosen(self) -> list[tuple[_Pairing, float]]:
-        return [*self.added, (self.pairing, self.number.value())] if self.pairing else self.added
+    def _chosen(self) -> list[_Choice]:
+        return (
+            [*self.added, _Choice(self.pairing, self.number.value(), self.typed_alpha())]
+            if self.pairing
+            else self.added
+        )
 
     def _add_another(self) -> None:
         self.added = self._chosen()
         self.second.setCurrentIndex(0)
         self.number.present(1, slid=(-1, 2), typed=(-10, 10))
-        self.load()  # A typed alpha stays, since the adapter that needs it does.
+        self.start_again()
 
     def _forget_added(self) -> None:
         self.added = []
         self.load()
-
-    def start_again(self) -> None:
-        if self.added:
-            self.load()
-        else:
-            super().start_again()
 
     def show_details(self) -> None:
         current = self.table.current()
@@ -173,8 +180,8 @@ class BakeWorkspace(AdapterFrame):
 
     def save(self) -> None:
         chosen = self._chosen()
-        base, adapters = chosen[0][0].base, [pairing.adapter for pairing, _ in chosen]
-        strengths = [strength for _, strength in chosen]
+        base, adapters = chosen[0].pairing.base, [each.pairing.adapter for each in chosen]
+        strengths, alphas = [each.strength for each in chosen], [each.alpha for each in chosen]
         name = f"{base.path.name} with {', '.join(adapter.path.name for adapter in adapters)}"
-        work = partial(bake, base, adapters, strengths, alpha=self.typed_alpha(), skip_absent=True)
+        work = partial(bake, base, adapters, strengths, alpha=alphas, skip_absent=True)
         self.channel.submit(work, partial(self.shell.export_result, name), self._on_failed)

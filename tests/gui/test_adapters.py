@@ -109,3 +109,16 @@ def test_an_adapters_rank_is_lowered(user, updates):
     workspace = user.workspace(user.window.extract)
     assert workspace.sentence.text().startswith("Rank 1 keeps") and not workspace.second.isVisible()
     assert load(saved(user, workspace))["layers.0.fc.lora_A.weight"].shape == (1, 6)
+
+
+def test_a_typed_alpha_belongs_to_its_own_adapter(user, updates):
+    save_file({f"base_model.model.{name}": each for name, each in load("lora.safetensors").items()}, "peft.safetensors")
+    user.open("base.safetensors")
+    workspace = drop(user, "peft.safetensors")
+    workspace.alpha.setValue(6)
+    user.wait()
+    workspace.another.click()
+    drop(user, "lora.safetensors")
+    found = load(saved(user, workspace))
+    for name, update in updates.items():
+        torch.testing.assert_close(found[name], 1 + (3 + 1) * update)

@@ -45,7 +45,9 @@ def test_compare_on_one_file_takes_its_two_sets_of_weights(user):
 def test_the_map_draws_the_labels_of_layers_with_long_names(user):
     Path("run").mkdir()
     for step in (1, 2):
-        state = {f"base_model.model.model.language_model.layers.{n}.up.weight": torch.ones(4, 4) * step for n in range(3)}
+        state = {
+            f"base_model.model.model.language_model.layers.{n}.up.weight": torch.ones(4, 4) * step for n in range(3)
+        }
         save_file(state, f"run/step-{step}.safetensors")
     user.open("run")
     axis = user.workspace(lambda: None).map.getAxis("left")
