@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # picklescan holds every instruction in memory, and is slow. Of a pickle that is known to be longer, it reads the start.
 WHOLE_PICKLE = 2 << 20
 START_OF_PICKLE = 32 << 10
+REMEMBERED_PICKLE = 512 << 10
 
 OPCODES = b"().012BCFGIJKLMNPQRSTUVX]abcdeghijlopqrstu}" + bytes(range(0x80, 0x99))
 _IMPORTS = {"GLOBAL", "STACK_GLOBAL", "INST"}
@@ -55,7 +56,7 @@ def sees_a_call(source: Source, start: int, end: int) -> bool:
     first_bytes = io.BytesIO(source.read(start, min(START_OF_PICKLE, end - start)))
     if _has_call(first_bytes):
         return True
-    return first_bytes.tell() == START_OF_PICKLE and _has_call(_paced(source, start, end))
+    return first_bytes.tell() == START_OF_PICKLE and _has_call(_paced(source.read(start, end - start)))
 
 
 def _has_call(stream: IO[bytes]) -> bool:
@@ -75,10 +76,19 @@ def _has_call(stream: IO[bytes]) -> bool:
 
 def alarms(source: Source, start: int, end: int) -> set[str]:
     """Return the names that picklescan calls dangerous, by its own reading of the bytes from `start` to `end`."""
+    judge = _remembered_alarms if end - start <= REMEMBERED_PICKLE else _alarms
+    return set(judge(bytes(source.read(start, end - start))))
+
+
+def _alarms(pickle: bytes) -> set[str]:
     try:
-        return _dangerous(_paced(source, start, end))
+        return _dangerous(_paced(pickle))
     except ValueError:
         return {"unknown.unknown"}
+
+
+# The values lie outside a checkpoint's pickle, so the models of one architecture often have the very same one.
+_remembered_alarms = lru_cache(maxsize=32)(_alarms)
 
 
 def _import_of(module: str, attribute: str) -> bytes:
@@ -95,8 +105,8 @@ def _dangerous(stream: io.BufferedIOBase) -> set[str]:
     return {f"{name.module}.{name.name}" for name in names if name.safety is SafetyLevel.Dangerous}
 
 
-def _paced(source: Source, start: int, end: int) -> io.BufferedReader:
-    return io.BufferedReader(_Paced(source.read(start, end - start)), 4096)
+def _paced(data: bytes | bytearray) -> io.BufferedReader:
+    return io.BufferedReader(_Paced(data), 4096)
 
 
 class _Paced(io.BytesIO):
