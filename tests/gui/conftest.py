@@ -55,7 +55,9 @@ def user(qtbot):
     window.resize(1400, 860)
     window.open([])
     window.show()
-    yield User(window, qtbot)
+    user = User(window, qtbot)
+    user.wait()  # The welcome page looks for stores.
+    yield user
     window.close()
     window.deleteLater()
     qtbot.wait(1)
