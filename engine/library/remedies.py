@@ -22,12 +22,14 @@ from tensorloupe.engine.library.waste import Waste, files_now
 from tensorloupe.engine.locate.companions import companions_of
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
+from tensorloupe.engine.locate.searching import find_models
 from tensorloupe.engine.places import housekeeping
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import some
 from tensorloupe.engine.weights.counting import tally
 
 T = TypeVar("T")
@@ -63,14 +65,20 @@ def apply_remedies(chosen: Sequence[Waste], library: Sequence[Location]) -> Outc
 def trash_models(models: Sequence[LocatedModel], library: Sequence[Location]) -> Outcome:
     """Send models to the trash, with the side files that no other model needs."""
     guard = Guard(library)
+    chosen = {model.path for model in models}
 
     def trash(model: LocatedModel) -> str:
         going = belongings_of(model).own
         guard.require_free(going)
+        inside = find_models(model.path) if model.is_folder else ()
+        if others := [other.path.name_from(model.path) for other in inside if other.path not in chosen]:
+            cause = f"this folder holds other models too ({some(others)}), so it stays."
+            raise TensorloupeError(cause, "Select them as well, or move them out first.", where=model.path)
         housekeeping.send_to_trash(going)
         return f"{model.name} is in the trash."
 
-    return _each(trash, models)
+    # What lies inside a folder goes before that folder does.
+    return _each(trash, sorted(models, key=lambda model: -len(model.path.parents)))
 
 
 def move_models(models: Sequence[LocatedModel], folder: Location, library: Sequence[Location]) -> Outcome:

@@ -137,13 +137,18 @@ def _duplicates(models: list[LocatedModel], entries: dict[Location, LibraryEntry
     total, done = sum(map(len, groups)), 0
     for group in groups:
         fixed = {path for path in group if path in holders or not _can_go(by_path[path], guard)}
-        ranks = {path: _rank(entries[path], path in fixed) for path in jobs.paced(group)}
+        owners = {path: next((folder for folder in path.parents if folder in entries), None) for path in group}
+        ranks = {
+            path: _rank(entries[path], path in fixed, is_loose=not (owners[path] or by_path[path].is_folder))
+            for path in jobs.paced(group)
+        }
         kept = min(group, key=ranks.__getitem__)
         for path in group:
             with jobs.subtask("Comparing bytes", done := done + 1, total), suppress(TensorloupeError):
                 if path != kept and path not in fixed:
                     is_twin = _is_pickled(entries[path]) and not _is_pickled(entries[kept])
-                    yield _copy_of(by_path[kept], by_path[path], "pickled twin" if is_twin else "duplicate")
+                    kind: WasteKind = "pickled twin" if is_twin else "duplicate"
+                    yield _copy_of(by_path[kept], by_path[path], kind, owners[path])
 
 
 def _can_go(model: LocatedModel, guard: Guard) -> bool:
@@ -157,23 +162,27 @@ def _can_go(model: LocatedModel, guard: Guard) -> bool:
         return False
 
 
-def _rank(entry: LibraryEntry, is_fixed: bool) -> tuple[object, ...]:
+def _rank(entry: LibraryEntry, is_fixed: bool, is_loose: bool) -> tuple[object, ...]:
     """Return a sort key that puts first the copy to keep: a safe one, that has to stay anyway, with most to lose."""
     has_trigger = bool(entry.trigger_phrase)
     is_doubtful = entry.verdict != "safe"
-    return is_doubtful, _is_pickled(entry), not is_fixed, not has_trigger, -len(entry.side.files), entry.modified
+    least_to_lose = is_loose, not has_trigger, -len(entry.side.files)
+    return is_doubtful, _is_pickled(entry), not is_fixed, least_to_lose, entry.modified
 
 
 def _is_pickled(entry: LibraryEntry) -> bool:
     return bool(entry.format and registry.named(entry.format).may_hold_pickles)
 
 
-def _copy_of(kept: LocatedModel, copy: LocatedModel, kind: WasteKind) -> Waste:
+def _copy_of(kept: LocatedModel, copy: LocatedModel, kind: WasteKind, owner: Location | None = None) -> Waste:
+    """Return the finding for a copy. `owner` is the folder of another model, if the copy lies in one."""
     going = belongings_of(copy)
     versions = files_now(going.own)
     losses = difference(copy, going, kept).losses
     manager = stores.manager_of(kept.path)
     note = f"The copy that stays is managed by {manager}, which may remove it." if manager else ""
+    if owner:
+        note = f"It lies in the folder of the model {owner.name}, which may not load without it. {note}".strip()
     size = sum(version.size for _, version in versions if version)
     return Waste(kind, copy, size, "trash", note, losses, not (losses or note), kept, versions)
 

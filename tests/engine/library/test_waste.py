@@ -13,7 +13,7 @@ from samples import onnx_model
 
 from tensorloupe.engine import find_waste
 from tensorloupe.engine.library import remedies
-from tensorloupe.engine.locate.searching import locate
+from tensorloupe.engine.locate.searching import find_models, locate
 from tensorloupe.engine.places.disk import DiskPath
 
 pytestmark = pytest.mark.usefixtures("trashed")
@@ -267,3 +267,23 @@ def test_external_data_is_left_alone(trashed):
     onnx.save(onnx_model(), "zoo/a.onnx", save_as_external_data=True, location="weights.bin")
     shutil.copy("zoo/a.onnx", "zoo/b.onnx")
     assert offered() == {} and remedies.trash_models([model("b.onnx")], ZOO).refused and trashed() == []
+
+
+def test_a_folder_does_not_take_other_models_to_the_trash(trashed):
+    write("m/model.safetensors", "m/ink.safetensors", "m/loras/oil.safetensors")
+    write("m/config.json", content="{}")
+    [message] = remedies.trash_models([model("m")], ZOO).refused
+    assert "ink.safetensors" in message and "loras/oil.safetensors" in message and trashed() == []
+    outcome = remedies.trash_models(list(find_models(ZOO[0])), ZOO)
+    assert len(outcome.done) == 3 and listed() == []
+
+
+def test_a_part_of_another_model_is_not_ticked_and_a_loose_copy_goes_first():
+    write("loose.safetensors", "a/codec.safetensors", "b/codec.safetensors")
+    os.utime("zoo/loose.safetensors", (1, 1))
+    for seed, name in enumerate("ab", 1):
+        write(f"{name}/model.safetensors", content=save(half(seed)))
+        write(f"{name}/config.json", content="{}")
+    found = offered()
+    assert found.keys() == {"loose.safetensors", "b/codec.safetensors"} and found["loose.safetensors"].is_ticked
+    assert not found["b/codec.safetensors"].is_ticked and "model b" in found["b/codec.safetensors"].note
