@@ -13,7 +13,7 @@ import msgspec
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import folder_lock
-from tensorloupe.engine.places.disk import DiskPath
+from tensorloupe.engine.places.disk import ADDRESS_SCHEMES, DiskPath
 from tensorloupe.engine.support.errors import AlreadyExists, Option, TensorloupeError, from_os
 from tensorloupe.engine.support.text import size_text, some
 
@@ -153,6 +153,8 @@ def staged(target: Path, folder: Path, size: int) -> Iterator[StagingFolder]:
         folder: The folder that the files are meant for. It need not exist yet.
         size: The bytes that they need.
     """
+    if any(f"{part.lower()}//" in ADDRESS_SCHEMES for part in folder.parts):  # The message must not repeat a secret.
+        raise TensorloupeError("Nothing can be written to an address.", "Name a file or a folder on a disk.")
     home = _nearest_folder(folder)
     try:
         recover(folder)

@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -104,6 +105,17 @@ def test_an_export_is_exact_says_what_it_fetches_and_keeps_no_secret(server, tmp
     assert "secret" not in printed.out + printed.err + caplog.text
     assert b"secret" not in (tmp_path / "out.safetensors").read_bytes()
     assert "hf_made_up" not in str(server.requests)
+
+
+@pytest.mark.parametrize("command", ["", "info LOCAL", "convert LOCAL", "copy LOCAL"])
+def test_a_misplaced_address_is_refused_and_keeps_no_secret(server, tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    address = server.file.replace("//", "//me:secret@") + "?signature=secret"
+    words = [word.replace("LOCAL", str(server.repository)) for word in command.split()]
+    with suppress(SystemExit):
+        assert run([*words, address]) == 2
+    printed = capsys.readouterr()
+    assert printed.err and "secret" not in printed.out + printed.err and not list(tmp_path.glob("http*"))
 
 
 def test_every_command_takes_an_address(server, tmp_path, capsys):
