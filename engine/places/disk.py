@@ -28,7 +28,7 @@ HANDLES_KEPT = 2  # A comparison reads two files in turn.
 
 def as_location(path: AnyPath) -> Location:
     """Return the location that a public function was given: an address, or else a path on the disk."""
-    if isinstance(path, str) and path[:8].lower().startswith(ADDRESS_SCHEMES):
+    if isinstance(path, str) and path.lstrip().lower().startswith(ADDRESS_SCHEMES):
         from tensorloupe.engine.places.remote.addresses import parse_address
 
         return parse_address(path)

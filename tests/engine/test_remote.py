@@ -17,6 +17,7 @@ from safetensors.numpy import load_file, save_file
 
 from tensorloupe.engine import TensorloupeError, open_checkpoint, scan_paths
 from tensorloupe.engine.cli import run
+from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.places.remote import client
 from tensorloupe.engine.places.remote.addresses import parse_typed
 from tensorloupe.engine.support import fetching, jobs
@@ -249,3 +250,7 @@ def test_a_cached_model_opens_from_the_cache(server, monkeypatch, tmp_path):
         assert not [path for path, _ in server.requests if is_offline or "safetensors" in path]
     [entry] = scan_paths("hf://me/model")
     assert "out of reach" in entry.not_inspected[0]
+
+
+def test_an_address_that_was_pasted_with_a_space_is_still_an_address():
+    assert as_location(" https://example.invalid/m.pt?sig=secret ").is_remote
