@@ -67,13 +67,15 @@ def refuse_taken(source: DiskPath, target: DiskPath) -> None:
 def send_to_trash(paths: Sequence[DiskPath]) -> None:
     """Send files or folders to the system's trash in turn, and stop at the first that it cannot take."""
     if sys.platform == "win32":  # The fallback on Windows would delete what it cannot recycle.
+        from pywintypes import com_error as refusal
         from send2trash.win.modern import send2trash
     else:
+        from send2trash import TrashPermissionError as refusal
         from send2trash import send2trash
 
     for path in paths:
         try:
             send2trash(os.path.abspath(path))
-        except OSError as error:
+        except (OSError, refusal) as error:
             cause = f"the trash cannot take this ({error.strerror or error}), so it stays where it is."
             raise TensorloupeError(cause, "If you are sure, delete it in your file manager.", where=path) from error
