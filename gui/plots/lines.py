@@ -33,8 +33,7 @@ class LinePlot(Plot):
         super().__init__(name, x_label, y_label)
         self.lines: Sequence[Line] = ()
         self.logarithmic = False
-        self.legend = pg.LegendItem(colCount=2, verSpacing=-6, horSpacing=8, labelTextSize=f"{LEGEND_POINTS}pt")
-        self.plotItem.layout.addItem(self.legend, 4, 1)  # That cell of the plot's grid is below the bottom axis.
+        self.legend = self._add_legend()
         self.use_whole_numbers("bottom")
         self.getAxis("left").setWidth(AXIS_WIDTH)
         self.recolour()
@@ -53,10 +52,21 @@ class LinePlot(Plot):
 
     def redraw(self) -> None:
         self.plotItem.clear()
+        # A legend that has been wide never shrinks again, so it is replaced.
         self.legend.clear()
-        self.legend.setColumnCount(self._legend_columns())
+        self.plotItem.layout.removeItem(self.legend)
+        self.scene().removeItem(self.legend)
+        self.legend = self._add_legend()
         for number, line in enumerate(self.lines):
             self._draw_line(line, theme.series(number))
+        self.plotItem.layout.activate()
+        super().resizeEvent(None)
+
+    def _add_legend(self) -> pg.LegendItem:
+        size = f"{LEGEND_POINTS}pt"
+        legend = pg.LegendItem(colCount=self._legend_columns(), verSpacing=-6, horSpacing=8, labelTextSize=size)
+        self.plotItem.layout.addItem(legend, 4, 1)  # That cell of the plot's grid is below the bottom axis.
+        return legend
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)

@@ -83,7 +83,8 @@ def test_no_tab_is_stranded_or_cut_off(qtbot):
     qtbot.addWidget(bar)
     bar.present(["Overview", "Histogram", "Map", "Values", "Rows", "Spectrum", "Filters", "Bytes"], 0)
     bar.show()
-    for width in range(340, 700, 7):
+    full = bar.fontMetrics().horizontalAdvance("".join(bar.titles)) + 17 * len(bar.titles)
+    for width in range(full * 2 // 3, full + 50, 7):
         bar.resize(width, bar.height())
         tabs = bar.group.buttons()
         assert all(tab.geometry().right() < width for tab in tabs)
@@ -92,7 +93,7 @@ def test_no_tab_is_stranded_or_cut_off(qtbot):
 
 def test_a_shortened_key_keeps_its_layer_number(qapp):
     key, metrics = "vit.encoder.layer.11.attention.attention.query.weight", qapp.fontMetrics()
-    for width in range(120, 500, 9):
+    for width in range(metrics.horizontalAdvance("…11…query.weight"), metrics.horizontalAdvance(key) + 20, 9):
         text = elided_key(key, metrics, width)
         assert "11" in text and text.endswith("weight") and metrics.horizontalAdvance(text) <= width + 1
 
@@ -103,7 +104,10 @@ def test_a_legend_never_pushes_its_plot_out_of_the_pane(user):
     user.window.resize(1280, 720)
     user.open("m.safetensors")
     plot = user.tab("Layers").findChild(LinePlot)
-    user.browser.panes.setSizes([2000, 1])
+    user.workspace(user.window.enlarge)
+    user.wait()
+    # This holds one column of the legend in any font, and not two.
+    plot.setFixedWidth(plot.fontMetrics().horizontalAdvance(roles[0]) + 170)
     user.wait()
     assert plot.lines and plot.legend.sceneBoundingRect().right() <= plot.width()
 
