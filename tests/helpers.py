@@ -4,6 +4,9 @@ import hashlib
 import itertools
 import json
 import os
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -128,8 +131,31 @@ def names_below(folder):
     return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@cache
+def makes_links():
+    """Windows makes symbolic links only in its developer mode, and Wine pretends to."""
+    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()
+    return False
+
+
+def need_links():
+    if not makes_links():
+        pytest.skip("This system makes no symbolic links.")
+
+
+def symlink(target, name):
+    """Make a symbolic link, or skip the test where there are none."""
+    need_links()
+    os.symlink(target, name)
+
+
 def put_in_cache(repository, folder, commit="a" * 40, shared=False, branch="main"):
-    """Lay a folder out as huggingface_hub does. With `shared`, large blobs are links into the cache's own store."""
+    """Lay a folder out as huggingface_hub does. With `shared`, large blobs are links into the cache's own store.
+
+    Where there are no links, the snapshot holds the files themselves.
+    """
     home = Path("hub", "models--" + repository.replace("/", "--"))
     write_files(home, {f"refs/{branch}": commit})
     for name in names_below(folder):
@@ -139,7 +165,10 @@ def put_in_cache(repository, folder, commit="a" * 40, shared=False, branch="main
         if shared and not name.endswith(".json"):
             chain.append(Path("hub/blobs", digest[:2], digest))
             write_files("hub/blobs", {".huggingface-shared-blobs": "1\n"})
-        write_files(chain[-1].parent, {digest: data})
+        if not makes_links():
+            chain[1].parent.mkdir(exist_ok=True)
+            del chain[1:]
+        write_files(chain[-1].parent, {chain[-1].name: data})
         for link, target in itertools.pairwise(chain):
             link.parent.mkdir(parents=True, exist_ok=True)
             if not link.is_symlink():

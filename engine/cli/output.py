@@ -13,7 +13,7 @@ from tensorloupe.engine.cli import NOT_DONE
 from tensorloupe.engine.core.conversion import flag_of
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.jobs import Job
-from tensorloupe.engine.support.text import printable, size_text
+from tensorloupe.engine.support.text import path_text, printable, size_text
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ def json(value: Any) -> None:
 
 def _as_text(value: Any) -> Any:
     """Return the text for a value that JSON has no type for."""
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return path_text(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def _write(text: str) -> None:

@@ -67,7 +67,7 @@ def write_each(
 
 def require_folder(home: Path) -> None:
     """Refuse a batch's target if it is, or is named like, a file."""
-    if file_names.has_model_suffix(home.name) or (os.path.exists(home) and not home.is_dir()):
+    if file_names.has_model_suffix(home.name) or DiskPath(home).is_file():
         raise TensorloupeError("several models cannot be written to one file.", "Name a folder.", where=home)
 
 

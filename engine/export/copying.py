@@ -42,15 +42,15 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
         checkpoint = Checkpoint(
             path=archive, format=checkpoint.format, tensors={}, files=(archive,), model_files=ModelFiles(archive.parent)
         )
-    target, model_files = Path(folder), checkpoint.model_files
+    target, model_files = DiskPath(folder), checkpoint.model_files
     if os.path.exists(target) and not target.is_dir():
         raise TensorloupeError("this is not a folder.", "Name a folder to copy into.", where=target)
-    if DiskPath(target).identity() == model_files.home.identity():
+    if target.identity() == model_files.home.identity():
         raise TensorloupeError("the model is already in this folder.", "Name another.", where=target)
     others = side_files.choose(model_files, set(checkpoint.files), side_files.Policy(takes_training_state=True))
     # The file that the model is opened by takes its name last.
     paths = [*(file.path for file in others if file.is_carried), *reversed(checkpoint.files)]
-    files = {target / path.name_from(model_files.home): path.open_blob() for path in paths}
+    files: dict[Path, Blob] = {target / path.name_from(model_files.home): path.open_blob() for path in paths}
     if not force:
         staging.refuse_existing(files)
     _refuse_preferred_weights(checkpoint, files)

@@ -65,7 +65,7 @@ def write_plan(
     plan = checkpoint if isinstance(checkpoint, Remapped) else remap_checkpoint(checkpoint)
     policy = Policy(takes_code=not conversion.weights_only, carry=conversion.carry, leave=conversion.leave)
     with jobs.collector_paused():
-        layout = lay_out(plan, target, conversion.max_shard_size, policy)
+        layout = lay_out(plan, DiskPath(target), conversion.max_shard_size, policy)
     if os.path.exists(layout.target) and layout.target.is_dir() != layout.is_folder:
         kind = "folder" if layout.target.is_dir() else "file"
         raise TensorloupeError(f"a {kind} of this name already exists.", "Choose another name.", where=layout.target)

@@ -1,6 +1,5 @@
 """The names that exports get when the user gives none."""
 
-import os
 from pathlib import Path
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
@@ -45,4 +44,4 @@ def suggested_target(checkpoint: Checkpoint) -> Path:
         candidates = [folder / f"{name}{tag}" for tag in tags]
     else:
         candidates = [folder / f"{name}{tag}{SUFFIX}" for tag in ("", *tags)]
-    return next((path for path in candidates if not os.path.lexists(path)), candidates[0])
+    return next((path for path in candidates if not DiskPath(path).is_present()), candidates[0])

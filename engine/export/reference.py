@@ -1,5 +1,6 @@
 """Having the safetensors library open a file that was just written."""
 
+import os
 from pathlib import Path
 
 from tensorloupe.engine.support import jobs
@@ -12,7 +13,8 @@ LONG_HEADER = 1 << 20
 def check_names(path: Path, names: set[str], header_size: int) -> None:
     """Raise unless the safetensors library opens a file, and finds exactly these tensors in it."""
     would_stall_a_window = header_size > LONG_HEADER and jobs.must_give_way()
-    answer = _read_names_in_another_process(str(path)) if would_stall_a_window else _read_names(str(path))
+    read_names = _read_names_in_another_process if would_stall_a_window else _read_names
+    answer = read_names(os.fspath(path))
     if isinstance(answer, str):
         raise _refusal(answer)
     if len(answer) != len(names) or not names.issuperset(jobs.paced(answer)):

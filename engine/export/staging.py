@@ -1,5 +1,6 @@
 """Files are written under a hidden folder beside their target, and take their names only when all are whole."""
 
+import fnmatch
 import os
 import shutil
 import sys
@@ -25,14 +26,14 @@ ABANDONED_SECONDS = 60  # A younger staging folder that has no files yet may be 
 class _Move(NamedTuple):
     """One rename in a journal. The time of modification tells the file from another that has taken its name."""
 
-    old: Path
-    new: Path
+    old: DiskPath
+    new: DiskPath
     modified: int
 
 
 def refuse_existing(paths: Collection[Path]) -> None:
     """Raise `AlreadyExists` if anything has one of these names."""
-    if existing := [str(path) for path in paths if os.path.lexists(path)]:
+    if existing := [str(path) for path in paths if DiskPath(path).is_present()]:
         raise AlreadyExists(
             f"{some(existing)} already exists.", "Choose another name, or have it replaced.", options=[Option("force")]
         )
@@ -42,13 +43,13 @@ class StagingFolder:
     """The hidden `folder` in which files are written before they move into `target_folder`."""
 
     def __init__(self, folder: Path, target_folder: Path) -> None:
-        self.folder, self.target_folder = folder, target_folder
+        self.folder, self.target_folder = DiskPath(folder), DiskPath(target_folder)
         self.files: dict[Path, Path] = {}
 
     def add(self, final: Path) -> Path:
         """Return the path at which to write the file that is to become `final`."""
-        self.files[final] = self.folder / f"{len(self.files)}.part"
-        return self.files[final]
+        partial = self.files[DiskPath(final)] = self.folder / f"{len(self.files)}.part"
+        return partial
 
     def write(self, final: Path, pieces: Iterable[bytes | bytearray]) -> None:
         """Add a file with these bytes."""
@@ -83,7 +84,9 @@ class StagingFolder:
             # A new shard stands in for the older weights in its folder, whatever their names were.
             older = [path for path in outdated if path.parent == final.parent and path.suffix == final.suffix]
             _inherit_permissions(staged, next(filter(os.path.exists, (final, *older)), None))
-        moves = [(path, self.folder / f"old-{number}.part") for number, path in enumerate((*outdated, *replaced))]
+        moves: list[tuple[Path, Path]] = [
+            (path, self.folder / f"old-{number}.part") for number, path in enumerate((*outdated, *replaced))
+        ]
         moves += [(staged, final) for final, staged in self.files.items()]
         if len(moves) > 1:
             self._record(moves)
@@ -174,21 +177,30 @@ def recover(target: Path) -> None:
     """Clear what killed runs left at a target, and put back the files that they were replacing."""
     home = _nearest_folder(target)
     for folder in {home, home.parent}:  # A new folder is staged in its parent.
-        for staging in folder.glob(f"{PREFIX}*"):
+        for staging in _children(folder, f"{PREFIX}*"):
             with suppress(OSError):  # Claiming fails if the run is still alive.
-                started = any(staging.glob("*.part")) or time.time() - staging.stat().st_mtime > ABANDONED_SECONDS
+                started = _children(staging, "*.part") or time.time() - staging.stat().st_mtime > ABANDONED_SECONDS
                 if started and not staging.is_symlink():
                     with _claimed(staging):
                         pass
 
 
-def _nearest_folder(path: Path) -> Path:
+def _children(folder: DiskPath, pattern: str) -> list[DiskPath]:
+    """Return what matches a wildcard in a folder, or nothing if that cannot be listed. `glob` fails on a long path."""
+    try:
+        return [folder / name for name in fnmatch.filter(folder.child_names(), pattern)]
+    except TensorloupeError:
+        return []
+
+
+def _nearest_folder(path: Path) -> DiskPath:
     """Return the path itself if it is a folder, or else the nearest folder above it that exists."""
-    return next(folder for folder in (path.absolute(), *path.absolute().parents) if os.path.isdir(folder))
+    absolute = DiskPath(path).absolute()
+    return next(folder for folder in (absolute, *absolute.parents) if folder.is_dir())
 
 
 @contextmanager
-def _claimed(staging: Path) -> Iterator[None]:
+def _claimed(staging: DiskPath) -> Iterator[None]:
     """Lock a staging folder, then undo and remove it. The system releases the lock if this process is killed."""
     from filelock import FileLock
 
@@ -204,7 +216,7 @@ def _claimed(staging: Path) -> Iterator[None]:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _undo(staging: Path) -> bool:
+def _undo(staging: DiskPath) -> bool:
     """Take back the renames of a commit that did not finish, and return whether the staging folder can be removed."""
     if not (staging / JOURNAL).exists():
         return True
@@ -217,7 +229,7 @@ def _undo(staging: Path) -> bool:
         for old, new, modified in reversed(moves):
             if not os.path.lexists(old) and os.path.lexists(new) and os.lstat(new).st_mtime_ns == modified:
                 os.replace(new, old)
-        if any(staging.glob("old-*")):
+        if _children(staging, "old-*"):
             return False
         (staging / JOURNAL).unlink()
     except (OSError, ValueError, msgspec.MsgspecError):
@@ -225,20 +237,20 @@ def _undo(staging: Path) -> bool:
     return True
 
 
-def _read_journal(staging: Path) -> list[_Move]:
-    home = staging.parent.resolve()
+def _read_journal(staging: DiskPath) -> list[_Move]:
+    home = staging.parent.resolved()
     entries = msgspec.msgpack.decode((staging / JOURNAL).read_bytes(), type=list[tuple[bytes, bytes, int]])
     return [_Move(home / os.fsdecode(old), home / os.fsdecode(new), modified) for old, new, modified in entries]
 
 
-def _is_confined(move: _Move, staging: Path) -> bool:
+def _is_confined(move: _Move, staging: DiskPath) -> bool:
     """Return whether a move is into or out of the staging folder, and stays within the folder that holds it.
 
     A staging folder can arrive inside a download, so its journal is not trusted.
     """
-    home = staging.parent.resolve()
-    folders = move.old.parent.resolve(), move.new.parent.resolve()
-    return staging.resolve() in folders and all(folder.is_relative_to(home) for folder in folders)
+    home = staging.parent.resolved()
+    folders = move.old.parent.resolved(), move.new.parent.resolved()
+    return staging.resolved() in folders and all(folder.is_relative_to(home) for folder in folders)
 
 
 def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources: Iterable[Location] = ()) -> None:
@@ -250,7 +262,7 @@ def save(target: Path, pieces: Iterable[bytes | bytearray], force: bool, sources
         force: Whether a file that is there may be replaced.
         sources: The files that it was made from, which are never replaced.
     """
-    if target.exists() and DiskPath(target).identity() in {source.identity() for source in sources}:
+    if DiskPath(target).is_file() and DiskPath(target).identity() in {source.identity() for source in sources}:
         raise TensorloupeError("this is one of the model's own files.", "Choose another name.", where=target)
     with staged(target, target.parent, 0) as staging:
         staging.write(target, pieces)

@@ -16,6 +16,7 @@ from tensorloupe import resources
 from tensorloupe.engine.library.file_versions import Versions, versions_of
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.support import user_folders
+from tensorloupe.engine.support.text import path_text
 
 T = TypeVar("T")
 
@@ -78,7 +79,7 @@ def recall(slot: str, key: str, value_type: type[T]) -> T | None:
 def remember(slot: str, key: str, value: Any) -> None:
     """Store a value in a slot, in place of what it held."""
     with suppress(OSError, ValueError):  # A cache that cannot be written only makes the next run slower.
-        text = msgspec.json.encode(value, enc_hook=os.fspath)
+        text = msgspec.json.encode(value, enc_hook=path_text)
         path = _path(slot)
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

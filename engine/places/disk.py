@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 from tensorloupe.engine.core.location import AnyPath, FileVersion, Listing, Location
 from tensorloupe.engine.core.sources.blob import Blob, kept_handles
+from tensorloupe.engine.places import long_paths
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError, from_os
 from tensorloupe.engine.support.text import natural
 
@@ -39,6 +40,11 @@ class DiskPath(_ConcretePath, Location):
     """A location on a disk. It is also a `pathlib.Path`, so users can pass it to anything that takes one."""
 
     __slots__ = ()
+
+    if sys.platform == "win32":
+
+        def __fspath__(self) -> str:
+            return long_paths.extended(str(self))
 
     def is_dir(self) -> bool:  # type: ignore[override, unused-ignore]
         return os.path.isdir(self)
@@ -93,16 +99,16 @@ class DiskPath(_ConcretePath, Location):
         version = self.version()
         if version and version.inode:  # Some network drives give every file the number 0.
             return version.device, version.inode
-        return os.path.normcase(os.path.realpath(self))
+        return os.path.normcase(str(self.resolved()))
 
     def resolved(self) -> Self:
-        return type(self)(os.path.realpath(self))
+        return type(self)(long_paths.ordinary(os.path.realpath(self)))
 
     def normalised(self) -> Self:
-        return type(self)(os.path.abspath(self))
+        return type(self)(os.path.abspath(str(self)))
 
     def name_from(self, folder: Location) -> str:
-        return os.path.relpath(self, str(folder)).replace(os.sep, "/")
+        return os.path.relpath(str(self), str(folder)).replace(os.sep, "/")
 
 
 class DiskFile(Blob, frozen=True, gc=False, cache_hash=True):

@@ -75,7 +75,7 @@ def send_to_trash(paths: Sequence[DiskPath]) -> None:
 
     for path in paths:
         try:
-            send2trash(os.path.abspath(path))
+            send2trash(str(path.normalised()))
         except (OSError, refusal) as error:
             cause = f"the trash cannot take this ({error.strerror or error}), so it stays where it is."
             raise TensorloupeError(cause, "If you are sure, delete it in your file manager.", where=path) from error

@@ -22,6 +22,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.text import path_text
 
 R = TypeVar("R")
 
@@ -139,7 +140,7 @@ def _ask(process: subprocess.Popen[bytes], arguments: Sequence[Any]) -> _Answer 
 
 
 def _encode(value: Any) -> bytes:
-    return msgspec.json.encode(value, enc_hook=os.fspath)
+    return msgspec.json.encode(value, enc_hook=path_text)
 
 
 def _serve(function: Callable[..., Any], decode_hook: DecodeHook | None = None) -> None:

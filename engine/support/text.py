@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from os import PathLike
+from pathlib import PurePath
 
 
 def printable(text: str) -> str:
@@ -67,6 +69,11 @@ def token_text(token: str | None) -> str:
         return "(no token)"
     start, end = len(token) - len(token.lstrip(" ")), len(token.rstrip(" "))
     return "␣" * start + token[start:end] + "␣" * (len(token) - max(start, end))
+
+
+def path_text(path: PathLike[str]) -> str:
+    """Return a path as people write it, which `os.fspath` may not do on Windows. Anything else is a `TypeError`."""
+    return str(PurePath(path))
 
 
 def plural(count: int, noun: str) -> str:

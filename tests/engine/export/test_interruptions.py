@@ -20,7 +20,8 @@ from tensorloupe.engine.export import staging, writer
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 # The command line, which signals itself just before its nth call of a function of os.
 STOPPED = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
 name, nth, number = sys.argv.pop(1), int(sys.argv.pop(1)), int(sys.argv.pop(1))
 real, calls = getattr(os, name), []
 def counted(*arguments):
@@ -37,8 +38,12 @@ RESHARD = ["convert", "new", "out", "--max-shard-size", "700", "--force"]
 
 def stopped(name, nth, number, arguments):
     command = [sys.executable, "-c", STOPPED, name, str(nth), str(int(number)), *arguments]
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    return subprocess.run(command, capture_output=True, text=True, preexec_fn=restore)
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def kill(name, nth, arguments):
+    """On Windows, `os.kill` ends a process on the spot, and the number becomes its status."""
+    assert abs(stopped(name, nth, 9, arguments).returncode) == 9
 
 
 def snapshot():
@@ -64,20 +69,18 @@ def test_a_signal_leaves_everything_as_it_was(name, moment):
     assert snapshot() == before and len(os.listdir("out")) == 3
 
 
-@posix
 def test_a_kill_while_writing_is_cleared_by_the_next_run():
     before = snapshot()
-    assert stopped("fsync", 1, signal.SIGKILL, ["convert", "new", "out.safetensors"]).returncode == -signal.SIGKILL
+    kill("fsync", 1, ["convert", "new", "out.safetensors"])
     assert {path.name for path in snapshot().keys() - before.keys()} == {"0.part", "lock"}
     export_checkpoint(open_checkpoint("new"), "out.safetensors")
     assert sorted(os.listdir()) == ["new", "old", "out", "out.safetensors"]
 
 
-@posix
 @pytest.mark.parametrize("nth", range(1, 8))
 def test_a_kill_during_the_swap_never_mixes_shards_and_is_undone(nth):
     before = snapshot()
-    assert stopped("replace", nth, signal.SIGKILL, RESHARD).returncode == -signal.SIGKILL
+    kill("replace", nth, RESHARD)
     left = load("out")
     assert any(all(tensor.equal(weights(seed)[name]) for name, tensor in left.items()) for seed in (1, 2))
     assert Path("out/model.safetensors.index.json").exists() == (nth <= 2)
@@ -85,10 +88,9 @@ def test_a_kill_during_the_swap_never_mixes_shards_and_is_undone(nth):
     assert snapshot() == before
 
 
-@posix
 def test_a_kill_while_replacing_the_source_is_undone_before_it_is_opened():
     arguments = ["convert", "out", "out", "--max-shard-size", "700", "--rename", "^", "net.", "--force"]
-    assert stopped("replace", 5, signal.SIGKILL, arguments).returncode == -signal.SIGKILL
+    kill("replace", 5, arguments)
     assert run(arguments) == 0
     assert_same(read("out"), {f"net.{name}": tensor for name, tensor in weights(1).items()})
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import assert_same, load, read, weights, write_files, write_model, write_shards
+from helpers import assert_same, load, read, symlink, weights, write_files, write_model, write_shards
 
 from tensorloupe.engine import (
     TensorloupeError,
@@ -21,7 +21,7 @@ from tensorloupe.engine.library.entries import total_size
 posix_only = pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [symlink, os.link])
 def test_a_link_is_no_duplicate_and_takes_no_space(link):
     write_files(".", {"real.safetensors": weights()})
     link("real.safetensors", "a-link.safetensors")
@@ -46,8 +46,8 @@ def test_a_model_that_borrows_one_shard_is_no_duplicate_of_the_lender():
 def test_a_batch_never_replaces_a_file_of_another_source(second, max_shard_size):
     write_model("downloads/bert", seed=1)
     write_model("models/bert", seed=2)
-    os.symlink("models/bert", "alias")
-    os.symlink("models/bert/model.safetensors", "link.safetensors")
+    symlink("models/bert", "alias")
+    symlink("models/bert/model.safetensors", "link.safetensors")
     results = dict(export_each(["downloads/bert", second], "models", force=True, max_shard_size=max_shard_size))
     assert "is taken by" in str(results[Path("downloads/bert")])
     assert_same(load("models/bert"), weights(2))

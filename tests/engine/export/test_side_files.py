@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import names_below, refusal, verdict, weights, write_files, write_model
+from helpers import names_below, refusal, symlink, verdict, weights, write_files, write_model
 
 from tensorloupe.engine import TensorloupeError, copy_checkpoint, export_checkpoint, open_checkpoint
 from tensorloupe.engine.cli import run
@@ -86,7 +86,7 @@ def test_a_link_that_leads_out_of_the_model_is_not_followed(name):
     write_model("m")
     write_files("home", {"config.json": {"key": "private"}, "vocab.txt": "a", "additional_chat_templates/a.jinja": ""})
     Path("m", name).unlink(missing_ok=True)
-    Path("m", name).symlink_to(os.path.abspath(f"home/{name}"))
+    symlink(os.path.abspath(f"home/{name}"), Path("m", name))
     assert name in export().notes[0] and names_below("out") == BASE - {name}
     assert name in copy_checkpoint(open_checkpoint("m"), "copy").notes[0] and names_below("copy") == BASE - {name}
     export(carry=[name])

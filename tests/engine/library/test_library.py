@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import Calls, verdict, weights, write_shards
+from helpers import Calls, symlink, verdict, weights, write_shards
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Cancelled, Job, scan_paths
@@ -31,8 +31,8 @@ def test_a_row_for_whatever_is_or_claims_to_be_a_model():
     save_file(weights(), "no-suffix")
     Path("broken.CKPT").write_text("<html>")
     Path("notes.txt").write_text("hello")
-    os.symlink(".", "loop")
-    os.symlink("gone", "dangling.pt")
+    symlink(".", "loop")
+    symlink("gone", "dangling.pt")
     rows = {entry.path.name: entry.verdict for entry in scan_paths(".")}
     assert rows == {"sharded": "safe", "no-suffix": "safe", "broken.CKPT": "unreadable", "dangling.pt": "unreadable"}
     assert len(list(scan_paths("no-suffix", "."))) == len(rows)

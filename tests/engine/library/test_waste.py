@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from helpers import weights, write_files
+from helpers import symlink, weights, write_files
 from safetensors.torch import load_file, save, save_file
 from samples import onnx_model
 
@@ -75,9 +75,9 @@ def change_a_byte(name):
 CHANGES = {
     "the kept one goes": lambda copy: os.remove("zoo/a.safetensors"),
     "the kept one changes": lambda copy: change_a_byte("zoo/a.safetensors"),
-    "the kept one becomes a link": lambda copy: (os.remove("zoo/a.safetensors"), os.symlink(copy, "zoo/a.safetensors")),
+    "the kept one becomes a link": lambda copy: (os.remove("zoo/a.safetensors"), symlink(copy, "zoo/a.safetensors")),
     "the copy changes": lambda copy: torch.save(half(1), f"zoo/{copy}"),
-    "the copy gains a link": lambda copy: os.symlink(copy, "zoo/link"),
+    "the copy gains a link": lambda copy: symlink(copy, "zoo/link"),
     "the copy gains a side file": lambda copy: write("b.civitai.info", content="{}"),
 }
 
@@ -98,7 +98,7 @@ def test_links_their_targets_and_stores_are_never_offered(trashed):
     cached = "hub/models--me--m/snapshots/1/x.safetensors"
     write("free.safetensors", "target.safetensors", "hard.safetensors", blob, cached)
     Path("zoo/ollama/manifests").mkdir()
-    os.symlink("target.safetensors", "zoo/link.safetensors")
+    symlink("target.safetensors", "zoo/link.safetensors")
     os.link("zoo/hard.safetensors", "zoo/hard2.safetensors")
     assert list(offered()) == ["free.safetensors"]
     [orphan] = [waste for waste in find_waste("zoo") if waste.kind == "orphaned blob"]
@@ -122,7 +122,7 @@ def test_a_store_is_not_trusted_to_keep_the_last_copy():
 
 def test_a_linked_folder_makes_no_duplicates():
     write("real/a.safetensors")
-    os.symlink("real", "zoo/alias")
+    symlink("real", "zoo/alias")
     assert find_waste("zoo", "zoo/alias") == []
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, convert, problems, read, refusal, weights, write_shards
+from helpers import assert_same, convert, problems, read, refusal, symlink, weights, write_shards
 from safetensors.torch import save_file
 
 from tensorloupe.engine import open_checkpoint, scan_paths
@@ -37,7 +37,7 @@ def test_a_missing_shard_is_named_and_stops_what_needs_it():
 def test_an_index_cannot_point_outside_its_folder(way):
     write_shards("m", weights())
     os.rename("m/model-00002-of-00002.safetensors", "private")
-    os.symlink("../private", "m/link")
+    symlink("../private", "m/link")
     name = {"dots": "../private", "absolute": os.path.abspath("private"), "link": "link"}[way]
     index = Path("m/model.safetensors.index.json")
     index.write_text(index.read_text().replace('"model-00002-of-00002.safetensors"', json.dumps(name)))

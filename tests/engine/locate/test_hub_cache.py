@@ -13,6 +13,7 @@ from helpers import (
     put_in_cache,
     read,
     refusal,
+    symlink,
     weights,
     write_files,
     write_model,
@@ -92,6 +93,6 @@ def test_a_link_out_of_the_cache_is_still_not_followed():
     snapshot = put_in_cache("owner/name", "m") / "snapshots" / ("a" * 40)
     torch.save("private", "private")
     write_files("hub/blobs/ab", {"notes": "private"})
-    (snapshot / "vocab.txt").symlink_to(os.path.abspath("hub/blobs/ab/notes"))
+    symlink(os.path.abspath("hub/blobs/ab/notes"), snapshot / "vocab.txt")
     export_checkpoint(open_checkpoint(snapshot), "out")
     assert "vocab.txt" not in names_below("out")

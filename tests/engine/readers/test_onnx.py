@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 import samples
-from helpers import convert, problems, read, refusal
+from helpers import convert, problems, read, refusal, symlink
 from onnx import helper, numpy_helper
 
 from tensorloupe.engine import copy_checkpoint, open_checkpoint, scan_paths
@@ -82,5 +82,5 @@ def test_data_that_is_missing_or_outside_stops_a_copy(fault):
     save_external()
     os.rename("m/w.bin", "private")
     if fault == "outside":
-        os.symlink("../private", "m/w.bin")
+        symlink("../private", "m/w.bin")
     assert fault in refusal(copy_checkpoint, open_checkpoint("m/model.onnx"), "moved") and not Path("moved").exists()
