@@ -57,6 +57,11 @@ class Document:
         return bool(self.entry and self.entry.identity.algorithm)
 
     @property
+    def is_suspect(self) -> bool:
+        """Whether loading it with the usual tools might run code."""
+        return self.entry is not None and self.entry.verdict in ("dangerous", "unverified")
+
+    @property
     def name(self) -> str:
         return self.model.name
 

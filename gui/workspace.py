@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
 from tensorloupe.engine.api.core import Checkpoint, Location, Node
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.layouts import Panel
 from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.widgets.tab_bar import TabBar
@@ -21,14 +22,14 @@ class Shell(Protocol):
     status: StatusBar
     drafts: dict[Location, str]  # Export steps that were written but not yet used, by their model's path.
 
-    def open(self, paths: Sequence[Path]) -> None:
+    def open(self, paths: Sequence[Path | Location]) -> None:
         """Add the models at some paths to the file tree, and show the first in Browse."""
 
     def workspace(self) -> "Workspace | None":
         """Return the workspace that is in view."""
 
-    def back(self) -> None:
-        """Leave the workspace, and return to Browse."""
+    def visit(self, title: str) -> None:
+        """Turn to a workspace as it was left, or open it anew if Browse has since chosen another subject for it."""
 
     def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
@@ -42,6 +43,9 @@ class Shell(Protocol):
     def bake(self, paths: Sequence[Location] = ()) -> None:
         """Open the workspace that bakes an adapter into a model: on these two, or else on those that are selected."""
 
+    def extract(self) -> None:
+        """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
+
     def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
 
@@ -52,9 +56,31 @@ class Shell(Protocol):
 class Workspace(Panel):
     """A page that fills the main window. The window's commands reach it through these methods."""
 
+    title: ClassVar[str]  # This names its tab. The window keeps one workspace of each title.
+    follows_changes: ClassVar[bool] = False  # Any other is deleted when a file that it shows has changed.
+
     def __init__(self, shell: Shell, name: str = "workspace") -> None:
         super().__init__(name)
         self.shell = shell
+        self.count = ""
+
+    def show_count(self, text: str) -> None:
+        """Set the text that the status bar has while this workspace is in view."""
+        self.count = text
+        if self.shell.workspace() is self:
+            self.shell.status.show_count(text)
+
+    def is_about(self, path: Location) -> bool:
+        """Return whether it shows the model at a path, one in that folder, or a folder that holds it."""
+        return any(own.is_relative_to(path) or path.is_relative_to(own) for own in self.paths())
+
+    def paths(self) -> Sequence[Location]:
+        """Return the paths of the models that it shows."""
+        return ()
+
+    def enlarger(self) -> EnlargeButton:
+        """Return the button of the pane that F11 gives the whole window."""
+        raise NotImplementedError
 
     def filter_box(self) -> QLineEdit:
         """Return the box that Ctrl+F goes to."""

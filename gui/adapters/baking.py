@@ -56,6 +56,8 @@ def _pair_up(first: Location, second: Location) -> _Pairing:
 class BakeWorkspace(AdapterFrame):
     """Shows what one adapter does to a model. Those that were added before it are baked in with it."""
 
+    title = "Bake"
+
     def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
         super().__init__(shell, ("Model", "Adapter"), NumberSlider("Strength", step=0.05), listed)
         self.pairing: _Pairing | None = None
@@ -68,18 +70,18 @@ class BakeWorkspace(AdapterFrame):
         self.number.present(1, slid=(-1, 2), typed=(-10, 10))
         self.number.changed.connect(self._measure)
         self.first.picked.connect(self._forget_added)
-        self.detail.tensor_chosen.connect(self._reveal)
+        self.detail.tensor_chosen.connect(self.reveal)
         self.take(paths)
 
     def take(self, paths: Sequence[Location]) -> bool:
-        """Use two paths as the model and the adapter. Use one as the adapter, unless there is no model yet."""
-        pickers = [self.second] if len(paths) == 1 and self.first.path() else [self.first, self.second]
-        for picker, path in zip(pickers, paths, strict=False):
-            picker.choose(path)
+        self.choose(paths)
         if len(paths) > 1:
             self.added = []
         self.start_again()
         return True
+
+    def paths(self) -> Sequence[Location]:
+        return [*super().paths(), *(each.pairing.adapter.path for each in self.added)]
 
     def load(self) -> None:
         self.channel.drop()
@@ -171,12 +173,6 @@ class BakeWorkspace(AdapterFrame):
             self.detail.present(row_details(current, self.result))
         else:
             self.detail.present(comparison_details(self.result, str(self.second.path())))
-
-    def _reveal(self, name: str) -> None:
-        self.filter.clear()
-        numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
-        self.table.wanted = next(numbers, None)
-        self.table.refresh()
 
     def save(self) -> None:
         chosen = self._chosen()

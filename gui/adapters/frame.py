@@ -5,31 +5,27 @@ from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit
+from PySide6.QtWidgets import QDoubleSpinBox
 
 from tensorloupe.engine.api.browsing import narrowed
 from tensorloupe.engine.api.core import Location, TensorloupeError
-from tensorloupe.gui.detail.pane import DetailPane
-from tensorloupe.gui.files.side_picker import SidePicker
-from tensorloupe.gui.services.worker import Channel, Stopped
-from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button
+from tensorloupe.gui.compare.frame import PairWorkspace
+from tensorloupe.gui.services.worker import Stopped
+from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
-from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.number_slider import NumberSlider
-from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.records import Column
 from tensorloupe.gui.widgets.styling import restyle
-from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Shell, Workspace
+from tensorloupe.gui.workspace import Shell
 
 
-class AdapterFrame(Workspace):
+class AdapterFrame(PairWorkspace):
     """A subclass implements `load`, `show_details` and `save`."""
 
     def __init__(self, shell: Shell, names: tuple[str, str], number: NumberSlider, listed: Sequence[Location]) -> None:
         """`names` are those of the two models, and `listed` are the models to offer for either."""
-        super().__init__(shell)
-        self.channel = Channel(shell.worker, "long", self)
-        self.first, self.second = (SidePicker(name, listed) for name in names)
+        super().__init__(shell, names, listed, "Modules", "attention")
         self.first_label, self.second_label = (Label(name, "title") for name in names)
         self.number = number
         self.scrolled: int | None = None  # The table returns to this position once its new rows have arrived.
@@ -39,9 +35,6 @@ class AdapterFrame(Workspace):
         self.alpha.setKeyboardTracking(False)
         self.alpha.setAccessibleName("Alpha")
         self.save_button = button("Save…", self.save, "primary")
-        self.table: RecordTable[Any] = RecordTable("Modules", (), shell.worker)
-        self.filter = SearchBox("Filter the modules", "Filter: attention", self.table)
-        self.detail = DetailPane(shell.worker)
         self._lay_out()
         self._connect()
         self.alpha.hide()
@@ -49,15 +42,13 @@ class AdapterFrame(Workspace):
 
     def _lay_out(self) -> None:
         texts = column(self.sentence, self.remark, spacing=2)
-        back = IconButton("back", "Back (Esc)", self.shell.back)
-        self.top = row(back, texts, self.alpha, self.save_button, spacing=8, grow=texts)
+        self.top = row(texts, self.alpha, self.save_button, spacing=8, grow=texts)
         controls = self.first_label, self.first, self.second_label, self.second, self.number
-        choices = row(*controls, margins=(36, 0, 0, 0), spacing=10)
+        choices = row(*controls, spacing=10)
         for control in (self.first, self.second, self.number):
             choices.setStretchFactor(control, 1)
-        head = Panel("bar", column(self.top, choices, margins=(10, 12, 14, 12), spacing=10))
-        listing = Panel(layout=column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
-        body = splitter("", (listing, 760), (self.detail, 640))
+        head = Panel("bar", column(self.top, choices, margins=(16, 12, 14, 12), spacing=10))
+        body = self.body(760)
         self.setLayout(column(head, body, grow=body))
 
     def _connect(self) -> None:
@@ -67,7 +58,6 @@ class AdapterFrame(Workspace):
         self.filter.textChanged.connect(lambda: self.show_rows(self.table.source.columns, self.table.records))
         self.table.selectionModel().currentRowChanged.connect(lambda: self.show_details())
         self.table.on_shown = self._on_shown
-        self.detail.left_tensor.connect(self.table.selectionModel().clear)
 
     def load(self) -> None:
         """Start working on the chosen models, or say which is still missing."""
@@ -132,17 +122,6 @@ class AdapterFrame(Workspace):
             self.table.verticalScrollBar().setValue(self.scrolled)
             self.scrolled = None
         restyle(self.filter, invalid=bool(error))
-        self.shell.status.show_count(self.table.count("row") if self.table.records else "")
+        self.show_count(self.table.count("row") if self.table.records else "")
         if self.table.records:
             self.show_details()
-
-    def step_back(self) -> bool:
-        had_row = self.table.current() is not None
-        self.table.selectionModel().clear()
-        return had_row
-
-    def filter_box(self) -> QLineEdit:
-        return self.filter
-
-    def tab_bar(self) -> TabBar:
-        return self.detail.bar

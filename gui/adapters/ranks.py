@@ -79,6 +79,8 @@ def _at_rank(parts: Decomposition, rank: int) -> _AtRank:
 class ExtractWorkspace(AdapterFrame):
     """Takes a fine-tune's or an adapter's updates apart once. Moving the rank then reads nothing."""
 
+    title = "Extract"
+
     def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
         super().__init__(shell, ("Base or LoRA", "Fine-tune"), NumberSlider("Rank", step=1), listed)
         self.quick = Channel(shell.worker, "view", self)
@@ -89,12 +91,7 @@ class ExtractWorkspace(AdapterFrame):
         self.take(paths)
 
     def take(self, paths: Sequence[Location]) -> bool:
-        """Use two paths as the base and its fine-tune. Use one as the fine-tune, if there is a base to go with it."""
-        has_base = self.first.path() and not self.second.isHidden()
-        for picker, path in zip(
-            [self.second] if len(paths) == 1 and has_base else [self.first, self.second], paths, strict=False
-        ):
-            picker.choose(path)
+        self.choose(paths)
         self.start_again()
         return True
 

@@ -46,9 +46,9 @@ class SharesView(View[Shares]):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.plot = _RankPlot("Kept by rank", "rank", "share of the squared norm, %")
+        self.plot = _RankPlot(worker, "Kept by rank", "rank", "share of the squared norm, %")
         self.note = Label(role="muted", wrap=True)
-        tools = row(self.note, self.plot.save_button(worker), margins=(14, 8, 10, 0), grow=self.note)
+        tools = row(self.note, margins=(14, 8, 10, 0), grow=self.note)
         self.setLayout(column(tools, self.plot, grow=self.plot))
 
     def present(self, subject: Shares) -> None:

@@ -16,23 +16,20 @@ from tensorloupe.gui.workspace import Shell
 
 
 class Banner(Panel):
-    """A model's verdict, its title and main facts, and the Graph and Export buttons."""
+    """A model's verdict, its title and main facts, and the Export button."""
 
     def __init__(self, shell: Shell, show_safety: Callable[[], None]) -> None:
         super().__init__("banner")
+        self.shell = shell
         self.document: Document | None = None
         self.verdict = button("", show_safety)
         self.verdict.setIconSize(QSize(20, 20))
         self.verdict.setToolTip("Show why")
         self.title = ElidedLabel("headline")
         self.facts = ElidedLabel("muted")
-        self.export = button("Export…", lambda: shell.export(weights_only=self._is_suspect()))
-        self.graph = button("Graph", shell.graph)
-        self.graph.setToolTip("Draw the model (Ctrl+G)")
+        self.export = button("Export…", self._export)
         texts = column(self.title, self.facts, spacing=2)
-        self.setLayout(
-            row(self.verdict, texts, row(self.graph, self.export), margins=(12, 10, 12, 10), spacing=14, grow=texts)
-        )
+        self.setLayout(row(self.verdict, texts, self.export, margins=(12, 10, 12, 10), spacing=14, grow=texts))
         theme.current.changed.connect(self.redraw)
 
     def present(self, document: Document | None) -> None:
@@ -42,9 +39,8 @@ class Banner(Panel):
     def redraw(self) -> None:
         document = self.document
         self.verdict.setVisible(document is not None)
-        self.graph.setVisible(bool(document and document.checkpoint))
         self.export.setVisible(bool(document and document.tensors))
-        self.export.setText("Export weights only…" if self._is_suspect() else "Export…")
+        self.export.setText("Export weights only…" if document and document.is_suspect else "Export…")
         title, facts = "Choose a model on the left", ""
         if document:
             self._draw_verdict(document)
@@ -52,6 +48,12 @@ class Banner(Panel):
         self.title.setText(title)
         self.facts.setText(facts)
         restyle(self.facts, role="error" if document and document.error else "muted")
+
+    def _export(self) -> None:
+        if self.document and self.document.is_suspect:
+            self.shell.export(weights_only=True)
+        else:
+            self.shell.visit("Export")
 
     def _draw_verdict(self, document: Document) -> None:
         if document.entry:
@@ -68,11 +70,6 @@ class Banner(Panel):
             "font-size: 11pt; padding: 8px 14px 8px 10px; border-radius: 9px; }"
             "QPushButton:!focus { border-color: transparent; }"
         )
-
-    def _is_suspect(self) -> bool:
-        """Return whether loading the model with the usual tools might run code."""
-        entry = self.document.entry if self.document else None
-        return entry is not None and entry.verdict in ("dangerous", "unverified")
 
 
 def _title_and_facts(document: Document) -> tuple[str, str]:

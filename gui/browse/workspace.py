@@ -20,6 +20,7 @@ from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.structure.tree import StructureTree
 from tensorloupe.gui.table.pane import TablePane
 from tensorloupe.gui.widgets import context_menus
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
@@ -43,6 +44,7 @@ def _captioned(widget: QWidget, left: str, right: str = "") -> Panel:
 class BrowseWorkspace(Workspace):
     """Shows the file tree's current item: a model with its tensors, or a folder as a library."""
 
+    title = "Browse"
     changed = Signal()  # Another item was chosen, or more of its document has arrived.
 
     def __init__(self, shell: Shell) -> None:
@@ -80,7 +82,7 @@ class BrowseWorkspace(Workspace):
         self.loader.changed.connect(self._on_loaded)
         self.structure.chosen.connect(self.tensors.narrow)
         self.tensors.chosen.connect(self._show_details)
-        self.tensors.counted.connect(self.shell.status.show_count)
+        self.tensors.counted.connect(self.show_count)
         self.tensors.outgrown.connect(self._widen_table)
         self.detail.left_tensor.connect(self.show_model)
         self.detail.tensor_chosen.connect(self.reveal)
@@ -95,7 +97,9 @@ class BrowseWorkspace(Workspace):
     def load(self, item: FileItem | None) -> None:
         """Show a model, a folder, or nothing."""
         previous, self.item = self.item, item
-        self.detail.enlarger.restore()
+        if previous is not item:
+            for button in self.findChildren(EnlargeButton):
+                button.restore()
         if previous and previous is not item and previous.model and not previous.entry:
             self.scans.add([previous])  # It was left before its verdict arrived.
         self.loader.channel.drop()
@@ -115,12 +119,18 @@ class BrowseWorkspace(Workspace):
             self.scans.add(self.files.below(self.item))
         self.load(self.item)
 
-    def recount(self) -> None:
-        """Refresh the table in view, which puts its count back into the status bar."""
-        if library := self._visible_library():
-            library.refresh()
-        else:
-            self.tensors.refilter()
+    def return_to(self, path: Location, tensor: str | None) -> None:
+        """Show a listed model or folder again, and the tensor that was chosen in it."""
+        item = self.files.items_by_path[path]
+        if item is not self.item:
+            self.files.choose(item)
+            self.awaited = None if tensor is None else (path, tensor)
+        elif tensor is not None:
+            self.reveal(tensor)
+
+    def enlarger(self) -> EnlargeButton:
+        library = self._visible_library()
+        return library.enlarger if library else self.detail.enlarger
 
     def tab_bar(self) -> TabBar:
         library = self._visible_library()
@@ -166,13 +176,14 @@ class BrowseWorkspace(Workspace):
         self._show_details(tensors[number], position, "Values" if position else "")
 
     def _visible_library(self) -> "Library | None":
-        return self.library if self.library and self.library.isVisible() else None
+        return self.library if self.stack.currentWidget() is self.library else None
 
     def _show_library(self, folder: FileItem, library_class: "type[Library]") -> None:
         if not self.library:
             self.library = library = library_class(self.files, self.shell)
             self.scans.changed.connect(library.refresh_soon)
             self.watcher.changed.connect(library.refresh_soon)
+            library.counted.connect(self.show_count)
             library.commands.finished.connect(self.watcher.look_now)
             self.stack.addWidget(library)
         self.stack.setCurrentWidget(self.library)
@@ -186,7 +197,7 @@ class BrowseWorkspace(Workspace):
         self._present_document()
         if self.awaited and document.checkpoint:
             (path, name), self.awaited = self.awaited, None
-            if path == document.checkpoint.path:
+            if path in (document.model.path, document.checkpoint.path):
                 self.reveal(name)
         # The tree is the step after the verdict, so this turns to Safety only once.
         if document.entry and document.entry.verdict == "dangerous" and document.tree is None:

@@ -53,8 +53,8 @@ PAIR_COLUMNS: list[Column[ComparisonRow]] = [
         width="not compared",
         colour=lambda row: _STATUS_COLOURS.get(row.word, "dangerous"),
     ),
-    _difference_column("Largest", "max_abs", digits=3),
-    _difference_column("Relative", "relative_norm", digits=3),
+    _difference_column("Largest change", "max_abs", digits=3),
+    _difference_column("Relative change", "relative_norm", digits=3),
     _difference_column("Cosine", "cosine", digits=6),
 ]
 

@@ -111,11 +111,11 @@ class PairView(PageView[ComparisonRow]):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        self.plot = HistogramPlot()
+        self.plot = HistogramPlot(worker)
         self.plot.setFixedHeight(260)
         self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
-        tools = row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0))
+        tools = row(self.logarithmic, STRETCH, margins=(14, 8, 10, 0))
         self.histograms = Panel(layout=column(tools, self.plot))
         self.box.insertWidget(0, self.histograms)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QLineEdit
+from PySide6.QtWidgets import QCheckBox
 
 from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
 from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
@@ -14,21 +14,18 @@ from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
 from tensorloupe.gui.compare.details import comparison_details, row_details
+from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.compare.result import ComparisonResult, Side, compare_sides, roots_at
 from tensorloupe.gui.compare.root_picker import RootPicker
-from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.document import GraphSubject
-from tensorloupe.gui.files.side_picker import SidePicker
 from tensorloupe.gui.services.worker import Channel, Stopped
 from tensorloupe.gui.widgets import context_menus, dialogs
-from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button, combo_box
+from tensorloupe.gui.widgets.controls import button, combo_box
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text
-from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
-from tensorloupe.gui.widgets.records import RecordTable
+from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
-from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Shell, Workspace
+from tensorloupe.gui.workspace import Shell
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.learning import Learnt
@@ -42,16 +39,15 @@ def _starts_with_no_news(result: ComparisonResult) -> bool:
     return first_difference >= FIRST_ROWS
 
 
-class CompareWorkspace(Workspace):
+class CompareWorkspace(PairWorkspace):
     """Compares checkpoints A and B whenever both are chosen."""
+
+    title = "Compare"
 
     def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
         """Start with up to two `paths` as A and B. `listed` are the models to offer for either side."""
-        super().__init__(shell)
-        self.channel = Channel(shell.worker, "long", self)
+        super().__init__(shell, ("Checkpoint A", "Checkpoint B"), listed, "Pairs", "attention changed")
         self.result: ComparisonResult | None = None
-        self.side_a = SidePicker("Checkpoint A", listed)
-        self.side_b = SidePicker("Checkpoint B", listed)
         self.root_a = RootPicker("The weights of A")
         self.root_b = RootPicker("The weights of B")
         self.recipe = combo_box("Recipe to apply to A first")
@@ -60,80 +56,49 @@ class CompareWorkspace(Workspace):
         self.bake = button("Bake It In…", self._bake, "primary")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")
-        self.graph = button("Graph", self._draw)
+        self.graph = button("Draw the Changes", self._draw)
         self.graph.setToolTip("Draw B, and mark what was added, removed or changed since A")
-        self.table = RecordTable("Pairs", PAIR_COLUMNS, shell.worker)
-        self.filter = SearchBox("Filter the pairs", "Filter: attention changed", self.table)
+        self.table.set_columns(PAIR_COLUMNS)
         self.only_different = QCheckBox("Only differences")
-        self.detail = DetailPane(shell.worker)
         self._lay_out()
         self._connect()
         Channel(shell.worker, "view", self).submit(recipe_files, self._offer_recipes)
         if len(paths) > 1:
             self.setFocusProxy(self.filter)
         else:
-            self.setFocusProxy(self.side_b if paths else self.side_a)
+            self.setFocusProxy(self.second if paths else self.first)
         self.take(paths)
 
     def _lay_out(self) -> None:
-        back = IconButton("back", "Back (Esc)", self.shell.back)
-        top = row(back, self.sentence, self.graph, self.learn, self.bake, grow=self.sentence)
+        top = row(self.sentence, self.graph, self.learn, self.bake, grow=self.sentence)
         label_a, label_b, swap = Label("A", "title"), Label("B", "title"), button("Swap", self._swap, "link")
-        sides = row(
-            label_a,
-            self.side_a,
-            self.root_a,
-            self.recipe,
-            swap,
-            label_b,
-            self.side_b,
-            self.root_b,
-            margins=(34, 0, 0, 0),
-        )
-        for box, share in ((self.side_a, 3), (self.root_a, 1), (self.recipe, 1), (self.side_b, 3), (self.root_b, 1)):
+        sides = row(label_a, self.first, self.root_a, self.recipe, swap, label_b, self.second, self.root_b)
+        for box, share in ((self.first, 3), (self.root_a, 1), (self.recipe, 1), (self.second, 3), (self.root_b, 1)):
             sides.setStretchFactor(box, share)
-        head = Panel("bar", column(top, sides, margins=(10, 12, 14, 12), spacing=8))
-        filters = row(self.filter, self.only_different, margins=(10, 10, 10, 4), spacing=14)
-        body = splitter("", (Panel(layout=column(filters, self.table)), 860), (self.detail, 540))
+        head = Panel("bar", column(top, sides, margins=(16, 12, 14, 12), spacing=8))
+        body = self.body(860, self.only_different)
         self.setLayout(column(head, body, grow=body))
 
     def _connect(self) -> None:
-        self.side_a.picked.connect(self._find_roots)
-        self.side_b.picked.connect(self._find_roots)
+        self.first.picked.connect(self._find_roots)
+        self.second.picked.connect(self._find_roots)
         for menu in (self.root_a, self.root_b, self.recipe):
             menu.activated.connect(self.compare)
         self.filter.textChanged.connect(self._filter)
         self.only_different.toggled.connect(self._filter)
         self.table.selectionModel().currentRowChanged.connect(self._show_details)
         self.table.on_shown = self._on_shown
-        self.detail.left_tensor.connect(self.table.selectionModel().clear)
-        self.detail.tensor_chosen.connect(self._reveal)
+        self.detail.tensor_chosen.connect(self.reveal)
         context_menus.attach(self.table, self._row_menu)
 
-    def step_back(self) -> bool:
-        had_row = self.table.current() is not None
-        self.table.selectionModel().clear()
-        return had_row
-
-    def filter_box(self) -> QLineEdit:
-        return self.filter
-
-    def tab_bar(self) -> TabBar:
-        return self.detail.bar
-
     def take(self, paths: Sequence[Location]) -> bool:
-        """Use two paths as A and B. Use one as B, unless there is no A yet."""
-        sides = [self.side_a, self.side_b]
-        if len(paths) == 1 and self.side_a.path():
-            sides = [self.side_b]
-        for side, path in zip(sides, paths, strict=False):
-            side.choose(path)
+        self.choose(paths)
         self._find_roots()
         return True
 
     def _find_roots(self) -> None:
         """Offer each side's sets of weights, and then compare."""
-        paths = self.side_a.path(), self.side_b.path()
+        paths = self.first.path(), self.second.path()
         self._show(None, "Comparing…")
         self.channel.submit(
             lambda: [roots_at(path) if path else [] for path in paths], self._offer_roots, self._on_failed
@@ -142,10 +107,10 @@ class CompareWorkspace(Workspace):
     def _offer_roots(self, keys: list[list[str]]) -> None:
         """A lone file with several sets, such as raw weights and their average, is compared with itself."""
         of_a, of_b = keys
-        if of_a and not self.side_b.path() and (a := self.side_a.path()):
-            self.side_b.choose(a)
+        if of_a and not self.second.path() and (a := self.first.path()):
+            self.second.choose(a)
             of_b = of_a
-        is_one_file = self.side_a.path() == self.side_b.path()
+        is_one_file = self.first.path() == self.second.path()
         self.root_a.offer(of_a, 0 if is_one_file or not of_b else None)
         if is_one_file:
             self.root_b.offer(of_b, 1)
@@ -155,7 +120,7 @@ class CompareWorkspace(Workspace):
 
     def compare(self) -> None:
         """Start comparing the chosen sides, or say which is still missing."""
-        a, b = self.side_a.path(), self.side_b.path()
+        a, b = self.first.path(), self.second.path()
         self.channel.drop()
         if not a:
             self._show(None, "Drop two checkpoints here")
@@ -168,11 +133,11 @@ class CompareWorkspace(Workspace):
             self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._on_failed)
 
     def _swap(self) -> None:
-        a, b = self.side_a.path(), self.side_b.path()
+        a, b = self.first.path(), self.second.path()
         if a and a == b:
-            first, second = self.root_a.currentIndex(), self.root_b.currentIndex()
-            self.root_a.setCurrentIndex(second)
-            self.root_b.setCurrentIndex(first)
+            of_a, of_b = self.root_a.currentIndex(), self.root_b.currentIndex()
+            self.root_a.setCurrentIndex(of_b)
+            self.root_b.setCurrentIndex(of_a)
             self.compare()
         elif a and b:
             self.take([b, a])
@@ -182,17 +147,17 @@ class CompareWorkspace(Workspace):
             self.recipe.addItem(cell_text(f"after {name}"), name)
 
     def _draw(self) -> None:
-        if (result := self.result) and (a := self.side_a.path()):
+        if (result := self.result) and (a := self.first.path()):
             baseline = Baseline(a, result.a, result.comparison)
-            name = self.side_b.currentText()
+            name = self.second.currentText()
             self.shell.graph(subject=GraphSubject(name, result.b, colour="difference", baseline=baseline))
 
     def _bake(self) -> None:
-        self.shell.bake([path for side in (self.side_a, self.side_b) if (path := side.path())])
+        self.shell.bake(self.paths())
 
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
-        a, b = self.side_a.path(), self.side_b.path()
+        a, b = self.first.path(), self.second.path()
         if not (a and b):
             return
 
@@ -205,7 +170,7 @@ class CompareWorkspace(Workspace):
         def on_done(result: "tuple[Checkpoint, Learnt]") -> None:
             source, learnt = result
             dialog = LearntDialog(learnt.summary, learnt.text, self, self.shell.worker)
-            dialog.accepted.connect(partial(self.shell.export_result, self.side_a.currentText(), source, learnt.text))
+            dialog.accepted.connect(partial(self.shell.export_result, self.first.currentText(), source, learnt.text))
             dialog.open()
 
         def on_error(error: TensorloupeError) -> None:
@@ -258,7 +223,7 @@ class CompareWorkspace(Workspace):
 
     def _on_shown(self, error: str | None) -> None:
         restyle(self.filter, invalid=bool(error))
-        self.shell.status.show_count(self.table.count("row") if self.result else "")
+        self.show_count(self.table.count("row") if self.result else "")
         if self.result and not self.table.current():
             self._show_details()
 
@@ -269,22 +234,18 @@ class CompareWorkspace(Workspace):
         elif current:
             self.detail.present(row_details(current, self.result))
         else:
-            self.detail.present(comparison_details(self.result, str(self.side_a.path())))
+            self.detail.present(comparison_details(self.result, str(self.first.path())))
 
-    def _reveal(self, name: str) -> None:
-        """Clear the filters, and select the row of one of A's tensors."""
-        self.filter.clear()
+    def reveal(self, name: str) -> None:
         self.only_different.setChecked(False)
-        numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
-        self.table.wanted = next(numbers, None)
-        self.table.refresh()
+        super().reveal(name)
 
     def _row_menu(self) -> context_menus.Entries:
         current = self.table.current()
         if current and current.a:
             # After a recipe, no file holds A's tensor under this name.
-            path = None if self.recipe.currentData() or self.root_a.currentData() else self.side_a.path()
+            path = None if self.recipe.currentData() or self.root_a.currentData() else self.first.path()
             return context_menus.for_tensor(current.a, path)
         if current and current.b:
-            return context_menus.for_tensor(current.b, None if self.root_b.currentData() else self.side_b.path())
+            return context_menus.for_tensor(current.b, None if self.root_b.currentData() else self.second.path())
         return {}

@@ -23,14 +23,14 @@ class FiltersView(View[ValuesSubject]):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.tensor: Tensor | None = None
-        self.plot = PicturePlot("Filters", "", "")
+        self.plot = PicturePlot(worker, "Filters", "", "")
         self.plot.setAspectLocked(True)
         self.image = self.plot.add_layer()
         self.first = QSpinBox(prefix="From filter ")
         self.first.setAccessibleName("First filter")
         self.first.valueChanged.connect(self._load)
         self.note = ElidedLabel("muted")
-        tools = row(self.first, self.note, self.plot.save_button(worker), margins=(12, 8, 10, 0), grow=self.note)
+        tools = row(self.first, self.note, margins=(12, 8, 10, 0), grow=self.note)
         self.setLayout(column(tools, self.plot, grow=self.plot))
         self.plot.recolour()
 

@@ -20,15 +20,14 @@ class HistogramView(View[ValuesSubject]):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.subject: ValuesSubject | None = None
-        self.plot = HistogramPlot()
+        self.plot = HistogramPlot(worker)
         self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
         self.robust = QCheckBox("Robust range")
         self.robust.setToolTip("Leave out the lowest and the highest 0.1% of the values")
         self.robust.toggled.connect(self._load)
         self.note = Label(role="muted", wrap=True)
-        save = self.plot.save_button(worker)
-        tools = row(self.logarithmic, self.robust, STRETCH, save, margins=(14, 8, 10, 0), spacing=14)
+        tools = row(self.logarithmic, self.robust, STRETCH, margins=(14, 8, 10, 0), spacing=14)
         self.setLayout(column(tools, self.plot, row(self.note, margins=(14, 0, 14, 10)), grow=self.plot))
 
     def present(self, subject: ValuesSubject) -> None:

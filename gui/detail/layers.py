@@ -26,15 +26,14 @@ class LayersView(View[S]):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "long")
         self.subject: S | None = None
-        self.plot = LinePlot("Layers", "layer", "")
+        self.plot = LinePlot(worker, "Layers", "layer", "")
         self.plot.picked.connect(lambda name: self.tensor_chosen.emit(name, None))
         self.measure = combo_box("Statistic")
         self.measure.addItems(list(self.MEASURES))
         self.measure.currentIndexChanged.connect(self._load)
         self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
-        save = self.plot.save_button(worker)
-        tools = row(self.measure, self.logarithmic, save, margins=(12, 8, 10, 0), spacing=14, grow=self.measure)
+        tools = row(self.measure, self.logarithmic, margins=(12, 8, 10, 0), spacing=14, grow=self.measure)
         self.box = column(tools, self.plot, grow=self.plot)
         self.setLayout(self.box)
 

@@ -17,7 +17,7 @@ from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.controls import IconButton
 from tensorloupe.gui.widgets.labels import ElidedLabel
 from tensorloupe.gui.widgets.layouts import column, row
 
@@ -51,7 +51,7 @@ class MapView(View[ValuesSubject]):
         self.slicer = Slicer()
         self.slicer.changed.connect(self._show_plane)
         self.readout = ElidedLabel("muted")
-        self.plot = PicturePlot("Map", "column", "row")
+        self.plot = PicturePlot(worker, "Map", "column", "row")
         self.overview = self.plot.add_layer()
         self.closeup = self.plot.add_layer()
         self.rings = pg.ScatterPlotItem(size=15, brush=None)
@@ -61,8 +61,8 @@ class MapView(View[ValuesSubject]):
         self.zoom_timer.timeout.connect(self.look_closer)
         self.plot.getViewBox().sigRangeChanged.connect(self._on_moved)
         self.plot.scene().sigMouseMoved.connect(self._on_pointer)
-        fit, save = button("Fit", self._fit, "link"), self.plot.save_button(worker)
-        tools = row(self.readout, fit, save, margins=(14, 0, 10, 6), grow=self.readout)
+        self.plot.tools.add(IconButton("fit", "Show all of it", self._fit))
+        tools = row(self.readout, margins=(14, 0, 10, 8))
         self.setLayout(column(self.slicer, self.plot, tools, grow=self.plot))
         self.plot.recolour()
 

@@ -137,7 +137,7 @@ class RowsView(View[TensorSubject]):
         self.neighbours_title = ElidedLabel("title")
         heading = Panel("bar", row(self.neighbours_title, margins=(12, 8, 12, 8)))
         self.neighbour_panel = Panel(layout=column(heading, self.neighbours))
-        self.plot = LinePlot("Norms", "row", "norm")
+        self.plot = LinePlot(worker, "Norms", "row", "norm")
         self.cut = combo_box("List by")
         self.cut.setMinimumContentsLength(9)
         self.cut.activated.connect(self._load)

@@ -11,7 +11,7 @@ from tensorloupe.gui.detail.subjects import SizesSubject
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots import saving
 from tensorloupe.gui.services.worker import Worker
-from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets import picture_tools, theme
 from tensorloupe.gui.widgets.controls import button, combo_box
 from tensorloupe.gui.widgets.labels import ElidedLabel, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import column, row
@@ -110,8 +110,8 @@ class SizesView(View[SizesSubject]):
         self.measure.currentIndexChanged.connect(self._lay_out)
         self.caption = ElidedLabel("muted")
         self.show_all = button("Show all", lambda: self.branch_chosen.emit(self.subject.tree), "link")
-        save = saving.save_button(self.canvas, self.canvas.paint, worker)
-        tools = row(self.measure, self.caption, self.show_all, save, margins=(12, 8, 10, 0), grow=self.caption)
+        saving.add_tools(self.canvas, self.canvas.paint, worker)
+        tools = row(self.measure, self.caption, self.show_all, margins=(12, 8, 10, 0), grow=self.caption)
         self.setLayout(column(tools, self.canvas, grow=self.canvas))
 
     def present(self, subject: SizesSubject) -> None:
@@ -131,7 +131,7 @@ class SizesView(View[SizesSubject]):
             amount = "no parameters. Choose Bytes to see buffers and training state."
         self.caption.setText(f"{'All' if is_whole else branch.path}: {amount}")
         self.show_all.setVisible(not is_whole)
-        box = (10, 8, canvas.width() - 20, canvas.height() - 18)
+        box = (10, picture_tools.HEIGHT, canvas.width() - 20, canvas.height() - picture_tools.HEIGHT - 10)
         heading_height = canvas.heading_height
 
         def lay_out() -> list[TreemapTile]:

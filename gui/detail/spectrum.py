@@ -23,11 +23,11 @@ class SpectrumPlot(View[S]):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "long")
-        self.plot = LinePlot("Spectrum", "index", "singular value")
+        self.plot = LinePlot(worker, "Spectrum", "index", "singular value")
         self.note = Label(role="muted", wrap=True)
         self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
-        tools = row(self.logarithmic, STRETCH, self.plot.save_button(worker), margins=(14, 8, 10, 0))
+        tools = row(self.logarithmic, STRETCH, margins=(14, 8, 10, 0))
         self.setLayout(column(tools, self.plot, row(self.note, margins=(14, 0, 14, 10)), grow=self.plot))
 
     def measure(self, subject: S) -> tuple[Spectrum, str]:

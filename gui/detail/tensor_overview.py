@@ -57,7 +57,7 @@ class TensorOverview(PageView[TensorSubject]):
         super().__init__(worker)
         self.measured: _Measurements | None = None
         self.error: TensorloupeError | None = None
-        self.plot = HistogramPlot()
+        self.plot = HistogramPlot(worker)
         self.plot.setFixedHeight(220)
         self.box.insertWidget(0, self.plot)
 

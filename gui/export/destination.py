@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit
+from shiboken6 import isValid
 
 from tensorloupe.engine.api.core import AlreadyExists, TensorloupeError
 from tensorloupe.engine.api.export import Export, Preview, write_previewed
@@ -82,7 +83,7 @@ class Destination(Panel):
 
     def _update_save_button(self) -> None:
         can_save = self.could_save and not self.writer.busy
-        if self.save.hasFocus() and not can_save:  # Otherwise the focus would jump to Back.
+        if self.save.hasFocus() and not can_save:  # Otherwise the focus would jump to the top.
             self.target.setFocus()
         self.save.setEnabled(can_save)
 
@@ -99,20 +100,21 @@ class Destination(Panel):
 
     def _write(self, preview: Preview, force: bool) -> None:
         """Write what a preview describes. The tabs are not read, since they may change before Replace is confirmed."""
-        shell, window, workspace = self.shell, self.window(), self.shell.workspace()
+        shell, window = self.shell, self.window()
 
         def on_done(results: Sequence[Export | TensorloupeError]) -> None:
             outcome = _Outcome(preview, results)
-            is_in_view = shell.workspace() is workspace  # If it is not, this widget has been deleted.
+            exists = isValid(self)  # Another export may have taken the workspace's place meanwhile.
+            is_in_view = exists and self.isVisible()
             if is_in_view and self.preview is preview and not (outcome.errors or outcome.is_batch):
                 self.noted.emit(outcome.notes())
             elif new_notes := outcome.new_notes():
                 dialogs.inform(window, outcome.message(), new_notes)
-            if is_in_view:
+            if exists:
                 self._show_outcome(outcome)
-            elif outcome.errors:
+            if not is_in_view and outcome.errors:
                 shell.status.tell(str(outcome.errors[0]), "error")
-            else:
+            elif not is_in_view:
                 shell.status.tell(outcome.message())
 
         self.writer.submit(lambda: write_previewed(preview, force), on_done, lambda error: on_done([error]))

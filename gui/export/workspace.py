@@ -44,7 +44,8 @@ from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets import context_menus, saving
-from tensorloupe.gui.widgets.controls import IconButton, button
+from tensorloupe.gui.widgets.controls import button
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
@@ -92,6 +93,8 @@ class ExportWorkspace(Workspace):
         weights_only: Whether to leave the model's code behind at first.
     """
 
+    title = "Export"
+
     def __init__(
         self,
         shell: Shell,
@@ -105,7 +108,7 @@ class ExportWorkspace(Workspace):
         super().__init__(shell)
         self.checkpoint = checkpoint
         self.batch = batch
-        self.planner = Channel(shell.worker, "long", self)
+        self.planner = Channel(shell.worker, "plan", self)
         self.preview = Preview()
         self.plan_stats: dict[str, Stats] = {}  # What the detail pane has measured of the plan's tensors.
         self.saved_steps: _SavedSteps | None = None
@@ -130,17 +133,15 @@ class ExportWorkspace(Workspace):
         self._connect()
         self.show_tab("Steps" if (draft or steps) and tab == "Options" else tab)
         self.setEnabled(False)
-        shell.status.show_count("")
         self.planner.submit(self._find_suggestions, self._offer)
 
     def _lay_out(self, heading: str) -> None:
         title = ElidedLabel("headline")
         title.setText(heading)
-        back = IconButton("back", "Back (Esc)", self.shell.back)
         command = button("Copy the command line", self.copy_command, "link")
         if isinstance(self.checkpoint, Remapped):  # No command starts from a model that is in no file.
             command.hide()
-        head = Panel("bar", row(back, title, command, margins=(10, 12, 14, 12), grow=title))
+        head = Panel("bar", row(title, command, margins=(16, 12, 14, 12), grow=title))
         options = QScrollArea(widgetResizable=True)
         options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -150,8 +151,11 @@ class ExportWorkspace(Workspace):
         self.tabs = TabBar()
         self.tabs.present(TABS, 0)
         self.tabs.chosen.connect(self.pages.setCurrentIndex)
-        side = Panel(layout=column(Panel("bar", row(self.tabs, margins=(8, 8, 8, 1))), self.pages, grow=self.pages))
-        body = splitter("", (side, 400), (self.result, 1000), (self.detail, 400))
+        side = Panel()
+        self.side_enlarger = EnlargeButton(side)
+        tabs = Panel("bar", row(self.tabs, self.side_enlarger, margins=(8, 8, 8, 1), spacing=0, grow=self.tabs))
+        side.setLayout(column(tabs, self.pages, grow=self.pages))
+        body = splitter("", (side, 440), (self.result, 1000), (self.detail, 400))
         body.setStretchFactor(1, 1)
         self.setLayout(column(head, body, self.foot, grow=body))
 
@@ -219,6 +223,12 @@ class ExportWorkspace(Workspace):
             return False
         self.table.selectionModel().clear()
         return True
+
+    def paths(self) -> Sequence[Location]:
+        return [self.checkpoint.path, *self.batch]
+
+    def enlarger(self) -> EnlargeButton:
+        return self.detail.enlarger if self.detail.isVisible() else self.side_enlarger
 
     def filter_box(self) -> QLineEdit:
         return self.result.filter
@@ -317,8 +327,9 @@ class ExportWorkspace(Workspace):
         details = None
         if plan and current and current.new:
             details = tensor_details(TensorSubject(current.new, self.plan_stats, checkpoint=plan))
-        self.detail.setVisible(details is not None)
         self.detail.present(details)
+        if self.result.isVisibleTo(self):  # Otherwise a pane has the whole window.
+            self.detail.setVisible(details is not None)
 
     def _row_menu(self) -> context_menus.Entries:
         entries: context_menus.Entries = {"Copy the &Name": self.table.copy}

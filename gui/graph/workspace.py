@@ -22,8 +22,10 @@ from tensorloupe.gui.graph.view import ZOOM_STEP, GraphView
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.controls import IconButton, SearchBox
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
+from tensorloupe.gui.widgets.picture_tools import PictureTools
 from tensorloupe.gui.widgets.records import Column, RecordTable
 from tensorloupe.gui.widgets.saving import ask_and_save
 from tensorloupe.gui.widgets.tab_bar import TabBar
@@ -69,6 +71,8 @@ def _to_weight(name: str, diagram: Diagram, view: View) -> _Goal:
 class GraphWorkspace(Workspace):
     """Draws one model. Every picture is laid out on the worker, and the last one stays until the next is ready."""
 
+    title = "Graph"
+
     def __init__(self, shell: Shell, subject: GraphSubject, listed: Sequence[Location], at: Node | str | None) -> None:
         """`listed` are the models to offer for a difference, and `at` is a node or a weight's name to start at."""
         super().__init__(shell)
@@ -92,25 +96,25 @@ class GraphWorkspace(Workspace):
         self._lay_out()
         self._connect()
         self.setFocusProxy(self.view)
-        shell.status.show_count("")
         self.drawer.submit(self._fold, self._on_folded, self._on_failed)
 
     def _lay_out(self) -> None:
-        zooms = row(
+        self.tools = PictureTools(self.view, self.save_picture)
+        self.tools.add(
             IconButton("minus", "Zoom out (−)", partial(self.view.zoom_by, 1 / ZOOM_STEP)),
             IconButton("plus", "Zoom in (+)", partial(self.view.zoom_by, ZOOM_STEP)),
             IconButton("fit", "Fit the picture (0)", self.view.fit),
-            IconButton("save", "Save as SVG or PNG", self.save_picture),
-            spacing=2,
         )
-        back = IconButton("back", "Back (Esc)", self.shell.back)
+        picture = Panel(layout=column(self.colours, self.view, grow=self.view))
+        self.picture_enlarger = EnlargeButton(picture)
         self.search.setFixedWidth(270)
-        tools = (back, self.crumbs, self.flat, self.colours.choice, zooms, self.search)
+        tools = (self.crumbs, self.flat, self.colours.choice, self.search, self.picture_enlarger)
         bar = Panel("bar", row(*tools, margins=(10, 6, 10, 6), spacing=10, grow=self.crumbs))
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.view.setLayout(column(self.message, margins=40))
+        self.message.setMargin(40)
+        self.tools.overlay.insertWidget(1, self.message, stretch=100)
         side = splitter("", (self.results, 240), (self.detail, 500), vertical=True)
-        body = splitter("", (Panel(layout=column(self.colours, self.view, grow=self.view)), 1000), (side, 380))
+        body = splitter("", (picture, 1000), (side, 380))
         body.setStretchFactor(0, 1)
         self.setLayout(column(bar, body, grow=body))
         self.results.hide()
@@ -129,6 +133,13 @@ class GraphWorkspace(Workspace):
         self.results.activated.connect(lambda: self.view.setFocus())
         self.detail.tensor_chosen.connect(lambda name: self.shell.show_tensor(self.subject.checkpoint, name))
         theme.current.changed.connect(self._draw)
+
+    def paths(self) -> Sequence[Location]:
+        baseline = self.subject.baseline
+        return [self.subject.checkpoint.path, *([baseline.path] if baseline else [])]
+
+    def enlarger(self) -> EnlargeButton:
+        return self.picture_enlarger
 
     def filter_box(self) -> QLineEdit:
         return self.search
@@ -287,6 +298,8 @@ class GraphWorkspace(Workspace):
     def _search(self) -> None:
         text, wiring, checkpoint = self.search.text().strip(), self.wiring, self.subject.checkpoint
         self.results.setVisible(bool(text))
+        if text:
+            self.picture_enlarger.restore()
         if wiring and text:
             types = self.types
             self.results.present(wiring.nodes, lambda: wiring.search(text, types, checkpoint.recovered))
@@ -297,9 +310,7 @@ class GraphWorkspace(Workspace):
         if self.wiring and self.subject.diagram:
             noun = "node" if self.subject.diagram.is_wired else "module"
             is_searching = self.results.records is self.wiring.nodes
-            self.shell.status.show_count(
-                self.results.count(noun) if is_searching else plural(len(self.wiring.nodes), noun)
-            )
+            self.show_count(self.results.count(noun) if is_searching else plural(len(self.wiring.nodes), noun))
 
     def _on_result(self) -> None:
         if (node := self.results.current()) and node is not self.node:

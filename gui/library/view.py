@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QStackedWidget
 
@@ -24,6 +24,7 @@ from tensorloupe.gui.library.waste import WastePage
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets import context_menus, saving
 from tensorloupe.gui.widgets.controls import SearchBox, button
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 from tensorloupe.gui.widgets.records import Column, RecordTable
@@ -39,6 +40,8 @@ MODELS_PER_MILLISECOND = 10  # A longer library is refreshed less often, so that
 class Library(Panel):
     """The file tree's models below one folder, with a summary above them."""
 
+    counted = Signal(str)  # How many models are shown.
+
     def __init__(self, files: FileTree, shell: Shell) -> None:
         super().__init__("content")
         self.files = files
@@ -52,7 +55,7 @@ class Library(Panel):
         self.title = ElidedLabel("headline")
         self.summary = Summary()
         self.duplicates = button("Find duplicates", self.toggle_duplicates)
-        self.export = button("Export…", shell.export)
+        self.export = button("Export…", partial(shell.visit, "Export"))
         self.export.setEnabled(False)
         self.table = RecordTable("Models", self._columns(), shell.worker)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
@@ -63,6 +66,7 @@ class Library(Panel):
         self.waste = WastePage(self.commands)
         self.nothing = Label("", "muted", wrap=True)
         self.clear = button("Clear the filter", self.filter.clear)
+        self.enlarger = EnlargeButton(self)
         self.throttle = QTimer(self, singleShot=True)
         self._lay_out()
         self._connect()
@@ -82,7 +86,7 @@ class Library(Panel):
         texts = column(self.title, self.summary)
         save = button("Save the table…", self.save)
         top = row(texts, self.duplicates, save, self.export, margins=(16, 10, 12, 2), grow=texts)
-        head = Panel("bar", column(top, row(self.bar, margins=(8, 0, 8, 0))))
+        head = Panel("bar", column(top, row(self.bar, self.enlarger, margins=(8, 0, 8, 0), grow=self.bar)))
         self.setLayout(column(head, self.pages, grow=self.pages))
 
     def _connect(self) -> None:
@@ -117,7 +121,7 @@ class Library(Panel):
 
     def refresh_soon(self) -> None:
         """Refresh after a moment, once for however many verdicts arrive meanwhile."""
-        if self.isVisible() and not self.throttle.isActive():
+        if not self.isHidden() and not self.throttle.isActive():
             self.throttle.start(max(SHORTEST_PAUSE, len(self.table.records) // MODELS_PER_MILLISECOND))
 
     def refresh(self) -> None:
@@ -270,8 +274,8 @@ class Library(Panel):
         self._turn()
         if self.strip.items and not self.table.selectionModel().hasSelection():  # New rows clear it without a signal.
             self._on_selection()
-        if self.isVisible():
-            self.shell.status.show_count(self.table.count("model"))
+        if not self.isHidden():
+            self.counted.emit(self.table.count("model"))
 
     def _on_duplicates(self, sets: list[list[Location]]) -> None:
         self._show_only(sets)

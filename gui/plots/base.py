@@ -6,8 +6,7 @@ from PySide6.QtGui import QKeyEvent, QPainter
 
 from tensorloupe.gui.plots import saving
 from tensorloupe.gui.services.worker import Worker
-from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.widgets.controls import IconButton
+from tensorloupe.gui.widgets import picture_tools, theme
 
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
 
@@ -24,14 +23,15 @@ _PAN_STEPS: dict[int, tuple[float, float]] = {  # These go rightwards and downwa
 class Plot(pg.PlotWidget):  # type: ignore[misc]
     """The base class of the plots. A subclass implements `redraw`."""
 
-    def __init__(self, name: str, x_label: str, y_label: str) -> None:
+    def __init__(self, worker: Worker, name: str, x_label: str, y_label: str) -> None:
         super().__init__(enableMenu=False)
         self.labels = {"bottom": x_label, "left": y_label}
         self.setAccessibleName(name)
-        self.plotItem.layout.setContentsMargins(6, 12, 16, 6)
+        self.plotItem.layout.setContentsMargins(6, picture_tools.HEIGHT, 16, 6)
         for side in self.labels:
             self.getAxis(side).enableAutoSIPrefix(False)
             self.getAxis(side).setStyle(tickLength=3, maxTickLevel=1, maxTextLevel=1)
+        self.tools = saving.add_tools(self, self._paint, worker)
         theme.current.changed.connect(self.recolour)
 
     def recolour(self) -> None:
@@ -51,9 +51,6 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         spacing = axis.tickSpacing
         axis.tickSpacing = lambda *span: [(max(1, round(step)), offset) for step, offset in spacing(*span)]
         axis.tickStrings = lambda values, *_: [str(round(value)) for value in values]
-
-    def save_button(self, worker: Worker) -> IconButton:
-        return saving.save_button(self, self._paint, worker)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         """Zoom on plus and minus, pan on the arrows, and show everything on 0. An axis that is locked stays."""

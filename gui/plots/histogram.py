@@ -8,6 +8,7 @@ import pyqtgraph as pg
 from tensorloupe.engine.api.analysis import Histogram
 from tensorloupe.engine.api.text import count_text
 from tensorloupe.gui.plots.base import DRAWABLE, Plot
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import theme
 
 HISTOGRAM_COLOURS = ("accent", "positive")
@@ -17,8 +18,8 @@ LOG_FLOOR = -0.3  # A logarithmic plot starts here, below log10(1), so that a co
 class HistogramPlot(Plot):
     """Draws histograms as filled steps, with a linear or a logarithmic count."""
 
-    def __init__(self) -> None:
-        super().__init__("Histogram", "value", "count")
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker, "Histogram", "value", "count")
         self.histograms: tuple[Histogram | None, ...] = ()
         self.logarithmic = False
         self.curves = [pg.PlotCurveItem() for _ in HISTOGRAM_COLOURS]

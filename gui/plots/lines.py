@@ -12,6 +12,7 @@ from PySide6.QtGui import QColor, QFontMetrics, QResizeEvent
 from tensorloupe.engine.api.analysis import Line
 from tensorloupe.engine.api.text import printable, shorten
 from tensorloupe.gui.plots.base import Plot
+from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import theme
 
 MOST_DOTS = 130  # A line with more points is drawn without dots.
@@ -29,8 +30,8 @@ class LinePlot(Plot):
 
     picked = Signal(str)  # The name of the tensor whose point was clicked.
 
-    def __init__(self, name: str, x_label: str, y_label: str) -> None:
-        super().__init__(name, x_label, y_label)
+    def __init__(self, worker: Worker, name: str, x_label: str, y_label: str) -> None:
+        super().__init__(worker, name, x_label, y_label)
         self.lines: Sequence[Line] = ()
         self.logarithmic = False
         self.legend = self._add_legend()

@@ -6,7 +6,8 @@ from PySide6.QtCore import QRectF
 
 from tensorloupe.engine.api.analysis import Array
 from tensorloupe.gui.plots.base import DRAWABLE, Plot, style_axis
-from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import picture_tools, theme
 
 COLOUR_STEPS = 255
 CONTRAST = 0.75  # This exponent is below 1, so that ordinary values still show beside an outlier.
@@ -31,14 +32,14 @@ def largest_finite(values: Array) -> float:
 class PicturePlot(Plot):
     """Draws arrays as pictures on one or more layers, beside a colour bar that runs from `-limit` to `limit`."""
 
-    def __init__(self, name: str, x_label: str, y_label: str) -> None:
-        super().__init__(name, x_label, y_label)
+    def __init__(self, worker: Worker, name: str, x_label: str, y_label: str) -> None:
+        super().__init__(worker, name, x_label, y_label)
         self.limit = 1.0
         self.pictures: dict[pg.ImageItem, tuple[Array, QRectF]] = {}  # These are kept to redraw in another theme.
         self.bar = pg.ColorBarItem(interactive=False, width=10, colorMapMenu=False)
         self.plotItem.layout.addItem(self.bar, 2, 5)  # That cell of the plot's grid is to the right of the picture.
         self.plotItem.layout.setColumnFixedWidth(4, 8)
-        self.plotItem.layout.setContentsMargins(6, 12, 4, 6)
+        self.plotItem.layout.setContentsMargins(6, picture_tools.HEIGHT, 4, 6)
         self.bar.axis.setWidth(58)
         self.bar.axis.setStyle(tickLength=3, maxTickLevel=1)
         self.invertY(True)

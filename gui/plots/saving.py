@@ -9,13 +9,13 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import saving
-from tensorloupe.gui.widgets.controls import IconButton
+from tensorloupe.gui.widgets.picture_tools import PictureTools
 
 FILE_TYPES = "PNG image (*.png);;SVG drawing (*.svg)"
 
 
-def save_button(widget: QWidget, paint: Callable[[QPainter], None], worker: Worker) -> IconButton:
-    """Return a button that saves what `paint` paints, at the size of `widget` and under its accessible name."""
+def add_tools(widget: QWidget, paint: Callable[[QPainter], None], worker: Worker) -> PictureTools:
+    """Give a widget the button that saves what `paint` paints, at its size and under its accessible name."""
 
     def save() -> None:
         # Widgets paint only on the window's thread, so both forms are made before the worker writes the chosen one.
@@ -25,7 +25,7 @@ def save_button(widget: QWidget, paint: Callable[[QPainter], None], worker: Work
             widget, worker, name, FILE_TYPES, lambda suffix: [drawing if suffix == ".svg" else png_bytes(image)]
         )
 
-    return IconButton("save", "Save as PNG or SVG", save)
+    return PictureTools(widget, save)
 
 
 def _as_image(widget: QWidget, paint: Callable[[QPainter], None]) -> QImage:

@@ -14,7 +14,8 @@ from tensorloupe.engine.api.runs import LayerMap, Log
 from tensorloupe.engine.api.text import printable
 from tensorloupe.gui.plots.base import DRAWABLE, Plot, style_axis
 from tensorloupe.gui.plots.picture import PicturePlot
-from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets import picture_tools, theme
 
 # The map and the log have these margins in common, so that a step is at one place in both.
 LEFT_WIDTH = 150
@@ -36,8 +37,8 @@ class LayerMapPlot(PicturePlot):
 
     picked = Signal(str)  # The name of the tensor whose cell was clicked.
 
-    def __init__(self) -> None:
-        super().__init__("Layers against steps", "step", "")
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker, "Layers against steps", "step", "")
         self.map: LayerMap | None = None
         self.edges = np.zeros(0)
         self.is_signed = True
@@ -99,8 +100,8 @@ class LayerMapPlot(PicturePlot):
 class LogPlot(Plot):
     """The losses on the left axis and the learning rate on the right, under the map and over the same steps."""
 
-    def __init__(self, above: Plot) -> None:
-        super().__init__("Loss and learning rate", "step", "")
+    def __init__(self, worker: Worker, above: Plot) -> None:
+        super().__init__(worker, "Loss and learning rate", "step", "")
         self.log: Log = {}
         self.rate_box = pg.ViewBox(enableMouse=False)
         self.scene().addItem(self.rate_box)
@@ -110,7 +111,7 @@ class LogPlot(Plot):
         right.enableAutoSIPrefix(False)
         right.setStyle(tickLength=3, maxTickLevel=0)
         right.setWidth(RIGHT_WIDTH)
-        self.plotItem.layout.setContentsMargins(6, 12, 4, 6)
+        self.plotItem.layout.setContentsMargins(6, picture_tools.HEIGHT, 4, 6)
         self.getAxis("left").setWidth(LEFT_WIDTH)
         self.use_whole_numbers("bottom")
         self.legend = self.addLegend(offset=(-8, 2), colCount=3, labelTextSize="8.5pt")
@@ -145,8 +146,8 @@ class RidgePlot(Plot):
 
     HEIGHT = 1.5  # Each histogram's tallest bar spans this many rows.
 
-    def __init__(self) -> None:
-        super().__init__("Histograms over time", "value", "step")
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker, "Histograms over time", "value", "step")
         self.histograms: Mapping[int, Histogram] = {}
         self.getAxis("left").setWidth(66)
         self.setMouseEnabled(y=False)

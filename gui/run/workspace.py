@@ -25,7 +25,8 @@ from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.run.averaging import StepsDialog
 from tensorloupe.gui.run.plots import LayerMapPlot, LogPlot, RidgePlot
 from tensorloupe.gui.services.worker import Channel, Stopped
-from tensorloupe.gui.widgets.controls import IconButton, SearchBox, button
+from tensorloupe.gui.widgets.controls import SearchBox, button
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
@@ -71,12 +72,15 @@ def _rows(run: Run) -> list[_Row]:
 class RunWorkspace(Workspace):
     """Follows a run's folder, or some checkpoints in order. A new checkpoint appears once it has been written."""
 
+    title = "Run"
+    follows_changes = True
+
     def __init__(self, shell: Shell, paths: Sequence[Location]) -> None:
         super().__init__(shell)
-        self.paths = paths
+        self.followed = paths
         self.run: Run | None = None
         self.rows: list[_Row] = []
-        self.tracker = Channel(shell.worker, "long", self)
+        self.tracker = Channel(shell.worker, "run", self)
         self.mapper = Channel(shell.worker, "view", self)
         self.measurer = Channel(shell.worker, "measure", self)
         self.timer = QTimer(self, singleShot=True, interval=LOOK_AGAIN_MILLISECONDS)
@@ -86,41 +90,52 @@ class RunWorkspace(Workspace):
         self.average.setEnabled(False)
         self.measures = TabBar()
         self.measures.present(list(_MEASURES), 0)
-        self.map = LayerMapPlot()
-        self.log = LogPlot(self.map)
+        self.map = LayerMapPlot(shell.worker)
+        self.log = LogPlot(shell.worker, self.map)
         self.table = RecordTable("Tensors", _COLUMNS, shell.worker)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.filter = SearchBox("Filter the tensors", "Filter: mlp -bias", self.table)
-        self.line = LinePlot("The tensor over time", "step", "norm")
-        self.ridges = RidgePlot()
+        self.line = LinePlot(shell.worker, "The tensor over time", "step", "norm")
+        self.ridges = RidgePlot(shell.worker)
         self._lay_out()
         self._connect()
         self.setFocusProxy(self.table)
         self.track()
 
     def _lay_out(self) -> None:
-        back = IconButton("back", "Back (Esc)", self.shell.back)
         texts = column(self.sentence, self.facts, spacing=2)
-        head = Panel("bar", row(back, texts, self.average, margins=(10, 12, 14, 12), spacing=10, grow=texts))
-        tools = row(self.measures, self.map.save_button(self.shell.worker), margins=(8, 8, 8, 1), grow=self.measures)
+        head = Panel("bar", row(texts, self.average, margins=(16, 12, 14, 12), spacing=10, grow=texts))
+        layers = Panel("content")
+        self.map_enlarger = EnlargeButton(layers)
+        tools = row(self.measures, self.map_enlarger, margins=(8, 8, 8, 1), grow=self.measures)
         plots = column(Panel("bar", tools), self.map, self.log)
         plots.setStretchFactor(self.map, 3)
         plots.setStretchFactor(self.log, 1)
         self.log.setMinimumHeight(150)
         self.log.hide()
-        tensors = Panel(layout=column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
+        layers.setLayout(plots)
+        tensors = Panel()
+        tensors.setLayout(column(row(self.filter, EnlargeButton(tensors), margins=(10, 10, 8, 4)), self.table))
+        for plot in (self.line, self.ridges):
+            plot.tools.add(EnlargeButton(plot))
         side = splitter("", (tensors, 230), (self.line, 190), (self.ridges, 240), vertical=True)
-        body = splitter("", (Panel("content", plots), 860), (side, 540))
+        body = splitter("", (layers, 860), (side, 540))
         self.setLayout(column(head, body, grow=body))
 
     def _connect(self) -> None:
-        self.timer.timeout.connect(self.track)
+        self.timer.timeout.connect(self._look_again)
         self.filter.textChanged.connect(self._filter)
         self.measures.chosen.connect(self._filter)
         self.measures.chosen.connect(self._show_tensor)
         self.table.selectionModel().currentRowChanged.connect(self._show_tensor)
         self.table.on_shown = self._on_shown
         self.map.picked.connect(self._reveal)
+
+    def paths(self) -> Sequence[Location]:
+        return self.followed
+
+    def enlarger(self) -> EnlargeButton:
+        return self.map_enlarger
 
     def filter_box(self) -> QLineEdit:
         return self.filter
@@ -130,13 +145,20 @@ class RunWorkspace(Workspace):
 
     def track(self) -> None:
         """Measure whichever steps are new or have changed."""
-        paths, earlier, rows = self.paths, self.run, self.rows
+        paths, earlier, rows = self.followed, self.run, self.rows
 
         def work() -> tuple[Run, list[_Row]]:
             run = track_run(paths, earlier=earlier)
             return run, rows if run is earlier else _rows(run)
 
         self.tracker.submit(work, self._on_tracked, self._on_failed)
+
+    def _look_again(self) -> None:
+        """Track the run if it is in view. Otherwise the disk is left alone."""
+        if self.isVisible():
+            self.track()
+        else:
+            self.timer.start()
 
     def _on_tracked(self, result: tuple[Run, list[_Row]]) -> None:
         self.timer.start()
@@ -149,7 +171,9 @@ class RunWorkspace(Workspace):
         span = f"{plural(len(run.steps), 'checkpoint')}, from step {run.steps[0]:,} to {run.steps[-1]:,}"
         unread = [f"Step {each.step:,}: {each.reason}" for each in run.skipped]
         self.facts.setText(
-            "  ·  ".join([self.paths[0].name if len(self.paths) == 1 else "", span, *run.notes, *unread]).strip(" ·")
+            "  ·  ".join([self.followed[0].name if len(self.followed) == 1 else "", span, *run.notes, *unread]).strip(
+                " ·"
+            )
         )
         self.average.setEnabled(True)
         self.log.present(run.log)
@@ -189,7 +213,7 @@ class RunWorkspace(Workspace):
         self.mapper.submit(draw, on_drawn)
 
     def _on_shown(self, error: str | None) -> None:
-        self.shell.status.show_count(self.table.count("tensor"))
+        self.show_count(self.table.count("tensor"))
         if not self.table.current():
             self.table.selectRow(0)
 

@@ -24,6 +24,9 @@ Lane = Literal[
     "layout",  # Pictures of a graph.
     "infer",  # The shapes in a graph.
     "long",  # Work on a whole model.
+    "pair",  # Work on two models. Like the next two, it goes on while its workspace is out of view.
+    "run",  # Following a training run.
+    "plan",  # The preview of an export.
     "write",  # Exports and other files.
 ]
 

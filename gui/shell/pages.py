@@ -5,45 +5,54 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import dialogs
+from tensorloupe.gui.workspace import Workspace
 
 
 class Pages(QStackedWidget):
-    """Shows one page at a time. Only the home page outlives being left."""
+    """Shows one page at a time, and keeps the latest workspace of each title as it was left."""
 
     turned = Signal()
 
-    def __init__(self, home: QWidget, worker: Worker) -> None:
+    def __init__(self, home: Workspace, worker: Worker) -> None:
         super().__init__()
         self.home = home
         self.worker = worker
-        self._wanted = home
+        self.kept = {home.title: home}
+        self._wanted: QWidget = home
         self._retry = QTimer(self, singleShot=True, interval=50)
-        self._retry.timeout.connect(lambda: self.turn_to(self._wanted))
+        self._retry.timeout.connect(self._settle)
         self.addWidget(home)
 
     def turn_to(self, page: QWidget) -> None:
-        """Show `page`, and delete the page that is left.
-
-        An open menu or modal dialog may still act on that page, so the turn waits until it has closed.
-        """
-        previous = self.currentWidget() or self.home
-        if self._wanted not in (page, previous):
-            self._discard(self._wanted)
         self._wanted = page
-        if page is not previous:
-            if self.indexOf(page) < 0:
-                self.addWidget(page)
-            if previous is not self.home and dialogs.is_any_open():
-                self._retry.start()
-                return
-            self.setCurrentWidget(page)
-            if page.focusProxy():
-                page.setFocus()
-            self._discard(previous)
-        self.turned.emit()
+        if self.indexOf(page) < 0:
+            self.addWidget(page)
+            if isinstance(page, Workspace):
+                self.kept[page.title] = page
+        self._settle()
 
-    def _discard(self, page: QWidget) -> None:
-        if page is not self.home:
-            self.removeWidget(page)
-            self.worker.forget(page)
-            page.deleteLater()
+    def let_go(self, workspace: Workspace) -> None:
+        """Delete a workspace now or, if it is in view, when it is left."""
+        del self.kept[workspace.title]
+        self._settle()
+
+    def _settle(self) -> None:
+        """Show the wanted page, and delete those that are not kept.
+
+        An open menu or modal dialog may still act on a page, so this waits until it has closed.
+        """
+        page = self._wanted
+        spare = [each for each in map(self.widget, range(self.count())) if each not in (page, *self.kept.values())]
+        is_leaving = self.currentWidget() not in (page, self.home)
+        if (spare or is_leaving) and dialogs.is_any_open():
+            self._retry.start()
+            return
+        if page is not self.currentWidget():
+            self.setCurrentWidget(page)
+            if focus := page.focusProxy() or page.focusWidget():
+                focus.setFocus()
+        for each in filter(None, spare):
+            self.removeWidget(each)
+            self.worker.forget(each)
+            each.deleteLater()
+        self.turned.emit()

@@ -10,28 +10,22 @@ from PySide6.QtWidgets import QLabel, QLayout, QWidget
 from tensorloupe.engine.api.browsing import display_name, existing_stores
 from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.services import settings
-from tensorloupe.gui.services.worker import Channel, Worker
+from tensorloupe.gui.services.worker import Channel
+from tensorloupe.gui.shell import choosing
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
+from tensorloupe.gui.workspace import Shell
 
-SHORTCUTS = {"Ctrl+O": "open", "Ctrl+F": "filter", "Ctrl+E": "export", "Ctrl+W": "close"}
+SHORTCUTS = {"Ctrl+O": "open", "Ctrl+K": "find a command", "Ctrl+E": "export", "Ctrl+W": "close"}
 RECENT_SHOWN = 4
 
 
 class Welcome(Panel):
     """A drop zone, with buttons that open models and links to the recent ones and to this machine's stores."""
 
-    def __init__(
-        self,
-        worker: Worker,
-        open_files: Callable[[], None],
-        open_folder: Callable[[], None],
-        open_address: Callable[[], None],
-        open_sample: Callable[[], None],
-        open_paths: Callable[[list[Location]], None],
-    ) -> None:
+    def __init__(self, shell: Shell) -> None:
         super().__init__()
         logo = QLabel(pixmap=icons.pixmap("tensorloupe", 88))
         logo.setContentsMargins(0, 0, 0, 8)
@@ -44,20 +38,20 @@ class Welcome(Panel):
             label.setAlignment(Qt.AlignmentFlag.AlignCenter)
         buttons = row(
             STRETCH,
-            button("Open files…", open_files, "primary"),
-            button("Open a folder…", open_folder),
-            button("Open an address…", open_address),
-            button("Try a sample model", open_sample),
+            button("Open files…", partial(choosing.files, self, shell), "primary"),
+            button("Open a folder…", partial(choosing.folder, self, shell)),
+            button("Open an address…", partial(choosing.address, self, shell)),
+            button("Try a sample model", partial(choosing.sample, shell)),
             STRETCH,
             margins=(0, 14, 0, 14),
         )
-        recent = _recent_links(open_paths)
+        recent = _recent_links(shell.open)
         self.stores = column()
         contents = column(
             STRETCH, logo, title, promise, buttons, recent, self.stores, STRETCH, shortcuts, margins=24, spacing=10
         )
         self.setLayout(column(Panel("dropZone", contents), margins=28))
-        Channel(worker, "watch", self).submit(existing_stores, partial(self._show_stores, open_paths))
+        Channel(shell.worker, "watch", self).submit(existing_stores, partial(self._show_stores, shell.open))
 
     def _show_stores(self, open_paths: Callable[[list[Location]], None], stores: Mapping[str, Location]) -> None:
         self.stores.addLayout(_links("On this computer", list(stores.items()), open_paths))

@@ -16,6 +16,7 @@ from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.table.keys import KeyDelegate
 from tensorloupe.gui.table.statistics import USUAL_STATISTICS, StatisticsColumns
 from tensorloupe.gui.widgets.controls import SearchBox
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import tooltip
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.part_rows import PartRows
@@ -124,7 +125,7 @@ class TablePane(Panel):
         self.filter.setToolTip(tooltip(FILTER_HELP))
         self.filter.textChanged.connect(self.refilter)
         self.statistics = StatisticsColumns(self.table, worker)
-        self.setLayout(column(row(self.filter, margins=(10, 10, 10, 4)), self.table))
+        self.setLayout(column(row(self.filter, EnlargeButton(self), margins=(10, 10, 8, 4)), self.table))
 
     def present(self, document: Document | None) -> None:
         self.document = document

@@ -9,7 +9,7 @@ class EnlargeButton(IconButton):
     """Hides everything that shares a splitter with a pane, and brings it back."""
 
     def __init__(self, pane: QWidget) -> None:
-        super().__init__("enlarge", "Fill the window, or come back (F11)", self.toggle)
+        super().__init__("enlarge", "Fill the window, or come back", self.toggle)
         self.pane = pane
         self.hidden: list[QWidget] = []
 
@@ -25,7 +25,8 @@ class EnlargeButton(IconButton):
         hidden, self.hidden = self.hidden, []
         for widget in hidden:
             widget.show()
-        self._show_icon("enlarge")
+        if hidden:
+            self._show_icon("enlarge")
         return bool(hidden)
 
     def _show_icon(self, name: str) -> None:

@@ -161,7 +161,7 @@ def browse():
     import json
 
     yield from idle()
-    table, first = window.table(), browser.item
+    table, first = window.in_view.table(), browser.item
     steps = {
         "filter": lambda: browser.filter_box().setText("1"),
         "clear": browser.filter_box().clear,

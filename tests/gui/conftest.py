@@ -39,6 +39,15 @@ class User:
         model = (table or self.browser.tensors.table).model()
         return [model.index(row, column).data() for row in range(model.rowCount())]
 
+    def command(self, title):
+        commands = self.window.menu_bar.commands
+        action = next(action for action, command in commands.items() if command.title.replace("&", "") == title)
+        assert action.isEnabled()
+        return self.workspace(action.trigger)
+
+    def visit(self, title):
+        return self.workspace(self.window.navigation.tabs[title].click)
+
     def workspace(self, command):
         command()
         self.wait()

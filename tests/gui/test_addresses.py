@@ -34,7 +34,7 @@ def server(monkeypatch):
 
 
 def type_address(user, text):
-    user.window.choose_address()
+    user.command("Open Address…")
     dialog = user.window.findChildren(AddressDialog)[-1]
     dialog.address.setText(text)
     user.qtbot.keyClick(dialog.address, Qt.Key.Key_Return)

@@ -39,7 +39,7 @@ def test_statistics_fill_sort_and_save(user, saved_as):
     pane.table.sortByColumn(5, Qt.SortOrder.DescendingOrder)
     assert user.cells()[0] == "embed.weight" and len(pane.statistics.sparklines) == 5
     saved_as("table.csv")
-    user.workspace(user.window.save_table)
+    user.workspace(user.window.in_view.save_table)
     first = next(csv.DictReader(Path("table.csv").read_text("utf-8-sig").splitlines()))
     assert float(first["Std"]) == pytest.approx(weights()["embed.weight"].std(correction=0).item() * 50, rel=1e-6)
 

@@ -19,7 +19,7 @@ from tensorloupe.gui.widgets import theme
 
 def test_the_sample_model(user):
     assert isinstance(user.window.pages.currentWidget(), Welcome)
-    user.workspace(user.window.open_sample)
+    user.command("Open the Sample Model")
     banner = user.browser.banner
     assert (banner.verdict.text().strip(), banner.title.text()) == ("Safe", "ViT-Ti/16, image classifier")
     user.window.close_file()

@@ -41,9 +41,9 @@ def test_the_detail_pane_fills_the_window_and_comes_back(opened):
     opened.pick("embed.weight")
     detail = opened.browser.detail
     width = detail.width()
-    opened.workspace(opened.window.enlarge)
+    opened.workspace(opened.window.in_view.enlarge)
     opened.qtbot.waitUntil(lambda: detail.width() == opened.window.width())
-    opened.workspace(opened.window.escape)
+    opened.workspace(opened.window.in_view.escape)
     opened.qtbot.waitUntil(lambda: detail.width() == width)
     assert opened.browser.tensors.table.current().name == "embed.weight"
 
@@ -104,7 +104,7 @@ def test_a_legend_never_pushes_its_plot_out_of_the_pane(user):
     user.window.resize(1280, 720)
     user.open("m.safetensors")
     plot = user.tab("Layers").findChild(LinePlot)
-    user.workspace(user.window.enlarge)
+    user.workspace(user.window.in_view.enlarge)
     user.wait()
     # This holds one column of the legend in any font, and not two.
     plot.setFixedWidth(plot.fontMetrics().horizontalAdvance(roles[0]) + 170)

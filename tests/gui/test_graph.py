@@ -19,7 +19,7 @@ from tensorloupe.gui.graph.sheet import area_of
 
 def drawn(user, path="m.onnx"):
     user.open(path)
-    return user.workspace(user.browser.banner.graph.click)
+    return user.workspace(user.window.graph)
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_a_model_without_a_graph_is_drawn_and_saved(user, saved_as):
     press(user, "Down")
     for name in ("m.svg", "m.png"):
         saved_as(name)
-        user.window.save_picture()
+        user.window.in_view.save_picture()
         user.wait()
     assert any("<b>fc" in words for words in ElementTree.parse("m.svg").getroot().itertext())
     assert QImage("m.png").width() == pytest.approx(2 * page.view.sheet.drawing.width, abs=1)
@@ -164,7 +164,7 @@ def test_a_png_that_could_not_be_read_is_refused(user, saved_as):
     drawn(user)
     press(user, "F")
     saved_as("m.png")
-    user.window.save_picture()
+    user.window.in_view.save_picture()
     user.wait()
     assert "Save it as SVG" in user.window.status.line.text() and not Path("m.png").exists()
 

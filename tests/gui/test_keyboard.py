@@ -79,7 +79,7 @@ def test_sorting_and_zooming(user, press):
     save_file(weights(), "m")
     user.open("m")
     for _ in range(2):
-        user.window.table().sort_by(3)
+        user.window.in_view.table().sort_by(3)
     assert user.cells()[0] == "embed.weight" and user.cells()[-1] == "head.bias"
     user.pick("embed.weight")
     plot = user.tab("Map").plot

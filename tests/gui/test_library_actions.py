@@ -62,9 +62,9 @@ def test_escape_returns_to_the_library_which_the_sidebar_does_not_repeat(user, l
     assert not library.folder.isExpanded()
     user.workspace(lambda: user.browser.files.choose(library.table.records[0]))
     user.pick("layers.0.q_proj.weight")
-    user.workspace(user.window.escape)
+    user.workspace(user.window.in_view.escape)
     assert not library.isVisible()
-    user.workspace(user.window.escape)
+    user.workspace(user.window.in_view.escape)
     assert library.isVisible() and not library.folder.isExpanded()
 
 

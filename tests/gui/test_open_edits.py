@@ -137,4 +137,4 @@ def test_a_workspace_outlives_its_menu_and_the_latest_request_wins(user, export)
     assert user.workspace(user.window.compare) is export and user.workspace(user.window.back) is export
     export.steps.menu.close()
     user.qtbot.waitUntil(lambda: user.window.workspace() is user.browser)
-    assert user.window.pages.count() == 1
+    assert user.window.workspace() is user.browser
