@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.api.core import Checkpoint, Location, Node
+from tensorloupe.engine.api.core import Checkpoint, Location, Node, Option
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
@@ -31,7 +31,7 @@ class Shell(Protocol):
     def visit(self, title: str) -> None:
         """Turn to a workspace as it was left, or open it anew if Browse has since chosen another subject for it."""
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
+    def export(self, *, weights_only: bool = False, tab: str = "Options", option: Option | None = None) -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
@@ -46,7 +46,7 @@ class Shell(Protocol):
     def extract(self) -> None:
         """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "", option: Option | None = None) -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
 
     def copy_model(self) -> None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from tensorloupe.engine.core import roots
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.exporting import export_checkpoint
@@ -127,19 +128,21 @@ def _require_still_a_copy(waste: Waste, kept: LocatedModel) -> None:
     raise TensorloupeError(f"{kept.path} is no longer a copy of this, so this stays.", _LOOK_AGAIN, where=waste.path)
 
 
+def pruned(checkpoint: Checkpoint, dtype: str | None = None) -> Checkpoint:
+    """Return a model's main weights, without their average and the optimiser's state."""
+    root = roots.find_roots(checkpoint.tensors.values())[0]
+    spare = {tensor.name for tensor in tally(checkpoint.tensors.values()).others}
+    names = [re.escape(tensor.name[root.prefix_length :]) for tensor in root.tensors if tensor.name in spare]
+    drop = [f"^({'|'.join(names)})$"] if names else []
+    return remap_checkpoint(checkpoint, root=root.key if root.depth else None, drop=drop, dtype=dtype)
+
+
 def _write_slimmer(model: LocatedModel, halves: bool) -> str:
     """Write a model's main weights beside it as safetensors, under a new name and with its side files."""
     path, tag = on_disk(model.path), "fp16" if halves else "pruned"
     stem = f"{path.name if model.is_folder else file_names.stem_of(path.name)}-{tag}"
     target = path.with_name(stem if model.is_folder else f"{stem}.safetensors")
-    checkpoint = open_model(model)
-    root = roots.find_roots(checkpoint.tensors.values())[0]
-    spare = {tensor.name for tensor in tally(checkpoint.tensors.values()).others}
-    names = [re.escape(tensor.name[root.prefix_length :]) for tensor in root.tensors if tensor.name in spare]
-    drop = [f"^({'|'.join(names)})$"] if names else []
-    plan = remap_checkpoint(
-        checkpoint, root=root.key if root.depth else None, drop=drop, dtype="float16" if halves else None
-    )
+    plan = pruned(open_model(model), "float16" if halves else None)
     export = export_checkpoint(plan, target, verify=True)
     copies = {on_disk(file): path.with_name(stem + file.name.removeprefix(path.stem)) for file in companions_of(path)}
     # A hash in a side file would be that of the original.

@@ -62,7 +62,8 @@ def identity_rows(identity: Identity, counts: ModelSize) -> list[tuple[str, str]
         "Alpha": None if identity.alpha is None else number_text(identity.alpha),
         "Token vector length": identity.token_vector_length,
         **{_label(name): f"{value:,}" for name, value in identity.facts.items()},
-        "Class names": some(identity.labels, 12),
+        # ImageNet lists synonyms after a comma.
+        "Class names": some((label.partition(", ")[0] for label in identity.labels), 6),
         "Parameters": f"{counts.parameters:,}",
         "Buffers": f"{counts.buffers:,}" if counts.buffers else None,
         "Values outside the weights": f"{counts.other:,}" if counts.other else None,

@@ -43,7 +43,7 @@ class _AtRank:
 
 
 _COLUMNS: list[Column[_Module]] = [
-    Column("Module", lambda row: row.name, key=lambda row: natural(row.name), is_name=True),
+    Column("Module", lambda row: row.name, key=lambda row: natural(row.name), is_name=True, is_key=True),
     Column("Shape", lambda row: shape_text(row.shape), width="88888×88888", numeric=True, colour=muted),
     Column("Of the update", lambda row: f"{row.part:.2%}", lambda row: row.part, width="Of the update", numeric=True),
     Column(

@@ -1,5 +1,6 @@
 """The main workspace. The file tree picks the model, the structure tree narrows the table, the table picks a tensor."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -7,11 +8,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Location, Problem, Tensor
+from tensorloupe.engine.api.core import Checkpoint, Location, Option, Problem, Tensor
 from tensorloupe.gui.browse.banner import Banner
 from tensorloupe.gui.detail.details import model_details, tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.detail.subjects import TensorSubject
+from tensorloupe.gui.detail.view import Action
 from tensorloupe.gui.document import Document, DocumentLoader
 from tensorloupe.gui.files.scan_queue import ScanQueue
 from tensorloupe.gui.files.tree import FileItem, FileTree
@@ -87,10 +89,8 @@ class BrowseWorkspace(Workspace):
         self.detail.left_tensor.connect(self.show_model)
         self.detail.tensor_chosen.connect(self.reveal)
         self.detail.branch_chosen.connect(self.structure.reveal)
-        self.detail.export_asked.connect(lambda: self.shell.export(weights_only=True))
-        self.detail.config_asked.connect(lambda: self.shell.export(tab="Config"))
+        self.detail.asked.connect(self._act)
         self.detail.node_chosen.connect(self.shell.graph)
-        self.detail.copy_asked.connect(self.shell.copy_model)
         context_menus.attach(self.tensors.table, self._tensor_menu)
         context_menus.attach(self.files, lambda: self._file_menu(self.item))
 
@@ -228,6 +228,37 @@ class BrowseWorkspace(Workspace):
             self.detail.present(tensor_details(subject, has_graph=bool(document.checkpoint.read_graph)), tab)
         else:
             self.detail.present(model_details(document, self.tensors.branch), tab)
+
+    def _act(self, action: Action) -> None:
+        shell = self.shell
+        actions: dict[Action, Callable[[], None]] = {
+            "export weights": partial(shell.export, weights_only=True),
+            "make loadable": partial(shell.export, tab="Config"),
+            "copy": shell.copy_model,
+            "prune": self._prune,
+            "halve": partial(self._prune, halves=True),
+            "dequantise": partial(shell.export, option=Option("dequantise")),
+            "bake": shell.bake,
+            "lower rank": shell.extract,
+        }
+        actions[action]()
+
+    def _prune(self, halves: bool = False) -> None:
+        """Open Export on the model's main weights, without its training state."""
+        if not (self.document and self.document.entry and (checkpoint := self.document.checkpoint)):
+            return
+        option = Option("dtype", "float16") if halves else None
+        if not self.document.entry.spare.training:
+            self.shell.export(option=option)
+            return
+
+        def prune() -> Checkpoint:
+            from tensorloupe.engine.api.keeping import pruned
+
+            return pruned(checkpoint)
+
+        show = partial(self.shell.export_result, f"{self.document.name}, pruned", option=option)
+        self.shell.worker.submit("open", prune, show)
 
     def _widen_table(self, pixels: int) -> None:
         table_width, detail_width = self.panes.sizes()

@@ -46,7 +46,7 @@ def _bits(row: ComparisonRow) -> float | None:
 
 
 PAIR_COLUMNS: list[Column[ComparisonRow]] = [
-    Column("Key", row_name, key=lambda row: natural(row_name(row))),
+    Column("Key", row_name, key=lambda row: natural(row_name(row)), is_key=True),
     Column(
         "Status",
         lambda row: row.word,

@@ -39,6 +39,7 @@ class ChangeByLayer(LayersView[ComparisonResult]):
     """Plots how much each layer has changed."""
 
     MEASURES = _CHANGES
+    NOTHING = "No tensor of a numbered layer was compared, so there is nothing to plot across."
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)

@@ -22,6 +22,7 @@ class LayersView(View[S]):
     """Plots the measure that is chosen in a combo box. A subclass gives `MEASURES` and implements `lines`."""
 
     MEASURES: Mapping[str, str]  # Each measure's label, and the name of the field that holds it.
+    NOTHING = "There are no numbered layers to plot across."
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "long")
@@ -55,7 +56,7 @@ class LayersView(View[S]):
         if lines:
             self.plot.present(lines, self.measure.currentText().lower())
         else:
-            self.failed.emit("There are no numbered layers to plot across.")
+            self.failed.emit(self.NOTHING)
 
 
 _STATISTICS = {

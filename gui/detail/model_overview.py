@@ -6,15 +6,17 @@ from itertools import islice
 from tensorloupe.engine.api.browsing import files_with_tensors
 from tensorloupe.engine.api.core import Checkpoint, FactsSection, Location
 from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
-from tensorloupe.engine.api.text import plural, shape_text, some
+from tensorloupe.engine.api.text import plural, shape_text, size_text, some
 from tensorloupe.gui.detail.loading import LoadingSection
 from tensorloupe.gui.detail.page import LINE_BREAK, PageView, styled
+from tensorloupe.gui.detail.view import Action
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Channel, Worker
 
 PROBLEMS_SHOWN = 20
 FACTS_SHOWN = 8
 HASHED_FILES_SHOWN = 100
+WORTH_HALVING = 50_000_000  # In bytes saved.
 
 
 class ModelOverview(PageView[Document]):
@@ -24,7 +26,7 @@ class ModelOverview(PageView[Document]):
         super().__init__(worker)
         self.hash_channel = Channel(worker, "long")  # It has no owner, so hashing goes on while other tabs are open.
         self.listed_architectures: tuple[str, ...] = ()
-        self.loading = LoadingSection(self.page, self.channel, self.rewrite, self.config_asked.emit)
+        self.loading = LoadingSection(self.page, self.channel, self.rewrite, partial(self.asked.emit, "make loadable"))
 
     def compute_hashes(self, document: Document) -> None:
         """Hash a model's files, and keep the hashes in its document."""
@@ -44,6 +46,7 @@ class ModelOverview(PageView[Document]):
         if subject.entry:
             self._write_trigger(subject.entry)
             self._write_identity(subject.entry)
+            self._write_offers(subject.entry)
         if subject.entry and subject.checkpoint:
             self.loading.write(subject.checkpoint, subject.entry)
         if subject.entry:
@@ -89,6 +92,24 @@ class ModelOverview(PageView[Document]):
         for conflict in identity.conflicts:
             page.paragraph(styled(f"Conflict: {conflict}", "unverified"))
 
+    def _write_offers(self, entry: LibraryEntry) -> None:
+        """Offer what the counts suggest: a smaller copy, floats for a quantised model, or a use for an adapter."""
+        offers: list[tuple[str, Action, str]] = []
+        if entry.spare.training:
+            offers.append(("Prune…", "prune", f"EMA and optimiser state take {size_text(entry.spare.training)}."))
+        if entry.spare.float32 >= WORTH_HALVING:
+            offers.append(("Halve…", "halve", f"As float16, the weights take {size_text(entry.spare.float32)} less."))
+        if entry.counts and entry.counts.quantisation:
+            offers.append(("Dequantise…", "dequantise", "Write the quantised weights as floats."))
+        if entry.identity.algorithm not in (None, "oft"):
+            offers.append(("Bake…", "bake", "Add it to the weights of its model."))
+        if entry.identity.algorithm in ("lora", "locon"):
+            offers.append(("Shrink…", "lower rank", "See what each lower rank keeps."))
+        if offers:
+            self.page.heading("You could")
+        for text, action, reason in offers:
+            self.page.paragraph(self.action_link(text, action), styled(f"  {reason}", "muted"))
+
     def _write_evidence(self, entry: LibraryEntry) -> None:
         page, identity = self.page, entry.identity
         if identity.evidence:
@@ -127,7 +148,7 @@ class ModelOverview(PageView[Document]):
         self.page.heading("Files")
         self.page.facts(rows)
         if len(files) > 1:
-            self.page.paragraph(self.page.link("Copy the model with all its files…", self.copy_asked.emit))
+            self.page.paragraph(self.action_link("Copy the model with all its files…", "copy"))
 
     def _write_hashes(self, document: Document) -> None:
         page = self.page

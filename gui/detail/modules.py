@@ -17,7 +17,7 @@ def _place(module: AdapterModule) -> Any:
 
 
 _COLUMNS: list[Column[AdapterModule]] = [
-    Column("Module", lambda module: module.name, key=_place),
+    Column("Module", lambda module: module.name, key=_place, is_key=True),
     Column("Kind", lambda module: ALGORITHM_TITLES[module.algorithm][:5], width="LoCon", colour=muted),
     Column("Rank", lambda module: number_text(module.rank), lambda module: module.rank, width="888", numeric=True),
     Column("Alpha", lambda module: number_text(module.alpha), lambda module: module.alpha, width="888", numeric=True),

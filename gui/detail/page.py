@@ -9,7 +9,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QTextBrowser
 
 from tensorloupe.engine.api.text import printable_lines, shorten
-from tensorloupe.gui.detail.view import View
+from tensorloupe.gui.detail.view import Action, View
 from tensorloupe.gui.services.worker import Lane, Worker
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.labels import copy_text
@@ -167,6 +167,10 @@ class PageView(View[S]):
     def write(self, subject: S) -> None:
         """Add the blocks that describe a subject to `page`."""
         raise NotImplementedError
+
+    def action_link(self, text: str, action: Action) -> Markup:
+        """Return a link that starts an action on the model."""
+        return self.page.link(text, lambda: self.asked.emit(action))
 
     def tensor_link(self, name: str, position: tuple[int, ...] | None = None) -> Markup:
         """Return a link that selects a tensor."""

@@ -26,9 +26,7 @@ class DetailPane(Panel):
     tensor_chosen = Signal(str, object)
     branch_chosen = Signal(object)
     node_chosen = Signal(object)
-    export_asked = Signal()
-    config_asked = Signal()
-    copy_asked = Signal()
+    asked = Signal(str)
 
     def __init__(self, worker: Worker) -> None:
         super().__init__("detailPane")
@@ -147,9 +145,7 @@ class DetailPane(Panel):
         view.tensor_chosen.connect(self._on_tensor_chosen)
         view.branch_chosen.connect(self.branch_chosen)
         view.node_chosen.connect(self.node_chosen)
-        view.export_asked.connect(self.export_asked)
-        view.config_asked.connect(self.config_asked)
-        view.copy_asked.connect(self.copy_asked)
+        view.asked.connect(self.asked)
         view.failed.connect(self.say)
         self.stack.addWidget(view)
         self._show_view()

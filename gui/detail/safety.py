@@ -25,7 +25,7 @@ class SafetyView(PageView[Document]):
         if entry.summary:
             page.paragraph(styled(MEANINGS[entry.verdict], "muted"))
         if entry.verdict != "safe" and subject.tensors:
-            page.paragraph(page.link("Export weights only…", self.export_asked.emit))
+            page.paragraph(self.action_link("Export weights only…", "export weights"))
         familiar = [finding for finding in entry.findings if finding.library]
         if others := [finding for finding in entry.findings if not finding.library]:
             page.heading("Other findings" if entry.summary else "Findings")

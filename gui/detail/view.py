@@ -1,7 +1,7 @@
 """The base class of the detail pane's views."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
@@ -10,6 +10,7 @@ from tensorloupe.engine.api.core import TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Lane, Worker
 
 S = TypeVar("S")
+Action = Literal["export weights", "make loadable", "copy", "prune", "halve", "dequantise", "bake", "lower rank"]
 
 
 class View(QWidget, Generic[S]):
@@ -18,9 +19,7 @@ class View(QWidget, Generic[S]):
     tensor_chosen = Signal(str, object)  # A tensor's name, and a position in it or None.
     branch_chosen = Signal(object)
     node_chosen = Signal(object)  # A node to show in the graph.
-    export_asked = Signal()
-    config_asked = Signal()
-    copy_asked = Signal()
+    asked = Signal(str)  # An `Action` on the current model.
     failed = Signal(str)  # A message that the pane shows in place of the view.
 
     def __init__(self, worker: Worker, lane: Lane = "measure") -> None:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 
 from tensorloupe.engine.api.export import Remapped
@@ -27,7 +27,7 @@ def _colour(cost: "Cost") -> str | None:
 
 
 _COLUMNS: "list[Column[Cost]]" = [
-    Column("Tensor", lambda cost: cost.name, key=lambda cost: natural(cost.name)),
+    Column("Tensor", lambda cost: cost.name, key=lambda cost: natural(cost.name), is_key=True),
     Column(
         "Error",
         text=lambda cost: "overflows" if cost.overflows else f"{cost.relative_norm:.2%}",
@@ -59,7 +59,6 @@ class CostPane(Panel):
         self.is_measured = False
         self.summary = Label(wrap=True)
         self.table = RecordTable("Cost of the cast", _COLUMNS, worker)
-        self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.keep = button("Keep the selected as they are", self._keep_selected)
         self.keep.setEnabled(False)
         self.table.selectionModel().selectionChanged.connect(self._on_selection)

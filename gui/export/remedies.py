@@ -82,6 +82,8 @@ class Remedies:
                     return f"Take {shown}", partial(form.settle, field, setting)
             case "dequantise":
                 return "Dequantise", self._dequantise
+            case "dtype" if value and form.dtype.findData(value) >= 0:
+                return f"Use {shown}", partial(form.dtype.setCurrentText, value)
             case "scaled_fp8":
                 label = next(label for label, library in SCALED_FP8.items() if library == value)
                 return f"Use {label}", partial(form.dtype.setCurrentText, label)

@@ -47,7 +47,7 @@ def _status_or_rule(row: Row) -> str:
 
 
 _COLUMNS: list[Column[Row]] = [
-    Column("From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=muted, needs=700),
+    Column("From", lambda row: sources_text([tensor.name for tensor in row.old]), colour=muted, is_key=True, needs=700),
     Column(
         "Shape",
         text=_old_shape,
@@ -57,7 +57,7 @@ _COLUMNS: list[Column[Row]] = [
         colour=muted,
         needs=700,
     ),
-    Column("New name", lambda row: row.name, key=lambda row: natural(row.name), is_name=True),
+    Column("New name", lambda row: row.name, key=lambda row: natural(row.name), is_name=True, is_key=True),
     Column(
         "Shape",
         text=lambda row: shape_text(row.new.shape) if row.new else "",

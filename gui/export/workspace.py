@@ -10,7 +10,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
-from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Root, TensorloupeError, find_roots
+from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Option, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
     ConfigIncomplete,
     Conversion,
@@ -91,6 +91,8 @@ class ExportWorkspace(Workspace):
         batch: The paths of several models to export with the same steps, or none to export only `checkpoint`.
         tab: The one of `TABS` to open.
         weights_only: Whether to leave the model's code behind at first.
+        steps: A recipe's text for the Steps tab.
+        option: A setting to start with.
     """
 
     title = "Export"
@@ -104,6 +106,7 @@ class ExportWorkspace(Workspace):
         tab: str,
         weights_only: bool,
         steps: str = "",
+        option: Option | None = None,
     ) -> None:
         super().__init__(shell)
         self.checkpoint = checkpoint
@@ -133,7 +136,7 @@ class ExportWorkspace(Workspace):
         self._connect()
         self.show_tab("Steps" if (draft or steps) and tab == "Options" else tab)
         self.setEnabled(False)
-        self.planner.submit(self._find_suggestions, self._offer)
+        self.planner.submit(self._find_suggestions, partial(self._offer, option))
 
     def _lay_out(self, heading: str) -> None:
         title = ElidedLabel("headline")
@@ -192,13 +195,15 @@ class ExportWorkspace(Workspace):
             is_quantised=bool(count(checkpoint).quantisation),
         )
 
-    def _offer(self, suggestions: _Suggestions) -> None:
+    def _offer(self, option: Option | None, suggestions: _Suggestions) -> None:
         self.form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
         self.form.offer_recipes(suggestions.recipes)
         self.form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch))
         self.foot.target.setText(str(suggestions.destination))
         self.config.offer(suggestions.fitting, suggestions.other_architectures)
         self.setEnabled(True)
+        for choose in self.remedies.offer([option] if option else []).values():
+            choose()
         if self.config.isVisible() and suggestions.fitting:
             self.config.choose(suggestions.fitting[0])
         if self.fitting.isVisible():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QLineEdit
 
 from tensorloupe.engine.api.analysis import Line
@@ -47,7 +47,7 @@ class _Row(NamedTuple):
 
 
 _COLUMNS: list[Column[_Row]] = [
-    Column("Tensor", lambda row: row.name, key=lambda row: natural(row.name), is_name=True),
+    Column("Tensor", lambda row: row.name, key=lambda row: natural(row.name), is_name=True, is_key=True),
     Column(
         "Finding",
         lambda row: row.remark,
@@ -93,7 +93,6 @@ class RunWorkspace(Workspace):
         self.map = LayerMapPlot(shell.worker)
         self.log = LogPlot(shell.worker, self.map)
         self.table = RecordTable("Tensors", _COLUMNS, shell.worker)
-        self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.filter = SearchBox("Filter the tensors", "Filter: mlp -bias", self.table)
         self.line = LinePlot(shell.worker, "The tensor over time", "step", "norm")
         self.ridges = RidgePlot(shell.worker)

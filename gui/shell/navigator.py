@@ -9,7 +9,15 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMainWindow
 
 from tensorloupe.engine.api.browsing import looks_like_run, open_model
-from tensorloupe.engine.api.core import Checkpoint, Location, Node, TensorloupeError, as_location, working_folder
+from tensorloupe.engine.api.core import (
+    Checkpoint,
+    Location,
+    Node,
+    Option,
+    TensorloupeError,
+    as_location,
+    working_folder,
+)
 from tensorloupe.engine.api.text import natural
 from tensorloupe.gui.browse.workspace import BrowseWorkspace
 from tensorloupe.gui.document import GraphSubject
@@ -113,13 +121,15 @@ class Navigator(QMainWindow):
 
     # Opening a workspace anew.
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options") -> None:
+    def export(self, *, weights_only: bool = False, tab: str = "Options", option: Option | None = None) -> None:
         """Open the Export workspace on the current model, or on all that are selected as a batch."""
         document, selected = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in selected] if len(selected) > 1 else []
 
         def show(name: str, checkpoint: Checkpoint) -> None:
-            self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, batch, tab, weights_only))
+            self._enter(
+                lazy_workspaces.export, lambda make: make(self, name, checkpoint, batch, tab, weights_only, "", option)
+            )
 
         if document and document.checkpoint:
             show(document.name, document.checkpoint)
@@ -128,9 +138,11 @@ class Navigator(QMainWindow):
         else:
             self.status.tell("Select the models to export first.", "muted")
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "", option: Option | None = None) -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
-        self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps))
+        self._enter(
+            lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps, option)
+        )
 
     def follow_run(self, paths: Sequence[Location] = ()) -> None:
         """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""

@@ -13,7 +13,6 @@ from tensorloupe.engine.api.core import Tensor
 from tensorloupe.engine.api.text import natural, plural, shape_text, size_text
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.services.worker import Worker
-from tensorloupe.gui.table.keys import KeyDelegate
 from tensorloupe.gui.table.statistics import USUAL_STATISTICS, StatisticsColumns
 from tensorloupe.gui.widgets.controls import SearchBox
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
@@ -72,6 +71,7 @@ def _basic_columns(parts: PartRows, places: Mapping[str, str]) -> list[Column[Te
             key=lambda tensor: natural(places.get(tensor.name, tensor.name)),
             colour=partial(_name_colour, parts, places),
             icon=parts.icon,
+            is_key=True,
         ),
         Column(
             "Shape",
@@ -115,8 +115,6 @@ class TablePane(Panel):
         self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts, self.places), worker)
         self.table.installEventFilter(self)
         self.table.viewport().installEventFilter(self)
-        self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # The end of a name says most.
-        self.table.setItemDelegateForColumn(0, KeyDelegate(self.table))
         self.table.setObjectName("tensorTable")
         self.table.on_shown = self._on_shown
         self.table.selectionModel().currentRowChanged.connect(lambda: self.chosen.emit(self.table.current()))

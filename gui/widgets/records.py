@@ -24,6 +24,7 @@ from tensorloupe.gui.widgets.item_views import (
     Index,
     selected_spans,
 )
+from tensorloupe.gui.widgets.keys import KeyDelegate
 from tensorloupe.gui.widgets.labels import cell_text, copy_text, tooltip
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Column(Generic[T]):
     hint: Callable[[T], str] | None = None  # Gives the tooltip, if that is not the text.
     plain: Callable[[T], str] | None = None  # Gives what is copied and saved, if the text says more than that.
     is_name: bool = False  # Whether copying a row copies this column.
+    is_key: bool = False  # Whether it holds dotted names, such as those of tensors.
     needs: int = 0  # The column is hidden in a table that is narrower than this, in pixels.
 
 
@@ -129,6 +131,8 @@ class RecordTable(QTableView, Generic[T]):
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.setModel(self.source)
         self._set_up_headers()
+        self._keys = KeyDelegate(self)
+        self._paint_keys()
 
     def _set_up_headers(self) -> None:
         self.verticalHeader().hide()
@@ -148,8 +152,16 @@ class RecordTable(QTableView, Generic[T]):
         self.source.beginResetModel()
         self.source.columns = columns
         self.source.endResetModel()
+        self._paint_keys()
         self.fit_columns()
         self.refresh()
+
+    def _paint_keys(self) -> None:
+        for section, column in enumerate(self.source.columns):
+            if column.is_key:
+                self.setItemDelegateForColumn(section, self._keys)
+            elif self.itemDelegateForColumn(section) is self._keys:
+                self.setItemDelegateForColumn(section, self.itemDelegate())
 
     def present(self, records: Sequence[T], choose: Callable[[], Sequence[int]] | None = None) -> None:
         """Show records. `choose` is the filter: it runs on the worker, and returns the numbers of those to show."""

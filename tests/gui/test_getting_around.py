@@ -1,6 +1,8 @@
+import re
 from pathlib import Path
 
 import pytest
+import quantisers
 import torch
 from helpers import load, weights
 from PySide6.QtCore import Qt
@@ -10,7 +12,7 @@ from tensorloupe.gui.compare.learnt_dialog import LearntDialog
 from tensorloupe.gui.files.side_picker import SidePicker
 from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.shell.palette import Palette
-from tensorloupe.gui.table.keys import elided_key
+from tensorloupe.gui.widgets.keys import elided_key, repeated_prefix
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
 
@@ -130,3 +132,30 @@ def test_compare_opens_on_the_differences_if_they_would_be_out_of_view(user):
     save_file(state | {"layers.39.weight": torch.full((2,), 99.0)}, "b.safetensors")
     user.open("a.safetensors", "b.safetensors")
     assert user.cells(user.workspace(user.window.compare).table) == ["layers.39.weight"]
+
+
+def test_only_whole_segments_count_as_a_repeated_prefix():
+    assert repeated_prefix("layer.10.query.weight", "layer.1.query.weight") == "layer."
+    assert repeated_prefix("layer.1.query.weight", "layer.1.query.bias") == "layer.1.query."
+    assert repeated_prefix("head.weight", "header.weight") == repeated_prefix("head.weight", "") == ""
+
+
+def follow(user, text):
+    page = user.tab("Overview").page
+    number = re.search(rf'href="#(\d+)">{text}', "".join(page.blocks))[1]
+    return user.workspace(page.links[int(number)])
+
+
+def test_averaged_weights_lead_to_pruning_them(user):
+    torch.save({"model": weights(), "ema": weights(1), "epoch": 3}, "last.pt")
+    user.open("last.pt")
+    export = follow(user, "Prune")
+    user.workspace(export.foot.ask)
+    saved = load(export.foot.path())
+    assert saved.keys() == weights().keys() and all(saved[name].equal(value) for name, value in weights().items())
+
+
+def test_a_quantised_model_leads_to_dequantising_it(user):
+    save_file(quantisers.layer(quantisers.gptq()[0]), "gptq.safetensors")
+    user.open("gptq.safetensors")
+    assert follow(user, "Dequantise").form.dequantise.isChecked()

@@ -1,0 +1,56 @@
+"""Painting a column of keys: what repeats the row above is dimmed, and a long key keeps its layer number."""
+
+import os
+import re
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFontMetrics, QPainter
+from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
+
+from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.item_views import FOREGROUND_ROLE, LEFT, Index
+
+_MARGIN = 3  # The pixels that Qt leaves on each side of a cell's text.
+_DIMMED = 0.58  # The opacity of a repeated prefix.
+_FIRST_NUMBER = re.compile(r"[./_](\d+)[./_]")
+
+
+def elided_key(key: str, metrics: QFontMetrics, width: int) -> str:
+    """Return as much of a key's end as fits a width, after its first number if that would be lost."""
+    end = metrics.elidedText(key, Qt.TextElideMode.ElideLeft, width)
+    number = _FIRST_NUMBER.search(key)
+    if end == key or not number or len(end) > len(key) - number.start():
+        return end
+    head = f"…{number[1]}"
+    rest = metrics.elidedText(key[number.end(1) :], Qt.TextElideMode.ElideLeft, width - metrics.horizontalAdvance(head))
+    return head + rest
+
+
+def repeated_prefix(key: str, above: str) -> str:
+    """Return the whole segments with which two keys both start."""
+    shared = os.path.commonprefix([key, above])
+    return shared[: max(map(shared.rfind, "./")) + 1]
+
+
+class KeyDelegate(QStyledItemDelegate):
+    """Paints keys with `elided_key`, and dims their `repeated_prefix`."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        option.text = ""  # Qt then paints only the background and the icon.
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        super().paint(painter, option, index)
+        cell = QStyleOptionViewItem(option)
+        self.initStyleOption(cell, index)
+        area = cell.widget.style().subElementRect(QStyle.SubElement.SE_ItemViewItemText, cell, cell.widget)
+        area.adjust(_MARGIN, 0, -_MARGIN, 0)
+        key, above = index.data(), index.sibling(index.row() - 1, index.column()).data() or ""
+        shown = elided_key(key, cell.fontMetrics, area.width())
+        dimmed = shown[: max(0, len(shown) - len(key) + len(repeated_prefix(key, above)))]
+        colour = index.data(FOREGROUND_ROLE) or theme.colour("text" if cell.widget.isEnabled() else "faint")
+        painter.setPen(colour)
+        painter.drawText(area.adjusted(cell.fontMetrics.horizontalAdvance(dimmed), 0, 2, 0), LEFT, shown[len(dimmed) :])
+        colour.setAlphaF(_DIMMED)
+        painter.setPen(colour)
+        painter.drawText(area, LEFT, dimmed)
