@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from tensorloupe.engine.library.waste import find_waste as find_waste
     from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
     from tensorloupe.engine.places.tree import file_tree as file_tree
-    from tensorloupe.engine.probes.identity import identify as identify
+    from tensorloupe.engine.probes.identifying import identify as identify
     from tensorloupe.engine.readers.format import Candidate as Candidate
     from tensorloupe.engine.readers.format import Format as Format
     from tensorloupe.engine.recipes.loading import available_recipes as available_recipes
@@ -106,7 +106,7 @@ _HOMES = {
     "file_tree": "places.tree",
     "find_duplicates": "library.duplicates",
     "find_waste": "library.waste",
-    "identify": "probes.identity",
+    "identify": "probes.identifying",
     "learn_recipe": "learn.learning",
     "load_recipe": "recipes.loading",
     "load_target": "fitting.target",

@@ -10,7 +10,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import Array, computable
 from tensorloupe.engine.probes.adapters import AdapterModule
-from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.probes.identifying import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 

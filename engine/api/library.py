@@ -17,9 +17,9 @@ from tensorloupe.engine.library.survey import describe_all as describe_all
 from tensorloupe.engine.probes.adapters import AdapterModule as AdapterModule
 from tensorloupe.engine.probes.card import Card as Card
 from tensorloupe.engine.probes.card import read_card as read_card
+from tensorloupe.engine.probes.identifying import adapter_modules as adapter_modules
+from tensorloupe.engine.probes.identifying import identify as identify
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES as ALGORITHM_TITLES
-from tensorloupe.engine.probes.identity import adapter_modules as adapter_modules
-from tensorloupe.engine.probes.identity import identify as identify
 from tensorloupe.engine.probes.loading import Loading as Loading
 from tensorloupe.engine.probes.loading import how_to_load as how_to_load
 from tensorloupe.engine.probes.memory import MemoryNeeds as MemoryNeeds

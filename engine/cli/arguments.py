@@ -29,14 +29,14 @@ PATH_HELP = "a file, a shard, an index or a model's folder"
 _INPUTS = {"path", "paths", "a", "b", "source", "sources", "base", "others", "model", "tuned", "against", "like"}
 _PATHS = _INPUTS | {"config_from", "operators", "target", "folder", "output", "write_operators", "write_recipe"}
 # The password and the query of an address, which are what the groups leave out.
-_SECRETS = re.compile(r"(https?://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*[^\s'])?", re.IGNORECASE)
+_SECRETS = r"(?i)(https?://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*[^\s'])?"
 
 
 class _Parser(ArgumentParser):
     """A parser that reports a mistake in one line, without the usage."""
 
     def error(self, message: str) -> NoReturn:
-        message = _SECRETS.sub(r"\1\2", message)
+        message = re.sub(_SECRETS, r"\1\2", message)
         self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
 
 

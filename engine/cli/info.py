@@ -13,11 +13,14 @@ from tensorloupe.engine.core.sections import BytecodeSection, FactsSection, Sect
 from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.probes import model_size
-from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.identifying import identify
+from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text, some
+
+_never_freed: list[Checkpoint] = []  # The process is about to end, and need not free its tensors one by one.
 
 
 class _TensorRow(Struct, gc=False):
@@ -31,6 +34,7 @@ class _TensorRow(Struct, gc=False):
 
 def run(options: Namespace) -> int:
     checkpoint = open_checkpoint(options.path, options.variant)
+    _never_freed.append(checkpoint)
     has_bytecode = any(isinstance(part, BytecodeSection) and part.is_for_torch for part in checkpoint.sections)
     if has_bytecode or options.operators or options.write_operators:
         from tensorloupe.engine.cli import bytecode

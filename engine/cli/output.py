@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from tensorloupe.engine.cli import NOT_DONE
-from tensorloupe.engine.core.conversion import flag_of
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.jobs import Job
 from tensorloupe.engine.support.text import path_text, printable, size_text
@@ -72,6 +71,7 @@ def explain(error: TensorloupeError) -> str:
 
 def _flag(option: Option) -> str:
     """Return an option as it is typed in this platform's shell."""
+    from tensorloupe.engine.core.conversion import flag_of
     from tensorloupe.engine.support.shell import quote_command
 
     words = [flag_of(option.name)]

@@ -11,7 +11,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.probes import adapters, peft
 from tensorloupe.engine.probes.adapters import AdapterModule
-from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.probes.identifying import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 

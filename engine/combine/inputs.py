@@ -6,14 +6,13 @@ from typing import Any
 
 from msgspec import structs
 
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, has_codes
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural
-from tensorloupe.engine.weights import quantisation
 
 
 def float_weights(model: AnyModel, root: str | None = None, overrides: Mapping[str, Any] = {}) -> Remapped:
@@ -25,7 +24,7 @@ def float_weights(model: AnyModel, root: str | None = None, overrides: Mapping[s
         overrides: Values for the fields of a missing quantisation config.
     """
     checkpoint = as_checkpoint(model)
-    is_quantised = quantisation.has_codes(checkpoint.tensors) or any(
+    is_quantised = has_codes(checkpoint.tensors) or any(
         tensor.is_quantised for tensor in jobs.paced(checkpoint.tensors.values())
     )
     if isinstance(checkpoint, Remapped) and not is_quantised and root is None:

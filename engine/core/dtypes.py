@@ -85,6 +85,9 @@ DTYPES = {
 }
 # In these dtypes, each stored element is one plain number.
 NUMBERS = {name for name, dtype in DTYPES.items() if dtype.kind not in ("opaque", "quantised") and dtype.bits >= 8}
+# Any quantisation scheme, known or not, stores its codes in one of these dtypes.
+CODES = {name for name, dtype in DTYPES.items() if dtype.kind == "int" and dtype.bits <= 32}
+CODES |= {name for name, dtype in DTYPES.items() if dtype.kind == "float" and dtype.bits <= 8}
 BY_CODE = {dtype.code: dtype for dtype in DTYPES.values() if dtype.code}
 LARGEST_ROUNDING = 0.25  # A cast whose error is above this share of a tensor's norm has lost the tensor.
 

@@ -25,7 +25,7 @@ _VERSIONS = {"model", "net", "teacher", "student", "target", "best", "last", "fo
 _TRAINING_STATE = {"optimizer", "optimizers", "optimiser", "optim", "scheduler", "schedulers", "rng"}
 _TRAINING_KEYS = {"callbacks", "loops", "hyper_parameters", "hparams", "random_state", "random_states", "args"}
 _TRAINING_KEYS |= {"scaler", "grad_scaler", "amp_scaler", "loss_scaler", "scaler_state_dict", "frozen_param_fragments"}
-_WRAPPER_PREFIX = re.compile(r"^((module|_orig_mod)\.)+")
+_WRAPPER_PREFIX = r"^((module|_orig_mod)\.)+"
 
 Key = str | int
 Sets = dict[Key, list[Tensor]]  # This has the tensors below each key of a container.
@@ -143,7 +143,7 @@ def _names_and_shapes(tensors: list[Tensor], depth: int) -> frozenset[tuple[str,
     """Return the names and shapes of a container's matrices. A copy may lack the buffers, or have a wrapper prefix."""
     skip = len(_key(tensors[0].path[:depth])) + 1
     telling = [tensor for tensor in tensors if is_matrix(tensor)] or tensors
-    return frozenset((_WRAPPER_PREFIX.sub("", tensor.name[skip:]), tensor.shape) for tensor in jobs.paced(telling))
+    return frozenset((re.sub(_WRAPPER_PREFIX, "", tensor.name[skip:]), tensor.shape) for tensor in jobs.paced(telling))
 
 
 def _likelihood(key: Key, tensors: list[Tensor]) -> tuple[bool, bool, int, str]:

@@ -2,12 +2,12 @@
 
 import math
 import struct
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
+from tensorloupe.engine.core.dtypes import CODES, DTYPES, NUMBERS, byte_count, item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.derived import Strided
@@ -228,6 +228,11 @@ def _runs(view: Strided) -> tuple[tuple[int, int], ...]:
 def is_matrix(tensor: Tensor) -> bool:
     """Return whether a tensor has values, and at least two axes that are longer than 1."""
     return 0 not in tensor.shape and len(tensor.shape) - tensor.shape.count(1) > 1
+
+
+def has_codes(tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether any tensor has a dtype that codes are stored in. If none has, no scheme applies."""
+    return not CODES.isdisjoint({tensor.dtype for tensor in tensors.values()})
 
 
 def remote_size(tensors: Iterable[Tensor]) -> int:

@@ -14,7 +14,8 @@ from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.places import hub_cache
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes import card, model_size
-from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.identifying import identify
+from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.probes.model_size import ModelSize
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.scan.verdict import Verdict

@@ -4,9 +4,8 @@ import re
 from functools import cache
 from typing import Any, Literal
 
-from tensorloupe import resources
 from tensorloupe.engine.core.model_files import FileRole
-from tensorloupe.engine.support import toml_files
+from tensorloupe.engine.support import own_tables
 
 FolderKind = Literal["library_folders", "twin_folders", "training_folders"]
 
@@ -40,9 +39,8 @@ def _first_match(section: str, name: str) -> Any:
     return None
 
 
-@cache
 def _table() -> dict[str, Any]:
-    return toml_files.read(resources.FOLDER / "file-roles.toml")
+    return own_tables.read("file-roles.toml")
 
 
 @cache

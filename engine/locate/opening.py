@@ -1,6 +1,5 @@
 """Opening a model from all of its files: its weights, its config, and the list of everything else."""
 
-import logging
 from typing import Any
 
 from msgspec import structs
@@ -17,12 +16,9 @@ from tensorloupe.engine.readers import registry
 from tensorloupe.engine.readers.common import file_names, json_files
 from tensorloupe.engine.readers.format import Format, ModelFolder
 from tensorloupe.engine.readers.ranks.finding import RankFiles, rank_files
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support import jobs, log
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.weights.ungathered import ungathered_problems
-
-_log = logging.getLogger("tensorloupe")
-_log.addHandler(logging.NullHandler())
 
 CONFIG_KEY = "config"  # The metadata key under which an export to one file keeps its config.
 _NOT_KNOWN_AS_PART = "It lies in the model's folder, but is not known to be part of the model. Open it on its own."
@@ -44,15 +40,15 @@ def open_checkpoint(path: AnyPath, variant: str | None = None) -> Checkpoint:
 def open_model(model: LocatedModel) -> Checkpoint:
     """Describe a model that has been located, as `open_checkpoint` does."""
     jobs.begin_phase("Reading")
-    _log.info("Opening %r", str(model.path))
+    log.write(log.INFO, "Opening %r", str(model.path))
     try:
         with jobs.collector_paused():
             checkpoint = _whole_or_packed(model)
     except TensorloupeError as error:
-        _log.warning("Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
+        log.write(log.WARNING, "Failed to open %r: %r; metadata: %.2000r", str(model.path), str(error), error.metadata)
         raise
     described = checkpoint.format, len(checkpoint.tensors), len(checkpoint.problems), checkpoint.metadata
-    _log.info("Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
+    log.write(log.INFO, "Opened %r: %s, %d tensors, %d problems; metadata: %.2000r", str(model.path), *described)
     return checkpoint
 
 

@@ -10,22 +10,18 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from tensorloupe import resources
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.probes import peft
-from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support import jobs, own_tables
 from tensorloupe.engine.support.errors import TensorloupeError
 
 T = TypeVar("T")
 
 Shape = tuple[int, ...]
 Parts = dict[str, Tensor]  # This has a module's tensors by their parts' names in adapter-parts.toml, such as `down`.
-
-# One of these is in every adapter's names, with dots for underscores.
-HINTS = (".lora", ".hada.", ".lokr.", ".oft.", ".boft.", ".ia.l.", ".on.input.", ".diff.")
 
 
 class AdapterModule(Struct, frozen=True):
@@ -50,7 +46,7 @@ class _Form(NamedTuple):
 @cache
 def _suffixes() -> tuple[re.Pattern[str], dict[str, str]]:
     """Return a pattern that splits a tensor's name into module and suffix, and the part that each suffix names."""
-    parts = toml_files.read(resources.FOLDER / "adapter-parts.toml")
+    parts = own_tables.read("adapter-parts.toml")
     by_suffix = {suffix: part for part, suffixes in parts.items() for suffix in suffixes}
     options = "|".join(map(re.escape, by_suffix))
     # XLabs numbers its pairs, and a raw PEFT dump has the adapter's name before `.weight`.

@@ -9,12 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from tensorloupe import resources
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.probes.adapters import AdapterModule
-from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.probes.identifying import adapter_modules
 from tensorloupe.engine.readers.common.json_files import json_object
-from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support import jobs, own_tables
 
 TAGS = 40
 LARGEST_THUMBNAIL = 8 << 20
@@ -47,7 +46,7 @@ class Card(Struct, frozen=True):
 def read_card(checkpoint: Checkpoint) -> Card:
     """Return a model's card."""
     metadata = checkpoint.metadata
-    labels = toml_files.read(resources.FOLDER / "card.toml")
+    labels = own_tables.read("card.toml")
     modules = adapter_modules(checkpoint)
     parts = Counter(_part_of_base(module.name, labels) for module in jobs.paced(modules))
     return Card(

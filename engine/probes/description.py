@@ -6,18 +6,18 @@ from collections.abc import Iterable
 
 from tensorloupe.engine.probes.markers import NameIndex, Shape
 
-_ATTENTION = re.compile(r"\.(attn|attention|qkv|q\.proj|to\.q|in\.proj\.weight)\.")
+_ATTENTION = r"\.(attn|attention|qkv|q\.proj|to\.q|in\.proj\.weight)\."
 
 
 def describe(index: NameIndex) -> str | None:
     """Return words such as `Convolutional network, 23 layers, 3 channels in, 10 out`, or None if it is no network."""
     if ".weight.ih.l." in index.outline:
         return "Recurrent network"
-    weights = Counter([shape for name, shape in index.shapes.items() if name[-6:] == "weight"])
+    weights = Counter([shape for name, shape in index.shapes.items() if name.endswith("weight")])
     layers = Counter({shape: count for shape, count in weights.items() if 2 <= len(shape) <= 5 and all(shape)})
     if layers.total() < 2:
         return None
-    if _ATTENTION.search(index.outline):
+    if re.search(_ATTENTION, index.outline):
         return f"Network with attention, {layers.total():,} weight layers"
     is_convolutional = any(len(shape) > 2 for shape in layers)
     words = ["Convolutional network" if is_convolutional else "Fully connected network", f"{layers.total():,} layers"]

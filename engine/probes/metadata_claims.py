@@ -1,18 +1,15 @@
 """What a model's metadata claims about it. Where that contradicts the shapes, the shapes win."""
 
 from collections.abc import Collection, Iterator, Mapping
-from functools import cache
 from typing import Any
 
-from tensorloupe import resources
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.support import toml_files
+from tensorloupe.engine.support import own_tables
 from tensorloupe.engine.support.text import shorten
 
 
-@cache
 def _table() -> dict[str, Any]:
-    return toml_files.read(resources.FOLDER / "claims.toml")
+    return own_tables.read("claims.toml")
 
 
 def conflicts(metadata: Mapping[str, Any], candidates: Collection[str], rank: int | None) -> Iterator[str]:

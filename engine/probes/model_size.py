@@ -1,6 +1,7 @@
 """How big a model is: tied tensors once, and training state apart."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -66,10 +67,10 @@ def count(checkpoint: Checkpoint) -> ModelSize:
 
 
 def _values_by_dtype(tensors: Iterable[Tensor]) -> Counter[str]:
-    values = Counter[str]()
+    values = defaultdict[str, int](int)
     for tensor in jobs.paced(tensors):
-        values[tensor.dtype] += tensor.count
-    return values
+        values[tensor.dtype] += math.prod(tensor.shape)
+    return Counter(values)
 
 
 def _bytes_by_dtype(values: Counter[str]) -> dict[str, int]:

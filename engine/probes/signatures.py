@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from tensorloupe import resources
 from tensorloupe.engine.probes import markers
 from tensorloupe.engine.probes.markers import MarkerMatch, NameIndex
-from tensorloupe.engine.support import toml_files, user_folders
+from tensorloupe.engine.support import own_tables, user_folders
 from tensorloupe.engine.support.errors import TensorloupeError
 
 Kind = Literal[
@@ -20,6 +20,7 @@ Kind = Literal[
     "text-encoder", "language-model", "vision-model", "audio-model", "upscaler", "optimiser", "unknown",
 ]  # fmt: skip
 Need = str | list[str]  # This is a marker, or a list of which any one will do.
+_LONGEST_CHAIN = 9  # A user's signatures could lead to each other in a circle.
 
 
 class FactRule(Struct, forbid_unknown_fields=True):
@@ -95,6 +96,25 @@ class Signature(Struct, forbid_unknown_fields=True):
             yield from _alternatives(need)
 
 
+# The signatures that fit, from the most general on, each with the tensors that show it.
+Chain = list[tuple[Signature, list[MarkerMatch]]]
+
+
+def chain_of(first_group: str, index: NameIndex, architecture: str | None = None) -> Chain:
+    """Return the first signature of a group that fits, then the first of the group that it leads to, and so on."""
+    chain: Chain = []
+    name: str | None = first_group
+    while name and len(chain) < _LONGEST_CHAIN:
+        candidates, name = group(name), None
+        for signature in candidates:
+            applies = not signature.refines or architecture in signature.refines
+            if applies and (matches := signature.evidence(index)) is not None:
+                chain.append((signature, matches))
+                name = signature.then
+                break
+    return chain
+
+
 def _alternatives(need: Need) -> list[str]:
     return [need] if isinstance(need, str) else need
 
@@ -118,34 +138,35 @@ def group(name: str) -> list[Signature]:
     """Return the signatures of a group in the order in which they are tried: the user's, then our own."""
     signatures = []
     for path in user_folders.user_files("signatures"):
-        signatures += _load(path, path.stat().st_mtime_ns).get(name, [])
-    built_in = resources.FOLDER / "signatures" / f"{name}.toml"
-    if built_in.is_file():
-        signatures += _load(built_in)[name]
-    return signatures
+        signatures += _users(path, path.stat().st_mtime_ns).get(name, [])
+    return signatures + _built_in(name)
+
+
+@cache
+def _built_in(name: str) -> list[Signature]:
+    """Return our own signatures of a group. Their markers are checked by the tests, and not here."""
+    file = f"signatures/{name}.toml"
+    if not (resources.FOLDER / file).is_file():
+        return []
+    return msgspec.convert(own_tables.read(file)[name], list[Signature])
 
 
 @lru_cache(maxsize=64)
-def _load(path: Path, modified: int | None = None) -> dict[str, list[Signature]]:
-    """Return the signatures in a file, by group.
+def _users(path: Path, _modified: int) -> dict[str, list[Signature]]:
+    """Return the signatures in one of the user's files, by group. The time is given so that an edit is noticed."""
+    from tensorloupe.engine.support import toml_files
 
-    Args:
-        path: The file.
-        modified: The time at which a user's file was modified, so that an edit is noticed. It is None for our own
-            files, whose markers are checked by the tests and not here.
-    """
     groups: dict[str, list[Signature]] = {}
     for name, value in toml_files.read(path).items():
         entries = value if isinstance(value, list) else [value]
         for number, entry in enumerate(entries, 1):
             try:
                 signature = msgspec.convert(entry, Signature)
-                signature.is_the_users = modified is not None
-                if signature.is_the_users:
-                    for marker in signature.markers():
-                        markers.parse(marker)
+                for marker in signature.markers():
+                    markers.parse(marker)
             except ValueError as error:
                 cause = f"entry {number} of [[{name}]] is wrong: {error}."
                 raise TensorloupeError(cause, "Mend it.", where=path) from error
+            signature.is_the_users = True
             groups.setdefault(name, []).append(signature)
     return groups

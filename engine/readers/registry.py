@@ -6,27 +6,26 @@ from functools import cache
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.readers.common import file_names, impostors
-from tensorloupe.engine.readers.containers import compressed, zip_archive
-from tensorloupe.engine.readers.coreml.format import CoreMl
-from tensorloupe.engine.readers.diffusers.format import Diffusers
-from tensorloupe.engine.readers.executorch.formats import ExecuTorch
-from tensorloupe.engine.readers.flax.format import Flax
+from tensorloupe.engine.readers.common import file_names
+from tensorloupe.engine.readers.containers import zip_archive
 from tensorloupe.engine.readers.format import Candidate, Format
-from tensorloupe.engine.readers.gguf.format import Gguf
-from tensorloupe.engine.readers.keras.formats import Keras, KerasH5
-from tensorloupe.engine.readers.numpy.formats import Npy, Npz
-from tensorloupe.engine.readers.oneflow.format import OneFlow
-from tensorloupe.engine.readers.onnx.format import Onnx
-from tensorloupe.engine.readers.openvino.format import OpenVino
-from tensorloupe.engine.readers.ort.format import Ort
+from tensorloupe.engine.readers.formats import tensorflow, torch
+from tensorloupe.engine.readers.formats.coreml import CoreMl
+from tensorloupe.engine.readers.formats.diffusers import Diffusers
+from tensorloupe.engine.readers.formats.executorch import ExecuTorch
+from tensorloupe.engine.readers.formats.flax import Flax
+from tensorloupe.engine.readers.formats.gguf import Gguf
+from tensorloupe.engine.readers.formats.keras import Keras, KerasH5
+from tensorloupe.engine.readers.formats.numpy import Npy, Npz
+from tensorloupe.engine.readers.formats.oneflow import OneFlow
+from tensorloupe.engine.readers.formats.onnx import Onnx
+from tensorloupe.engine.readers.formats.openvino import OpenVino
+from tensorloupe.engine.readers.formats.ort import Ort
+from tensorloupe.engine.readers.formats.plain_pickle import PlainPickle
+from tensorloupe.engine.readers.formats.safetensors import Safetensors
+from tensorloupe.engine.readers.formats.tflite import Tflite
+from tensorloupe.engine.readers.formats.unsupported import UnsupportedFolder
 from tensorloupe.engine.readers.pickles import marks
-from tensorloupe.engine.readers.plain_pickle.format import PlainPickle
-from tensorloupe.engine.readers.safetensors.format import Safetensors
-from tensorloupe.engine.readers.tensorflow import formats as tensorflow
-from tensorloupe.engine.readers.tflite.format import Tflite
-from tensorloupe.engine.readers.torch import formats as torch
-from tensorloupe.engine.readers.unsupported import UnsupportedFolder
 from tensorloupe.engine.support.errors import TensorloupeError
 
 ENTRY_POINT_GROUP = "tensorloupe.formats"
@@ -136,6 +135,9 @@ def read_file(blob: Blob) -> Checkpoint:
     for format in all_formats():
         if format.recognises(file):
             return format.read(file)
+    from tensorloupe.engine.readers.common import impostors
+    from tensorloupe.engine.readers.containers import compressed
+
     if file.head.startswith(zip_archive.MAGIC):
         archive = file.parsed(zip_archive.of_candidate)
         if archive.is_cut and not file_names.is_archive(blob.path.name):

@@ -11,7 +11,8 @@ from tensorloupe import resources
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
-from tensorloupe.engine.probes.identity import Identity, identify
+from tensorloupe.engine.probes.identifying import identify
+from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.recipes import patterns
 from tensorloupe.engine.recipes.mistakes import TOP, RecipeError, blaming, part_label
 from tensorloupe.engine.recipes.recipe import VERSION, Check, Recipe, Rule, Step, listed

@@ -15,12 +15,12 @@ from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
+from tensorloupe.engine.readers.formats.torch import PROGRAM_MEMBERS, code_finding
 from tensorloupe.engine.readers.numpy import npy
 from tensorloupe.engine.readers.pickles import joblib_arrays, machine, marks
 from tensorloupe.engine.readers.pickles.legacy import back_to_back
 from tensorloupe.engine.readers.pickles.nodes import Pickle
 from tensorloupe.engine.readers.torch.archive import Archive
-from tensorloupe.engine.readers.torch.formats import PROGRAM_MEMBERS, code_finding
 from tensorloupe.engine.scan import compression, effects, second_opinion
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import some

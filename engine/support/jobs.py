@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -104,10 +104,13 @@ def subtask(label: str, done: int, total: int) -> Iterator[None]:
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:
-    """Yield many cheap items, and breathe now and then."""
-    iterator = iter(items)
-    while batch := list(islice(iterator, 256)):
-        yield from batch
+    """Iterate over many cheap items, and breathe now and then."""
+    return chain.from_iterable(_batches(iter(items)))
+
+
+def _batches(items: Iterator[T]) -> Iterator[list[T]]:
+    while batch := list(islice(items, 256)):
+        yield batch
         breathe()
 
 

@@ -93,7 +93,7 @@ def tally(tensors: Collection[Tensor]) -> Tally:
 def ema_copies(root: roots.Root) -> set[str]:
     """Return the names under an EMA prefix in a flat state dict, unless that is a layer of the model's own."""
     skip = root.prefix_length
-    copies = [tensor for tensor in root.tensors if tensor.name.startswith(_EMA_PREFIXES, skip)]
+    copies = [tensor for tensor in root.tensors if "ema" in tensor.name and tensor.name.startswith(_EMA_PREFIXES, skip)]
     if not copies:
         return set()
     names = {tensor.name for tensor in copies}

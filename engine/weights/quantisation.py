@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.dtypes import CODES
 from tensorloupe.engine.core.graph import Node
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, has_codes
 from tensorloupe.engine.support import jobs
 
 if TYPE_CHECKING:
     from tensorloupe.engine.weights.schemes.layout import Group
 
-# Any scheme, known or not, stores its codes in one of these dtypes, beside tensors with names like these.
-_CODE_DTYPES = {name for name, dtype in DTYPES.items() if dtype.kind == "int" and dtype.bits <= 32}
-_CODE_DTYPES |= {name for name, dtype in DTYPES.items() if dtype.kind == "float" and dtype.bits <= 8}
+# Any scheme, known or not, stores its codes beside tensors with names like these.
 _PART = re.compile(r"scale|zero|absmax|amax|codebook|smooth|quant_map|(^|_)(shift|offset|biases|s|suh|svh)$", re.I)
 _ORDINARY = re.compile(r"(logit|layer)_?scale|scale_shift")
 _CACHE_SCALES = (".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale")
@@ -35,11 +33,6 @@ def find_groups(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> li
     groups += keras.groups_by_number(tensors, nodes)
     taken = {group.codes.name for group in groups} | {tensor.name for tensor in _operands(tensors, nodes)}
     return groups + [group for group in finding.groups_by_name(tensors) if group.codes.name not in taken]
-
-
-def has_codes(tensors: Mapping[str, Tensor]) -> bool:
-    """Return whether any tensor has a dtype that codes are stored in. If none has, nothing is quantised."""
-    return not _CODE_DTYPES.isdisjoint({tensor.dtype for tensor in tensors.values()})
 
 
 class Quantised(Struct, frozen=True):
@@ -107,7 +100,7 @@ def is_marker(name: str) -> bool:
 def holds_codes(tensor: Tensor) -> bool:
     """Return whether a tensor is a matrix of integers or of 8-bit floats, which its own file does not explain."""
     is_setting = tensor.role == "buffer" and tensor.dtype == "int32" and tensor.count <= 16  # A padding is one.
-    return tensor.dtype in _CODE_DTYPES and len(tensor.shape) > 1 and not (tensor.coding or is_setting)
+    return tensor.dtype in CODES and len(tensor.shape) > 1 and not (tensor.coding or is_setting)
 
 
 def _is_part(tensor: Tensor) -> bool:

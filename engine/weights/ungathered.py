@@ -18,12 +18,12 @@ _OWN_CONVERTER = "Merge the ranks with the trainer's own converter."
 _WHOLE_STEP = f"{_AS_SAVED} If the model itself was split as well, merge it with the trainer's own converter."
 
 # Modules keep these empty on purpose, such as a quantisation observer that has seen no data.
-_EMPTY_BY_DESIGN = re.compile(r"(min|max)_vals?$|_extra_state$|dummy|_float_tensor$|cache")
+_EMPTY_BY_DESIGN = r"(min|max)_vals?$|_extra_state$|dummy|_float_tensor$|cache"
 _ZERO_PARTITIONS = {"single_partition_of_fp32_groups", "fp32_flat_groups", "local_sub_partitions_of_fp32_groups"}
-_FLAT_PARAMETER = re.compile(r"(^|[._])flat_param(_[0-9]+)?$|_FSDP_SHARD_SEPARATOR_")
+_FLAT_PARAMETER = r"(^|[._])flat_param(_[0-9]+)?$|_FSDP_SHARD_SEPARATOR_"
 # DeepSpeed and Megatron record here over how many ranks the model itself was split.
 _MODEL_PARALLEL_SIZES = ("mp_world_size", "args.tensor_model_parallel_size", "args.pipeline_model_parallel_size")
-_WRITTEN_BY_ONE_PROCESS = re.compile(r"model-[0-9]+-of-[0-9]+\.safetensors")
+_WRITTEN_BY_ONE_PROCESS = r"model-[0-9]+-of-[0-9]+\.safetensors"
 
 
 def ungathered_problems(checkpoint: Checkpoint) -> list[Problem]:
@@ -78,12 +78,12 @@ def _empty_weights(tensors: Collection[Tensor]) -> list[str]:
 
 
 def _may_be_parameter(tensor: Tensor) -> bool:
-    return DTYPES[tensor.dtype].kind == "float" and not _EMPTY_BY_DESIGN.search(tensor.name)
+    return DTYPES[tensor.dtype].kind == "float" and not re.search(_EMPTY_BY_DESIGN, tensor.name)
 
 
 def _distributed_tensors(checkpoint: Checkpoint) -> dict[str, RankPiece]:
-    tensors = jobs.paced(checkpoint.tensors.items())
-    return {name: tensor.source for name, tensor in tensors if type(tensor.source) is RankPiece}
+    tensors = checkpoint.tensors.values()
+    return {tensor.name: tensor.source for tensor in tensors if type(tensor.source) is RankPiece}
 
 
 def _whose(pieces: Iterable[RankPiece]) -> str:
@@ -100,7 +100,7 @@ def _flat_parameters(checkpoint: Checkpoint) -> list[str]:
     all_names = " ".join(checkpoint.tensors)
     if "flat_param" not in all_names and "_FSDP_" not in all_names:
         return []
-    return [name for name in jobs.paced(checkpoint.tensors) if _FLAT_PARAMETER.search(name)]
+    return [name for name in jobs.paced(checkpoint.tensors) if re.search(_FLAT_PARAMETER, name)]
 
 
 def _zero_partitions(checkpoint: Checkpoint) -> list[str]:
@@ -132,6 +132,6 @@ def _safetensors_pieces(checkpoint: Checkpoint) -> list[str]:
         return list(checkpoint.tensors)
     # The first rank's pieces start at zero as whole tensors do, so only the writer's file names tell them apart.
     starts_at_zero = not any(map(any, corners.values()))
-    if starts_at_zero and any(_WRITTEN_BY_ONE_PROCESS.fullmatch(file.name) for file in checkpoint.files):
+    if starts_at_zero and any(re.fullmatch(_WRITTEN_BY_ONE_PROCESS, file.name) for file in checkpoint.files):
         return []
     return list(checkpoint.tensors)

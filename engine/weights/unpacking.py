@@ -6,17 +6,17 @@ from typing import Any
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.codings import with_coded_weights
 from tensorloupe.engine.core.sources.blob import many_reads
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Tensor, has_codes
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.weights import quantisation
 
 
 def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Mapping[str, Tensor]:
     """Return what `Checkpoint.weights` does. `overrides` replace fields of the quantisation config."""
-    if not quantisation.has_codes(checkpoint.tensors):
+    if not has_codes(checkpoint.tensors):
         return checkpoint.tensors
+    from tensorloupe.engine.core.codings import with_coded_weights
+    from tensorloupe.engine.weights import quantisation
     from tensorloupe.engine.weights.schemes.finding import lone_codes, weight_of
     from tensorloupe.engine.weights.schemes.settings import settings_of
 

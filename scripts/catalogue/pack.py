@@ -43,15 +43,14 @@ def rare_patterns(architectures: list[Architecture]) -> tuple[dict[str, list[int
     return tuple({key: sorted(index[key]) for key in sorted(index)} for index in (anchors, hints))
 
 
-def module_index(architectures: list[Architecture]) -> dict[str, memoryview]:
+def module_owners(architectures: list[Architecture]) -> dict[str, list[int]]:
     """Return the architectures that have each module with a matrix, which is what an adapter can adapt."""
-    index: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    owners = defaultdict(set)
     for number, architecture in enumerate(architectures):
         for pattern, ranks in zip(architecture.patterns, architecture.ranks, strict=True):
-            module = pattern.removesuffix(".weight")
             if ranks >> 2:
-                index[module.rpartition(".")[2]][module] |= 1 << number
-    return {word: store.compress(index[word]) for word in sorted(index)}
+                owners[pattern.removesuffix(".weight")].add(number)
+    return {module: sorted(owners[module]) for module in sorted(owners)}
 
 
 def pack(folder: Path) -> bytes:
@@ -68,9 +67,9 @@ def pack(folder: Path) -> bytes:
         names=[architecture.name for architecture in architectures],
         architectures=list(map(store.compress, architectures)),
         gguf={one.gguf: one.name for one in likeliest_last if one.gguf},
-        anchors=store.compress(anchors),
-        hints=store.compress(hints),
-        modules=module_index(architectures),
+        anchors=store.Index.of(anchors),
+        hints=store.Index.of(hints),
+        modules=store.Index.of(module_owners(architectures)),
     )
     print(f"{len(architectures)} architectures, with {sum(len(one.layouts) for one in architectures)} layouts")
     return msgspec.msgpack.encode(catalogue)

@@ -1,7 +1,6 @@
 """Bytes that can only be produced from their start, such as deflated data: produced once, into a temporary file."""
 
 import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
@@ -55,6 +54,7 @@ class _Spill:
     """The bytes of a source that have been produced so far."""
 
     def __init__(self, source: Spilled) -> None:
+        import weakref
         from tempfile import SpooledTemporaryFile
 
         self.source = source

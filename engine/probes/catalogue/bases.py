@@ -24,7 +24,7 @@ def bases_of(modules: Iterable[str], stated_base: str | None) -> list[str]:
         return []
     for prefix in _PREFIXES:
         if owners := _common_owners(pattern.removeprefix(prefix) for pattern in patterns):
-            names = sorted((store.catalogue().names[number] for number in store.bits(owners)), key=well_known.rank)
+            names = sorted((store.catalogue().names[number] for number in sorted(owners)), key=well_known.rank)
             stated = named_in(stated_base, names)
             return sorted(names, key=lambda name: name != stated)
     return []
@@ -41,10 +41,12 @@ def title_of(names: list[str], stated_base: str | None) -> str | None:
     return f"the {titles[0]} layout" if is_known else None
 
 
-def _common_owners(modules: Iterable[str]) -> int:
-    owners = -1
+def _common_owners(modules: Iterable[str]) -> set[int]:
+    """Return the numbers of the architectures that have all of some modules."""
+    owners = set(range(len(store.catalogue().names)))
     for module in modules:
-        if not (owners := owners & store.owners_of(module)):
+        owners.intersection_update(store.catalogue().modules.get(module))
+        if not owners:
             break
     return owners
 

@@ -1,6 +1,5 @@
 """How a model differs from an architecture that it resembles, and which known parts it contains, in words."""
 
-import re
 from collections.abc import Collection
 
 from tensorloupe.engine.probes.catalogue import well_known
@@ -8,7 +7,7 @@ from tensorloupe.engine.probes.catalogue.matching import Fit
 from tensorloupe.engine.probes.catalogue.outline import Outline
 from tensorloupe.engine.support.text import shorten, some
 
-_PROJECTOR = re.compile("projector|connector|mm_proj|merger")
+_PROJECTOR_WORDS = ("projector", "connector", "mm_proj", "merger")
 
 
 def differences(fit: Fit) -> list[str]:
@@ -68,7 +67,7 @@ def contents(found: list[Fit], outline: Outline) -> list[str]:
     senses = [part for part in found if part.architecture.kind != "language-model"]
     rest = outline.shapes.keys() - {pattern for part in found for pattern in part.patterns}
     phrases = [_part_phrase(part) for part in senses]
-    if found and any(map(_PROJECTOR.search, rest)):
+    if found and any(word in pattern for pattern in rest for word in _PROJECTOR_WORDS):
         phrases.append("a projector")
     return phrases + [_part_phrase(part) for part in found if part not in senses]
 

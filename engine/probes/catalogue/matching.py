@@ -1,7 +1,8 @@
 """Holding a model's outline against the catalogue: which architectures fit it, and how the near ones differ."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 
 from tensorloupe.engine.probes.catalogue import store
@@ -14,7 +15,7 @@ _MOST_PREFIXES = 64  # No real model has its parts under more.
 _LARGEST_HEAD = 16
 _FEWEST_TELLING = 8
 _BROKEN_SHARE = 0.2  # Two lengths may be equal in every model that was built, and still be free to differ.
-_HEAD = re.compile(r"head|classif|^fc|^cls$|score|logit|linear|proj(ection)?$|^out|regress|^dense|pooler|^crf|^pred")
+_HEAD = r"head|classif|^fc|^cls$|score|logit|linear|proj(ection)?$|^out|regress|^dense|pooler|^crf|^pred"
 
 # People and trainers wrap any model in these. Another prefix, such as `roberta.`, says something.
 _WRAPPERS = {
@@ -48,6 +49,11 @@ class Fit:
     @property
     def name(self) -> str:
         return self.architecture.name
+
+    @property
+    def score(self) -> int:
+        """The number of patterns that match, less the number that are missing."""
+        return self.matched.bit_count() - self.missing.bit_count()
 
     @cached_property
     def patterns(self) -> set[str]:
@@ -140,7 +146,7 @@ class Fit:
     def telling_patterns(self) -> list[str]:
         """Return a few of the model's patterns that show this layout, the rarest first."""
         body = self.architecture.patterns_in(self.matched & ~self.layout.head & ~self.layout.optional)
-        body.sort(key=lambda pattern: (pattern not in store.anchors(), not pattern.endswith("weight")))
+        body.sort(key=lambda pattern: (not store.catalogue().anchors.get(pattern), not pattern.endswith("weight")))
         return [self.prefix + pattern for pattern in body[:3]]
 
     def _is_ignored(self, pattern: str) -> bool:
@@ -155,7 +161,7 @@ class Fit:
         while before and len(words) > 1 and words[0] == before[0]:
             words, before = words[1:], before[1:]
         is_linear = all(len(shape) <= 2 for shape in self.outline.shapes[pattern])
-        return is_linear and bool(_HEAD.search(words[0])) and pattern not in self.extra_inside
+        return is_linear and bool(re.search(_HEAD, words[0])) and pattern not in self.extra_inside
 
 
 def _options_in_use(architecture: Architecture, layout: Layout, present: int) -> list[Option]:
@@ -180,7 +186,7 @@ def whole_bodies(outline: Outline) -> list[Fit]:
     """Return the layouts of which a model lacks nothing but a head, whatever else it has."""
     return [
         fit
-        for architecture, prefix, present in _candidates(outline, store.anchors())
+        for architecture, prefix, present in _candidates(outline, store.catalogue().anchors)
         for layout in architecture.layouts
         if not layout.fixed & ~present and not (fit := Fit(outline, architecture, layout, prefix, present)).missing
     ]
@@ -214,22 +220,29 @@ def _distance(fit: Fit) -> tuple[int, int, bool, int, int]:
 def near(outline: Outline) -> list[Fit]:
     """Return the layout of each architecture that has most in common with a model, among those with anything rare."""
     best: dict[str, Fit] = {}
-    for architecture, prefix, present in _candidates(outline, store.hints()):
-        if 3 * present.bit_count() > len(outline.shapes):
-            fits = [Fit(outline, architecture, layout, prefix, present) for layout in architecture.layouts]
-            fits += [best[architecture.name]] if architecture.name in best else []
-            best[architecture.name] = max(fits, key=lambda fit: fit.matched.bit_count() - fit.missing.bit_count())
+    for architecture, prefix, present in _candidates(outline, store.catalogue().hints):
+        if 3 * present.bit_count() <= len(outline.shapes):
+            continue
+        for layout in architecture.layouts:
+            held = best.get(architecture.name)
+            # A tie goes to the first layout under the deepest prefix.
+            needed = held.score + (held.prefix == prefix) if held else -math.inf
+            highest_possible = present.bit_count() - (layout.fixed & ~present).bit_count()
+            if highest_possible >= needed:
+                fit = Fit(outline, architecture, layout, prefix, present)
+                if fit.score >= needed:
+                    best[architecture.name] = fit
     return list(best.values())
 
 
-def _candidates(outline: Outline, index: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[Architecture, str, int]]:
+def _candidates(outline: Outline, index: store.Index) -> Iterator[tuple[Architecture, str, int]]:
     """Yield each architecture that an index lists for a model, with the prefix and a mask of the patterns under it."""
     found: dict[str, set[int]] = {}
     for pattern in jobs.paced(outline.shapes):
         rest = pattern
         for _ in range(_DEEPEST_PREFIX):
-            if rest in index:
-                found.setdefault(pattern[: -len(rest)], set()).update(index[rest])
+            if numbers := index.get(rest):
+                found.setdefault(pattern[: -len(rest)], set()).update(numbers)
             if not (rest := rest.partition(".")[2]):
                 break
     for prefix in sorted(found, key=lambda prefix: (prefix.count("."), prefix))[:_MOST_PREFIXES]:

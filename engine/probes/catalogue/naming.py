@@ -24,6 +24,7 @@ class Naming(Struct, frozen=True):
         title: The name or, if nothing fits, the parts or the resemblance in words. It is empty if there is neither.
         fits: The architectures that fit exactly, likeliest first.
         near: The nearest of the others.
+        bodies: If nothing fits, the layouts of which the model lacks nothing but a head.
         parts: The whole architectures inside a model that nothing fits, and `contains` has them in words.
         conflict: A sentence on how the config or header contradicts the tensors.
     """
@@ -31,6 +32,7 @@ class Naming(Struct, frozen=True):
     title: str = ""
     fits: tuple[Fit, ...] = ()
     near: tuple[Fit, ...] = ()
+    bodies: tuple[Fit, ...] = ()
     parts: tuple[Fit, ...] = ()
     contains: tuple[str, ...] = ()
     conflict: str | None = None
@@ -58,7 +60,7 @@ def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Namin
     bodies = matching.whole_bodies(outline)
     exact = sorted(matching.exact(bodies), key=lambda fit: _likelihood(fit, index))
     if not exact:
-        return Naming(near=_nearest(bodies, index))
+        return Naming(near=_nearest(bodies, index), bodies=tuple(bodies))
     fits, conflict = _settled(exact, claim, outline)
     names = {fit.name for fit in exact}
     others = _nearest([fit for fit in bodies if fit.name not in names], index)
@@ -69,7 +71,7 @@ def name_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Namin
 def compare_model(outline: Outline, index: NameIndex, claim: Claim | None) -> Naming:
     """Search further for a model that nothing fits, and say what it contains or how it differs from the nearest."""
     near = _nearest(matching.near(outline), index, claim)
-    parts = differences.parts(matching.whole_bodies(outline), claim.parts if claim else ())
+    parts = differences.parts(list(name_model(outline, index, claim).bodies), claim.parts if claim else ())
     contains = differences.contents(parts, outline)
     title, conflict = "", None
     if parts and _are_telling(parts, near):

@@ -1,10 +1,11 @@
-"""The catalogue's file. Each architecture and each index is compressed alone, and unpacked when a model needs it.
+"""The catalogue's file. Each architecture and each part of an index is compressed alone, and unpacked on demand.
 
 A set of an architecture's patterns is a mask: a number with a bit for each of them.
 """
 
+import mmap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal, TypeVar
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 PATH = resources.FOLDER / "architectures.catalogue"
 MOST_AXES = 8
+_BUCKETS = 128
 
 # A library holds a model's tensors under the `memory` names, and may write them under others.
 Spelling = Literal["memory", "saved", "published", "gguf"]
@@ -79,6 +81,35 @@ class Architecture(Struct, frozen=True, array_like=True):
         return [self.patterns[bit] for bit in bits(mask)]
 
 
+class Index(Struct, frozen=True, array_like=True, eq=False):
+    """The architectures that are listed for each of many patterns. It is in buckets, and a model needs only a few."""
+
+    buckets: list[memoryview]
+
+    @classmethod
+    def of(cls, entries: Mapping[str, Sequence[int]]) -> "Index":
+        """Pack the numbers of the architectures for each pattern."""
+        buckets: list[dict[str, Sequence[int]]] = [{} for _ in range(_BUCKETS)]
+        for pattern, numbers in entries.items():
+            buckets[_bucket_of(pattern)][pattern] = numbers
+        return cls(list(map(compress, buckets)))
+
+    def get(self, pattern: str) -> tuple[int, ...]:
+        """Return the numbers of a pattern's architectures, which are none if it is not listed."""
+        return _bucket(self, _bucket_of(pattern)).get(pattern, ())
+
+
+def _bucket_of(pattern: str) -> int:
+    """Return the number of a pattern's bucket. Its last two words decide, so that any prefix gives the same one."""
+    ending = ".".join(pattern.rsplit(".", 2)[-2:])
+    return zlib.crc32(ending.encode(errors="replace")) % _BUCKETS
+
+
+@cache
+def _bucket(index: Index, number: int) -> dict[str, tuple[int, ...]]:
+    return _expand(index.buckets[number], dict[str, tuple[int, ...]])
+
+
 class Catalogue(Struct, frozen=True):
     """The file's content. The indexes refer to an architecture by its place in `names`.
 
@@ -87,16 +118,16 @@ class Catalogue(Struct, frozen=True):
         gguf: The architecture that each name in a GGUF header stands for.
         anchors: For the rarest pattern of each layout, the architectures to try.
         hints: The same for further rare patterns, to find what a model resembles.
-        modules: For the last word of a module's name, a mask of the architectures that have each such module.
+        modules: For each module with a matrix, as a pattern without `.weight`, the architectures that have it.
     """
 
     versions: dict[str, str]
     names: list[str]
     architectures: list[memoryview]
     gguf: dict[str, str]
-    anchors: memoryview
-    hints: memoryview
-    modules: dict[str, memoryview]
+    anchors: Index
+    hints: Index
+    modules: Index
 
 
 def bits(mask: int) -> Iterator[int]:
@@ -117,7 +148,8 @@ def _expand(data: memoryview, value_type: type[T]) -> T:
 
 @cache
 def catalogue() -> Catalogue:
-    return msgspec.msgpack.decode(PATH.read_bytes(), type=Catalogue)
+    with PATH.open("rb") as file:
+        return msgspec.msgpack.decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), type=Catalogue)
 
 
 @cache
@@ -129,24 +161,3 @@ def named(name: str) -> Architecture | None:
     """Return the architecture with a name such as `transformers/llama`, if the catalogue has it."""
     names = catalogue().names
     return architecture(names.index(name)) if name in names else None
-
-
-@cache
-def anchors() -> dict[str, tuple[int, ...]]:
-    return _expand(catalogue().anchors, dict[str, tuple[int, ...]])
-
-
-@cache
-def hints() -> dict[str, tuple[int, ...]]:
-    return _expand(catalogue().hints, dict[str, tuple[int, ...]])
-
-
-def owners_of(module: str) -> int:
-    """Return a mask of the architectures that have a module, given as a pattern without `.weight`."""
-    word = module.rpartition(".")[2]
-    return _modules(word).get(module, 0) if word in catalogue().modules else 0
-
-
-@cache
-def _modules(word: str) -> dict[str, int]:
-    return _expand(catalogue().modules[word], dict[str, int])

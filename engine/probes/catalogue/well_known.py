@@ -6,10 +6,9 @@ from functools import cache
 import msgspec
 from msgspec import Struct
 
-from tensorloupe import resources
 from tensorloupe.engine.probes.catalogue import store
 from tensorloupe.engine.probes.markers import NameIndex
-from tensorloupe.engine.support import toml_files
+from tensorloupe.engine.support import own_tables
 
 
 class _Entry(Struct, forbid_unknown_fields=True):
@@ -20,7 +19,7 @@ class _Entry(Struct, forbid_unknown_fields=True):
 
 @cache
 def entries() -> dict[str, _Entry]:
-    return msgspec.convert(toml_files.read(resources.FOLDER / "architectures.toml"), dict[str, _Entry])
+    return msgspec.convert(own_tables.read("architectures.toml"), dict[str, _Entry])
 
 
 @cache

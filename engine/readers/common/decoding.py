@@ -8,7 +8,6 @@ from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, item_size
 from tensorloupe.engine.core.sources.derived import Computed, Operand
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.kernels import packed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,6 +39,8 @@ def with_decoding(tensor: Tensor) -> Tensor:
 
 def _unpacked_values(tensor: Tensor) -> Tensor:
     """Return the values of a tensor whose elements are narrower than a byte."""
+    from tensorloupe.engine.kernels import packed
+
     dtype = DTYPES[tensor.dtype]
     codes = packed.unpacked(tensor, dtype.bits, (tensor.count,))
     if dtype.kind == "float":

@@ -21,7 +21,7 @@ _RUNTIME_SUFFIXES = (
     *(".gguf", ".onnx", ".h5", ".hdf5", ".keras", ".msgpack", ".tflite", ".mlmodel", ".ot", ".pb"),
     *(".ort", ".pte", ".ptd", ".xml"),
 )
-_RUNTIME_DATA = re.compile(r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)")
+_RUNTIME_DATA = r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)"
 # The names under which libraries save one model in their several formats.
 _LIBRARY_STEMS = {
     *("model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"),
@@ -31,9 +31,9 @@ _TRAINING_FILES = ("training_args", "optimizer", "scheduler", "rng_state", "scal
 _RANKS_TRAINING_FILES = ("optim_world_size", "extra_state_world_size", "optim_rank", "optim_state")
 _BASELINES_TRAINING_FILES = ("optimizer.pth", "pytorch_variables.pth")
 _VARIANT = re.compile(r"(b|f|bf|fp|int)[0-9]+\w*|(non_)?ema(_only)?")
-_EMA = re.compile(r"\.((?:non_)?ema(?:_only)?)[.-]")
+_EMA = r"\.((?:non_)?ema(?:_only)?)[.-]"
 _SHARD = re.compile(r"(.*)-([0-9]{1,6})-of-([0-9]{1,6})(\..*)")
-_SHARD_NUMBER = re.compile(r"-[0-9]+-of-[0-9]+|(?<=^consolidated)\.[0-9]{2}(?=\.)")
+_SHARD_NUMBER = r"-[0-9]+-of-[0-9]+|(?<=^consolidated)\.[0-9]{2}(?=\.)"
 _META_SHARD = re.compile(r"consolidated\.([0-9]{2})\.pth")
 _MOST_SHARDS = 99_999
 
@@ -61,7 +61,7 @@ def is_training_file(name: str) -> bool:
 
 def stem_of(name: str) -> str:
     """Return a name without its shard number and its suffixes: `head.v2` for `head.v2-00001-of-00002.bin`."""
-    stem, *rest = _SHARD_NUMBER.sub("", name).split(".")
+    stem, *rest = re.sub(_SHARD_NUMBER, "", name).split(".")
     tags = [part for part in rest if f".{part.lower()}" not in (*MODEL_SUFFIXES, ".json", ".index", ".xml")]
     return ".".join([stem, *tags])
 
@@ -92,13 +92,13 @@ def is_librarys_own(name: str) -> bool:
 def is_twin(name: str, main_name: str) -> bool:
     """Return whether a file beside a model's weights holds the same weights in another form, going by both names."""
     name, main_name = name.lower(), main_name.lower()
-    if _RUNTIME_DATA.fullmatch(name):
+    if re.fullmatch(_RUNTIME_DATA, name):
         return True
     if not (has_model_suffix(name) or is_index(name)):
         return False
     if set_name(name) == set_name(main_name):
         # A moving average is opened as a variant, but its values are not the same.
-        return _EMA.findall(name) == _EMA.findall(main_name)
+        return re.findall(_EMA, name) == re.findall(_EMA, main_name)
     return is_librarys_own(main_name) and is_for_another_runtime(name) and name.startswith("model_")
 
 

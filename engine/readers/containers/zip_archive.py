@@ -4,7 +4,6 @@ from functools import cached_property
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip, zip_recovery
 from tensorloupe.engine.readers.format import Candidate
@@ -39,6 +38,8 @@ class ZipArchive:
 
     def as_folder(self) -> Location:
         """Return the archive as a folder, in which its members can be listed and opened."""
+        from tensorloupe.engine.places.tree import file_tree
+
         files = {member.name: (member.source, member.size) for member in self.members if not member.name.endswith("/")}
         return file_tree(self.file.path.name, files)
 

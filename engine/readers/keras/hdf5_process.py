@@ -17,8 +17,8 @@ import msgspec
 from msgspec import structs
 
 from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.formats.keras import HDF5_MAGIC
 from tensorloupe.engine.readers.keras import hdf5
-from tensorloupe.engine.readers.keras.formats import HDF5_MAGIC
 from tensorloupe.engine.readers.keras.hdf5 import Chunk, Dataset, Reply, Request, Structure
 from tensorloupe.engine.support import processes
 from tensorloupe.engine.support.text import shorten

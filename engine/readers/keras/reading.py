@@ -20,8 +20,8 @@ from tensorloupe.engine.places import folders
 from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common import damage, impostors, json_files, limits
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
+from tensorloupe.engine.readers.formats.keras import CONFIG, HDF5_MAGIC, INDEX_SUFFIX, WEIGHTS
 from tensorloupe.engine.readers.keras import datasets, hdf5, layers, variables
-from tensorloupe.engine.readers.keras.formats import CONFIG, HDF5_MAGIC, INDEX_SUFFIX, WEIGHTS
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 from tensorloupe.engine.support.text import natural, shorten, some

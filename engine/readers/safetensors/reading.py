@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.dtypes import BY_CODE
+from tensorloupe.engine.core.dtypes import BY_CODE, DType
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import damage, decoding, limits
@@ -30,6 +31,14 @@ class Entry(Struct, gc=False):
     dtype: str
     shape: Shape
     data_offsets: tuple[Size, Size]
+
+
+class _Extents(Struct):
+    """Where the tensors lie in the data, in the header's order."""
+
+    names: list[str] = []
+    begins: list[int] = []
+    ends: list[int] = []
 
 
 # The library also accepts an entry that is written as a list.
@@ -87,10 +96,15 @@ def _repeated_names(header: bytearray) -> list[str]:
 
 def _tensors(
     file: Blob, entries: dict[str, Raw], data_start: int
-) -> tuple[dict[str, Tensor], list[Extent], dict[str, Exception]]:
-    """Return the tensors that the header's entries describe, where each lies in the data, and the entries' faults."""
-    tensors, extents = {}, []
+) -> tuple[dict[str, Tensor], _Extents, dict[str, Exception]]:
+    """Return the tensors that the header's entries describe, where each lies in the data, and the entries' faults.
+
+    Each entry gives way to its tensor in the same dict, which is quicker than growing another, and takes less memory.
+    """
+    tensors: dict[str, Any] = entries
+    extents = _Extents()
     faults: dict[str, Exception] = {}
+    data_size = file.size - data_start
     for name, text in jobs.paced(entries.items()):
         try:
             entry = _ENTRY.decode(text)
@@ -100,38 +114,52 @@ def _tensors(
         if not isinstance(entry, Entry):
             entry = Entry(*entry)
         begin, end = entry.data_offsets
-        extents.append(Extent(begin, end, name))
-        dtype = BY_CODE.get(entry.dtype)
+        extents.names.append(name)
+        extents.begins.append(begin)
+        extents.ends.append(end)
+        dtype, shape, bits = _form_of(entry.dtype, entry.shape)
         if dtype is None:
             faults[name] = damage.Unsupported(f"its dtype {entry.dtype}")
-            if limits.has_plausible_size(entry.shape):
-                tensors[name] = Tensor(name, "unknown", entry.shape, damage.unreadable(file, name, faults[name]))
-        elif math.prod(entry.shape) * dtype.bits != (end - begin) * 8 or begin < 0:
-            faults[name] = ValueError(f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(entry.shape)}")
-        elif 0 in entry.shape and not limits.has_plausible_size(entry.shape):
+            if limits.has_plausible_size(shape):
+                tensors[name] = Tensor(name, "unknown", shape, damage.unreadable(file, name, faults[name]))
+        elif bits != (end - begin) * 8 or begin < 0:
+            faults[name] = ValueError(f"{end - begin:,} bytes do not fit {dtype.name} {shape_text(shape)}")
+        elif not bits and not limits.has_plausible_size(shape):
             faults[name] = ValueError(limits.exceeded("shape", limits.ELEMENTS, "elements"))
-        elif data_start + end > file.size:
-            tensors[name] = Tensor(name, dtype.name, entry.shape, damage.cut_off(file, name))
+        elif end > data_size:
+            tensors[name] = Tensor(name, dtype.name, shape, damage.cut_off(file, name))
         else:
-            tensor = Tensor(name, dtype.name, entry.shape, file, data_start + begin)
+            tensor = Tensor(name, dtype.name, shape, file, data_start + begin)
             # The format does not say in which order the bits of its 6-bit floats go.
             tensors[name] = decoding.with_decoding(tensor) if dtype.bits == 4 else tensor
+    for name in faults:
+        if not isinstance(tensors[name], Tensor):
+            del tensors[name]
     return tensors, extents, faults
 
 
-def _layout_problems(file: Blob, extents: list[Extent], data_start: int, has_faults: bool) -> Iterator[Problem]:
+@lru_cache(maxsize=1024)
+def _form_of(code: str, shape: tuple[int, ...]) -> tuple[DType | None, tuple[int, ...], int]:
+    """Return an entry's dtype, a shape that all tensors like it share, and its size in bits."""
+    dtype = BY_CODE.get(code)
+    return dtype, shape, math.prod(shape) * dtype.bits if dtype else 0
+
+
+def _layout_problems(file: Blob, extents: _Extents, data_start: int, has_faults: bool) -> Iterator[Problem]:
     """Yield the ways in which the tensors do not cover the data exactly. A faulty entry may explain spare bytes."""
-    overlaps = list(damage.overlaps(file, extents))
+    begins, ends = extents.begins, extents.ends
+    are_in_sequence = not has_faults and begins[1:] == ends[:-1]
+    overlaps = [] if are_in_sequence else list(damage.overlaps(file, map(Extent, begins, ends, extents.names)))
     yield from overlaps
-    data_size = max((extent.end for extent in extents), default=0)
-    unused = data_size - sum(extent.end - extent.begin for extent in extents)
+    data_size = max(ends, default=0)
+    unused = data_size - (sum(ends) - sum(begins))
     if unused and not overlaps and not has_faults:
         gaps = plural(unused, "byte")
         cause = f"{gaps} between the tensors belong to none of them, so other programs refuse the file."
         yield Problem(cause, damage.EXPORT_CLEAN_COPY, str(file.path), "excess")
     full_size = data_start + data_size
     if full_size > file.size:
-        cut_off = [extent.name for extent in extents if data_start + extent.end > file.size]
+        cut_off = [name for name, end in zip(extents.names, ends, strict=True) if data_start + end > file.size]
         yield damage.cut_short(file, full_size, cut_off)
     elif full_size < file.size and not has_faults:
         yield damage.trailing(file, full_size)

@@ -8,7 +8,7 @@ from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.common.cursor import Cursor
 from tensorloupe.engine.readers.common.protobuf import Message, Wire, varint_at
-from tensorloupe.engine.readers.tensorflow.formats import TABLE_MAGIC
+from tensorloupe.engine.readers.formats.tensorflow import TABLE_MAGIC
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 

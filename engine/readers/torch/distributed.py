@@ -24,12 +24,12 @@ from tensorloupe.engine.readers.common import damage, limits, numpy_types, tilin
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
+from tensorloupe.engine.readers.formats.safetensors import Safetensors
 from tensorloupe.engine.readers.pickles import machine
 from tensorloupe.engine.readers.pickles.contents import join_names, result_of
 from tensorloupe.engine.readers.pickles.nodes import checked_shape, checked_text, fields, pairs
 from tensorloupe.engine.readers.ranks import reporting
 from tensorloupe.engine.readers.safetensors import reading as safetensors
-from tensorloupe.engine.readers.safetensors.format import Safetensors
 from tensorloupe.engine.readers.torch import zip_format
 from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.support import jobs

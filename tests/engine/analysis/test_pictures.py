@@ -13,7 +13,7 @@ from tensorloupe.engine.analysis.layers import across_layers
 from tensorloupe.engine.analysis.npy_file import npy_pieces
 from tensorloupe.engine.analysis.planes import Plane
 from tensorloupe.engine.analysis.treemap import tiles
-from tensorloupe.engine.probes.identity import adapter_modules
+from tensorloupe.engine.probes.identifying import adapter_modules
 from tensorloupe.engine.weights import structure
 
 

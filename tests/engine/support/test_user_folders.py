@@ -24,6 +24,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The other platf
     ],
 )
 def test_the_folders_are_the_documented_ones(monkeypatch, tmp_path, platform, variables, config, cache):
+    monkeypatch.setattr(sys, "platform", {Unix: "linux", MacOS: "darwin", windows.Windows: "win32"}[platform])
     monkeypatch.setattr(platformdirs, "PlatformDirs", platform)
     monkeypatch.setattr(windows, "get_win_folder", windows.get_win_folder_from_env_vars)  # There is no Windows to ask.
     for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):

@@ -2,7 +2,6 @@
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Listing, Location
-from tensorloupe.engine.readers.common import impostors
 from tensorloupe.engine.readers.format import Format, ModelFolder
 from tensorloupe.engine.support.errors import TensorloupeError
 
@@ -26,5 +25,7 @@ class UnsupportedFolder(Format):
         return name in _MARKERS
 
     def read_folder(self, folder: ModelFolder) -> Checkpoint:
+        from tensorloupe.engine.readers.common import impostors
+
         diagnosis = impostors.unsupported(_MARKERS[folder.marker.name])
         raise TensorloupeError(diagnosis.cause, diagnosis.remedy, where=folder.path)
