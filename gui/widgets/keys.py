@@ -28,7 +28,7 @@ def elided_key(key: str, metrics: QFontMetrics, width: int) -> str:
 
 def repeated_prefix(key: str, above: str) -> str:
     """Return the whole segments with which two keys both start."""
-    shared = os.path.commonprefix([key, above])
+    shared = os.path.commonprefix([key, above])  # noqa: RUF071
     return shared[: max(map(shared.rfind, "./")) + 1]
 
 
