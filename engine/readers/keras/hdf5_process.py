@@ -33,6 +33,7 @@ import h5py  # noqa: E402
 import numpy as np  # noqa: E402
 
 _BLOCK = 1 << 14
+_FILLER = b"\xff"  # HDF5 loops for ever on a heap that ends in zeros.
 _DAMAGED = "it is described wrongly"
 
 
@@ -41,7 +42,7 @@ class _PastLimit(BaseException):
 
 
 class _Remote(io.RawIOBase):
-    """The file, which the other process reads. One that is cut short goes on in zeros, so that HDF5 opens it."""
+    """The file, which the other process reads. One that is cut short goes on in filler, so that HDF5 opens it."""
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes], size: int, seconds: float) -> None:
         self.requests, self.answers, self.seconds = requests, answers, seconds
@@ -63,13 +64,13 @@ class _Remote(io.RawIOBase):
     def _fetch(self, number: int) -> bytes:
         start = number * _BLOCK
         if start >= self.size:
-            return bytes(_BLOCK)
+            return _FILLER * _BLOCK
         faulthandler.cancel_dump_traceback_later()  # A slow disk or a busy window is no hang.
         hdf5.send(self.requests, msgspec.msgpack.encode(Reply(Request(start, min(_BLOCK, self.size - start)))))
         data = hdf5.receive(self.answers)
         self._alarm_set = 0.0
         self.note_progress()
-        return data.ljust(_BLOCK, b"\0")
+        return data.ljust(_BLOCK, _FILLER)
 
     def note_progress(self) -> None:
         """Put off the alarm that ends this process. It goes off even while native code holds the interpreter."""

@@ -275,3 +275,9 @@ def test_an_export_names_the_config_and_the_vocabulary_that_stay_in_the_file():
         archive.writestr("assets/vocabulary.txt", "word")
     assert "config.json, assets/vocabulary.txt" in " ".join(remap_checkpoint("keras3.keras").notes)
     assert "model_config" in " ".join(remap_checkpoint(FOLDER / "keras3.h5").notes)
+
+
+def test_a_file_that_ends_inside_a_heap_is_called_cut_short():
+    data = (FOLDER / "keras2.h5").read_bytes()
+    Path("m.h5").write_bytes(data[: data.index(b"GCOL") + 600])
+    assert "cut short" in refusal(open_checkpoint, "m.h5")
