@@ -50,6 +50,7 @@ def unpack(file: Candidate) -> Unpacked:
         archive = file.parsed(zip_archive.of_candidate)
         members = [Member(each.name, each.source, each.size) for each in archive.members if each.name[-1:] != "/"]
         unpacked = _as_folder(blob, members)
+        unpacked.problems += archive.trailing()
         if archive.is_cut:
             unpacked.problems.append(Problem(_CUT_SHORT, DOWNLOAD_AGAIN, str(blob.path), "lost"))
         return unpacked

@@ -24,6 +24,7 @@ UPGRADE = "Try a newer Tensorloupe, or save the model in another form with the p
 GATHER = "Load the checkpoint in the code that trained it, and save a full state dict."
 EXPORT_CLEAN_COPY = "Export it for a clean copy."
 ASK_AUTHOR = "Ask its author for a sound copy."
+_LONGEST_PADDING = 1 << 16
 
 
 class Unsupported(ValueError):
@@ -126,6 +127,18 @@ def trailing(file: Blob, end: int) -> Problem:
     """Return the problem of a file that goes on after `end`, where its last tensor ends."""
     cause = f"the file has {plural(file.size - end, 'trailing byte')} after its last tensor."
     return Problem(cause, EXPORT_CLEAN_COPY, str(file.path), "excess")
+
+
+def start_of_padding(file: Blob, stop: int) -> int:
+    """Return where the zeros start that come just before `stop`, as far as a writer may have added them to align."""
+    start = max(0, stop - _LONGEST_PADDING)
+    return start + len(file.read(start, stop - start).rstrip(b"\0"))
+
+
+def unless_padded(file: Blob, end: int) -> Iterator[Problem]:
+    """Yield a problem if anything but padding follows `end`, where a file should end."""
+    if end < file.size and end < start_of_padding(file, file.size):
+        yield trailing(file, end)
 
 
 def wrong_size(file: Blob, full_size: int, tensors: Iterable[Tensor], padding: int = 0) -> Iterator[Problem]:

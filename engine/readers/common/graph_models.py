@@ -24,7 +24,6 @@ from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.support.text import size_text, some
 
 _LONGEST_SETTING = 16
-_LONGEST_PADDING = 1 << 16
 _SETTING_CODES = {"int64": "q", "int32": "i", "bool": "?"}
 
 
@@ -94,11 +93,10 @@ class GraphModel:
         if size > self._full_sizes.get(file, file.size):
             self._full_sizes[file] = size
 
-    def expect_end(self, file: Blob, end: int) -> None:
-        """Record that nothing in a file lies past `end`, other than the zeros that align it."""
-        excess = file.size - end
-        if excess > _LONGEST_PADDING or (excess > 0 and any(file.read(end, excess))):
-            self.problems.append(damage.trailing(file, end))
+    @property
+    def is_cut(self) -> bool:
+        """Whether the model's own file is known to be shorter than it should be."""
+        return self.file in self._full_sizes
 
     def data_file(self, relative: str, folder: Location | None = None) -> Blob | Missing:
         """Open a file that the model names. It has to be inside `folder`, which by default is the model's own."""

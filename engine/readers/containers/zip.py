@@ -27,6 +27,7 @@ _ENTRY_MAGIC = b"PK\x01\x02"
 # A local header has a signature, flags, a method, a CRC, both sizes, and the lengths of its name and extra field.
 LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _DIRECTORY_ENTRY = struct.Struct("<4s6xH4xIIIHHH8xI")
+_END_RECORD = struct.Struct("<10xHIIH")
 LONGEST_END_RECORD = 65_557  # That includes the archive's comment.
 ZIP64_RECORD_SIZE = 56
 _ZIP64_LOCATOR_SIZE = 20
@@ -49,6 +50,13 @@ class Member(Struct, frozen=True, gc=False):
         return Span(self.source, 0, self.size)
 
 
+class Directory(Struct):
+    """An archive's members, and the offset in its source at which the archive ends."""
+
+    members: list[Member]
+    end: int
+
+
 class _DirectoryPlace(Struct):
     """What the records at the end of an archive say about its directory."""
 
@@ -56,6 +64,7 @@ class _DirectoryPlace(Struct):
     size: int
     offset: int  # This counts from the start of the archive.
     end: int  # The records themselves start here in the source.
+    archive_end: int
 
 
 class Stored(Checksummed, frozen=True, gc=False):
@@ -135,8 +144,8 @@ def member(file: Blob, name: str, stored: Stored, method: int, size: int) -> Mem
     return Member(name, Missing(cause, remedy, str(file.path)), size)
 
 
-def read_directory(file: Blob, archive: Span) -> list[Member] | None:
-    """Return the members of an archive in a file, or None if its directory is missing or damaged."""
+def read_directory(file: Blob, archive: Span) -> Directory | None:
+    """Return the directory of an archive in a file, or None if it is missing or damaged."""
     try:
         place = _directory_place(archive)
         start = archive.start + place.offset
@@ -144,9 +153,25 @@ def read_directory(file: Blob, archive: Span) -> list[Member] | None:
             return None
         limits.check(file, "archive", place.count, 2 * limits.TENSORS, "members")
         limits.check(file, "archive's directory", place.size, 2 * limits.HEADER_BYTES, "bytes")
-        return _members(file, archive, bytes(archive.source.read(start, place.size)), place.count)
+        members = _members(file, archive, bytes(archive.source.read(start, place.size)), place.count)
+        return Directory(members, place.archive_end)
     except (ValueError, struct.error):
         return None
+
+
+def attached_to(file: Blob) -> range | None:
+    """Return where the archive is that was appended to a file of another format, if there is one."""
+    try:
+        place = _directory_place(Span(file, 0, file.size))
+        entries = place.end - place.size
+        if entries < 0:
+            return None
+        signature, *_, header = _DIRECTORY_ENTRY.unpack(file.read(entries, min(place.size, _DIRECTORY_ENTRY.size)))
+    except (ValueError, struct.error):
+        return None
+    start = entries - place.offset + header  # Its offsets may count from the start of the file, or from its own.
+    is_archive = signature == _ENTRY_MAGIC and 0 <= start < entries and file.read(start, len(MAGIC)) == MAGIC
+    return range(start, place.archive_end) if is_archive else None
 
 
 def _directory_place(archive: Span) -> _DirectoryPlace:
@@ -155,17 +180,18 @@ def _directory_place(archive: Span) -> _DirectoryPlace:
     tail_start = archive.end - tail_size
     tail = archive.source.read(tail_start, tail_size)
     end_record = tail.rindex(END_RECORD_MAGIC)
+    count, size, offset, comment_length = _END_RECORD.unpack_from(tail, end_record)
+    archive_end = tail_start + end_record + _END_RECORD.size + comment_length
     locator = end_record - _ZIP64_LOCATOR_SIZE
     if locator < 0 or not tail.startswith(_ZIP64_LOCATOR_MAGIC, locator):
-        count, size, offset = struct.unpack_from("<10xHII", tail, end_record)
-        return _DirectoryPlace(count, size, offset, tail_start + end_record)
+        return _DirectoryPlace(count, size, offset, tail_start + end_record, archive_end)
 
     (record_offset,) = struct.unpack_from("<8xQ", tail, locator)
     record = archive.start + record_offset
     if record + ZIP64_RECORD_SIZE != tail_start + locator:
         raise ValueError("the zip64 record is not in its place")
     count, size, offset = struct.unpack("<32xQQQ", archive.source.read(record, ZIP64_RECORD_SIZE))
-    return _DirectoryPlace(count, size, offset, record)
+    return _DirectoryPlace(count, size, offset, record, archive_end)
 
 
 def _members(file: Blob, archive: Span, directory: bytes, count: int) -> list[Member]:

@@ -1,12 +1,15 @@
 """A zip archive as a list of members, whatever they hold."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.blob import Blob
+from tensorloupe.engine.readers.common import damage
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip, zip_recovery
 from tensorloupe.engine.readers.format import Candidate
+from tensorloupe.engine.support.errors import Problem
 
 MAGIC = zip.MAGIC
 
@@ -29,8 +32,13 @@ class ZipArchive:
     def members(self) -> list[zip.Member]:
         """The members in order, repeated names included. Without a directory, these are the ones that are whole."""
         if self.directory is not None:
-            return self.directory
+            return self.directory.members
         return [] if self.is_nested else list(zip_recovery.whole_members(self.file, {}))
+
+    def trailing(self) -> Iterator[Problem]:
+        """Yield a problem if bytes follow the archive in its file."""
+        if self.directory and not self.is_nested:
+            yield from damage.unless_padded(self.file, self.directory.end)
 
     def names(self) -> list[str]:
         """Return the members' names, in order."""

@@ -13,7 +13,7 @@ from tensorloupe.engine.core.sources.base import Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.readers.common import damage, flatbuffers, numpy_types
+from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffers, numpy_types
 from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
 from tensorloupe.engine.readers.executorch import schema
 from tensorloupe.engine.support import jobs
@@ -42,10 +42,12 @@ class Container:
         self.named = {entry.string(schema.NamedData.KEY): entry for entry in self.root.tables(fields.NAMED_DATA)}
 
     def check_size(self, model: GraphModel) -> None:
-        """Check that the file ends with its last segment. A flatbuffer alone does not say where it ends."""
+        """Check that the file ends with its last segment or, if it has none, with its flatbuffer."""
         if end := max((segment.stop for segment in self.segments if segment), default=0):
             model.expect(self.file, end)
-            model.expect_end(self.file, end)
+            model.problems += damage.unless_padded(self.file, end)
+        else:
+            model.problems += flatbuffer_ends.trailing(self.file)
 
     def place_of(self, key: str) -> range:
         return self.segments[int(self.named[key].number(schema.NamedData.SEGMENT))]

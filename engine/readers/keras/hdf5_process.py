@@ -46,11 +46,11 @@ class _Remote(io.RawIOBase):
 
     def __init__(self, requests: IO[bytes], answers: IO[bytes], size: int, seconds: float) -> None:
         self.requests, self.answers, self.seconds = requests, answers, seconds
-        self.size = self.full_size = size
+        self.size = size
         self.position = 0
         self._block = lru_cache(maxsize=1024)(self._fetch)
         self._alarm_set = 0.0
-        self.full_size = max(size, self._declared_size())
+        self.full_size = self._declared_size() or size
 
     def _declared_size(self) -> int:
         """Return the end of the file as its superblock gives it."""
@@ -79,7 +79,7 @@ class _Remote(io.RawIOBase):
             faulthandler.dump_traceback_later(self.seconds, exit=True)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.full_size)[whence]
+        self.position = offset + (0, self.position, max(self.size, self.full_size))[whence]
         return self.position
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:

@@ -44,7 +44,7 @@ def read_zip(archive: ZipArchive) -> Checkpoint:
         return _cut_in_weights(file)
     members = {member.name: member.source for member in archive.members}
     checkpoint = _package(archive.as_folder(), members)
-    problems = [*checkpoint.problems, *damage.repeated_members(file, archive.names())]
+    problems = [*checkpoint.problems, *damage.repeated_members(file, archive.names()), *archive.trailing()]
     if archive.is_cut:
         problems.append(Problem("the archive is cut short after its weights.", DOWNLOAD_AGAIN, str(file.path)))
     attachments = (CONFIG, *(name for name in members if name.startswith("assets/") and not name.endswith("/")))
@@ -125,6 +125,7 @@ def _one_file(file: Blob, members: Mapping[str, Source]) -> _Weights:
     if cut or structure.full_size > file.size:
         full_size = max([structure.full_size, *map(datasets.end_of, structure.datasets)])
         problems.insert(0, damage.cut_short(file, full_size, cut))
+    problems += damage.unless_padded(file, structure.full_size)
     # Several names may lead to one dataset, which is no overlap.
     runs = {(one.start, datasets.end_of(one)): one.name for one in structure.datasets if one.start is not None}
     problems += damage.overlaps(file, (damage.Extent(start, end, name) for (start, end), name in runs.items()))

@@ -26,7 +26,7 @@ def read(archive: ZipArchive) -> Checkpoint:
                 contents.faults[name] = fault
             except TensorloupeError as error:
                 contents.faults[name] = damage.TensorFault(error)
-    problems = list(damage.repeated_members(file, names))
+    problems = [*damage.repeated_members(file, names), *archive.trailing()]
     if archive.is_cut:
         cause = "the archive is cut short, so arrays after those listed may be lost."
         remedy = f"{DOWNLOAD_AGAIN} Or select the whole ones and export those."

@@ -42,6 +42,7 @@ def read(file: Blob) -> Checkpoint:
     walk = Walk(model, reader)
     external = list(reader.external_files.values())
     problems = [*damage.unreadable_tensors(file, walk.faults), *_external_problems(external)]
+    problems += damage.repeated_members(file, (text(proto.name) for proto in model.graph.initializer))
     if skeleton.full_size > file.size:
         cut_off = [tensor.name for tensor in walk.tensors if tensor.missing]
         problem = damage.cut_short(file, skeleton.full_size, cut_off, exact=False)

@@ -80,7 +80,7 @@ class _Reader:
         if isinstance(weights := self.model.data_file(self._weights_name), Blob):
             places = ((part.get("offset", ""), part.get("size", "")) for part in jobs.paced(net.iter()))
             ends = (int(offset) + int(size) for offset, size in places if offset.isdecimal() and size.isdecimal())
-            self.model.expect_end(weights, max(ends, default=0))
+            self.model.problems += damage.unless_padded(weights, max(ends, default=0))
 
     def graph(self, element: Element, depth: int) -> tuple[Graph, dict[str, str]]:
         """Return the graph of a net or a body, and the names of its inputs by the ids of their layers."""

@@ -11,7 +11,7 @@ from tensorloupe.engine.core.sections import Fact
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.readers.common import damage, flatbuffers, limits, sparse
+from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffers, limits, sparse
 from tensorloupe.engine.readers.common.flatbuffers import Table
 from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
@@ -37,6 +37,7 @@ def read(file: Blob) -> Checkpoint:
         opsets = {opset.string(0) or "ai.onnx": opset.number(1, "q") for opset in table.tables(schema.Model.OPSETS)}
         in_use = {operator.rpartition(".")[0] or "ai.onnx" for operator in model.operators}
         model.needs += [Fact(f"Opset {domain}", str(number)) for domain, number in opsets.items() if domain in in_use]
+        model.problems += () if model.is_cut else flatbuffer_ends.trailing(file)
         details = {
             "ort_version": session.string(schema.Session.VERSION),
             "ir_version": table.number(schema.Model.IR_VERSION, "q"),

@@ -24,6 +24,7 @@ class Table:
     def __init__(self, file: Blob) -> None:
         self.file = file
         self.has_wrong_checksum = False
+        self.end = file.size  # `entries` sets this to where the footer should end.
         self._wire = Wire(file)
         self._bytes_read = 0
 
@@ -34,6 +35,7 @@ class Table:
             raise TensorloupeError("this TensorFlow index is cut short.", DOWNLOAD_AGAIN, where=self.file.path)
         _, at = _handle(footer, 0)
         index, _ = _handle(footer, at)
+        self.end = index.stop + _TRAILER_SIZE + _FOOTER_SIZE
         reached = count = 0
         for _, index_wire, handle in self._block(index):
             block, _ = _handle(index_wire.take(handle), 0)

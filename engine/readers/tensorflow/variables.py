@@ -50,7 +50,7 @@ def read(index: Blob) -> Checkpoint:
         else:
             variables.read_bundle(header, entries)
         own_names = variables.own_names()
-    problems = list(variables.problems())
+    problems = [*variables.problems(), *damage.unless_padded(index, table.end)]
     if table.has_wrong_checksum:
         cause = "the checksum of the index is wrong, so the file is damaged."
         problems.append(Problem(cause, DOWNLOAD_AGAIN, str(index.path), "corrupt", options=(checksums.IGNORE,)))

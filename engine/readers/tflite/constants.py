@@ -25,6 +25,7 @@ class Constants:
         external = root.tables(schema.Model.EXTERNAL_BUFFERS)
         self._external = {table.number(schema.ExternalBuffer.ID): table for table in external}
         self._shared: dict[Hashable, str] = {}
+        self.outer_end = 0  # The bytes that are known to follow the flatbuffer end here.
 
     def place_of(self, buffer_number: int) -> range:
         """Return where a buffer is in the file."""
@@ -32,9 +33,14 @@ class Constants:
             return range(0)
         buffer = self._buffers[buffer_number]
         if (offset := buffer.number(schema.Buffer.OFFSET, "Q")) > 1:
-            return sized(offset, buffer.number(schema.Buffer.SIZE, "Q"))
+            return self.outer_place(offset, buffer.number(schema.Buffer.SIZE, "Q"))
         data = buffer.vector(schema.Buffer.DATA)
         return sized(data.start, data.length)
+
+    def outer_place(self, start: int, size: int) -> range:
+        """Return a place after the flatbuffer, where a large model keeps its weights."""
+        self.outer_end = max(self.outer_end, start + size)
+        return sized(start, size)
 
     def add_all(self, tensors: list[Table]) -> dict[int, str]:
         """Add those of a subgraph's tensors that are constants, and return their names by their numbers."""

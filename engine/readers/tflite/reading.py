@@ -1,6 +1,7 @@
 """Reading a TFLite model: its subgraphs, their operators and its metadata."""
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import structs
@@ -9,13 +10,15 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
 from tensorloupe.engine.core.sections import Fact
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.readers.common import flatbuffers, limits
+from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffers, limits
 from tensorloupe.engine.readers.common.flatbuffers import Table
 from tensorloupe.engine.readers.common.graph_models import GraphModel
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
+from tensorloupe.engine.readers.containers import zip as zip_format
 from tensorloupe.engine.readers.tflite import schema
 from tensorloupe.engine.readers.tflite.constants import Constants
 from tensorloupe.engine.support import jobs
+from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, size_text, some
 
 _LONGEST_TEXT = 1 << 16
@@ -55,6 +58,7 @@ class _Reader:
             for number in others:
                 self._graph(number)
         self._read_metadata()
+        model.problems += self._trailing()
         signatures = [table.string(schema.Signature.KEY) for table in self.root.tables(schema.Model.SIGNATURES)]
         if version := model.metadata.get("min_runtime_version"):
             model.needs.append(Fact("Version", version))
@@ -62,6 +66,16 @@ class _Reader:
             model.needs.append(Fact(plural(len(signatures), "signature"), some(signatures, 20)))
         details = {"schema_version": self.root.number(schema.Model.VERSION), "subgraphs": len(self.subgraphs)}
         return model.checkpoint("tflite", main, details | {"signatures": signatures})
+
+    def _trailing(self) -> Iterator[Problem]:
+        """Yield a problem if anything follows the model but the zip archive in which its tools attach labels."""
+        file, end = self.model.file, self.constants.outer_end
+        attached = zip_format.attached_to(file) or range(file.size, file.size)
+        yield from damage.unless_padded(file, attached.stop)
+        if not end and not self.model.is_cut:
+            yield from flatbuffer_ends.trailing(file, attached.start)
+        elif end and end < damage.start_of_padding(file, attached.start):
+            yield damage.trailing(file, end)
 
     def _add_value(self, table: Table, number: int) -> str:
         name = self.model.new_name(table.string(schema.Tensor.NAME) or f"tensor_{number}")
@@ -101,8 +115,9 @@ class _Reader:
             self.model.custom_operators.add(operator)
             custom = table.vector(schema.Operator.CUSTOM_OPTIONS)
             others = zlib.crc32(table.buffer.read(custom.start, f"{min(custom.length, _LONGEST_TEXT)}s")[0])
-            start = table.number(schema.Operator.LARGE_OPTIONS_OFFSET, "Q")
-            self.model.expect(self.model.file, start + table.number(schema.Operator.LARGE_OPTIONS_SIZE, "Q"))
+            if (start := table.number(schema.Operator.LARGE_OPTIONS_OFFSET, "Q")) > 1:
+                place = self.constants.outer_place(start, table.number(schema.Operator.LARGE_OPTIONS_SIZE, "Q"))
+                self.model.expect(self.model.file, place.stop)
         self.model.operators[operator] += 1
         bodies = {name: body for name, number in called.items() if (body := self._graph(number))}
         if operator == "IF":  # The branches do not take the condition.

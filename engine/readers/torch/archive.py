@@ -33,6 +33,7 @@ class Archive:
     def __init__(self, container: ZipArchive) -> None:
         self.file = container.file
         self.is_cut = container.is_cut
+        self._container = container
         # `listed` has every member, even those that torch would not find.
         self.listed = list(_recover(self.file)) if self.is_cut and not container.is_nested else container.members
         self.root = _root_folder(self.listed)
@@ -114,6 +115,7 @@ class Archive:
             yield damage.lost_tensors(missing, lost_names)
         if len(self.members) < len(self.listed):
             yield from damage.repeated_members(self.file, (member.name.lower() for member in self.listed))
+        yield from self._container.trailing()
         yield from self._wrong_checksums()
 
     def _with_lost_storage(self, tensors: list[Tensor]) -> list[Tensor]:

@@ -35,6 +35,7 @@ class Tar(Rebuilder):
         try:
             with tarfile.open(fileobj=file.stream(), mode="r:") as archive:
                 self.members = {member.name: member for member in jobs.paced(islice(archive, limits.TENSORS))}
+                self.end = archive.offset
         except (tarfile.TarError, MemoryError, *damage.MALFORMED) as error:
             cause = "this tar archive is damaged or cut short."
             raise TensorloupeError(cause, DOWNLOAD_AGAIN, where=file.path) from error
@@ -126,4 +127,4 @@ def read(file: Blob) -> Checkpoint:
     *_, saved_object = tar.pickles()
     contents = Contents(file, tar)
     contents.visit(result_of(file, saved_object))
-    return contents.checkpoint("torch-tar")
+    return contents.checkpoint("torch-tar", damage.unless_padded(file, tar.end))

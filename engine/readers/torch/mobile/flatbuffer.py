@@ -7,7 +7,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sections import Instruction, Method, Text
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.readers.common import damage
+from tensorloupe.engine.readers.common import damage, flatbuffer_ends
 from tensorloupe.engine.readers.common.flatbuffers import Buffer, Table, Vector, parsing
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, named
 from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
@@ -197,7 +197,7 @@ def _read(module: _Module) -> Checkpoint:
     version = module.root.number(schema.Module.BYTECODE_VERSION)
     return contents.program(
         "torch-mobile-flatbuffer",
-        complaints.as_problems(file),
+        (*complaints.as_problems(file), *(() if cut_off else flatbuffer_ends.trailing(file))),
         parsed_methods,
         metadata=methods.with_model_name({}, script),
         **methods.checkpoint_fields(version, [parsed.method for parsed in parsed_methods], script, contents.texts),
