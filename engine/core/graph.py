@@ -43,6 +43,8 @@ class Node(Struct, frozen=True, gc=False):
         other_settings: A checksum of the settings that `attributes` does not spell out. Nodes that differ in it are
             neither folded together nor compared as equal.
         is_aside: Whether it is no part of the model's work, as a saver is not. Only the flat view draws it.
+        is_wrapper: Whether it only hands values on, to its `FUNCTION` or to the next node. Only the flat view gives
+            it a box or a frame.
     """
 
     name: str
@@ -55,6 +57,7 @@ class Node(Struct, frozen=True, gc=False):
     domain: str = ""
     other_settings: int = 0
     is_aside: bool = False
+    is_wrapper: bool = False
 
 
 class Graph(Struct, frozen=True, eq=False):

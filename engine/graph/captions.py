@@ -214,7 +214,7 @@ def _operators(block: Block) -> str:
 
 def _part_label(part: Block) -> str:
     """Name a part by its first and last modules or, if it has none, by the operators that say most about it."""
-    if names := [name.rpartition(" / ")[2] for name in _names_in(part)]:
+    if names := [name.partition(" / ")[0] for name in _names_in(part)]:
         return " … ".join(safe(name, 20) for name in dict.fromkeys((names[0], names[-1])))
     counts = Counter(step.node.operator.partition(".")[0] for step in jobs.paced(part.steps))
     telling = list(_FAMILIES)[:-1]

@@ -104,7 +104,7 @@ def by_multiply_adds(diagram: Diagram, lengths: Mapping[str, int]) -> Colouring:
     if not diagram.is_wired:
         raise TensorloupeError("This file stores no graph, so its multiply-adds cannot be counted.")
     graph, nodes = diagram.graph.with_shapes(lengths), diagram.root.nodes
-    counts = {id(node): multiply_adds(node, graph.values) for node in jobs.paced(nodes)}
+    counts = {id(node): 0 if node.is_aside else multiply_adds(node, graph.values) for node in jobs.paced(nodes)}
 
     def read(block: Block) -> Reading:
         own = [counts.get(id(node)) for node in block.nodes]

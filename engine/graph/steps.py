@@ -90,6 +90,8 @@ class _Lister:
             scope = node.scope if outer is None else _inside(outer, node.scope)
             if node.bodies and self._visits < MOST_STEPS:
                 self._visit_bodies(node, inputs, values, scope or (), context)
+            elif node.is_wrapper and self.tucks and not node.bodies and _are_made_by_steps(inputs):
+                self._pass_on(node, inputs, values, scope)
             else:
                 self._add(node, inputs, values, scope, context)
 
@@ -116,11 +118,9 @@ class _Lister:
         self, node: Node, inputs: list[Value], values: MutableMapping[str, Value], scope: Scope, context: int
     ) -> None:
         """Add the bodies of a node in a scope of their own. The node itself then takes their results."""
-        scope = (*scope, node.operator)
-        self._body_names[scope] += 1
-        if (number := self._body_names[scope]) > 1:
-            scope = (*scope[:-1], f"{node.operator} {number}")
-        inner_context = self._number((context, repr(node.attributes)))
+        inner_context = context
+        if not (node.is_wrapper and self.tucks):
+            scope, inner_context = self._new_scope(scope, node.operator), self._number((context, repr(node.attributes)))
         results = []
         for name, body in node.bodies.items():
             inner: MutableMapping[str, Value] = dict(zip(body.inputs, inputs, strict=False))
@@ -129,13 +129,26 @@ class _Lister:
                 inner = ChainMap(inner, values)
             self.visit(body, inner, (*scope, name) if len(node.bodies) > 1 else scope, inner_context)
             results += [self.find(output, inner) for output in body.outputs]
-        if FUNCTION in node.bodies and self.tucks and self.outputs.isdisjoint(node.outputs):
+        needs_no_box = self.outputs.isdisjoint(node.outputs) or (node.is_wrapper and _are_made_by_steps(results))
+        if FUNCTION in node.bodies and self.tucks and needs_no_box:
             for output, result in zip(node.outputs, results, strict=False):
                 result.name = output if result.kind == "data" and result.producer else result.name
-                values[output] = result
-            self._unclaimed[Step(node, scope, results, (), 0, [])] = None
+            self._pass_on(node, results, values, scope)
         else:
             self._add(node, results if FUNCTION in node.bodies else inputs + results, values, scope, context)
+
+    def _new_scope(self, outer: Scope, name: str) -> Scope:
+        """Return a scope inside another. The second of one name is `name 2`."""
+        self._body_names[*outer, name] += 1
+        number = self._body_names[*outer, name]
+        return *outer, name if number == 1 else f"{name} {number}"
+
+    def _pass_on(
+        self, node: Node, results: list[Value], values: MutableMapping[str, Value], scope: Scope | None
+    ) -> None:
+        """Tuck away a node whose outputs are values that there are already."""
+        values.update(zip(node.outputs, results, strict=False))
+        self._unclaimed[Step(node, scope, results, (), 0, [])] = None
 
     def _add(
         self, node: Node, inputs: list[Value], values: MutableMapping[str, Value], scope: Scope | None, context: int
@@ -197,6 +210,10 @@ class _Lister:
         for step in jobs.paced(self._unclaimed if self.steps else ()):
             feeders = (value.producer for value in step.inputs if value.producer in visible)
             (next(feeders, None) or self.steps[-1]).tucked.append(step.node)
+
+
+def _are_made_by_steps(values: Sequence[Value]) -> bool:
+    return all(value.kind == "data" and value.producer for value in values)
 
 
 def _inside(outer: Scope, scope: Scope | None) -> Scope:

@@ -1,7 +1,7 @@
 """The graph of a TensorFlow program, in which each call opens into its function."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +15,12 @@ from tensorloupe.engine.readers.common.protobuf import Message
 from tensorloupe.engine.readers.tensorflow import constants, program, tensors
 from tensorloupe.engine.readers.tensorflow.program import Operation, Program
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.text import shorten
+from tensorloupe.engine.support.text import shorten, some
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_IDENTITIES = ("Identity", "IdentityN")
+_NAMES = ("shared_name", "debug_name")  # These attributes only repeat a name, and would tell equal layers apart.
 _MOST_OUTPUTS = 10_000
 
 
@@ -32,16 +34,21 @@ def build(source: Program, weights: Mapping[str, Tensor], own_names: Mapping[str
     """
     builder = _Builder(source, weights, own_names)
     signatures = {name: ends for name, ends in source.signatures.items() if not name.startswith("__")}
-    takes, gives = signatures.get("serving_default") or next(iter(signatures.values()), ({}, {}))
+    shown = min(signatures, key=lambda name: name != "serving_default", default="")
+    takes, gives = signatures.pop(shown, ({}, {}))
+    if signatures:
+        builder.notes[f"This is the signature {shown}. The model also has {some(signatures)}."] = None
     given = {_value_name(info.text(1)): key for key, info in takes.items()}
     taken = {*takes, *(operation.name for operation in source.operations)}
     given = {_value_name(info.text(1)): key for key, info in gives.items() if key not in taken} | given
     placeholders = [operation.name for operation in source.operations if operation.operator == "Placeholder"]
-    nodes = builder.nodes(source.operations, "", given, 0, [info.text(1) for info in gives.values()])
-    outputs = [given.get(name, name) for name in (_value_name(info.text(1)) for info in gives.values())]
+    results = [info.text(1) for info in gives.values()]
+    nodes = builder.nodes(source.operations, "", given, 0, results)
+    outputs = [given.get(name, name) for name in map(_value_name, results)]
     builder.values.update(zip([*takes, *outputs], map(type_of, [*takes.values(), *gives.values()]), strict=True))
     if outputs:
-        nodes = builder.with_extras_aside(nodes, outputs, [*placeholders, *takes])
+        needed = _needed_for(results, [info.text(1) for info in takes.values()], source.operations)
+        nodes = [structs.replace(node, is_aside=node.name not in needed) for node in jobs.paced(nodes)]
     else:
         used = {name for node in nodes for name in node.inputs}
         ends = (node for node in nodes if node.inputs and node.outputs and used.isdisjoint(node.outputs))
@@ -100,23 +107,15 @@ class _Builder:
             shapes = operation.attribute("_output_shapes").message(program.LIST).messages(program.SHAPE)
             for output, shape in zip(outputs, shapes, strict=False):
                 self.values[output] = ValueType(shape=tensors.declared_shape(shape))
-            attributes = {key: _setting(value) for key, value in operation.attributes.items() if key[:1] != "_"}
+            settings = operation.attributes.items()
+            attributes = {key: _setting(value) for key, value in settings if key[:1] != "_" and key not in _NAMES}
             scope = tuple(name.split("/")[:-1])
             bodies = {} if self._saver_input in inputs else dict(self._called(operation, depth))
-            nodes.append(Node(name, operation.operator, tuple(inputs), outputs, attributes, scope, bodies))
+            is_wrapper = FUNCTION in bodies if operation.operator in _CALLS else operation.operator in _IDENTITIES
+            nodes.append(
+                Node(name, operation.operator, tuple(inputs), outputs, attributes, scope, bodies, is_wrapper=is_wrapper)
+            )
         return nodes
-
-    def with_extras_aside(self, nodes: list[Node], outputs: Sequence[str], placeholders: Sequence[str]) -> list[Node]:
-        """Set aside the calls that save and restore, and signatures that do just what the shown one does."""
-        results, given = set(outputs), set(placeholders)
-        used = results.union(*(node.inputs for node in nodes))
-        shown = {_work_of(node, given) for node in nodes if not results.isdisjoint(node.outputs)} - {None}
-
-        def is_extra(node: Node) -> bool:
-            is_spare = node.operator in _CALLS and used.isdisjoint(node.outputs)
-            return is_spare and (self._saver_input in node.inputs or _work_of(node, given) in shown)
-
-        return [structs.replace(node, is_aside=True) if is_extra(node) else node for node in jobs.paced(nodes)]
 
     def _add_constant(self, operation: Operation, prefix: str) -> None:
         """Note the type of a constant, and its value unless it is one of the model's weights."""
@@ -163,13 +162,17 @@ class _Builder:
         return self._bodies.get(name)
 
 
-def _work_of(call: Node, placeholders: set[str]) -> Hashable:
-    """Return the function that a signature's wrapper only hands its inputs to, and the variables that it is given."""
-    wrapper = call.bodies[FUNCTION].nodes if FUNCTION in call.bodies else ()
-    match [node for node in wrapper if node.operator not in ("Identity", "NoOp")]:
-        case [inner] if FUNCTION in inner.bodies:
-            return inner.bodies[FUNCTION], tuple(name for name in call.inputs if name not in placeholders)
-    return None
+def _needed_for(results: Sequence[str], fed: Sequence[str], operations: Sequence[Operation]) -> set[str]:
+    """Return the operations that lead from the `fed` values to the results. Others save or serve other signatures."""
+    inputs = {operation.name: operation.inputs for operation in jobs.paced(operations)}
+    given, needed, pending = set(map(_value_name, fed)), set[str](), list(results)
+    while pending:
+        jobs.breathe()
+        reference = pending.pop()
+        if (name := program.producer(reference)) not in needed and _value_name(reference) not in given:
+            needed.add(name)
+            pending += inputs.get(name, ())
+    return needed
 
 
 def _value_name(reference: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from framework_files import FOLDER, assert_values, copy, expected
 from helpers import convert, load, names_below, problems, refusal, verdict, write_files
 
-from tensorloupe.engine import Diagram, copy_checkpoint, open_checkpoint
+from tensorloupe.engine import Diagram, View, copy_checkpoint, open_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.crc32c import Crc32cRange
 from tensorloupe.engine.readers.common.protobuf import length_delimited
@@ -54,6 +54,17 @@ def test_a_saved_model_has_its_variables_own_names_and_its_functions():
     weights = {name for name, tensor in checkpoint.tensors.items() if tensor.role == "weight"}
     assert weights <= {name for node in graph.nodes for name in node.inputs}
     assert verdict(FOLDER / "saved_model").findings == ()
+
+
+def test_a_saved_model_is_drawn_as_its_layers_without_the_calls_around_them():
+    diagram = Diagram(open_checkpoint(FOLDER / "saved_model"))
+    drawing = diagram.draw()
+    assert [frame.label for frame in drawing.frames] == ["inner", "shared"]
+    assert [box.label for box in drawing.boxes][:2] == ["x", "hidden"]
+    assert not [box.label for box in drawing.boxes if "Call" in box.label or "Identity" in box.label]
+    assert [edge.source.label for edge in drawing.edges if edge.target.kind == "output"] == ["AddV2"]
+    assert set(map(id, diagram.graph.nodes)) <= set(map(id, diagram.root.nodes))
+    assert "StatefulPartitionedCall" in {box.label for box in diagram.draw(View(is_flat=True)).boxes}
 
 
 def test_a_saved_model_without_its_variables_is_not_whole():
