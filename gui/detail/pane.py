@@ -14,7 +14,8 @@ from tensorloupe.gui.services.importing import importer
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets.controls import IconButton, combo_box
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
-from tensorloupe.gui.widgets.labels import ElidedLabel, Label, capitalised, copy_text
+from tensorloupe.gui.widgets.keys import KeyLabel
+from tensorloupe.gui.widgets.labels import Label, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.tab_bar import TabBar
 
@@ -36,7 +37,7 @@ class DetailPane(Panel):
         self.views: dict[Callable[[], ViewFactory[Any]], View[Any]] = {}  # The key is a tab's `import_view`.
         self.last_tensor_tab = ""
         self.last_model_tab = ""
-        self.title = ElidedLabel("title", Qt.TextElideMode.ElideMiddle)
+        self.title = KeyLabel("title")
         self.back = IconButton("back", "Back to the model (Esc)", self.left_tensor.emit)
         self.copy_button = IconButton("copy", "Copy the name", self._copy_name)
         self.enlarger = EnlargeButton(self)

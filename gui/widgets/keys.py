@@ -1,7 +1,7 @@
 """Painting a column of keys: what repeats the row above is dimmed, and a long key keeps its layer number."""
 
-import os
 import re
+from itertools import takewhile
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFontMetrics, QPainter
@@ -9,9 +9,11 @@ from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from tensorloupe.gui.widgets import theme
 from tensorloupe.gui.widgets.item_views import FOREGROUND_ROLE, LEFT, Index
+from tensorloupe.gui.widgets.labels import ElidedLabel
 
 _MARGIN = 3  # The pixels that Qt leaves on each side of a cell's text.
 _DIMMED = 0.58  # The opacity of a repeated prefix.
+_SEGMENT = re.compile(r"[^./]*[./]")
 _FIRST_NUMBER = re.compile(r"[./_](\d+)[./_]")
 
 
@@ -28,8 +30,15 @@ def elided_key(key: str, metrics: QFontMetrics, width: int) -> str:
 
 def repeated_prefix(key: str, above: str) -> str:
     """Return the whole segments with which two keys both start."""
-    shared = os.path.commonprefix([key, above])  # noqa: RUF071
-    return shared[: max(map(shared.rfind, "./")) + 1]
+    shared = zip(_SEGMENT.findall(key), _SEGMENT.findall(above), strict=False)
+    return "".join(own for own, _ in takewhile(lambda pair: pair[0] == pair[1], shared))
+
+
+class KeyLabel(ElidedLabel):
+    """A label that shortens its text with `elided_key`."""
+
+    def elided(self, width: int) -> str:
+        return elided_key(self.text(), self.fontMetrics(), width)
 
 
 class KeyDelegate(QStyledItemDelegate):

@@ -58,8 +58,10 @@ class ElidedLabel(Label):
     def minimumSizeHint(self) -> QSize:
         return QSize(0, super().minimumSizeHint().height())
 
+    def elided(self, width: int) -> str:
+        return self.fontMetrics().elidedText(self.text(), self.elide, width)
+
     def paintEvent(self, event: QPaintEvent) -> None:
         area = self.contentsRect()
-        elided = self.fontMetrics().elidedText(self.text(), self.elide, area.width())
         with QPainter(self) as painter:
-            painter.drawText(area, self.alignment(), elided)
+            painter.drawText(area, self.alignment(), self.elided(area.width()))
