@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QS
 
 from tensorloupe.engine.api.export import Setting, Status, parse_value, value_text
 from tensorloupe.gui.widgets import dialogs
-from tensorloupe.gui.widgets.controls import button, combo_box
+from tensorloupe.gui.widgets.controls import button, combo_box, widen_for
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
@@ -108,6 +108,7 @@ class ConfigPane(QScrollArea):
         box = self._box(setting.name)
         if not box.text().strip():
             box.setPlaceholderText("" if setting.status == "needed" else cell_text(value_text(setting.value) or "null"))
+        widen_for(box, box.placeholderText())
         restyle(box, invalid=setting.status == "needed")
         self.grid.addWidget(box, line, 1)
         box.show()

@@ -12,7 +12,7 @@ from tensorloupe.engine.api.core import EVERYTHING, Root
 from tensorloupe.engine.api.export import TARGETS, Field, Recipe, parse_value, value_text
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.widgets import dialogs
-from tensorloupe.gui.widgets.controls import button, combo_box
+from tensorloupe.gui.widgets.controls import button, combo_box, widen_for
 from tensorloupe.gui.widgets.item_views import Role
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
@@ -79,7 +79,10 @@ class ExportForm(Panel):
 
     def _lay_out(self) -> None:
         weights = (_caption("Weights", self.root), self.root, self.select, self.drop)
-        output = (_caption("Output", self.dtype), row(self.dtype, self.shards), self.keep_dtype)
+        precision = row(self.dtype, self.shards)
+        precision.setStretchFactor(self.dtype, 3)
+        precision.setStretchFactor(self.shards, 2)
+        output = (_caption("Output", self.dtype), precision, self.keep_dtype)
         switches = (self.dequantise, self.ignore_checksums)
         recipe = (_caption("Recipe", self.recipe), self.recipe, self.about_recipe, self.fields_caption, self.fields)
         self.setLayout(column(*weights, *output, *switches, *recipe, STRETCH, margins=(16, 4, 16, 12), spacing=7))
@@ -164,12 +167,13 @@ class ExportForm(Panel):
             editor = self.editors[field.name]
             if not editor.box.text().strip():
                 editor.box.setPlaceholderText(cell_text(value_text(field.value)))
+            widen_for(editor.box, editor.box.placeholderText())
             editor.origin.setText(field.origin)
             restyle(editor.box, invalid=field.name == needed)
 
     def _add_editor(self, name: str) -> None:
         box, origin = QLineEdit(), Label(role="muted", wrap=True)
-        box.setFixedWidth(72)
+        box.setFixedWidth(box.fontMetrics().averageCharWidth() * 12)
         box.setAccessibleName(name)
         box.textChanged.connect(self.changed)
         line = row(box, origin, grow=origin)

@@ -1,6 +1,7 @@
 """The live table of an export: old name and shape beside new, with whatever needs a look counted above it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tensorloupe.engine.api.browsing import narrowed
@@ -11,7 +12,7 @@ from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.controls import SearchBox, button
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
-from tensorloupe.gui.widgets.records import Column, RecordTable, muted
+from tensorloupe.gui.widgets.records import NEVER_FITS, Column, RecordTable, muted
 from tensorloupe.gui.widgets.styling import restyle
 
 SOURCES_SHOWN = 12
@@ -55,7 +56,7 @@ _COLUMNS: list[Column[Row]] = [
         width="3 of 888×888",
         numeric=True,
         colour=muted,
-        needs=700,
+        needs=1000,
     ),
     Column("New name", lambda row: row.name, key=lambda row: natural(row.name), is_name=True, is_key=True),
     Column(
@@ -73,6 +74,13 @@ _COLUMNS: list[Column[Row]] = [
         width="wrong shape",
         colour=lambda row: _STATUS_COLOURS.get(row.status, "dangerous"),
     ),
+]
+# Where every tensor keeps its name, the columns on where it came from would only repeat the others.
+_PLAIN_COLUMNS = [
+    *(replace(column, needs=NEVER_FITS) for column in _COLUMNS[:2]),
+    replace(_COLUMNS[2], title="Name"),
+    *_COLUMNS[3:5],
+    replace(_COLUMNS[5], needs=NEVER_FITS),
 ]
 
 
@@ -100,6 +108,9 @@ class PreviewPane(Panel):
         if self.rows and (not preview.rows or preview.rows is self.rows):
             return
         self.rows = preview.rows
+        is_plain = not (preview.plan and preview.plan.origins) and not any(preview.counts.values())
+        if (columns := _PLAIN_COLUMNS if is_plain else _COLUMNS) is not self.table.source.columns:
+            self.table.set_columns(columns)
         if self.status and not preview.counts[self.status]:
             self.status = None
         for status, count in self.counts.items():

@@ -91,6 +91,8 @@ class FolderWatcher(QObject):
             if is_first and not batch:
                 problem = Problem("There is no model in this folder.", "Choose another.", where=str(root))
                 batch = [SearchResult(root, root, problem=problem)]
+            elif is_first and len(batch) == 1 and batch[0].model and batch[0].model.repository:
+                batch = [batch[0]._replace(root=batch[0].path)]  # Its folder in the cache would repeat its name.
             items = [self._list(result) for result in batch]
             if show:
                 self._show(root, items)

@@ -27,12 +27,11 @@ from tensorloupe.gui.widgets.controls import SearchBox, button
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label
 from tensorloupe.gui.widgets.layouts import STRETCH, Panel, column, row
-from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.records import NEVER_FITS, Column, RecordTable
 from tensorloupe.gui.widgets.tab_bar import TabBar
 from tensorloupe.gui.workspace import Shell
 
 TABS = ["Models", "Gallery", "Wasted space"]
-NEVER_FITS = 1 << 20  # A column that needs this many pixels stays hidden.
 SHORTEST_PAUSE = 300  # The milliseconds between two refreshes while verdicts arrive.
 MODELS_PER_MILLISECOND = 10  # A longer library is refreshed less often, so that the work stays linear.
 

@@ -1,6 +1,5 @@
 """The filter box and the table of tensors under it."""
 
-import random
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -59,10 +58,6 @@ def _type_colour(tensor: Tensor) -> str:
 
 
 def _basic_columns(parts: PartRows, places: Mapping[str, str]) -> list[Column[Tensor]]:
-    """Return the columns for key, shape, type and size, as wide as a sample of the tensors needs them."""
-    sample = random.Random(0).sample(parts.records, min(len(parts.records), 600))
-    longest_shape = max((shape_text(tensor.shape)[:26] for tensor in sample), key=len, default="")
-    longest_dtype = max((_type_text(tensor)[:24] for tensor in sample), key=len, default="")
     return [
         Column(
             "Key",
@@ -77,13 +72,13 @@ def _basic_columns(parts: PartRows, places: Mapping[str, str]) -> list[Column[Te
             "Shape",
             text=lambda tensor: shape_text(tensor.shape),
             key=lambda tensor: (tensor.count, tensor.shape),
-            width=longest_shape or "-",
+            width="-",
             numeric=True,
         ),
         Column(
             "Dtype",
             text=_type_text,
-            width=longest_dtype or "-",
+            width="-",
             colour=_type_colour,
             hint=lambda tensor: tensor.packing.label if tensor.packing else tensor.dtype,
         ),

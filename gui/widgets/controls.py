@@ -8,6 +8,9 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QTableView, QToolButton
 
 from tensorloupe.gui.widgets import icons, theme
+from tensorloupe.gui.widgets.labels import tooltip
+
+_WIDEST_BOX = 210  # In pixels.
 
 
 def button(text: str, action: Callable[[], Any], role: str = "") -> QPushButton:
@@ -23,6 +26,12 @@ def combo_box(name: str) -> QComboBox:
     box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.setAccessibleName(name)
     return box
+
+
+def widen_for(box: QLineEdit, text: str) -> None:
+    """Make a box of a fixed width wide enough for a text, up to a limit. Its tooltip has the whole text."""
+    box.setFixedWidth(max(box.minimumWidth(), min(box.fontMetrics().horizontalAdvance(text) + 26, _WIDEST_BOX)))
+    box.setToolTip(tooltip(text) if text else "")
 
 
 class IconButton(QToolButton):

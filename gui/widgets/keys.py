@@ -20,7 +20,7 @@ _FIRST_NUMBER = re.compile(r"[./_](\d+)[./_]")
 def elided_key(key: str, metrics: QFontMetrics, width: int) -> str:
     """Return as much of a key's end as fits a width, after its first number if that would be lost."""
     end = metrics.elidedText(key, Qt.TextElideMode.ElideLeft, width)
-    number = _FIRST_NUMBER.search(key)
+    number = _FIRST_NUMBER.search(key, key.rfind("→") + 1)  # Of two names, the second is the one that stays.
     if end == key or not number or len(end) > len(key) - number.start():
         return end
     head = f"…{number[1]}"

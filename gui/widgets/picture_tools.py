@@ -17,9 +17,9 @@ class PictureTools(Panel):
         super().__init__("pictureTools")
         self.picture = picture
         self.save = IconButton("save", "Save as PNG or SVG", save)
-        self.buttons = row(self.save, spacing=0)
+        self.buttons = row(self.save, spacing=4)
         self.setLayout(self.buttons)
-        self.overlay: QBoxLayout = column(row(STRETCH, self), STRETCH, margins=(0, 1, 8, 0))
+        self.overlay: QBoxLayout = column(row(STRETCH, self), STRETCH, margins=(0, 2, 11, 0))
         picture.setLayout(self.overlay)
 
     def add(self, *buttons: QWidget) -> None:

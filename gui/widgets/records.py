@@ -1,5 +1,6 @@
 """A table over a plain sequence of records. Sorting and filtering replace its list of record numbers, with no proxy."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -32,6 +33,9 @@ T = TypeVar("T")
 _ANSWERED_ROLES = (DISPLAY_ROLE, ALIGNMENT_ROLE, FOREGROUND_ROLE, TOOLTIP_ROLE, DECORATION_ROLE)
 _ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 _CELL_PADDING = 26  # In pixels.
+NEVER_FITS = 1 << 20  # A column that needs this many pixels stays hidden.
+_SAMPLED = 500  # This many records decide how wide the columns are.
+WIDEST_CELL = 26  # A column widens for a text of up to this many characters.
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Column(Generic[T]):
     title: str
     text: Callable[[T], str]
     key: Callable[[T], Any] | None = None  # What to sort and save by, if not the text. A key of None sorts last.
-    width: str = ""  # A text as wide as the column has to be. Columns without one share the width that is left.
+    width: str = ""  # A text that the column has room for at least. Columns without one share the width that is left.
     numeric: bool = False
     colour: Callable[[T], str | None] | None = None  # Gives the name of a colour of the theme.
     icon: Callable[[T], str | None] | None = None  # Gives the name of an icon.
@@ -122,6 +126,7 @@ class RecordTable(QTableView, Generic[T]):
         # This is called when the rows have arrived, or with the message of a filter that failed.
         self.on_shown: Callable[[str | None], Any] = lambda error: None
         self.source = RecordModel(columns, self)
+        self._longest: dict[int, str] = {}  # The longest text that was seen in each column of a fixed width.
         self.setObjectName("rows")
         self.setAccessibleName(name)
         self.setAlternatingRowColors(True)
@@ -153,7 +158,7 @@ class RecordTable(QTableView, Generic[T]):
         self.source.columns = columns
         self.source.endResetModel()
         self._paint_keys()
-        self.fit_columns()
+        self._measure_cells()
         self.refresh()
 
     def _paint_keys(self) -> None:
@@ -168,6 +173,7 @@ class RecordTable(QTableView, Generic[T]):
         if records is not self.records:
             self.records, self.wanted = records, None
             self.source.show(records, ())
+            self._measure_cells()
         self.choose = choose
         self.refresh()
 
@@ -257,6 +263,17 @@ class RecordTable(QTableView, Generic[T]):
 
         return encode
 
+    def _measure_cells(self) -> None:
+        """Make the columns of a fixed width as wide as a sample of the records needs them."""
+        records = self.source.records
+        sample = random.Random(0).sample(records, min(len(records), _SAMPLED))
+        self._longest = {
+            section: max(map(column.text, sample), key=len, default="")[:WIDEST_CELL]
+            for section, column in enumerate(self.source.columns)
+            if column.width
+        }
+        self.fit_columns()
+
     def fit_columns(self) -> None:
         """Hide the columns that need a wider table, and divide the spare width among those with no fixed width."""
         metrics = self.fontMetrics()
@@ -268,7 +285,8 @@ class RecordTable(QTableView, Generic[T]):
             if is_hidden:
                 continue
             if column.width:
-                fixed[section] = max(map(metrics.horizontalAdvance, (column.width, column.title))) + _CELL_PADDING
+                texts = column.width, column.title, self._longest.get(section, "")
+                fixed[section] = max(map(metrics.horizontalAdvance, texts)) + _CELL_PADDING
             else:
                 flexible.append(section)
         share = (self.viewport().width() - sum(fixed.values())) // max(1, len(flexible))
