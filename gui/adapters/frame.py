@@ -7,7 +7,6 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QDoubleSpinBox
 
-from tensorloupe.engine.api.browsing import narrowed
 from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.services.worker import Stopped
@@ -17,6 +16,7 @@ from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.number_slider import NumberSlider
 from tensorloupe.gui.widgets.records import Column
 from tensorloupe.gui.widgets.styling import restyle
+from tensorloupe.gui.widgets.word_filter import with_words
 from tensorloupe.gui.workspace import Shell
 
 
@@ -107,11 +107,9 @@ class AdapterFrame(PairWorkspace):
             self.table.source.show((), ())  # The new columns cannot show the old rows.
             self.table.set_columns(columns)
         text = self.filter.text()
-
-        def matches(word: str, number: int) -> bool:
-            return word in columns[0].text(rows[number]).lower()
-
-        self.table.present(rows, lambda: narrowed(range(len(rows)), text, lambda word: partial(matches, word.lower())))
+        self.table.present(
+            rows, partial(with_words, range(len(rows)), text, lambda number: columns[0].text(rows[number]))
+        )
         if is_same_list and current is not None:
             self.table.wanted = current
             self.table.refresh()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.browsing import narrowed, open_checkpoint
+from tensorloupe.engine.api.browsing import open_checkpoint
 from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
@@ -25,6 +25,7 @@ from tensorloupe.gui.widgets.controls import button, combo_box
 from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
+from tensorloupe.gui.widgets.word_filter import with_words
 from tensorloupe.gui.workspace import Shell
 
 if TYPE_CHECKING:
@@ -212,12 +213,9 @@ class CompareWorkspace(PairWorkspace):
         rows = self.result.rows if self.result else ()
         text, only_different = self.filter.text(), self.only_different.isChecked()
 
-        def matches(word: str, number: int) -> bool:
-            return word in f"{row_name(rows[number])} {rows[number].word}".lower()
-
         def choose() -> Sequence[int]:
             numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
-            return narrowed(numbers, text, lambda word: partial(matches, word.lower()))
+            return with_words(numbers, text, lambda number: f"{row_name(rows[number])} {rows[number].word}")
 
         self.table.present(rows, choose)
 

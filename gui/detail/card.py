@@ -2,33 +2,23 @@
 
 from functools import partial
 
-from PySide6.QtCore import QBuffer, QByteArray, Qt
-from PySide6.QtGui import QImage, QImageReader
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QImage
 
 from tensorloupe.engine.api.core import Checkpoint
 from tensorloupe.engine.api.library import Card, read_card
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.page import PageView, styled
 from tensorloupe.gui.services.worker import Worker
+from tensorloupe.gui.widgets.images import PictureReader
 
-# SVG is left out, because it can name other files.
-_IMAGE_FORMATS = {b"\x89PNG": b"png", b"\xff\xd8\xff": b"jpeg", b"RIFF": b"webp"}
-_MOST_PIXELS = 4096 * 4096
 TAGS_SHOWN = 20
 
 
 def _decode_thumbnail(data: bytes) -> QImage | None:
     """Return a picture scaled for the card, or None if it is too large, damaged or in another format."""
-    image_format = next((name for magic, name in _IMAGE_FORMATS.items() if data.startswith(magic)), None)
-    if image_format is None:
-        return None
-    buffer = QBuffer()
-    buffer.setData(QByteArray(data))
-    reader = QImageReader(buffer, image_format)
-    reader.setAutoDetectImageFormat(False)
-    if not 0 < reader.size().width() * reader.size().height() <= _MOST_PIXELS:
-        return None
-    image = reader.read()
+    reader = PictureReader(data)
+    image = reader.read() if reader.is_usable() else QImage()
     if image.isNull():
         return None
     return image.scaled(400, 400, Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation)

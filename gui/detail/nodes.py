@@ -1,6 +1,6 @@
 """The Nodes and Used By tabs: the nodes of a graph, or those that use one weight."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from functools import partial
 
 from tensorloupe.engine.api.core import Node, jobs
@@ -14,6 +14,7 @@ from tensorloupe.gui.widgets.controls import SearchBox
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
+from tensorloupe.gui.widgets.word_filter import with_words
 
 _COLUMNS: list[Column[Node]] = [
     Column("Operator", lambda node: node.operator, width="LayerNormalization"),
@@ -53,16 +54,17 @@ class NodesView(View[NodesSubject]):
         self._filter()
 
     def _filter(self) -> None:
-        nodes, weight = self.nodes, self.weight
-        words = self.search.text().lower().split()
+        nodes, weight, query = self.nodes, self.weight, self.search.text()
 
-        def matches(node: Node) -> bool:
-            if weight is not None and weight not in node.inputs:
-                return False
-            text = " ".join((node.operator, node.name, *node.inputs, *node.outputs)).lower()
-            return all(word in text for word in words)
+        def text_of(number: int) -> str:
+            node = nodes[number]
+            return " ".join((node.operator, node.name, *node.inputs, *node.outputs))
 
-        self.table.present(nodes, lambda: [number for number, node in jobs.paced(enumerate(nodes)) if matches(node)])
+        def choose() -> Sequence[int]:
+            users = [number for number, node in jobs.paced(enumerate(nodes)) if weight is None or weight in node.inputs]
+            return with_words(users, query, text_of)
+
+        self.table.present(nodes, choose)
 
     def _on_shown(self, _error: str | None) -> None:
         self.count.setText(plural(self.table.source.rowCount(), "node"))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tensorloupe.engine.api.browsing import narrowed
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.export import STATUSES, Preview, Row
 from tensorloupe.engine.api.text import natural, shape_text
@@ -14,6 +13,7 @@ from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.records import NEVER_FITS, Column, RecordTable, muted
 from tensorloupe.gui.widgets.styling import restyle
+from tensorloupe.gui.widgets.word_filter import with_words
 
 SOURCES_SHOWN = 12
 _STATUS_COLOURS = {"unmatched": "unverified", "dropped": "muted", "": "muted"}
@@ -108,7 +108,7 @@ class PreviewPane(Panel):
         if self.rows and (not preview.rows or preview.rows is self.rows):
             return
         self.rows = preview.rows
-        is_plain = not (preview.plan and preview.plan.origins) and not any(preview.counts.values())
+        is_plain = not (preview.plan and preview.plan.origins) and not any(map(preview.counts.get, STATUSES))
         if (columns := _PLAIN_COLUMNS if is_plain else _COLUMNS) is not self.table.source.columns:
             self.table.set_columns(columns)
         if self.status and not preview.counts[self.status]:
@@ -146,9 +146,8 @@ class PreviewPane(Panel):
         for status, count in self.counts.items():
             count.setChecked(status == only_status)
 
-        def matches(word: str, number: int) -> bool:
-            row = rows[number]
-            return word in row.name.lower() or any(word in tensor.name.lower() for tensor in row.old)
+        def names(number: int) -> str:
+            return " ".join([rows[number].name, *(tensor.name for tensor in rows[number].old)])
 
         def choose() -> Sequence[int]:
             numbered = jobs.paced(enumerate(rows))
@@ -156,6 +155,6 @@ class PreviewPane(Panel):
                 numbers = [number for number, row in numbered if row.status == only_status]
             else:
                 numbers = [number for number, row in numbered if row.status != "dropped"]
-            return narrowed(numbers, text, lambda word: partial(matches, word.lower()))
+            return with_words(numbers, text, names)
 
         self.table.present(rows, choose)

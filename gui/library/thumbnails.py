@@ -3,17 +3,17 @@
 from collections import OrderedDict
 from functools import partial
 
-from PySide6.QtCore import QBuffer, QByteArray, QObject, QRect, QSize, Qt, Signal
-from PySide6.QtGui import QImage, QImageReader, QPainter, QPainterPath
+from PySide6.QtCore import QObject, QRect, QSize, Qt, Signal
+from PySide6.QtGui import QImage, QPainter, QPainterPath
 
 from tensorloupe.engine.api.core import Location
 from tensorloupe.engine.api.library import picture_bytes
 from tensorloupe.gui.files.tree import FileItem
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.widgets import theme
+from tensorloupe.gui.widgets.images import PictureReader
 
 SIDE = 360  # The pixels along a thumbnail's side, which is enough for a card on a dense screen.
-MOST_PIXELS = 25_000_000
 KEPT = 150
 WAITING = 100  # Of more requests than this, the oldest have been scrolled out of view.
 
@@ -22,20 +22,10 @@ _Key = tuple[Location, int]  # A preview, and the identity of its model's entry,
 
 def decode(picture: Location) -> QImage:
     """Return the middle square of a preview, or a null image if it is too large, damaged or no plain picture."""
-    data = picture_bytes(picture)
-    # Previews are often misnamed. Qt is not left to choose, since it would also try SVG, which can name other files.
-    starts = {b"\x89PNG": b"png", b"\xff\xd8": b"jpeg", b"RIFF": b"webp"}
-    format = next((format for start, format in starts.items() if data.startswith(start)), None)
-    if format is None:
+    reader = PictureReader(picture_bytes(picture))
+    if not reader.is_usable():
         return QImage()
-    buffer = QBuffer()
-    buffer.setData(QByteArray(data))
-    reader = QImageReader(buffer, format)
-    reader.setAutoDetectImageFormat(False)
-    reader.setAutoTransform(True)
     size = reader.size()
-    if size.isEmpty() or size.width() * size.height() > MOST_PIXELS:
-        return QImage()
     side = min(size.width(), size.height())
     reader.setClipRect(QRect((size.width() - side) // 2, (size.height() - side) // 2, side, side))
     reader.setScaledSize(QSize(SIDE, SIDE))

@@ -8,7 +8,6 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QLineEdit
 
 from tensorloupe.engine.api.analysis import Line
-from tensorloupe.engine.api.browsing import narrowed
 from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.engine.api.runs import (
     LayerMap,
@@ -31,6 +30,7 @@ from tensorloupe.gui.widgets.labels import ElidedLabel, Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
 from tensorloupe.gui.widgets.tab_bar import TabBar
+from tensorloupe.gui.widgets.word_filter import with_words
 from tensorloupe.gui.workspace import Shell, Workspace
 
 LOOK_AGAIN_MILLISECONDS = 5000
@@ -194,11 +194,8 @@ class RunWorkspace(Workspace):
         if run is None:
             return
 
-        def matches(word: str, number: int) -> bool:
-            return word in f"{rows[number].name} {rows[number].remark}".lower()
-
         def choose() -> Sequence[int]:
-            return narrowed(range(len(rows)), text, lambda word: partial(matches, word.lower()))
+            return with_words(range(len(rows)), text, lambda number: f"{rows[number].name} {rows[number].remark}")
 
         def draw() -> LayerMap:
             chosen = {rows[number].name for number in choose()}

@@ -1,4 +1,5 @@
 import gc
+import re
 import threading
 from pathlib import Path
 from typing import get_args
@@ -44,6 +45,11 @@ class User:
         action = next(action for action, command in commands.items() if command.title.replace("&", "") == title)
         assert action.isEnabled()
         return self.workspace(action.trigger)
+
+    def follow(self, text):
+        page = self.tab("Overview").page
+        number = re.search(rf'href="#(\d+)">{re.escape(text)}', "".join(page.blocks))[1]
+        return self.workspace(page.links[int(number)])
 
     def visit(self, title):
         return self.workspace(self.window.navigation.tabs[title].click)

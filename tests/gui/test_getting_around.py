@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -140,16 +139,10 @@ def test_only_whole_segments_count_as_a_repeated_prefix():
     assert repeated_prefix("head.weight", "header.weight") == repeated_prefix("head.weight", "") == ""
 
 
-def follow(user, text):
-    page = user.tab("Overview").page
-    number = re.search(rf'href="#(\d+)">{text}', "".join(page.blocks))[1]
-    return user.workspace(page.links[int(number)])
-
-
 def test_averaged_weights_lead_to_pruning_them(user):
     torch.save({"model": weights(), "ema": weights(1), "epoch": 3}, "last.pt")
     user.open("last.pt")
-    export = follow(user, "Prune")
+    export = user.follow("Prune")
     user.workspace(export.foot.ask)
     saved = load(export.foot.path())
     assert saved.keys() == weights().keys() and all(saved[name].equal(value) for name, value in weights().items())
@@ -158,4 +151,4 @@ def test_averaged_weights_lead_to_pruning_them(user):
 def test_a_quantised_model_leads_to_dequantising_it(user):
     save_file(quantisers.layer(quantisers.gptq()[0]), "gptq.safetensors")
     user.open("gptq.safetensors")
-    assert follow(user, "Dequantise").form.dequantise.isChecked()
+    assert user.follow("Dequantise").form.dequantise.isChecked()

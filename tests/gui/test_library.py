@@ -61,7 +61,7 @@ def test_the_card_the_modules_and_the_hashes(user):
     page = user.tab("Overview").page
     user.workspace(page.links[-1])
     assert "AutoV3" in page.toPlainText() and "Compute" not in page.toPlainText()
-    user.workspace(page.links[1])
+    user.follow(STEM)
     assert user.browser.tensors.table.current().name == f"{STEM}.lora_down.weight"
 
 

@@ -93,7 +93,7 @@ def test_only_plain_pictures_of_a_limited_size_are_decoded(qtbot, monkeypatch):
         True,
         True,
     ]
-    monkeypatch.setattr(thumbnails, "MOST_PIXELS", 100)
+    monkeypatch.setattr("tensorloupe.gui.widgets.images.MOST_PIXELS", 100)
     assert thumbnails.decode(DiskPath("misnamed.png")).isNull()
 
 
