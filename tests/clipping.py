@@ -64,6 +64,9 @@ def _text(widget):
         text, room = "" if widget.text() else widget.placeholderText(), widget.width() - 22 - icons
     elif isinstance(widget, KeyLabel) or (isinstance(widget, ElidedLabel) and widget.text().count(os.sep) > 1):
         return  # A key or a path may be of any length, and the tooltip has it.
+    elif isinstance(widget, QAbstractButton) and widget.objectName() != "tab":  # A tab bar sets its own padding.
+        text = widget.text().replace("&", "")
+        room = widget.width() - (widget.sizeHint().width() - widget.fontMetrics().horizontalAdvance(text))
     elif isinstance(widget, QLabel | QAbstractButton):
         text, room = widget.text().replace("&", ""), widget.contentsRect().width()
     else:

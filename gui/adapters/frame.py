@@ -11,7 +11,7 @@ from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.services.worker import Stopped
 from tensorloupe.gui.widgets.controls import button
-from tensorloupe.gui.widgets.labels import ElidedLabel, Label
+from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.number_slider import NumberSlider
 from tensorloupe.gui.widgets.records import Column
@@ -29,7 +29,7 @@ class AdapterFrame(PairWorkspace):
         self.first_label, self.second_label = (Label(name, "title") for name in names)
         self.number = number
         self.scrolled: int | None = None  # The table returns to this position once its new rows have arrived.
-        self.sentence, self.remark = ElidedLabel("headline"), ElidedLabel("muted")
+        self.sentence, self.remark = Label(role="headline", wrap=True), Label(role="muted", wrap=True)
         self.alpha = QDoubleSpinBox(prefix="Alpha ", maximum=100_000)
         self.alpha.setSpecialValueText("Type the alpha")
         self.alpha.setKeyboardTracking(False)

@@ -22,7 +22,7 @@ from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Channel, Stopped
 from tensorloupe.gui.widgets import context_menus, dialogs
 from tensorloupe.gui.widgets.controls import button, combo_box
-from tensorloupe.gui.widgets.labels import ElidedLabel, Label, cell_text
+from tensorloupe.gui.widgets.labels import Label, cell_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.widgets.word_filter import with_words
@@ -53,7 +53,7 @@ class CompareWorkspace(PairWorkspace):
         self.root_b = RootPicker("The weights of B")
         self.recipe = combo_box("Recipe to apply to A first")
         self.recipe.addItem("No recipe", None)
-        self.sentence = ElidedLabel("headline")
+        self.sentence = Label(role="headline", wrap=True)
         self.bake = button("Bake It In…", self._bake, "primary")
         self.learn = button("Learn Recipe…", self._learn)
         self.learn.setToolTip("Work out the recipe that turns A into B, from their values")

@@ -74,6 +74,8 @@ class Window(Navigator):
         self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
         self.menu_bar.update_enabled()
         self.navigation.refresh()
+        if self.menu_bar.cornerWidget() and self.navigation.width() != self.navigation.sizeHint().width():
+            self.menu_bar.setCornerWidget(self.navigation)  # A menu bar measures its corner only when that is set.
         if self.dropped_on and document and document.entry and document.checkpoint:
             base, path = self.dropped_on
             if path in (document.model.path, *document.checkpoint.files):

@@ -42,7 +42,7 @@ class KeyLabel(ElidedLabel):
 
 
 class KeyDelegate(QStyledItemDelegate):
-    """Paints keys with `elided_key`, and dims their `repeated_prefix`."""
+    """Paints keys with `elided_key`, and dims the `repeated_prefix` of those that are not selected."""
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
@@ -56,7 +56,8 @@ class KeyDelegate(QStyledItemDelegate):
         area.adjust(_MARGIN, 0, -_MARGIN, 0)
         key, above = index.data(), index.sibling(index.row() - 1, index.column()).data() or ""
         shown = elided_key(key, cell.fontMetrics, area.width())
-        dimmed = shown[: max(0, len(shown) - len(key) + len(repeated_prefix(key, above)))]
+        prefix = "" if cell.state & QStyle.StateFlag.State_Selected else repeated_prefix(key, above)
+        dimmed = shown[: max(0, len(shown) - len(key) + len(prefix))]
         colour = index.data(FOREGROUND_ROLE) or theme.colour("text" if cell.widget.isEnabled() else "faint")
         painter.setPen(colour)
         painter.drawText(area.adjusted(cell.fontMetrics.horizontalAdvance(dimmed), 0, 2, 0), LEFT, shown[len(dimmed) :])

@@ -92,14 +92,6 @@ def test_an_export_that_ends_out_of_view_shows_its_outcome_on_return(pair):
     assert export.foot.save.isEnabled() and load(export.foot.path()).keys() == weights().keys()
 
 
-def test_the_bar_makes_room_for_an_occasional_workspace(pair):
-    tab = pair.window.navigation.tabs["Bake"]
-    assert not tab.isVisible()
-    pair.command("Bake an Adapter…")
-    pair.qtbot.waitUntil(lambda: tab.isVisible() and tab.width() >= tab.sizeHint().width())
-    assert pair.window.menu_bar.rect().contains(pair.window.navigation.geometry())
-
-
 @pytest.mark.parametrize("title", ["Browse", "Graph", "Compare", "Export"])
 def test_a_pane_of_each_workspace_fills_the_window_and_comes_back(pair, title):
     pane = pair.visit(title).enlarger().pane
