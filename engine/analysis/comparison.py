@@ -1,9 +1,7 @@
 """Comparing two checkpoints, whatever their formats and names."""
 
-from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
-from statistics import median
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -12,13 +10,15 @@ from tensorloupe.engine.analysis import coverage
 from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.difference import Difference, are_comparable, differences
 from tensorloupe.engine.analysis.originals import lined_up
+from tensorloupe.engine.analysis.outcome import summary_of
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.analysis.transposes import looks_transposed, transposed
-from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray
+from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray, Recovered
 from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
+from tensorloupe.engine.readers.common import literals
 from tensorloupe.engine.support import jobs, notebook
-from tensorloupe.engine.support.text import number_text, plural
+from tensorloupe.engine.support.text import number_text, plural, some
 from tensorloupe.engine.weights import quantisation
 from tensorloupe.engine.weights.unpacking import unpacked
 
@@ -88,13 +88,14 @@ class Comparison(Struct, frozen=True):
     Attributes:
         summary: The outcome in a few words.
         pairs: The paired tensors, in A's order.
-        only_a: The names of A's tensors that have no partner.
+        only_a: The names of A's tensors that have no partner, apart from the `constants`.
         only_b: The same for B.
         metadata: The entries that differ, with their values in A and in B. A side that lacks one has None.
         config: The same for the configs.
         unchecked: The files of weights that were not opened.
         notes: Sentences on what was rearranged or assumed in order to compare.
         bits: The bits per weight of the quantised pairs together, if any of those has changed.
+        constants: The small constants of a graph that have no partner, such as shapes and scalars, under `A` or `B`.
     """
 
     summary: str
@@ -106,6 +107,7 @@ class Comparison(Struct, frozen=True):
     unchecked: list[Unchecked]
     notes: tuple[str, ...] = ()
     bits: float | None = None
+    constants: dict[str, list[str]] = {}
 
     @property
     def worst_first(self) -> list[Pair]:
@@ -114,13 +116,19 @@ class Comparison(Struct, frozen=True):
 
     @property
     def not_compared(self) -> list[Unchecked]:
-        """The pairs, by their names in A, and the files that were not compared."""
-        return [Unchecked(pair.a, pair.reason) for pair in self.pairs if pair.reason] + self.unchecked
+        """The pairs, by their names in A, the files and the constants that were not compared."""
+        pairs = [Unchecked(pair.a, pair.reason) for pair in self.pairs if pair.reason]
+        constants = [
+            Unchecked(name, f"It is a small constant that only the graph of {side} has.")
+            for side, names in self.constants.items()
+            for name in names
+        ]
+        return pairs + self.unchecked + constants
 
     @property
     def differs(self) -> bool:
         """False only if there are tensors, and every one was compared and is the same under the same name."""
-        if self.only_a or self.only_b or self.unchecked or not self.pairs:
+        if self.only_a or self.only_b or self.constants or self.unchecked or not self.pairs:
             return True
         return any(pair.word != "same" for pair in self.pairs)
 
@@ -128,6 +136,8 @@ class Comparison(Struct, frozen=True):
         """Return the table's rows for the tensors that only one side has, and for the files that were not opened."""
         rows = [["only in A", name, "", "", "", ""] for name in self.only_a]
         rows += [["only in B", name, "", "", "", ""] for name in self.only_b]
+        for side, names in self.constants.items():
+            rows.append([f"only in {side}", f"({plural(len(names), 'small constant')})", "", "", "", some(names, 2)])
         return rows + [["not compared", entry.name, "", "", "", entry.reason] for entry in self.unchecked]
 
     def _repr_html_(self) -> str:
@@ -199,7 +209,6 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         if meaning.name and name in by_name and by_name[name].b in b.recovered:
             by_name[name] = structs.replace(by_name[name], recovered=meaning.name)
     pairs = [by_name[name] for name in a.tensors if name in by_name]
-    only_a, only_b = list(pairing.only_a), list(pairing.only_b)
     recast = ((in_a, in_b) for in_a, in_b in pairing.pairs if in_a.scheme != in_b.scheme)
     dtypes = dict.fromkeys((in_a.scheme, in_b.scheme) for in_a, in_b in recast if not by_name[in_a.name].reason)
     unchecked = [
@@ -207,18 +216,32 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         for letter, side in (("A", a), ("B", b))
         for name, reason in side.unopened.items()
     ]
-    summary = _summary(pairs, len(only_a), len(only_b), len(unchecked), ", ".join(f"{x} to {y}" for x, y in dtypes))
-    return Comparison(
-        summary + _quantisation_error(pairs, bits),
+    constants = {"A": _constants_among(pairing.only_a, a), "B": _constants_among(pairing.only_b, b)}
+    comparison = Comparison(
+        "",
         pairs,
-        only_a,
-        only_b,
+        [name for name in pairing.only_a if name not in constants["A"]],
+        [name for name in pairing.only_b if name not in constants["B"]],
         _unequal({**a.values, **a.metadata}, {**b.values, **b.metadata}),
         _unequal(a.config or {}, b.config or {}),
         unchecked,
         (*notes, *_assumptions("A", a), *_assumptions("B", b)),
         bits,
+        {side: list(names) for side, names in constants.items() if names},
     )
+    recasts = ", ".join(f"{x} to {y}" for x, y in dtypes)
+    return structs.replace(comparison, summary=summary_of(comparison, recasts, bool(a.read_graph and b.read_graph)))
+
+
+def _constants_among(unpaired: Mapping[str, Tensor], side: Checkpoint) -> dict[str, Tensor]:
+    """Return those of some tensors that are settings of a model's graph, such as a shape or an epsilon."""
+    small = {name: tensor for name, tensor in jobs.paced(unpaired.items()) if tensor.count <= literals.LONGEST}
+    graph = side.graph() if small else None
+    return {
+        name: tensor
+        for name, tensor in small.items()
+        if graph and (side.recovered.get(name) == Recovered() or (name in graph.literals and tensor.role != "weight"))
+    }
 
 
 def _add_schemes(pairs: dict[str, Pair], tensors: list[tuple[Tensor, Tensor]]) -> float | None:
@@ -231,15 +254,6 @@ def _add_schemes(pairs: dict[str, Pair], tensors: list[tuple[Tensor, Tensor]]) -
             size, count = size + side.stored_bytes, count + side.count
     has_changed = count and any(pair.bits and pair.status == "changed" for pair in pairs.values())
     return 8 * size / count if has_changed else None
-
-
-def _quantisation_error(pairs: list[Pair], bits: float | None) -> str:
-    """Return the end of the summary of a model and its quantised form."""
-    quantised = [pair for pair in pairs if pair.bits] if bits else []
-    errors = [pair.relative_norm for pair in quantised if pair.relative_norm is not None]
-    if not (errors and any(pair.word == "changed" for pair in quantised)):
-        return ""
-    return f": at {bits:.3g} bits per weight, the median error is {median(errors):.1%} and the worst {max(errors):.1%}"
 
 
 def _assumptions(letter: str, side: Checkpoint) -> list[str]:
@@ -304,50 +318,6 @@ def _by_bytes(a: Tensor, b: Tensor) -> Pair:
     if a.dtype == b.dtype and not (a.missing or b.missing) and (digest := a.sha256()):
         return Pair(a.name, b.name, "same" if digest == b.sha256() else "changed")
     return Pair(a.name, b.name, "not compared", reason=coverage.why_unreadable(a) or coverage.why_unreadable(b))
-
-
-def _summary(pairs: list[Pair], only_a: int, only_b: int, unopened: int, dtypes: str) -> str:
-    """Return the outcome in a few words, from the pairs, the counts of what is unpaired, and the changes of dtype."""
-    compared = [pair for pair in pairs if pair.status != "not compared"]
-    skipped = len(pairs) - len(compared)
-    gaps = [f"{count:,} only in {side}" for side, count in (("A", only_a), ("B", only_b)) if count]
-    if unopened:
-        gaps.append(f"{plural(unopened, 'file')} not compared")
-    if not pairs:
-        return ", ".join(["No tensor in common", *gaps]) if gaps else "Neither has any tensors"
-    if not compared:
-        return ", ".join([f"{plural(skipped, 'tensor')} not compared", *gaps])
-    if skipped:
-        gaps.insert(0, f"{skipped:,} not compared")
-    return ", ".join([_changes(compared) or _likeness(compared, dtypes, is_everything=not gaps), *gaps])
-
-
-def _changes(pairs: list[Pair]) -> str:
-    """Return how many pairs changed or were reshaped, or nothing if none was."""
-    counts = Counter(pair.word for pair in pairs if pair.status != "same")
-    words = [word for word in ("changed", "reshaped") if counts[word]]
-    if not words:
-        return ""
-    first, *others = words
-    parts = [f"{counts[first]:,} of {plural(len(pairs), 'tensor')} {first}"]
-    parts += [f"{counts[word]:,} {word}" for word in others]
-    if any(pair.a != pair.b for pair in pairs):
-        parts.append("under other names")
-    return ", ".join(parts)
-
-
-def _likeness(pairs: list[Pair], dtypes: str, is_everything: bool) -> str:
-    """Return the words for pairs that are all the same."""
-    words = "Same weights" if is_everything else f"{plural(len(pairs), 'tensor')} the same"
-    if any(pair.a != pair.b for pair in pairs):
-        words += " under other names"
-    if turned := sum(pair.transposed for pair in pairs):
-        words += f" ({turned:,} transposed)"
-    if any(pair.rounding for pair in pairs):
-        words += f" up to rounding ({dtypes})"
-    elif dtypes:
-        words += f" in another dtype ({dtypes})"
-    return words
 
 
 def _unequal(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -107,7 +107,7 @@ def by_difference(diagram: Diagram, other: Checkpoint, comparison: Comparison, n
         comparison: The result of comparing `other`, as A, with the diagram's model.
         name: What to call `other`.
     """
-    pairs, added = {pair.b: pair for pair in comparison.pairs}, set(comparison.only_b)
+    pairs, added = {pair.b: pair for pair in comparison.pairs}, {*comparison.only_b, *comparison.constants.get("B", ())}
     changes = _node_changes(diagram, other, comparison)
     at_nodes = defaultdict(list)
     for change in changes or ():
@@ -123,7 +123,8 @@ def by_difference(diagram: Diagram, other: Checkpoint, comparison: Comparison, n
             return Reading("NaN or Inf", flag="error")
         return _reading_of_changes(kinds, own, len(own) == len(names))
 
-    notes = [f"{comparison.summary}." + " B is this model." * bool(comparison.only_a or comparison.only_b)]
+    has_unpaired = bool(comparison.only_a or comparison.only_b or comparison.constants)
+    notes = [f"{comparison.summary}." + " B is this model." * has_unpaired]
     if changes is not None:
         counts = Counter(change.kind for change in changes)
         listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())

@@ -1,6 +1,5 @@
 """What the readers of graphs for runtimes share: gathering a model's constants, their damage and its interface."""
 
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,19 +11,16 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.graph import Graph, ValueType
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sections import Fact, FactsSection
-from tensorloupe.engine.core.sources.base import Memory, Missing, Source
+from tensorloupe.engine.core.sources.base import Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.folders import inside
-from tensorloupe.engine.readers.common import damage, decoding, file_names, impostors, limits, numpy_types
-from tensorloupe.engine.readers.common.telling_names import telling_names
+from tensorloupe.engine.readers.common import damage, decoding, file_names, impostors, limits, literals, numpy_types
+from tensorloupe.engine.readers.common.telling_names import is_numbered, telling_names
 from tensorloupe.engine.readers.pickles import nodes
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.support.text import size_text, some
-
-_LONGEST_SETTING = 16
-_SETTING_CODES = {"int64": "q", "int32": "i", "bool": "?"}
 
 
 class GraphModel:
@@ -116,11 +112,12 @@ class GraphModel:
 
         Unless it `names_weights`, the numbered ones are left to the recovery of ONNX's names.
         """
-        for name, tensor in jobs.paced(self.tensors.items()):
-            if is_setting(tensor):
-                self.literals[name] = setting_of(tensor)
-                self.tensors[name] = structs.replace(tensor, role="buffer")
+        self._add_literals(filter(literals.is_integers, self.tensors.values()))
         graph = structs.replace(main, values=self.types, literals=self.literals, notes=tuple(self.notes))
+        own_names = telling_names(graph, self.tensors) if names_weights else {}
+        if names_weights:  # A lone number that is neither named nor a layer's weight or bias is an epsilon or the like.
+            lone = (tensor for tensor in self.tensors.values() if tensor.count == 1 and tensor.name not in own_names)
+            self._add_literals(tensor for tensor in lone if is_numbered(tensor.name) and literals.may_be_one(tensor))
         inputs, outputs = self._described(graph.inputs), self._described(graph.outputs)
         return Checkpoint(
             path=self.file.path,
@@ -140,10 +137,15 @@ class GraphModel:
             },
             sections=(self._interface(inputs, outputs),),
             read_graph=(lambda: graph) if graph.nodes or graph.inputs else None,
-            own_names=telling_names(graph, self.tensors) if names_weights else {},
+            own_names=own_names,
             unopened=self.unopened,
             problems=tuple(self._all_problems()),
         )
+
+    def _add_literals(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in jobs.paced(tensors):
+            self.literals[tensor.name] = literals.value_of(tensor)
+            self.tensors[tensor.name] = structs.replace(tensor, role="buffer")
 
     def _described(self, values: Iterable[str]) -> dict[str, str]:
         return {name: type_text(self.types.get(name, ValueType())) for name in values}
@@ -218,16 +220,3 @@ def dtype_of(names: Mapping[Any, str], code: object) -> str:
     if code not in names:
         raise damage.Unsupported(f"its type {code}")
     return names[code]
-
-
-def is_setting(tensor: Tensor) -> bool:
-    """Return whether a constant is a few plain integers, such as a shape or an axis, and not something learnt."""
-    is_small = tensor.dtype in _SETTING_CODES and tensor.count <= _LONGEST_SETTING
-    return is_small and isinstance(tensor.source, Blob | Memory) and not tensor.decoded
-
-
-def setting_of(tensor: Tensor) -> Any:
-    """Read a constant for which `is_setting` holds, as a number or a list."""
-    data = tensor.source.read(tensor.offset, tensor.nbytes)
-    values = struct.unpack(f"<{tensor.count}{_SETTING_CODES[tensor.dtype]}", data)
-    return list(values) if tensor.shape else values[0]

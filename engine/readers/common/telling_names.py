@@ -24,9 +24,14 @@ _PARTS = {
 }
 
 
+def is_numbered(name: str) -> bool:
+    """Return whether a constant's name is only a converter's number for it."""
+    return _NUMBERED.fullmatch(name) is not None
+
+
 def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
     """Return a name such as `dense.weight` for each numbered weight that a layer takes. No two are the same."""
-    origins = {name: name for name, tensor in tensors.items() if tensor.role == "weight" and _NUMBERED.fullmatch(name)}
+    origins = {name: name for name, tensor in tensors.items() if tensor.role == "weight" and is_numbered(name)}
     names: dict[str, str] = {}
     constants, counts, taken = set(tensors) | {"", *main.literals}, Counter[str](), set(tensors)
     for node in jobs.paced(main.all_nodes() if origins else ()):
@@ -40,8 +45,11 @@ def telling_names(main: Graph, tensors: Mapping[str, Tensor]) -> dict[str, str]:
         counts[kind] += 1
         for position, value in enumerate(node.inputs):
             unknown = f"{kind}_input{position}" if node.scope else f"input{position}"
-            name = f"{layer}.{_part(node, position) or unknown}"
-            if value in origins and origins[value] not in names and name not in taken:
+            if value not in origins or origins[value] in names:
+                continue
+            part = _part(node, position)
+            name = f"{layer}.{part or unknown}"
+            if name not in taken and (part or tensors[origins[value]].count > 1):
                 names[origins[value]] = name
                 taken.add(name)
     return names

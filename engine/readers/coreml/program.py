@@ -11,8 +11,8 @@ from tensorloupe.engine.core.sections import Fact
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.readers.common import damage, limits
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, is_setting, setting_of, sized
+from tensorloupe.engine.readers.common import damage, limits, literals
+from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, sized
 from tensorloupe.engine.readers.common.protobuf import Message
 from tensorloupe.engine.readers.coreml import schema
 from tensorloupe.engine.readers.coreml.compression import Compression
@@ -93,8 +93,8 @@ class _Function:
             return
         with self.model.reading(name):
             tensor = self._tensor(name, value)
-            if is_setting(tensor):
-                self.settings[name], self.model.literals[name] = tensor, setting_of(tensor)
+            if literals.is_integers(tensor):
+                self.settings[name], self.model.literals[name] = tensor, literals.value_of(tensor)
             else:
                 self.model.add(tensor)
 

@@ -1,7 +1,6 @@
 """Building the format-neutral graph of an ONNX model."""
 
 import re
-import struct
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common import limits, literals
 from tensorloupe.engine.readers.onnx import shapes
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.scopes import ScopeFinder
@@ -18,8 +17,6 @@ from tensorloupe.engine.readers.onnx.walk import STANDARD_DOMAINS, named_message
 from tensorloupe.engine.support import jobs
 
 _Attribute = messages.AttributeProto
-_LONGEST_LITERAL = 16
-_LITERAL_CODES = {"int64": "q", "int32": "i", "bool": "?", "float32": "f", "float64": "d", "float16": "e"}
 _EXPORTERS_NAME = re.compile(r"(val_|scalar_tensor|const|onnx::|/|\d+$)(?!.*(scale|zero_point)$)")
 _NOTHING: Mapping[str, Any] = {}
 
@@ -29,8 +26,8 @@ def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Gr
     builder = _Builder(model)
     main = builder.graph(model.graph, "", {})
     weights = {name: ValueType(tensor.dtype, tensor.shape) for name, tensor in jobs.paced(tensors.items())}
-    literals = {
-        name: _values_of(tensor)
+    settings = {
+        name: literals.value_of(tensor)
         for name, tensor in jobs.paced(tensors.items())
         if _is_literal(tensor, name in builder.constants or tensor.role == "attribute")
     }
@@ -42,7 +39,7 @@ def build_graph(model: messages.ModelProto, tensors: Mapping[str, Tensor]) -> Gr
         main.inputs,
         main.outputs,
         values=values,
-        literals=literals,
+        literals=settings,
         classes=builder.scopes.classes,
         infer=partial(shapes.infer, model, are_all_stated),
         describe=partial(_documentation, model),
@@ -152,19 +149,13 @@ def _attribute_value(attribute: messages.AttributeProto, tensor_name: str) -> An
 
 def _is_literal(tensor: Tensor, is_from_node: bool) -> bool:
     """Return whether a tensor is a setting, such as an axis or an epsilon, and not something that was learnt."""
-    if tensor.dtype not in _LITERAL_CODES or type(tensor.source) is not Memory or tensor.count > _LONGEST_LITERAL:
+    if not literals.may_be_one(tensor) or type(tensor.source) is not Memory:
         return False
     if tensor.dtype in ("int64", "bool"):
         return True
     if is_from_node:
         return len(tensor.shape) <= 1 or tensor.count == 1
     return tensor.count == 1 and bool(_EXPORTERS_NAME.match(tensor.name))
-
-
-def _values_of(tensor: Tensor) -> Any:
-    data = tensor.source.read(tensor.offset, tensor.nbytes)
-    values = struct.unpack(f"<{tensor.count}{_LITERAL_CODES[tensor.dtype]}", data)
-    return list(values) if tensor.shape else values[0]
 
 
 def _documentation(model: messages.ModelProto, node: Node) -> str:

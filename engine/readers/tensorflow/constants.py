@@ -8,19 +8,18 @@ from msgspec import structs
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.tensor import Role, Tensor
-from tensorloupe.engine.readers.common import damage, decoding
+from tensorloupe.engine.readers.common import damage, decoding, literals
 from tensorloupe.engine.readers.tensorflow import program, tensors
 from tensorloupe.engine.readers.tensorflow.program import Operation
 from tensorloupe.engine.support import jobs
 
-MOST_IN_A_SETTING = 16
 _QUANTISED_PRODUCTS = ("QuantizedConv2D", "QuantizedMatMul", "QuantizedBiasAdd", "QuantizedAdd", "QuantizedMul")
 
 
 def is_setting(tensor: Tensor) -> bool:
     """Return whether a constant is an axis, a shape, an epsilon or the like, and no weight."""
     kind = DTYPES[tensor.dtype].kind
-    return kind == "opaque" or not tensor.shape or (kind in ("int", "bool") and tensor.count <= MOST_IN_A_SETTING)
+    return kind == "opaque" or not tensor.shape or (kind in ("int", "bool") and tensor.count <= literals.LONGEST)
 
 
 def of_operation(operation: Operation, prefix: str = "") -> Tensor:

@@ -10,7 +10,7 @@ from msgspec import structs
 from tensorloupe.engine.core.dtypes import NUMBERS
 from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.readers.common import damage, limits
+from tensorloupe.engine.readers.common import damage, limits, literals
 from tensorloupe.engine.readers.common.protobuf import Message
 from tensorloupe.engine.readers.tensorflow import constants, program, tensors
 from tensorloupe.engine.readers.tensorflow.program import Operation, Program
@@ -129,7 +129,7 @@ class _Builder:
             if tensor.dtype == "string":
                 texts = operation.attribute("value").message(program.TENSOR).texts(tensors.STRINGS)
                 self.literals[name] = shorten(", ".join(texts), 200)
-            elif tensor.dtype in NUMBERS and tensor.count <= constants.MOST_IN_A_SETTING and not tensor.missing:
+            elif tensor.dtype in NUMBERS and tensor.count <= literals.LONGEST and not tensor.missing:
                 self.literals[name] = tensor.numpy().tolist() if tensor.dtype[:7] != "complex" else None
 
     def _variable(self, operation: Operation) -> list[str]:
