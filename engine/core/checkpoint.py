@@ -61,6 +61,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         own_names: What the model calls the tensors whose stored names say little, such as `layers/dense/vars/0`.
         components: The models of a pipeline, by the prefix of their tensors.
         further_sets: Weights beside the main ones, by prefix. Their tensors are called `prefix/name`.
+        joined_from: Each shard or rank's file as it was read alone, if there are several.
         unopened: The files of weights in the model's folder that are not among `tensors`, each with the reason.
         attachments: What the weights' own file holds that no export takes, such as a vocabulary.
         problems: The damage that was found in opening it.
@@ -85,6 +86,7 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     own_names: Mapping[str, str] = {}
     components: Mapping[str, "Checkpoint"] = {}
     further_sets: Mapping[str, "Checkpoint"] = {}
+    joined_from: tuple["Checkpoint", ...] = ()
     unopened: Mapping[str, str] = {}
     attachments: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()

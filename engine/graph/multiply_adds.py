@@ -7,8 +7,8 @@ from math import prod
 from tensorloupe.engine.core.graph import Graph, Node, ValueType
 
 _MULTIPLIES = re.compile(
-    r"conv(?!ert)|gemm|(?<!quantize)linear($|_)|matmul|mm$|mv$|dot$|dense|fully|einsum|attention|transformer"
-    r"|lstm|gru|rnn|bidirectional|timedistributed"
+    r"conv(?!ert)|gemm|(?<!quantize)(?<!resize_bi)(?<!resizebi)linear($|_)|matmul|mm$|mv$|dot$|dense|fully|einsum|attention|transformer"
+    r"|lstm|gru|rnn|svdf|innerproduct|locallyconnected|bidirectional|timedistributed"
 )
 _ELEMENTWISE = re.compile(r"norm|elu|quantize|softmax|rotary|embed|gather|pool|qlinear(add|mul|sigmoid|concat)")
 _USUAL_LENGTHS = {"batch|^[bn]$|beams": 1, "channel|^c$": 3, "height|width|^[hw]$": 224}
@@ -28,6 +28,12 @@ class _Shapes:
     def input(self, position: int) -> list[int]:
         return self._lengths(self.node.inputs[position])
 
+    def weight(self, position: int, least_rank: int) -> list[int]:
+        """Return the shape of a weight. With fewer axes, it is flattened or belongs to an operator's namesake."""
+        if len(shape := self.input(position)) < least_rank:
+            raise _Unknown
+        return shape
+
     @property
     def output(self) -> list[int]:
         return self._lengths(self.node.outputs[0])
@@ -41,14 +47,20 @@ class _Shapes:
 
 
 def _product(shapes: _Shapes, left: int = 0) -> int:
-    is_transposed = any(map(shapes.node.attributes.get, ("transA", "transpose_a")))
+    is_transposed = any(map(shapes.node.attributes.get, ("transA", "transpose_a", "transpose_x", "adj_x")))
     return prod(shapes.output) * shapes.input(left)[-2 if is_transposed else -1]
 
 
 def _convolution(shapes: _Shapes, weight: int = 1) -> int:
     """Each value of the output takes one filter. In a transposed convolution, each value of the input does."""
-    is_transposed = "transpose" in shapes.node.operator.lower() or shapes.node.attributes.get("transposed")
-    return prod(shapes.input(0) if is_transposed else shapes.output) * prod(shapes.input(weight)[1:])
+    flags = map(shapes.node.attributes.get, ("transposed", "is_deconvolution"))
+    is_transposed = "transpose" in shapes.node.operator.lower() or any(flags)
+    return prod(shapes.input(0) if is_transposed else shapes.output) * prod(shapes.weight(weight, 3)[1:])
+
+
+def _with_filter(axes: slice) -> Callable[[_Shapes], int]:
+    """Return the rule of a layer in which each value of the output takes these axes of the weight."""
+    return lambda shapes: prod(shapes.output) * prod(shapes.weight(1, 2)[axes])
 
 
 def _attention(shapes: _Shapes) -> int:
@@ -58,14 +70,20 @@ def _attention(shapes: _Shapes) -> int:
 
 
 def _recurrence(shapes: _Shapes) -> int:
-    return prod(shapes.input(0)[:-1]) * (prod(shapes.input(1)) + prod(shapes.input(2)))
+    return prod(shapes.input(0)[:-1]) * (prod(shapes.weight(1, 3)) + prod(shapes.weight(2, 3)))
 
 
-# The key is a pattern for an operator's name. ONNX's recurrent layers are in capitals, and torch's differ from them.
+# The key is a pattern for an operator's name. Case matters: it tells apart the runtimes, whose layouts differ.
 _COUNTERS: dict[str, Callable[[_Shapes], int]] = {
     "(Fused|DynamicQuantize|QLinear)?MatMul(Integer(ToFloat)?|NBits|Bnb4)?|(Fused|Q)?Gemm|linear|matmul|b?mm": _product,
     "addmm|baddbmm": lambda shapes: _product(shapes, left=1),
-    "(Fused)?Conv(Integer|Transpose)?|conv(_transpose)?[123]d|_?convolution": _convolution,
+    "BATCH_MATMUL|BatchMatMul(V[23])?": _product,
+    "(Fused)?Conv(Integer|Transpose)?|conv(_transpose)?([123]d)?|_?convolution": _convolution,
+    "Convolution|CONV_2D|Conv2d": _convolution,
+    "DEPTHWISE_CONV_2D|DepthwiseConv2d|Conv[23]D|CONV_3D": _with_filter(slice(-1)),
+    "DepthwiseConv2dNative": _with_filter(slice(2)),
+    "GroupConvolution": _with_filter(slice(2, None)),
+    "FULLY_CONNECTED|FullyConnected|innerProduct": _with_filter(slice(1, None)),
     "QLinearConv": lambda shapes: _convolution(shapes, weight=3),
     "scaled_dot_product_attention": _attention,
     "LSTM|GRU|RNN|DynamicQuantizeLSTM": _recurrence,

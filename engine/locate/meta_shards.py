@@ -42,7 +42,9 @@ def read_joined(paths: Sequence[Location]) -> Checkpoint:
     if not errors and _is_partial(tensors, paths[0]):
         cause = "the tensors are only slices, so a later shard is missing."
         problems.append(Problem(cause, _REMEDY, str(paths[-1]), "lost", tuple(tensors)))
-    return structs.replace(shards[0], tensors=tensors, files=tuple(paths), problems=tuple(problems))
+    return structs.replace(
+        shards[0], tensors=tensors, files=tuple(paths), joined_from=tuple(shards), problems=tuple(problems)
+    )
 
 
 def _hidden_size(tensors: dict[str, Tensor]) -> int | None:

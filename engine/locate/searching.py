@@ -44,8 +44,8 @@ def locate(path: Location, variant: str | None = None) -> LocatedModel:
         found = [model for model in found if variant in (model.variant, file_names.variant_of(model.entry.name))]
         if not found:
             raise no_variant(path, variant)
-    if any(model.entry.suffix == ".pte" for model in found):  # A program finds its own data files.
-        found = [model for model in found if model.entry.suffix != ".ptd"]
+    names = [model.entry.name for model in found]
+    found = [model for model in found if not file_names.is_data_of_a_program(model.entry.name, names)]
     return _only_one(found, path)
 
 
@@ -122,14 +122,8 @@ def _other_models(folder: Location, owner: LocatedModel | None) -> Iterator[Loca
     """Yield the other models in a model's folder, or in a subfolder of it."""
     owner_name = file_names.set_name(owner.entry.name) if owner else None
     for model in loose_models(folder):
-        if _stands_alone(model.entry.name) and file_names.set_name(model.entry.name) != owner_name:
+        if file_names.stands_alone(model.entry.name) and file_names.set_name(model.entry.name) != owner_name:
             yield model
-
-
-def _stands_alone(name: str) -> bool:
-    """Return whether a file in a model's folder is a model of its own, which the folder's verdict does not cover."""
-    is_part = file_names.is_librarys_own(name) or file_names.is_training_file(name)
-    return name.lower().endswith((".safetensors", ".sft", ".gguf")) and not is_part
 
 
 def _search_repository(repository: Location, visited: set[Hashable]) -> Iterator[LocatedModel | Unsearchable]:
@@ -157,7 +151,7 @@ def _is_covered(found: LocatedModel, place: PurePosixPath, models: dict[PurePosi
     if place in models:
         return True
     is_in_known_folder = any(folder in models and models[folder].is_folder for folder in place.parents)
-    return is_in_known_folder and not found.is_folder and not _stands_alone(found.entry.name)
+    return is_in_known_folder and not found.is_folder and not file_names.stands_alone(found.entry.name)
 
 
 def _repository_at(folder: Location) -> Location | None:

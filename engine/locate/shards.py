@@ -75,6 +75,8 @@ def _read(entry: Location, names_by_shard: Mapping[str, Sequence[str]]) -> Check
         files=tuple(files[name] for name in names_by_shard if name in files),
         metadata=metadata,
         values={key: value for shard in shards for key, value in shard.values.items()},
+        own_names={name: own for shard in shards for name, own in shard.own_names.items()},
+        joined_from=tuple(shards),
         problems=tuple(problems),
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
-from tensorloupe.engine.support import jobs
+from tensorloupe.engine.readers.common.json_files import objects_in
 from tensorloupe.engine.support.text import shorten
 
 _NAMES_CODE = "It names Python code that a library imports as it loads the model. That code is not judged."
@@ -47,25 +47,13 @@ def code_named_in(file: Blob, where: str) -> list[ScanFinding]:
         return too_large
     except ValueError:  # The libraries parse it with the same module, so they import nothing either.
         return []
-    names = [name for key, value in _entries(config) for name in _named_by(key, value)]
+    entries = [entry for item in objects_in(config) for entry in item.items()]
+    names = [name for key, value in entries for name in _named_by(key, value)]
     if file.path.name.lower().endswith("modules.json"):
-        names += [value for key, value in _entries(config) if key == "type" and _is_foreign(value)]
+        names += [value for key, value in entries if key == "type" and _is_foreign(value)]
     if file.path.name.lower().endswith("model_index.json") and isinstance(config, dict):
         names += _foreign_components(config)
     return [ScanFinding("unverified", shorten(name, 200), _NAMES_CODE, None, where) for name in names]
-
-
-def _entries(config: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the keys and values of every JSON object, at any depth."""
-    pending = [config]
-    while pending:
-        jobs.breathe()
-        node = pending.pop()
-        if isinstance(node, dict):
-            yield from node.items()
-            node = list(node.values())
-        if isinstance(node, list):
-            pending += [child for child in node if isinstance(child, dict | list)]
 
 
 def _named_by(key: str, value: Any) -> list[str]:

@@ -1,26 +1,29 @@
-"""The files through which NeMo and Stable-Baselines3 run code as they load a model."""
+"""The files through which NeMo, SpeechBrain, Stable-Baselines3 and YAML's own loaders run code."""
 
 import base64
 import re
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
 
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import limits
-from tensorloupe.engine.readers.common.json_files import read_json
+from tensorloupe.engine.readers.common.json_files import objects_in, read_json
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.scan import second_opinion
 from tensorloupe.engine.scan.streams import Results, Search
-from tensorloupe.engine.support import jobs
 
 NEMO_CONFIG = "model_config.yaml"
 _CALLING_KEYS = ("_target_", "target", "cls")
 _NEMO_CLASS = re.compile(r"(nemo\.collections|torch\.nn)(\.[a-z][a-z0-9_]*)*\.[A-Z]\w*")
 _DOTTED_NAME = re.compile(r"\w+(\.\w+)+", re.ASCII)
-_HARMFUL = "NeMo calls what its config names, and this can run programs, or reach files or the network."
+# PyYAML's unsafe loaders, and HyperPyYAML, import or call what these tags name.
+_YAML_TAG = re.compile(r"(?<![\w!])(?:!!python/(?:object|name|module)[/\w]*|!(?:new|apply|name|module)):([\w.]+)")
+_MOST_NAMES = 200
+_TAG_CALLS_IT = "A tag in this YAML file makes its loader import or call this name. That code is not judged."
+_HARMFUL = "Its library calls what this config names, and this can run programs, or reach files or the network."
 _CALLS_IT = "NeMo calls what its config names, and this is not one of its own classes."
 
 
@@ -28,6 +31,8 @@ def search(file: Blob, where: str) -> Results:
     """Yield the findings and the pickles in a file, if it is one of these libraries' configs."""
     if file.path.name == NEMO_CONFIG:
         yield from _nemo_findings(file, where)
+    elif file.path.suffix.lower() in (".yaml", ".yml"):
+        yield from _tagged_names(file, where)
     elif _is_baselines_data(file.path):
         yield from _serialised_pickles(file, where)
 
@@ -41,28 +46,26 @@ def _nemo_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
     except (yaml.YAMLError, ValueError, RecursionError):
         yield ScanFinding("unverified", where, "It is not plain YAML, so what it names is not known.", None, where)
         return
-    for key, value in _entries(config):
+    for key, value in (entry for item in objects_in(config) for entry in item.items()):
+        if isinstance(value, dict | list):
+            continue
         is_dotted_name = isinstance(value, str) and ("." in value or "$" in value)
         if key in _CALLING_KEYS and (key == "_target_" or is_dotted_name) and not _NEMO_CLASS.fullmatch(str(value)):
             name = str(value)[:200]
-            module, _, attribute = name.rpartition(".")
-            if _DOTTED_NAME.fullmatch(name) and second_opinion.is_denied(module, attribute):
-                yield ScanFinding("dangerous", name, _HARMFUL, f"{name}(…)", where)
-            else:
-                yield ScanFinding("unverified", name, _CALLS_IT, None, where)
+            yield _finding(name, _CALLS_IT, where)
 
 
-def _entries(config: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield every key at any depth whose value is no container. YAML's aliases can share a node many times over."""
-    pending, seen = [config], set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict | list) and id(node) not in seen:
-            seen.add(id(node))
-            jobs.breathe()
-            if isinstance(node, dict):
-                yield from ((key, value) for key, value in node.items() if not isinstance(value, dict | list))
-            pending += node.values() if isinstance(node, dict) else node
+def _tagged_names(file: Blob, where: str) -> Iterator[ScanFinding]:
+    names = dict.fromkeys(_YAML_TAG.findall(file.head(limits.CONFIG_BYTES).decode(errors="replace")))
+    return (_finding(name[:200], _TAG_CALLS_IT, where) for name in islice(names, _MOST_NAMES))
+
+
+def _finding(name: str, reason: str, where: str) -> ScanFinding:
+    """Return the finding about a name that a config has called. `reason` is for one that is not on the denylist."""
+    module, _, attribute = name.rpartition(".")
+    if _DOTTED_NAME.fullmatch(name) and second_opinion.is_denied(module, attribute):
+        return ScanFinding("dangerous", name, _HARMFUL, f"{name}(…)", where)
+    return ScanFinding("unverified", name, reason, None, where)
 
 
 def _is_baselines_data(path: Location) -> bool:

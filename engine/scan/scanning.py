@@ -16,16 +16,15 @@ from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import zip
 from tensorloupe.engine.readers.format import HEAD, Candidate, Format
-from tensorloupe.engine.scan import configs, familiar, library_configs, second_opinion
-from tensorloupe.engine.scan.streams import Results, Search, Stream
-from tensorloupe.engine.scan.verdict import Verdict, worst
+from tensorloupe.engine.scan import configs, familiar, library_configs
+from tensorloupe.engine.scan.judging import PickleJudge
+from tensorloupe.engine.scan.streams import Results, Search
+from tensorloupe.engine.scan.verdict import Verdict
 from tensorloupe.engine.support import fetching, jobs
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import some
 
 _PROBLEM_LEVELS: dict[str, Level] = {"lost": "unreadable", "ambiguous": "unverified", "excess": "unverified"}
 _CODE = "It is code, which a library runs if it is told to trust the model. That code is not judged."
-_ONLY_PICKLESCAN = "picklescan reads this name in the file."
 _MOST_FETCHED_AHEAD = 200  # The ends of more files would not stay in memory until they are searched.
 _DEEPEST_PACKED = 2
 _CODE_SUFFIXES = (".py", ".pyc", ".pyd", ".so")
@@ -68,21 +67,23 @@ def scan_model(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> Ve
         The verdict on its weights and its side files together.
     """
     jobs.begin_phase("Scanning")
-    scan, safe_weights = _scanned(model, opened, depth=0)
+    scan, safe_weights = _scanned(model, opened, PickleJudge(), depth=0)
     return scan.verdict(safe_weights)
 
 
-def _scanned(model: LocatedModel, opened: Checkpoint | TensorloupeError, depth: int) -> tuple["_Scan", list[str]]:
+def _scanned(
+    model: LocatedModel, opened: Checkpoint | TensorloupeError, pickles: PickleJudge, depth: int
+) -> tuple["_Scan", list[str]]:
     """Return a finished scan, and its weights' files if those are safe. `depth` counts the side archives around it."""
     if isinstance(opened, Checkpoint):
-        scan = _Scan(model, registry.named(opened.format), depth)
+        scan = _Scan(model, registry.named(opened.format), pickles, depth)
         weight_files = dict.fromkeys(path for path in opened.files if path.is_file())
         scan.findings += _of_problems(opened, model.path.name)
         with scan.sparingly(model.path.name):
             scan.findings += _inspected(opened)
         scan.archives = opened.archives
     else:
-        scan = _Scan(model, None, depth)
+        scan = _Scan(model, None, pickles, depth)
         weight_files = dict.fromkeys(model.weight_files())
         scan.add_error(model.path.name, opened)
     with jobs.collector_paused(), many_reads():
@@ -125,8 +126,9 @@ def _of_problems(checkpoint: Checkpoint, name: str) -> Iterator[ScanFinding]:
 
 
 def _inspected(checkpoint: Checkpoint) -> Iterator[ScanFinding]:
-    """Yield what its own format's inspection finds in a model, and in each of its parts."""
-    yield from registry.named(checkpoint.format).inspect(checkpoint)
+    """Yield what its own format's inspection finds in a model, or in each of its shards, and in its parts."""
+    for file in checkpoint.joined_from or [checkpoint]:
+        yield from registry.named(file.format).inspect(file)
     for part in checkpoint.parts.values():
         yield from _inspected(part)
 
@@ -148,23 +150,21 @@ def _side_files(model: LocatedModel, opened: Checkpoint | TensorloupeError) -> l
 class _Scan:
     """The findings about one model, collected file by file."""
 
-    def __init__(self, model: LocatedModel, opened_as: Format | None, depth: int) -> None:
+    def __init__(self, model: LocatedModel, opened_as: Format | None, pickles: PickleJudge, depth: int) -> None:
         self.model = model
         self.opened_as = opened_as
         self.depth = depth
         self.archives: tuple[Location, ...] = ()  # The members of these are scanned as files.
         self.findings: list[ScanFinding] = []
-        self._file_of: dict[ScanFinding, str] = {}
+        self._pickles = pickles
         self._not_inspected = list(filter(None, [model.path.unlisted()]))
-        self._alarms: set[str] | None = None  # These are the names that picklescan objects to, once there is a pickle.
-        self._picklescan_saw_more = False
 
     def verdict(self, safe_weights: list[str]) -> Verdict:
         """Conclude the scan. `safe_weights` names the files of the weights, if there is no finding about any."""
         findings = sorted(dict.fromkeys(self.findings), key=lambda finding: LEVELS.index(finding.level), reverse=True)
-        level = worst(finding.level for finding in findings)
-        opinion = _opinion(self._alarms, is_upheld=level == "dangerous" or self._picklescan_saw_more)
-        summary = familiar.summarise(findings, self._file_of, safe_weights) if level == "unverified" else None
+        level: Level = findings[0].level if findings else "safe"
+        opinion = self._pickles.second_opinion(is_dangerous=level == "dangerous")
+        summary = familiar.summarise(findings, self._pickles.file_of, safe_weights) if level == "unverified" else None
         return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion, summary)
 
     def name_of(self, path: Location) -> str:
@@ -207,9 +207,8 @@ class _Scan:
         model = LocatedModel(path, path)
         opened = try_open(model) if self.depth < _DEEPEST_PACKED else None
         if isinstance(opened, Checkpoint):
-            inner, _ = _scanned(model, opened, self.depth + 1)
+            inner, _ = _scanned(model, opened, self._pickles, self.depth + 1)
             self.findings += inner.findings
-            self._file_of |= inner._file_of
             self._not_inspected += inner._not_inspected
         else:
             self.add_file(path, holds_weights=False)
@@ -252,7 +251,7 @@ class _Scan:
                 if isinstance(result, ScanFinding):
                     self.findings.append(result)
                 else:
-                    self._add_pickle(result, where)
+                    self.findings += self._pickles.judge(result, where)
         except TensorloupeError as error:
             self.add_error(where, error)
         return was_judged
@@ -279,32 +278,6 @@ class _Scan:
         is_external_data = holds_weights and model.entry != file.path and not (model.is_index or self.archives)
         yield from Search(file).in_file(where, must_parse=is_pickle and not is_external_data)
 
-    def _add_pickle(self, stream: Stream, file_name: str) -> None:
-        """Add our own findings about a pickle, and those that come from picklescan's reading of it."""
-        from tensorloupe.engine.scan import vetting  # A safetensors file does not need it.
-
-        pickle, where = stream.pickle, stream.where
-        alarms = _alarms_in(stream)
-        if stream.is_judged or alarms:
-            self._alarms = alarms | (self._alarms or set())
-
-        judged_names = set()
-        if stream.is_judged:
-            findings = vetting.vet(pickle, where, stream.is_scripted)
-            self.findings += findings
-            self._file_of |= dict.fromkeys(findings, file_name)
-            for name in pickle.globals:
-                judged_names |= {name.name, f"{name.module}.{name.attribute}"}
-            if pickle.error:
-                self.findings.append(ScanFinding("unreadable", where, f"It breaks off: {pickle.error}.", None, where))
-            elif pickle.doubt:
-                self.findings.append(ScanFinding("unverified", where, f"It is ambiguous: {pickle.doubt}.", None, where))
-        # A name that picklescan saw and we did not judge means that the two read the bytes differently.
-        for alarm in sorted(alarms - judged_names):
-            if "unknown" not in alarm:
-                self._picklescan_saw_more = True
-                self.findings.append(ScanFinding("unverified", alarm, _ONLY_PICKLESCAN, None, where))
-
 
 def _is_packed_model(path: Location) -> bool:
     """Return whether a file is an archive, or is compressed, and seems to hold a model."""
@@ -316,30 +289,3 @@ def _is_packed_model(path: Location) -> bool:
         return seems_to_hold_model(Candidate(path.open_blob()))
     except TensorloupeError:
         return False
-
-
-def _alarms_in(stream: Stream) -> set[str]:
-    """Return the names in a pickle that picklescan objects to."""
-    pickle = stream.pickle
-    alarms = second_opinion.alarms(pickle.source, pickle.start, stream.opinion_end())
-    if not stream.is_judged:  # Bytes that are no pickle are bound to have names that it cannot resolve.
-        return {name for name in alarms if "unknown" not in name}
-    if stream.opinion_end() < pickle.end:  # It has read only the start, so it is asked about the names that we read.
-        alarms |= {name.name for name in pickle.globals if second_opinion.is_denied(name.module, name.attribute)}
-    return alarms
-
-
-def _opinion(alarms: set[str] | None, is_upheld: bool) -> str | None:
-    """Return picklescan's opinion as text, with the reason if it is overruled, or None if there was no pickle."""
-    if alarms is None:
-        return None
-    if not alarms:
-        return "picklescan finds nothing from its denylist."
-    objection = f"picklescan objects to {some(sorted(alarms))}."
-    if is_upheld:
-        return objection
-    if any("unknown" in name for name in alarms):
-        return (
-            f'{objection} It is overruled: it objects to any name that it cannot resolve or that has "unknown" in it.'
-        )
-    return f"{objection} It is overruled: it goes by the name alone, and the arguments here are judged on their own."

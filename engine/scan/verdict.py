@@ -1,10 +1,8 @@
 """The result of a scan."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 
-from tensorloupe.engine.core.findings import LEVELS, Level, ScanFinding
+from tensorloupe.engine.core.findings import Level, ScanFinding
 from tensorloupe.engine.core.location import Location
 
 MEANINGS: dict[Level, str] = {
@@ -26,8 +24,3 @@ class Verdict(Struct, frozen=True):
     not_inspected: tuple[str, ...] = ()  # Each is a path from the model's folder, with forward slashes.
     second_opinion: str | None = None  # This is picklescan's opinion, if there is a pickle.
     summary: str | None = None  # This says whose classes an unverified model names, if they are well known.
-
-
-def worst(levels: Iterable[Level]) -> Level:
-    """Return the worst of some levels, which is `safe` if there are none."""
-    return max(levels, key=LEVELS.index, default="safe")

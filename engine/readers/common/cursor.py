@@ -35,13 +35,3 @@ class Cursor:
     def unpack(self, layout: str) -> tuple[Any, ...]:
         """Read the values of a `struct` format string."""
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
-
-    def varint(self) -> int:
-        """Read one of protobuf's variable-length integers."""
-        value = 0
-        for shift in range(0, 70, 7):
-            (byte,) = self.take(1)
-            value |= (byte & 127) << shift
-            if byte < 128:
-                return value
-        raise ValueError("a number in it is too long")

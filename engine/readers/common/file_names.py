@@ -1,6 +1,8 @@
 """What a file's name says. It never decides the format, only which files to look at and which belong together."""
 
+import math
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from tensorloupe.engine.core.location import Location
@@ -107,13 +109,21 @@ def is_for_another_runtime(name: str) -> bool:
     return name.lower().endswith(_RUNTIME_SUFFIXES)
 
 
-def preference(name: str) -> tuple[bool, int, bool, bool]:
+def stands_alone(name: str) -> bool:
+    """Return whether a file in a model's folder is a model of its own, which the folder's verdict does not cover."""
+    is_part = is_librarys_own(name) or is_training_file(name)
+    return name.lower().endswith((".safetensors", ".sft", ".gguf")) and not is_part
+
+
+def is_data_of_a_program(name: str, neighbours: Iterable[str]) -> bool:
+    """Return whether a file holds weights that a program beside it finds by itself, as ExecuTorch's do."""
+    return name.lower().endswith(".ptd") and any(other.lower().endswith(".pte") for other in neighbours)
+
+
+def preference(name: str) -> tuple[bool, float, bool, bool]:
     """Return a sort key that puts first the twin that a library would load."""
-    suffix_rank = len(MODEL_SUFFIXES)
-    for rank, suffix in enumerate(MODEL_SUFFIXES):
-        if suffix in name.lower():
-            suffix_rank = rank
-            break
+    suffixes = {f".{part}" for part in name.lower().split(".")[1:]}
+    suffix_rank = min((rank for rank, suffix in enumerate(MODEL_SUFFIXES) if suffix in suffixes), default=math.inf)
     # Where two saves have left both, transformers loads the single file, and diffusers the shards.
     prefers_shards = name.startswith("diffusion_pytorch_model")
     is_sharded = is_index(name) or _SHARD.fullmatch(name) is not None

@@ -9,18 +9,16 @@ from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.graph import Graph, ValueType
-from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.base import Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.folders import inside
-from tensorloupe.engine.readers.common import damage, decoding, file_names, impostors, limits, literals, numpy_types
+from tensorloupe.engine.readers.common import damage, decoding, limits, literals, numpy_types
+from tensorloupe.engine.readers.common.data_files import open_data
+from tensorloupe.engine.readers.common.interfaces import interface, type_text
 from tensorloupe.engine.readers.common.telling_names import is_numbered, telling_names
-from tensorloupe.engine.readers.pickles import nodes
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import Problem, TensorloupeError
-from tensorloupe.engine.support.text import size_text, some
+from tensorloupe.engine.support.errors import Problem
 
 
 class GraphModel:
@@ -72,7 +70,7 @@ class GraphModel:
 
     def stored(self, name: str, dtype: str, shape: Sequence[int], source: Source, place: range) -> Tensor:
         """Return the tensor whose bytes are all of `place`. If its file lacks them, that becomes a problem."""
-        shape = checked_shape(shape)
+        shape = limits.checked_shape(shape)
         size, length = numpy_types.array_bytes(dtype, shape), place.stop - place.start
         if length != size or place.start < 0:
             raise ValueError(f"it has {length:,} bytes where its shape needs {size:,}")
@@ -94,16 +92,12 @@ class GraphModel:
         """Whether the model's own file is known to be shorter than it should be."""
         return self.file in self._full_sizes
 
-    def data_file(self, relative: str, folder: Location | None = None) -> Blob | Missing:
-        """Open a file that the model names. It has to be inside `folder`, which by default is the model's own."""
-        if relative not in self._data_files:
-            try:
-                path = inside(folder or self.file.path.parent, relative)
-                missing = Missing("this file of weights is missing.", "Download it beside the model.", str(path))
-                self._data_files[relative] = _real_data(path.open_blob()) if path.is_present() else missing
-            except TensorloupeError as error:
-                self._data_files[relative] = Missing.from_error(error)
-        return self._data_files[relative]
+    def data_file(self, name: str) -> Blob | Missing:
+        """Open a file that the model names, which has to be inside its folder."""
+        if name not in self._data_files:
+            cause, remedy = "this file of weights is missing.", "Download it beside the model."
+            self._data_files[name] = open_data(self.file.path.parent, name, cause, remedy).source
+        return self._data_files[name]
 
     def checkpoint(
         self, format: str, main: Graph, details: Mapping[str, Any] = {}, *, names_weights: bool = True
@@ -162,52 +156,6 @@ class GraphModel:
                 yield damage.lost_tensors(source, list(dict.fromkeys(names)))
         for file, size in self._full_sizes.items():
             yield damage.cut_short(file, size, list(dict.fromkeys(self._lost.get(file, ()))), exact=False)
-
-
-def interface(
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
-    data_sizes: Mapping[str, int | None],
-    needs: Sequence[Fact],
-    custom_operators: Sequence[str],
-    operator_counts: Mapping[str, int],
-) -> FactsSection:
-    """Return the section that says how a graph is used. The size of a data file that is not there is None."""
-    external = [
-        Fact(name, "missing, or outside the folder", is_fault=True) if size is None else Fact(name, size_text(size))
-        for name, size in data_sizes.items()
-    ]
-    custom = [Fact("Custom operators", some(custom_operators, 20))] if custom_operators else []
-    groups = {
-        "Inputs": [Fact(name, kind) for name, kind in inputs.items()],
-        "Outputs": [Fact(name, kind) for name, kind in outputs.items()],
-        "External data": external,
-        "A runtime needs": [*needs, *custom],
-        "Operators": [Fact(operator, f"{count:,}") for operator, count in Counter(operator_counts).most_common()],
-    }
-    shown = {heading: facts for heading, facts in groups.items() if facts}
-    return FactsSection("Interface", shown, leading=("Inputs", "Outputs", "A runtime needs"))
-
-
-def _real_data(file: Blob) -> Blob:
-    """Return a file of raw weights, unless it is what a failed download left in their place."""
-    if file.head(len(file_names.LFS_POINTER)) == file_names.LFS_POINTER:
-        impostors.refuse(file)
-    return file
-
-
-def type_text(known: ValueType) -> str:
-    """Return a type such as `float32[?, 3]`."""
-    if known.shape is None:
-        return known.dtype
-    return f"{known.dtype}[{', '.join('?' if length is None else str(length) for length in known.shape)}]"
-
-
-def checked_shape(lengths: Sequence[int]) -> tuple[int, ...]:
-    """Return a constant's shape. Raises `ValueError` if it is not one, or is past the limits."""
-    shape = nodes.checked_shape(tuple(lengths))
-    limits.check_elements(shape)
-    return shape
 
 
 def sized(start: int, length: int) -> range:

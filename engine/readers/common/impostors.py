@@ -6,7 +6,7 @@ from typing import NoReturn
 from msgspec import Struct
 
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.readers.common.file_names import has_model_suffix
+from tensorloupe.engine.readers.common.file_names import LFS_POINTER, has_model_suffix
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 from tensorloupe.engine.support.text import shorten, size_text, wide_encoding
 
@@ -56,7 +56,7 @@ def _diagnosis(file: Blob, head: bytes) -> Diagnosis:
     for magic, kind in _ARCHIVES.items():
         if head.startswith(magic):
             return Diagnosis(f"this is a {kind} archive, which may wrap a model.", _UNPACK)
-    if b"version https://git-lfs" in head[:32]:
+    if LFS_POINTER in head[:32]:
         return _lfs_pointer(head)
     if re.search(r"\.data-[0-9]{5}-of-[0-9]{5}$", file.path.name) or head.startswith(b"model_checkpoint_path:"):
         cause = "this is part of a TensorFlow checkpoint, whose .index file is missing."
@@ -122,7 +122,7 @@ def newer_pickle(head: bytes) -> Diagnosis | None:
 def unsupported(framework: str) -> Diagnosis:
     """Return the diagnosis of a model of a framework that no reader handles."""
     article = "an" if framework[0] in "AEIOU" or framework in ("MXNet", "ncnn") else "a"
-    cause = f"this is {article} {framework} model. It looks sound, but that format is not supported."
+    cause = f"this is {article} {framework} model, a format that is not supported. Its contents were not checked."
     return Diagnosis(cause, "Export it to safetensors or ONNX with its own library first.")
 
 

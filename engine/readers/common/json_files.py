@@ -1,6 +1,6 @@
 """Reading a model's JSON: its configs, its shard index, and JSON inside metadata strings."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -53,6 +53,19 @@ def json_object(text: object) -> dict[str, Any] | None:
     """Return the JSON object that a metadata string holds, or None if it holds anything else."""
     value = json_inside(text)
     return value if isinstance(value, dict) else None
+
+
+def objects_in(config: Any) -> Iterator[dict[Any, Any]]:
+    """Yield the objects at any depth of a config, in order and each once. YAML's aliases can share one many times."""
+    pending, seen = [config], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            jobs.breathe()
+            if isinstance(node, dict):
+                yield node
+            pending += reversed(node.values() if isinstance(node, dict) else node)
 
 
 def json_text(value: object, indent: int | None = None) -> str:

@@ -1,6 +1,8 @@
 """Sizes past which a file is refused, each well above any real model. docs/formats.md lists them."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -55,3 +57,21 @@ def check_elements(shape: tuple[int, ...]) -> None:
     """Raise a `ValueError`, which costs only that tensor, if a shape is past the limit on elements."""
     if not has_plausible_size(shape):
         raise ValueError(exceeded("shape", ELEMENTS, "elements"))
+
+
+def checked_shape(lengths: Iterable[object]) -> tuple[int, ...]:
+    """Return the shape that a file states. Raises `ValueError` if it is not one, or is past the limits."""
+    shape = checked_lengths(lengths)
+    check_elements(shape)
+    return shape
+
+
+def checked_lengths(lengths: Iterable[Any]) -> tuple[int, ...]:
+    """Return a few sizes, strides or offsets. Raises `ValueError` if one is not such a number, or they are too many."""
+    checked = tuple(lengths)
+    for length in checked:
+        if type(length) is not int or length < 0:
+            raise ValueError("its shape is not a list of sizes")
+    if len(checked) > RANK:
+        raise ValueError(exceeded("shape", RANK, "axes"))
+    return checked

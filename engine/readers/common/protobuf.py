@@ -27,6 +27,17 @@ def varint_at(data: bytes, at: int) -> tuple[int, int]:
     raise ValueError("a number in it is too long")
 
 
+def next_varint(cursor: Cursor) -> int:
+    """Read the varint at a cursor. Raises `EOFError` if the file ends first."""
+    data, at = cursor.window(min(_LONGEST_HEADER, cursor.file.size - cursor.at))
+    try:
+        value, after = varint_at(data, at)
+    except IndexError:
+        raise EOFError from None
+    cursor.at += after - at
+    return value
+
+
 def signed(number: int) -> int:
     """Return the int32 or int64 that a varint stands for."""
     return (number + (1 << 63)) % (1 << 64) - (1 << 63)
@@ -137,6 +148,11 @@ class Message:
     def places(self, number: int) -> list[range]:
         """Return where each value of a field of bytes, messages or packed numbers is in the file."""
         return [value for value in self.fields.get(number, ()) if type(value) is range]
+
+    def chosen(self, first: int = 1) -> int:
+        """Return which message is set among the alternatives from number `first` on, or 0. The last one counts."""
+        given = (number for number in self.fields if number >= first and self.places(number))
+        return max(given, key=lambda number: self.places(number)[-1].start, default=0)
 
     def integer(self, number: int) -> int:
         """Return an int32, an int64, an enum or a bool."""

@@ -48,6 +48,11 @@ def from_coordinates(indices: Tensor, values: Tensor, shape: Shape) -> Tensor:
     return _dense("coo", (indices,), values, shape)
 
 
+def from_rows(indices: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    """Do as `from_coordinates` does, for ONNX's `indices`, which are `[entries, axes]` or `[entries]`."""
+    return from_coordinates(ops.permute(indices, (1, 0)) if len(indices.shape) == 2 else indices, values, shape)
+
+
 def from_compressed(layout: str, compressed: Tensor, plain: Tensor, values: Tensor, shape: Shape) -> Tensor:
     """Return the dense form of a CSR, CSC, BSR or BSC tensor, given torch's compressed and plain indices."""
     if layout not in ("csr", "csc", "bsr", "bsc"):

@@ -11,7 +11,8 @@ from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.spilled import PIECE, Spilled
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import codings, damage, decoding
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape
+from tensorloupe.engine.readers.common.graph_models import GraphModel
+from tensorloupe.engine.readers.common.limits import checked_shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -50,7 +50,7 @@ class Network:
         return [self._node(layer, depth) for layer in jobs.paced(network.messages(1))]
 
     def _node(self, layer: Message, depth: int) -> Node:
-        field = max(layer.fields, default=0)
+        field = layer.chosen(min(schema.LAYERS))
         kind, name = schema.LAYERS.get(field, f"layer_{field}"), layer.text(schema.Layer.NAME)
         settings = layer.message(field)
         self.model.operators[kind] += 1
@@ -99,7 +99,7 @@ def _attributes(kind: str, settings: Message) -> dict[str, Any]:
     lists = ((key, settings.integers(field)) for field, key in _LISTS.get(kind, {}).items())
     attributes: dict[str, Any] = {key: numbers if numbers[1:] else numbers[0] for key, numbers in lists if numbers}
     if kind == "activation":
-        attributes["type"] = schema.ACTIVATIONS.get(max(settings.fields, default=0), "unknown")
+        attributes["type"] = schema.ACTIVATIONS.get(settings.chosen(), "unknown")
     elif kind == "pooling":
         attributes["type"] = _POOLS.get(settings.integer(1), "unknown")
     elif kind == "custom":

@@ -12,7 +12,8 @@ from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import damage, limits, literals
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.common.protobuf import Message
 from tensorloupe.engine.readers.coreml import schema
 from tensorloupe.engine.readers.coreml.compression import Compression
@@ -117,7 +118,9 @@ class _Function:
         inputs, attributes = [], dict[str, Any]()
         arguments = operation.mapping(schema.Operation.INPUTS)
         name = operation.message(schema.Operation.OUTPUTS).text(1) or kind
-        for key in sorted(arguments, key=lambda key: (key not in ("x", "query"), key != "weight", key)):
+        for key in sorted(
+            arguments, key=lambda key: (key not in ("x", "query"), key != "weight", key == "attn_mask", key)
+        ):
             values = [self._argument(binding, f"{name}.{key}") for binding in arguments[key].messages(1)]
             if len(values) == 1 and values[0] in self.model.literals:
                 attributes[key] = self.model.literals[values[0]]
@@ -148,7 +151,7 @@ class _Function:
         if schema.Value.IN_FILE in value:
             return self._from_file(name, dtype, shape, value.message(schema.Value.IN_FILE))
         lists = value.message(schema.Value.INLINE).message(1)
-        field = max(lists.fields, default=schema.Inline.BYTES)
+        field = lists.chosen() or schema.Inline.BYTES
         if field in (schema.Inline.BYTES, schema.Inline.FLOATS, schema.Inline.DOUBLES):
             return packed_numbers(self.model, name, dtype, lists.message(field), 1, shape)
         numbers = lists.message(field).integers(1)

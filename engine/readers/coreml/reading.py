@@ -16,7 +16,7 @@ from tensorloupe.engine.readers.coreml import schema
 from tensorloupe.engine.readers.coreml.network import Network
 from tensorloupe.engine.readers.coreml.program import read_program
 from tensorloupe.engine.readers.coreml.values import Names, packed_numbers
-from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
+from tensorloupe.engine.support.errors import TensorloupeError
 
 _METADATA = {1: "description", 2: "version", 3: "author", 4: "license"}
 _USER_METADATA = 100
@@ -41,21 +41,17 @@ def read_package(package: Location, manifest: Location) -> Checkpoint:
 
 def read(file: Blob) -> Checkpoint:
     """Return the checkpoint of an `.mlmodel` file."""
-    cut_short = TensorloupeError("the Core ML model is cut short.", DOWNLOAD_AGAIN, where=file.path)
-    try:
-        with many_reads(), damage.parsing(file, "the Core ML model"):
-            return _read(Wire(file), cut_short)
-    except EOFError as error:
-        raise cut_short from error
+    with many_reads(), damage.parsing_whole(file, "the Core ML model"):
+        return _read(Wire(file))
 
 
-def _read(wire: Wire, cut_short: TensorloupeError) -> Checkpoint:
+def _read(wire: Wire) -> Checkpoint:
     root, model = wire.root(), GraphModel(wire.file)
     try:
         kind, main = _graph(model, root, 0)
     except damage.MALFORMED as fault:
         if wire.full_size > wire.file.size:
-            raise cut_short from fault
+            raise EOFError from fault
         raise
     metadata = root.message(schema.Model.DESCRIPTION).message(schema.Description.METADATA)
     model.metadata = {key: text for field, key in _METADATA.items() if (text := metadata.text(field))}
@@ -72,8 +68,8 @@ def _read(wire: Wire, cut_short: TensorloupeError) -> Checkpoint:
 def _graph(model: GraphModel, message: Message, depth: int) -> tuple[str, Graph]:
     """Return a model's kind and its graph. That of a pipeline has a node for each of its models."""
     limits.check(model.file, "pipeline", depth, limits.NESTING, "levels")
-    field = max(message.fields, default=0)
-    if field < min(schema.MODELS):
+    field = message.chosen(min(schema.MODELS))
+    if not field:
         raise ValueError("it holds no model")
     kind, content = schema.MODELS.get(field, f"model_{field}"), message.message(field)
     description = message.message(schema.Model.DESCRIPTION)

@@ -14,7 +14,8 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffers, numpy_types
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.executorch import schema
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError

@@ -13,7 +13,8 @@ from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.readers.common import damage, flatbuffers
 from tensorloupe.engine.readers.common.flatbuffers import Table
-from tensorloupe.engine.readers.common.graph_models import GraphModel, sized, type_text
+from tensorloupe.engine.readers.common.graph_models import GraphModel, sized
+from tensorloupe.engine.readers.common.interfaces import type_text
 from tensorloupe.engine.readers.executorch import data, quantised, schema
 from tensorloupe.engine.readers.executorch.schema import Kind
 from tensorloupe.engine.readers.executorch.xnnpack import Xnnpack

@@ -6,7 +6,8 @@ from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import codings, damage, numpy_types
 from tensorloupe.engine.readers.common.flatbuffers import Buffer, Table
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.executorch import schema
 from tensorloupe.engine.readers.executorch.data import NamedData
 from tensorloupe.engine.support import jobs

@@ -165,7 +165,9 @@ class _Walk:
         shape: tuple[int, ...] = ()
         try:
             self._length_of("list")
-            shape = _shape([self._length_of("number") for _ in range(min(self._length_of("list"), limits.RANK + 1))])
+            shape = limits.checked_shape(
+                [self._length_of("number") for _ in range(min(self._length_of("list"), limits.RANK + 1))]
+            )
             dtype = shorten(str(self._plain(*self._head())), 40)
             size = self._length_of("bytes")
             if dtype not in NUMBERS:
@@ -193,16 +195,9 @@ class _Walk:
                 items[position] = self._extension(name, value) if kind == "extension" else self._plain(kind, value)
         try:
             shape, chunks = ([parts[key][n] for n in range(len(parts[key]))] for key in ("shape", "chunks"))
-            return ops.reshape(ops.concat(chunks, 0), _shape(shape))
+            return ops.reshape(ops.concat(chunks, 0), limits.checked_shape(shape))
         except (TensorloupeError, *damage.MALFORMED):
             return self._unreadable(name, (), self._faults.get(name) or ValueError("its chunks do not fit its shape"))
-
-
-def _shape(lengths: list[int]) -> tuple[int, ...]:
-    if len(lengths) > limits.RANK or any(type(length) is not int or length < 0 for length in lengths):
-        raise ValueError("its shape is impossible")
-    limits.check_elements(tuple(lengths))
-    return tuple(lengths)
 
 
 def _placed(arrays: list[tuple[Keys, Tensor]]) -> Iterator[Tensor]:

@@ -8,8 +8,9 @@ from tensorloupe.engine.readers.format import Candidate, Format
 
 _VERSION_TAG = b"\x08"
 _NEXT_TAGS = (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x32", b"\x3a", b"\x42")
-_PYTHON_OPERATORS = (".PyOp", ".PythonOp", ".PythonOpGrad")
-_RUNS_PYTHON = "This operator makes the runtime call Python code. That code is not judged."
+# These are in the runtimes' own domains, but call Python or torch, or hold a compiled program.
+RUN_OTHER_CODE = ("PyOp", "PythonOp", "PythonOpGrad", "ATen", "EPContext", "Snpe")
+_NOT_JUDGED = "This operator makes the runtime call Python, torch or a compiled program. That code is not judged."
 
 
 class Onnx(Format):
@@ -30,5 +31,5 @@ class Onnx(Format):
 
     def inspect(self, checkpoint: Checkpoint) -> Iterator[ScanFinding]:
         for operator in sorted(checkpoint.details["operator_counts"]):
-            if f".{operator}".endswith(_PYTHON_OPERATORS):
-                yield ScanFinding("unverified", operator, _RUNS_PYTHON, None, checkpoint.path.name)
+            if operator.rpartition(".")[2] in RUN_OTHER_CODE:
+                yield ScanFinding("unverified", operator, _NOT_JUDGED, None, checkpoint.path.name)

@@ -1,4 +1,4 @@
-"""The folders of frameworks that no reader handles. They are recognised so that they can be named as sound."""
+"""The folders of frameworks that no reader handles. They are recognised so that they can be named."""
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Listing, Location

@@ -17,7 +17,7 @@ from tensorloupe.engine.readers.common.damage import Extent
 from tensorloupe.engine.readers.gguf import blocks
 from tensorloupe.engine.readers.gguf.header import Header, TensorInfo, read_header
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
+from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import some
 
 _DTYPES = {0: "float32", 1: "float16", 24: "int8", 25: "int16", 26: "int32", 27: "int64", 28: "float64", 30: "bfloat16"}
@@ -31,12 +31,8 @@ _STORAGE_METADATA = ("general.file_type", "general.quantization_version", "gener
 
 def read(file: Blob) -> Checkpoint:
     """Return the checkpoint of a GGUF file, of which only the header is read."""
-    try:
-        with many_reads(), damage.parsing(file, "the GGUF header"):
-            return _checkpoint(file, read_header(file))
-    except EOFError as error:
-        cause = "the file is cut short inside its GGUF header."
-        raise TensorloupeError(cause, DOWNLOAD_AGAIN, where=file.path) from error
+    with many_reads(), damage.parsing_whole(file, "the GGUF header"):
+        return _checkpoint(file, read_header(file))
 
 
 def _checkpoint(file: Blob, header: Header) -> Checkpoint:

@@ -11,8 +11,8 @@ from tensorloupe import resources
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.findings import Level, ScanFinding
 from tensorloupe.engine.core.sections import TextsSection
+from tensorloupe.engine.readers.common.json_files import objects_in
 from tensorloupe.engine.readers.tensorflow import operations
-from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import shorten
 
 _Found = tuple[Level, str, str, str | None]  # This is a finding without its place.
@@ -57,20 +57,9 @@ def in_config(text: str | bytes, where: str, needs_classes: bool = True) -> list
         config = json.loads(text or "null")
     except (ValueError, RecursionError):
         return [ScanFinding("unreadable", where, "The config cannot be read, so it cannot be judged.", None, where)]
-    found = dict.fromkeys(finding for item in _objects(config) for finding in _in_object(item, needs_classes))
+    found = dict.fromkeys(finding for item in objects_in(config) for finding in _in_object(item, needs_classes))
     worst_first = sorted(found, key=lambda finding: finding[0] != "dangerous")[:_MOST_FINDINGS]
     return [ScanFinding(level, shorten(name, 200), reason, call, where) for level, name, reason, call in worst_first]
-
-
-def _objects(config: Any) -> Iterator[dict[str, Any]]:
-    pending = [config]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict):
-            jobs.breathe()
-            yield value
-        if isinstance(value, dict | list):
-            pending += reversed(value.values() if isinstance(value, dict) else value)
 
 
 def _in_object(item: Mapping[str, Any], needs_classes: bool) -> Iterator[_Found]:

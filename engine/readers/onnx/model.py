@@ -13,7 +13,7 @@ from tensorloupe.engine.core.graph import built_once
 from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
-from tensorloupe.engine.readers.common.graph_models import interface
+from tensorloupe.engine.readers.common.interfaces import interface
 from tensorloupe.engine.readers.onnx.graph import build_graph
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.shapes import type_text

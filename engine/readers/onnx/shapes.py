@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import chain
 
 from tensorloupe.engine.core.graph import Length, ValueType
+from tensorloupe.engine.readers.common import interfaces
 from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.tensors import text
@@ -133,9 +134,9 @@ def type_text(value_type: messages.TypeProto) -> str:
     """Return the type of an input or an output as text, such as `float32[batch, 3, 224, 224]`."""
     match value_type.WhichOneof("value"):
         case "tensor_type":
-            return _tensor_type_text(value_type.tensor_type)
+            return interfaces.type_text(_tensor_type(value_type.tensor_type))
         case "sparse_tensor_type":
-            return f"sparse {_tensor_type_text(value_type.sparse_tensor_type)}"
+            return f"sparse {interfaces.type_text(_tensor_type(value_type.sparse_tensor_type))}"
         case "sequence_type":
             return f"sequence of {type_text(value_type.sequence_type.elem_type)}"
         case "optional_type":
@@ -144,10 +145,3 @@ def type_text(value_type: messages.TypeProto) -> str:
             map_type = value_type.map_type
             return f"map from {DTYPE_NAMES.get(map_type.key_type)} to {type_text(map_type.value_type)}"
     return "unknown"
-
-
-def _tensor_type_text(proto: _TensorType) -> str:
-    known = _tensor_type(proto)
-    if known.shape is None:
-        return known.dtype
-    return f"{known.dtype}[{', '.join('?' if length is None else str(length) for length in known.shape)}]"

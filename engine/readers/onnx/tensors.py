@@ -9,22 +9,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from google.protobuf.message import DecodeError
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.sources.spilled import Spilled
 from tensorloupe.engine.core.tensor import Tensor
-from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, decoding, numpy_types, sparse
+from tensorloupe.engine.readers.common.data_files import open_data
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.onnx import skeleton
 from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.onnx.schema import messages
-from tensorloupe.engine.readers.pickles.nodes import checked_shape
-from tensorloupe.engine.support.errors import TensorloupeError
 
 # These typed fields hold their values just as raw data would.
 _IN_PLACE = {"float32": skeleton.FLOAT_DATA, "complex64": skeleton.FLOAT_DATA}
@@ -93,7 +91,7 @@ class TensorReader:
     def dense(self, proto: messages.TensorProto, name: str) -> Tensor:
         """Return the tensor of a message, under a name."""
         dtype = DTYPE_NAMES.get(proto.data_type, "unknown")
-        shape = checked_shape(tuple(proto.dims))
+        shape = checked_shape(proto.dims)
         if not proto.data_type:
             raise ValueError("it has no data type")
         if dtype == "unknown":
@@ -107,9 +105,7 @@ class TensorReader:
     def sparse(self, proto: messages.SparseTensorProto, name: str) -> Tensor:
         """Return the dense form of a sparse tensor's message, under a name."""
         indices, values = self.dense(proto.indices, name), self.dense(proto.values, name)
-        if len(indices.shape) == 2:  # ONNX has a row for each entry, where torch has one for each axis.
-            indices = ops.permute(indices, (1, 0))
-        return structs.replace(sparse.from_coordinates(indices, values, checked_shape(tuple(proto.dims))), name=name)
+        return sparse.from_rows(indices, values, checked_shape(proto.dims)).named(name)
 
     def _locate(self, proto: messages.TensorProto, name: str, dtype: str, size: int) -> tuple[Source, int]:
         """Return the source and the offset of a tensor's `size` bytes."""
@@ -134,7 +130,9 @@ class TensorReader:
         """Locate a tensor in another file, and record how large that file must be and which tensors it lacks."""
         location = entries.get("location", "")
         if location not in self.external_files:
-            self.external_files[location] = self._open(location)
+            cause, remedy = "this external data file is missing.", "Download it beside the model."
+            opened = open_data(self.file.path.parent, location, cause, remedy)
+            self.external_files[location] = ExternalFile(location, opened.path, opened.source)
         external = self.external_files[location]
         offset = int(entries.get("offset") or 0)
         _check_length(int(entries.get("length") or size), size)
@@ -147,17 +145,6 @@ class TensorReader:
         if isinstance(external.source, Missing):
             return external.source, 0
         return damage.cut_off(external.source, name), 0
-
-    def _open(self, location: str) -> ExternalFile:
-        path = None
-        try:
-            path = inside(self.file.path.parent, location)
-            if path.is_present():
-                return ExternalFile(location, path, path.open_blob())
-            missing = Missing("this external data file is missing.", "Download it beside the model.", str(path))
-        except TensorloupeError as error:
-            missing = Missing.from_error(error)
-        return ExternalFile(location, path, missing)
 
 
 def _plain_run(payload: skeleton.Payload, dtype: str) -> range | None:

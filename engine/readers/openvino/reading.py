@@ -16,7 +16,8 @@ from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import codings, damage, limits
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
 from tensorloupe.engine.readers.openvino import compression, schema
 from tensorloupe.engine.support import jobs
@@ -189,7 +190,7 @@ def _attribute(text: str) -> Any:
     if _INTEGERS.fullmatch(text):
         numbers = [int(number) for number in text.split(",")]
         return numbers if len(numbers) > 1 else numbers[0]
-    return text
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _entries(element: Element, prefix: str, depth: int) -> Iterator[tuple[str, str]]:

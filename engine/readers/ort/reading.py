@@ -3,7 +3,6 @@
 from collections import ChainMap
 from typing import Any
 
-from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.graph import Graph, Length, Node, ValueType
@@ -13,15 +12,15 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffers, limits, sparse
 from tensorloupe.engine.readers.common.flatbuffers import Table
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
+from tensorloupe.engine.readers.formats.onnx import RUN_OTHER_CODE
 from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.ort import schema
 from tensorloupe.engine.support import jobs
 
 _OWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
-# These are in the runtime's own domains, but call Python or hold a compiled program.
-_RUN_OTHER_CODE = ("PyOp", "PythonOp", "PythonOpGrad", "ATen", "EPContext", "Snpe")
 _TENSOR_KIND = 1
 
 Names = ChainMap[str, str]  # This has the model's name for each value that a graph can see.
@@ -81,7 +80,7 @@ class _Reader:
         name = prefix + (own_name or f"{operator}_{number}")
         full_operator = f"{domain}.{operator}" if domain else operator
         self.model.operators[full_operator] += 1
-        if domain not in _OWN_DOMAINS or operator in _RUN_OTHER_CODE:
+        if domain not in _OWN_DOMAINS or operator in RUN_OTHER_CODE:
             self.model.custom_operators.add(full_operator)
         attributes, bodies = {}, {}
         for attribute in table.tables(schema.Node.ATTRIBUTES):
@@ -123,10 +122,8 @@ class _Reader:
     def _sparse(self, table: Table, name: str) -> Tensor:
         indices = self._tensor(table.required(schema.Sparse.INDICES), name)
         values = self._tensor(table.required(schema.Sparse.VALUES), name)
-        if len(indices.shape) == 2:
-            indices = ops.permute(indices, (1, 0))
         shape = checked_shape(table.numbers(schema.Sparse.SHAPE, "q"))
-        return sparse.from_coordinates(indices, values, shape).named(name)
+        return sparse.from_rows(indices, values, shape).named(name)
 
 
 def _values(table: Table, field: int, names: Names) -> tuple[str, ...]:

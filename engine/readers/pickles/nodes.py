@@ -165,11 +165,5 @@ def checked_text(node: Any) -> str:
 
 def checked_shape(node: Any) -> tuple[int, ...]:
     """Return a node as a tuple of sizes or strides, which is then safe to hash and multiply."""
-    if type(node) is not tuple:
-        node = tuple(node.arguments[0] if is_call(node, "torch.Size") else node)
-    for length in node:
-        if type(length) is not int or length < 0:
-            raise ValueError("its shape is not a list of sizes")
-    if len(node) > limits.RANK:
-        raise ValueError(limits.exceeded("shape", limits.RANK, "axes"))
-    return tuple(node)
+    is_size = type(node) is not tuple and is_call(node, "torch.Size")
+    return limits.checked_lengths(node.arguments[0] if is_size else node)

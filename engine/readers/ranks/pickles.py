@@ -62,7 +62,7 @@ def read(paths: Sequence[Location], numbering: Numbering) -> Checkpoint:
     # Ranks outside a tensor's mesh may have held other tensors, as the stages of a pipeline do.
     are_copies = not lost and any(piece.spread == world_size for piece in pieces)
     problems += [_gap_problem(gap, are_copies) for gap in (gaps[1:] if lost else gaps)]
-    joined = structs.replace(first, tensors=tensors, problems=tuple(problems))
+    joined = structs.replace(first, tensors=tensors, joined_from=tuple(files.values()), problems=tuple(problems))
     return reporting.described(joined, "FSDP or DTensor", max(world_size, len(paths)))
 
 

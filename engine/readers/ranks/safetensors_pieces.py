@@ -84,9 +84,10 @@ def read(paths: Sequence[Location], config: Mapping[str, Any]) -> Checkpoint:
         problems.append(Problem(f"{gaps[0].cause} A rank that held only copies writes no file.", "", str(folder)))
     evidence, end_problems = _check_last_rank(tensors, pieces, config, last_rank + 1, parts, folder)
 
-    first, _ = next(iter(files.values()))
-    metadata = {key: value for key, value in first.metadata.items() if not key.startswith("DCP_")}
-    joined = structs.replace(first, tensors=tensors, metadata=metadata, problems=(*problems, *end_problems))
+    alone = tuple(file for file, _ in files.values())
+    metadata = {key: value for key, value in alone[0].metadata.items() if not key.startswith("DCP_")}
+    problems += end_problems
+    joined = structs.replace(alone[0], tensors=tensors, metadata=metadata, joined_from=alone, problems=tuple(problems))
     return reporting.described(joined, "torch.distributed.checkpoint", last_rank + 1, [evidence])
 
 

@@ -13,6 +13,7 @@ from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers.common import damage, impostors
+from tensorloupe.engine.readers.common.interfaces import type_text
 from tensorloupe.engine.readers.common.protobuf import Message, Wire
 from tensorloupe.engine.readers.tensorflow import constants, graph, variables
 from tensorloupe.engine.readers.tensorflow.program import Program
@@ -141,17 +142,10 @@ def _signatures(source: Program) -> FactsSection:
     groups = {}
     for name, (inputs, outputs) in source.signatures.items():
         if not name.startswith("__"):
-            groups[f"Inputs of {name}"] = [Fact(key, _type_text(info)) for key, info in inputs.items()]
-            groups[f"Outputs of {name}"] = [Fact(key, _type_text(info)) for key, info in outputs.items()]
+            for heading, ends in ((f"Inputs of {name}", inputs), (f"Outputs of {name}", outputs)):
+                groups[heading] = [Fact(key, type_text(graph.type_of(info))) for key, info in ends.items()]
     leading = [heading for heading in groups if heading.endswith(" serving_default")]
     return FactsSection("Signatures", groups, leading)
-
-
-def _type_text(info: Message) -> str:
-    known = graph.type_of(info)
-    if known.shape is None:
-        return known.dtype
-    return f"{known.dtype} {'×'.join('?' if length is None else str(length) for length in known.shape) or 'scalar'}"
 
 
 def _graph_reader(

@@ -7,7 +7,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.places.tree import file_tree
 from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.common.cursor import Cursor
-from tensorloupe.engine.readers.common.protobuf import Message, Wire, varint_at
+from tensorloupe.engine.readers.common.protobuf import Message, Wire, next_varint, varint_at
 from tensorloupe.engine.readers.formats.tensorflow import TABLE_MAGIC
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
@@ -54,7 +54,7 @@ class Table:
         end = place.stop - 4 * (cursor.unpack("<I")[0] + 1)  # The offsets for searching come last.
         cursor.at, key = place.start, b""
         while cursor.at < end:
-            shared, own, length = cursor.varint(), cursor.varint(), cursor.varint()
+            shared, own, length = next_varint(cursor), next_varint(cursor), next_varint(cursor)
             if shared > len(key) or shared + own > limits.NAME_LENGTH or cursor.at + own + length > end:
                 raise ValueError("an entry overruns its block")
             key = key[:shared] + cursor.take(own)

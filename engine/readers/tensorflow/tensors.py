@@ -46,11 +46,7 @@ def declared_shape(shape: Message) -> tuple[int | None, ...] | None:
 
 def stored_shape(shape: Message) -> tuple[int, ...]:
     """Return the TensorShapeProto of a tensor that has values."""
-    lengths = tuple(axis.integer(1) for axis in shape.messages(2))
-    if len(lengths) > limits.RANK or min(lengths, default=0) < 0:
-        raise ValueError("its shape is impossible")
-    limits.check_elements(lengths)
-    return lengths
+    return limits.checked_shape(axis.integer(1) for axis in shape.messages(2))
 
 
 def without_values(name: str, type_number: int, shape: tuple[int, ...]) -> Tensor | None:

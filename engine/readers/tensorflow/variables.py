@@ -15,10 +15,10 @@ from tensorloupe.engine.core.sources import checksums, crc32c
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.core.tensor import Role, Tensor
-from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers.common import damage, decoding, limits, tiling
 from tensorloupe.engine.readers.common.cursor import Cursor
-from tensorloupe.engine.readers.common.protobuf import Message, Wire
+from tensorloupe.engine.readers.common.data_files import open_data
+from tensorloupe.engine.readers.common.protobuf import Message, Wire, next_varint
 from tensorloupe.engine.readers.tensorflow import tensors
 from tensorloupe.engine.readers.tensorflow.table import Table
 from tensorloupe.engine.support import jobs
@@ -122,14 +122,9 @@ class _Variables:
 
     def _open_shard(self, number: int, count: int) -> Blob | Missing:
         name = f"{self.index.path.name.removesuffix('.index')}.data-{number:05}-of-{count:05}"
-        try:
-            path = folders.inside(self.index.path.parent, name)
-            self.files.append(path)
-            if not path.is_present():
-                raise TensorloupeError("this data file is missing.", "Put it beside the index.", where=path)
-            return path.open_blob()
-        except TensorloupeError as error:
-            return Missing.from_error(error)
+        opened = open_data(self.index.path.parent, name, "this data file is missing.", "Put it beside the index.")
+        self.files += filter(None, [opened.path])
+        return opened.source
 
     def _stored(self, name: str, entry: Message) -> Tensor:
         """Return the variable or the slice whose bytes an entry places."""
@@ -199,7 +194,7 @@ class _Variables:
             return {}
         shard, start, end = self._object_graph
         cursor = Cursor(shard, start)
-        cursor.varint()  # A string starts with its length, and the checksum of that.
+        next_varint(cursor)  # A string starts with its length, and the checksum of that.
         objects = Message(Wire(shard), range(cursor.at + 4, end)).messages(1)
         return {value.text(3): value.text(2) for node in objects for value in node.messages(2)}
 

@@ -8,7 +8,8 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.readers.common import codings, damage
 from tensorloupe.engine.readers.common.flatbuffers import Table
-from tensorloupe.engine.readers.common.graph_models import GraphModel, checked_shape, dtype_of, sized
+from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of, sized
+from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.tflite import schema, sparsity
 from tensorloupe.engine.support import jobs
 

@@ -109,8 +109,8 @@ class _Reader:
             if operator == "STABLEHLO_COMPOSITE":
                 attributes["name"] = options.string(schema.Composite.NAME)
                 called[FUNCTION] = options.number(schema.Composite.SUBGRAPH)
-            elif operator == "STABLEHLO_CUSTOM_CALL":
-                self.model.custom_operators.add(options.string(schema.Composite.NAME) or operator)
+        if operator == "STABLEHLO_CUSTOM_CALL":
+            self.model.custom_operators.add((options and options.string(schema.Composite.NAME)) or operator)
         if is_custom:
             self.model.custom_operators.add(operator)
             custom = table.vector(schema.Operator.CUSTOM_OPTIONS)

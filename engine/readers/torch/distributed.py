@@ -19,8 +19,8 @@ from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import ContainerPath, Tensor
 from tensorloupe.engine.places import folders
-from tensorloupe.engine.places.folders import inside
 from tensorloupe.engine.readers.common import damage, limits, numpy_types, tiling
+from tensorloupe.engine.readers.common.data_files import open_data
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers.zip_archive import ZipArchive
 from tensorloupe.engine.readers.format import HEAD
@@ -135,14 +135,10 @@ class _Table:
             self.chunks[name, corner] = _chunk(data_file, storage)
 
     def _open_data_file(self, name: str) -> Blob | Missing:
-        try:
-            path = inside(self.folder, name)
-            self.data_files[path] = None
-            if not path.is_present():
-                return Missing("this rank's file is missing.", reporting.COLLECT, str(path))
-            return path.open_blob()
-        except TensorloupeError as error:
-            return Missing.from_error(error)
+        opened = open_data(self.folder, name, "this rank's file is missing.", reporting.COLLECT)
+        if opened.path:
+            self.data_files[opened.path] = None
+        return opened.source
 
 
 def _chunk(file: Blob | Missing, storage: dict[str, Any]) -> Chunk | Missing:

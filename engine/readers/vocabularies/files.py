@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.common.protobuf import varint_at
 from tensorloupe.engine.readers.vocabularies.vocabulary import Spelling, Vocabulary, text_of_bytes
 from tensorloupe.engine.support import jobs
 
@@ -147,24 +148,14 @@ def _first_fields(message: bytes) -> Iterator[bytes]:
     """Yield each value of a protobuf message's field 1, which holds a model's pieces and a piece's text."""
     at = 0
     while at < len(message):
-        key, at = _varint(message, at)
+        key, at = varint_at(message, at)
         if key & 7 in _FIXED_LENGTHS:
             at += _FIXED_LENGTHS[key & 7]
             continue
-        number, at = _varint(message, at)
+        number, at = varint_at(message, at)
         if key & 7 == 2:
             at += number
             if at > len(message):
                 raise ValueError("it is cut short")
             if key >> 3 == 1:
                 yield message[at - number : at]
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """Return the protobuf number at `start`, and where it ends."""
-    number = 0
-    for place in range(10):
-        number |= (data[start + place] & 0x7F) << 7 * place
-        if data[start + place] < 0x80:
-            return number, start + place + 1
-    raise ValueError("a number is too long")

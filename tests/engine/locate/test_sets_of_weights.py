@@ -236,3 +236,8 @@ def test_a_router_is_one_model_and_each_route_is_cast():
     for seed, route in enumerate(routes):
         assert_same(load(f"out/{route}"), {name: tensor.half() for name, tensor in weights(seed).items()})
         assert json.loads(Path("out", route, "config.json").read_text()) == {"dtype": "float16"}
+
+
+def test_a_suffix_is_not_taken_for_a_shorter_one():
+    write_files("m", {"config.json": {}, "model.pth": weights(), "model.pte": b"not opened"})
+    assert open_checkpoint("m").files[0].name == "model.pth"

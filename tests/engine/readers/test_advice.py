@@ -6,10 +6,12 @@ import struct
 import zipfile
 from pathlib import Path
 
+import framework_files
 import gguf
 import numpy as np
 import onnx
 import pytest
+import samples
 import torch
 from helpers import assert_same, convert, problems, refusal, weights, write_header
 from safetensors.torch import save_file
@@ -160,3 +162,12 @@ def test_an_export_is_a_clean_copy_of_a_file_with_trailing_bytes(save):
     assert "clean copy" in problems("m")
     assert_same(convert("m"), weights())
     assert not problems("out.safetensors")
+
+
+@pytest.mark.parametrize("path", ["saved_model", "m.onnx"])
+def test_a_pointer_in_place_of_a_file_of_weights_is_named(path):
+    framework_files.copy("saved_model")
+    onnx.save(samples.onnx_model(), "m.onnx", save_as_external_data=True, location="m.data")
+    for data in (Path("m.data"), *Path("saved_model/variables").glob("*.data-*")):
+        data.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5000\n")
+    assert "git lfs pull" in problems(path)

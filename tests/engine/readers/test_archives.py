@@ -159,4 +159,4 @@ def test_formats_without_a_reader_are_named_as_sound(name, data, framework):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_bytes(data)
     message = refusal(open_checkpoint, Path(name).parts[0])
-    assert framework in message and "looks sound" in message
+    assert framework in message and "not supported" in message

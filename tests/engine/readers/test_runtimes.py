@@ -209,7 +209,7 @@ def test_nothing_reaches_outside_the_model():
 def test_weights_that_are_cut_short_missing_or_a_pointer(path, data):
     Path(data).write_bytes(Path(data).read_bytes()[:300])
     assert "cut short" in problems(path) and "cut short" in refusal(convert, path)
-    Path(data).write_text("version https://git-lfs.github.com/spec/v1\nsize 5\n" + "#" * 2000)
+    Path(data).write_text("version https://git-lfs.github.com/spec/v1\nsize 5\n" + "#" * 900)
     assert "Git LFS pointer" in problems(path)
     Path(data).unlink()
     assert "missing" in problems(path) and verdict(path).verdict == "unreadable"

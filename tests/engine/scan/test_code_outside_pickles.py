@@ -1,0 +1,65 @@
+"""Places for code that are easy to pass over: a later shard, a YAML tag, a repeated field, a compiled operator."""
+
+import os
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import onnx
+import pytest
+from helpers import Calls, verdict, weights, write_files
+
+from tensorloupe.engine.readers.common.protobuf import length_delimited as field
+
+MODEL = {"config.json": {}, "model.safetensors": weights()}
+
+
+def found(path):
+    result = verdict(path)
+    return result.verdict, [finding.name for finding in result.findings]
+
+
+def test_every_shard_is_inspected():
+    for number in (1, 2):
+        with h5py.File(f"m-0000{number}-of-00002.h5", "w") as file:
+            file[f"w{number}"] = np.ones(3)
+            if number == 2:
+                file.attrs["model_config"] = '{"class_name": "system", "module": "os"}'
+    assert found("m-00001-of-00002.h5") == ("dangerous", ["os.system"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: !new:speechbrain.nnet.Linear\n  n: !ref <b>", ("unverified", ["speechbrain.nnet.Linear"])),
+        ("a: !apply:os.system [ls]", ("dangerous", ["os.system"])),
+        ("a: !!python/object/apply:os.system [ls]", ("dangerous", ["os.system"])),
+        ("a: !!python/tuple [1, 2]\nb: Hello!name:you", ("safe", [])),
+    ],
+)
+def test_tags_in_yaml(text, expected):
+    write_files("m", MODEL | {"hyperparams.yaml": text})
+    assert found("m") == expected
+
+
+def test_of_two_kinds_of_a_core_ml_layer_the_later_counts():
+    layer = field(2, b"x") + field(3, b"y") + field(600, b"") + field(500, field(10, b"Mine"))
+    Path("m.mlmodel").write_bytes(b"\x08\x01" + field(2, b"") + field(500, field(1, layer)))
+    assert found("m.mlmodel") == ("unverified", ["custom layer Mine"])
+
+
+def test_a_compiled_context_in_onnx():
+    node = onnx.helper.make_node("EPContext", ["x"], ["y"], domain="com.microsoft")
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([node], "g", [], [])), "m.onnx")
+    assert found("m.onnx") == ("unverified", ["com.microsoft.EPContext"])
+
+
+def test_picklescans_opinion_covers_an_archive_in_the_folder():
+    write_files("m", MODEL)
+    with zipfile.ZipFile("other.zip", "w") as archive:
+        archive.writestr("model.pkl", pickle.dumps({"a": np.ones(2), "b": Calls(os.system, "ls")}))
+    shutil.move("other.zip", "m")
+    assert "system" in verdict("m").second_opinion
