@@ -32,7 +32,9 @@ monkey: $(READY)-dev qt-libraries
 # torchvision pins its own torch, so the four libraries get an environment of their own.
 catalogue: $(READY)-dev
 	$(PYTHON) -m venv build/catalogue/.venv
-	build/catalogue/$(BIN)/python -m pip install --quiet --upgrade torchvision timm diffusers transformers scipy
+	build/catalogue/$(BIN)/python -m pip install --quiet --upgrade torchvision timm diffusers transformers scipy msgspec
+	build/catalogue/$(BIN)/python -m pip install --quiet --no-deps --editable .
+	build/catalogue/$(BIN)/python scripts/catalogue/loading.py
 	build/catalogue/$(BIN)/python scripts/catalogue/build.py build/catalogue/samples $(ARGS)
 	$(BIN)/python scripts/catalogue/pack.py build/catalogue/samples
 	$(BIN)/python scripts/configs/build.py

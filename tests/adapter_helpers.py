@@ -41,6 +41,25 @@ def neox():
     return randomised(transformers.GPTNeoXForCausalLM(transformers.GPTNeoXConfig(vocab_size=30, **SIZES)))
 
 
+def bert():
+    torch.manual_seed(0)
+    return randomised(transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=30, **SIZES)))
+
+
+def t5():
+    config = transformers.T5Config(vocab_size=30, d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    torch.manual_seed(0)
+    return randomised(transformers.T5ForConditionalGeneration(config))
+
+
+def bart():
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    torch.manual_seed(0)
+    return randomised(
+        transformers.BartForConditionalGeneration(transformers.BartConfig(vocab_size=30, d_model=16, **sizes))
+    )
+
+
 def unet():
     down, up = ["CrossAttnDownBlock2D", "DownBlock2D"], ["UpBlock2D", "CrossAttnUpBlock2D"]
     sizes = {"block_out_channels": (8, 16), "norm_num_groups": 4, "cross_attention_dim": 8, "attention_head_dim": 2}
@@ -73,6 +92,8 @@ def output(model):
         if "Flux" in kind:
             inputs = torch.randn(1, 3, 4), torch.randn(1, 2, 8), torch.randn(1, 8), torch.tensor([0.5])
             return model.eval()(*inputs, img_ids=torch.rand(3, 3), txt_ids=torch.rand(2, 3))[0]
+        if kind.startswith(("T5", "Bart")):
+            return model.eval()(input_ids=TOKENS, decoder_input_ids=TOKENS)[0]
         return model.eval()(torch.randn(1, 3, 16, 16) if "ViT" in kind else TOKENS)[0]
 
 
@@ -91,6 +112,15 @@ def adapted(model, config, folder="adapter"):
                 parameter += torch.randn_like(parameter) / 4
     result.save_pretrained(folder)
     return result
+
+
+def tuned(model, takes=lambda name: True):
+    """Give each of a model's weight matrices an update of rank 2."""
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.dim() > 1 and name.endswith(".weight") and takes(name):
+                weight += (torch.randn(len(weight), 2) @ torch.randn(2, weight[0].numel())).view_as(weight) / 20
+    return model
 
 
 def kohya(stem, shape, rank=2, alpha=1.0):

@@ -16,12 +16,19 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 
 _ADDED = re.compile(r"(.+)\.(diff_b|b_norm|w_norm|lora_B(?:\.[^.]+)?\.bias)")
-_SAVED_WRAPPER = re.compile(r"\.(base_layer|modules_to_save\.[^.]+)(?=\.)")
-_MOVES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
-_CANNOT_BE_BAKED = {
+_SAVED_WRAPPER = re.compile(r"\.(base_layer|token_adapter|modules_to_save\.[^.]+)(?=\.)")
+_TRAINED_TOKENS = re.compile(r"(.+?)(?:\.token_adapter)?\.trainable_tokens_delta(?:\.[^.]+)?")
+_MOVES_THE_BASE = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
+_KNOWN_TYPES = ("LORA", "LOHA", "LOKR", "IA3", "TRAINABLE_TOKENS")
+_UNKNOWN_VARIANTS = {
     "alora_invocation_tokens": "it acts only after its invocation tokens",
     "layer_replication": "it repeats layers of its base",
     "use_qalora": "it pools its inputs",
+    "arrow_config": "it routes among several LoRAs",
+    "use_bdlora": "its factors are block-diagonal",
+    "kasa_config": "it truncates its base's weights",
+    "monteclora_config": "it samples its factors",
+    "velora_config": "it is a VeLoRA",
 }
 
 
@@ -41,6 +48,7 @@ class Change:
         on_inputs: Whether the scales, or DoRA's magnitudes, are one for each input and not for each output.
         is_transposed: Whether the base stores the inputs along its first axis, as an embedding does.
         is_optional: Whether a base without this tensor is fine.
+        tokens: The rows that are replaced, if not all are.
     """
 
     name: str
@@ -53,6 +61,11 @@ class Change:
     on_inputs: bool = False
     is_transposed: bool = False
     is_optional: bool = False
+    tokens: tuple[int, ...] = ()
+
+    @property
+    def replaces_all(self) -> bool:
+        return self.action == "replace" and not self.tokens
 
     @property
     def has_pefts_magnitude(self) -> bool:
@@ -95,6 +108,14 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
     for name, tensor in jobs.paced(tensors.items()):
         if added := _ADDED.fullmatch(name):
             adapter.changes.append(_added_vector(added[1], added[2], tensor, modules.get(added[1])))
+        elif trained := _TRAINED_TOKENS.fullmatch(name):
+            if tokens := _trained_tokens(adapter.config, trained[1], _matrix_shape(tensor)[0]):
+                whole = {"whole": tensor}
+                adapter.changes.append(
+                    Change(trained[1], "weight", "replace", whole, _matrix_shape(tensor), tokens=tokens)
+                )
+            else:
+                adapter.faults[trained[1]] = "replaces tokens that its adapter_config.json does not list"
         elif ".original_module." not in name:  # PEFT's copy of what a saved module replaces.
             module_name, leaf = dialects.split_leaf(_SAVED_WRAPPER.sub("", name))
             adapter.changes.append(Change(module_name, leaf, "replace", {"whole": tensor}, _matrix_shape(tensor)))
@@ -134,12 +155,21 @@ def _added_vector(name: str, suffix: str, tensor: Tensor, module: AdapterModule 
     return Change(name, leaf, "add", {"diff": tensor}, _matrix_shape(tensor), rank, is_scaled=bool(rank))
 
 
+def _trained_tokens(config: Mapping[str, Any], module: str, count: int) -> tuple[int, ...]:
+    """Return the `count` tokens whose rows PEFT trained in a module, or none if the config does not list that many."""
+    listed = config.get("trainable_token_indices") or config.get("token_indices")
+    if isinstance(listed, Mapping):
+        listed = next((tokens for name, tokens in listed.items() if module.endswith(name)), None)
+    is_valid = isinstance(listed, list) and all(type(token) is int and token >= 0 for token in listed)
+    return tuple(listed) if isinstance(listed, list) and is_valid and len(listed) == count else ()
+
+
 def _matrix_shape(tensor: Tensor) -> tuple[int, int]:
     return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
 
 
-def require_bakeable(adapter: Adapter) -> None:
-    """Refuse an adapter whose config says that it does more than its tensors show."""
+def require_understood(adapter: Adapter) -> None:
+    """Refuse an adapter whose config says that it does more than, or other than, its tensors show."""
     config, where = adapter.config, adapter.checkpoint.path
     if str(start := config.get("init_lora_weights")).lower().startswith(_MOVES_THE_BASE):
         raise TensorloupeError(
@@ -148,9 +178,12 @@ def require_bakeable(adapter: Adapter) -> None:
             "adapter_config.json.",
             where=where,
         )
-    for key, reason in _CANNOT_BE_BAKED.items():
-        if config.get(key):
-            raise TensorloupeError(f"it cannot be baked: {reason}.", "Load it with PEFT instead.", where=where)
+    reasons = [reason for key, reason in _UNKNOWN_VARIANTS.items() if config.get(key)]
+    if (kind := str(config.get("peft_type", "LORA")).upper()) not in _KNOWN_TYPES:
+        reasons.append(f"it is of the type {kind}")
+    if reasons:
+        cause = f"its change to the weights cannot be worked out: {reasons[0]}."
+        raise TensorloupeError(cause, "Load it with PEFT instead.", where=where)
 
 
 def scale_of(adapter: Adapter, change: Change, unstated_alpha: float | None = None) -> float:

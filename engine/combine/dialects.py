@@ -1,7 +1,10 @@
 """The names of modules, whether an adapter or a model spells them: which component, and which module inside it."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from tensorloupe.engine.core.tensor import Tensor
 
 MAIN = "denoiser"  # This is also the only component of any other model.
 _T5 = "T5 text encoder"
@@ -25,6 +28,7 @@ _TRAINING_WRAPPERS = re.compile(
 # One library's class puts these around the very modules that another has at the top.
 _WRAPPERS = "model|module|transformer(?!_blocks|_resblocks)|language_model|text_model|bert|roberta|distilbert|vit"
 _LEAVES = re.compile(r"(.+)(?:\.(weight|bias|scale|running_mean|running_var|num_batches_tracked)|(?<=in_proj)_(\w+))")
+_CONV1D = re.compile(r"(c_attn|q_attn|c_proj|c_fc)\.weight$")
 
 # These dialects name the attention processor, and not the layer.
 _PROCESSORS = (
@@ -38,8 +42,8 @@ _PROCESSORS = (
 )
 
 
-# transformers 5 renames the modules of ViT and its relatives as it loads them, and so in the adapters that it trains.
-_VISION_NAMES = {
+# These are the commonest of transformers' renamings on loading, for a base that has no config to name its class.
+_LOADED_NAMES = {
     "encoder.layer.": "layers.",
     "attention.attention.query": "attention.q_proj",
     "attention.attention.key": "attention.k_proj",
@@ -53,8 +57,8 @@ _VISION_NAMES = {
     "vision_tower.vision_model.": "vision_tower.",
     "embed_out": "lm_head",  # This is GPT-NeoX's.
 }
-_FLAT_VISION_NAMES = {old.replace(".", "_"): new.replace(".", "_") for old, new in _VISION_NAMES.items()}
-_VISION_NAME = re.compile("|".join(_VISION_NAMES))  # Its dots match underscores too.
+_FLAT_LOADED_NAMES = {old.replace(".", "_"): new.replace(".", "_") for old, new in _LOADED_NAMES.items()}
+_LOADED_NAME = re.compile("|".join(_LOADED_NAMES))  # Its dots match underscores too.
 
 
 class ModuleName(NamedTuple):
@@ -89,6 +93,12 @@ def split_leaf(tensor: str) -> tuple[str, str]:
     return match[1], "weight" if leaf == "scale" else leaf
 
 
+def stored_inputs_first(tensors: Mapping[str, Tensor]) -> set[str]:
+    """Return the linear weights that are stored transposed, as GPT-2's are. Others only share its names."""
+    fused = (tensor.shape for name, tensor in tensors.items() if name.endswith("c_attn.weight"))
+    return set(filter(_CONV1D.search, tensors)) if any(shape[1:] > shape[:1] for shape in fused) else set()
+
+
 def flat(path: str) -> str:
     """Return a path with underscores for its dots, which is how every dialect can be spelt."""
     return path.replace(".", "_")
@@ -98,4 +108,4 @@ def unwrapped(path: str, model_type: str = "") -> str:
     """Return a flat path without what differs among a library's classes, such as `model_type` before it."""
     wrappers = f"{_WRAPPERS}|{re.escape(model_type.replace('-', '_'))}" if model_type else _WRAPPERS
     inner = re.sub(f"^(({wrappers})_)+", "", flat(path))
-    return _VISION_NAME.sub(lambda old: _FLAT_VISION_NAMES.get(old[0], old[0]), inner)
+    return _LOADED_NAME.sub(lambda old: _FLAT_LOADED_NAMES.get(old[0], old[0]), inner)

@@ -7,11 +7,10 @@ from msgspec import Struct, structs
 
 from tensorloupe.engine.analysis import comparison
 from tensorloupe.engine.analysis.comparison import Comparison, Pair
-from tensorloupe.engine.combine import heads
-from tensorloupe.engine.combine.adapter import is_adapter, read_adapter
-from tensorloupe.engine.combine.baking import bake, prepared
-from tensorloupe.engine.combine.inputs import float_weights
-from tensorloupe.engine.combine.placing import adapter_fit
+from tensorloupe.engine.combine.adapter import Adapter, is_adapter
+from tensorloupe.engine.combine.baking import changed_tensors, ingredient, prepared
+from tensorloupe.engine.combine.inputs import check_weights
+from tensorloupe.engine.combine.placing import Base, adapter_fit
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
@@ -70,29 +69,28 @@ def effect_of(
 ) -> Effect:
     """Measure an adapter's effect. That at another strength, if it is `known`, may spare reading the weights again."""
     model = prepared(base, [adapter])
-    baked = bake(model, adapter, [strength], alpha=alpha, skip_absent=True)
-    old = heads.with_tied_head(model.tensors, model.config)
-    names = [name for name, tensor in jobs.paced(baked.tensors.items()) if tensor != old.get(name)]
+    index = Base(model.tensors, model.config)
+    [strength] = check_weights([strength], 1)
+    fitted = ingredient(model, index, adapter, strength, alpha, skip_absent=True)
+    changed = changed_tensors(index, [fitted] if strength else [])
 
     def side(tensors: Mapping[str, Tensor]) -> Checkpoint:
-        exact = {name: casting.cast(tensors[name], "float32") for name in names if name in tensors}
+        exact = {name: casting.cast(tensors[name], "float32") for name in changed if name in tensors}
         return Checkpoint(path=model.path, format=model.format, tensors=exact, config=model.config)
 
-    before, after = side(old), side(baked.tensors)
-    if known and known.strength and strength and _is_proportional(adapter):
+    before, after = side(index.tensors), side(changed)
+    if known and known.strength and strength and _is_proportional(fitted.adapter):
         pairs = [_scaled(pair, abs(strength / known.strength)) for pair in jobs.paced(known.comparison.pairs)]
         measured = structs.replace(known.comparison, pairs=pairs)
     else:
         measured = comparison.compare(before, after)
-    notes = tuple(note for note in baked.notes if note not in model.notes)[1:]  # The first only says that it is baked.
-    measured = structs.replace(measured, summary=_summary(measured, len(model.tensors)), notes=notes)
+    measured = structs.replace(measured, summary=_summary(measured, len(model.tensors)), notes=tuple(fitted.notes))
     return Effect(strength, before, after, measured)
 
 
-def _is_proportional(adapter: Checkpoint) -> bool:
+def _is_proportional(adapter: Adapter) -> bool:
     """Return whether each of an adapter's changes grows in step with its strength."""
-    changes = read_adapter(float_weights(adapter)).changes
-    return all(change.action != "replace" and "magnitude" not in change.parts for change in changes)
+    return all(change.action != "replace" and "magnitude" not in change.parts for change in adapter.changes)
 
 
 def _scaled(pair: Pair, factor: float) -> Pair:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor, has_codes
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.remap.plan import remap_checkpoint
@@ -30,6 +31,20 @@ def float_weights(model: AnyModel, root: str | None = None, overrides: Mapping[s
     if isinstance(checkpoint, Remapped) and not is_quantised and root is None:
         return checkpoint
     return remap_checkpoint(checkpoint, root=root, dequantise=is_quantised, overrides=overrides)
+
+
+def needs_transformers_names(model: Checkpoint, adapter: Checkpoint) -> bool:
+    """Return whether a model has llama.cpp's names and order of rows, and an adapter has those of transformers."""
+    return "token_embd.weight" in model.tensors and any(".layers." in name for name in adapter.tensors)
+
+
+def with_transformers_names(model: Checkpoint) -> Checkpoint:
+    """Return a model of llama.cpp as transformers has it, or as it is if the recipe does not know its family."""
+    try:
+        result = remap_checkpoint(model, "gguf-to-hf", dequantise=True)
+    except TensorloupeError:
+        return model
+    return result.noting("Converted the base to the names of transformers, which the adapter has.")
 
 
 def with_tensors(model: Remapped, tensors: Mapping[str, Tensor], *notes: str) -> Remapped:

@@ -7,7 +7,15 @@ import numpy as np
 from msgspec import structs
 
 from tensorloupe.engine.combine import low_rank, updates
-from tensorloupe.engine.combine.adapter import Adapter, Change, is_adapter, read_adapter, refuse_unused_alpha, scale_of
+from tensorloupe.engine.combine.adapter import (
+    Adapter,
+    Change,
+    is_adapter,
+    read_adapter,
+    refuse_unused_alpha,
+    require_understood,
+    scale_of,
+)
 from tensorloupe.engine.combine.decomposition import Decomposition, check_rank, factor_tensors, in_memory
 from tensorloupe.engine.combine.inputs import float_weights, with_tensors
 from tensorloupe.engine.combine.low_rank import LowRank
@@ -73,6 +81,7 @@ def decompose_adapter(adapter: AnyModel, alpha: float | None = None) -> Lowering
         raise TensorloupeError("it is not an adapter.", remedy, where=source.path)
     read = read_adapter(source)
     scaled = [change for change in read.changes if change.is_scaled]
+    require_understood(read)
     _require_lora(read, scaled)
     refuse_unused_alpha([source], alpha)
     scales = {change: scale_of(read, change, alpha) for change in jobs.paced(scaled)}
@@ -92,9 +101,14 @@ def decompose_adapter(adapter: AnyModel, alpha: float | None = None) -> Lowering
 
 def _require_lora(adapter: Adapter, scaled: list[Change]) -> None:
     where = adapter.checkpoint.path
-    if adapter.faults:
-        reasons = some(f"{name} {reason}" for name, reason in adapter.faults.items())
-        raise TensorloupeError(f"its rank cannot be lowered: {reasons}.", "Choose a LoRA.", where=where)
+    faults = [f"{name} {reason}" for name, reason in adapter.faults.items()]
+    faults += [
+        f"{each.name} is not a known factor" for each in adapter.changes if each.replaces_all and ".lora_" in each.name
+    ]
+    if adapter.config.get("target_parameters"):
+        faults.append("it adapts bare parameters, whose factors may each hold several experts")
+    if faults:
+        raise TensorloupeError(f"its rank cannot be lowered: {some(faults)}.", "Choose a plain LoRA.", where=where)
     others = [
         change.name
         for change in scaled

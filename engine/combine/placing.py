@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from itertools import accumulate
+from functools import cached_property, lru_cache
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
@@ -13,6 +13,9 @@ from msgspec import Struct, structs
 from tensorloupe.engine.combine import dialects, heads
 from tensorloupe.engine.combine.adapter import Adapter, Change, read_adapter
 from tensorloupe.engine.combine.dialects import MAIN
+from tensorloupe.engine.combine.inputs import needs_transformers_names, with_transformers_names
+from tensorloupe.engine.combine.loaded_names import loaded_model
+from tensorloupe.engine.combine.ties import Ties
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
@@ -25,6 +28,7 @@ from tensorloupe.engine.support.text import plural, shape_text, some
 from tensorloupe.engine.weights import layouts
 
 _NO_WEIGHT = "has no weight in the model"
+_UNKNOWN = "is neither a known factor nor a tensor of the model"
 
 
 class Rows(NamedTuple):
@@ -49,11 +53,13 @@ class AdapterFit(Struct, frozen=True):
         modules: The number of the adapter's modules.
         unmatched: The modules that cannot be baked into this model, each with the reason.
         absent: The components that the model lacks altogether, such as `text encoder`, with their numbers of modules.
+        remedy: What to do if it does not fit.
     """
 
     modules: int
     unmatched: dict[str, str]
     absent: dict[str, int]
+    remedy: str
 
     @property
     def matched(self) -> int:
@@ -69,7 +75,9 @@ class AdapterFit(Struct, frozen=True):
     def summary(self) -> str:
         """The outcome as a sentence."""
         if not self.matched:
-            return f"None of its {plural(self.modules, 'module')} fits."
+            return (
+                "Its one module does not fit." if self.modules == 1 else f"None of its {self.modules:,} modules fits."
+            )
         if self.unmatched:
             return f"Only {self.matched:,} of its {plural(self.modules, 'module')} fit."
         if self.absent:
@@ -86,7 +94,7 @@ class AdapterFit(Struct, frozen=True):
         reasons = [f"{name} {reason}" for name, reason in self.unmatched.items()]
         reasons = reasons or [f"the model has no {name}" for name in self.absent] or ["it changes no weight"]
         cause = f"it does not fit {base.path.name}. {self.summary[:-1]}: {some(reasons)}."
-        return TensorloupeError(cause, "Choose the model that it was trained on.", where=adapter.path)
+        return TensorloupeError(cause, self.remedy, where=adapter.path)
 
 
 def adapter_fit(adapter: AnyModel, model: AnyModel) -> AdapterFit:
@@ -97,7 +105,7 @@ def adapter_fit(adapter: AnyModel, model: AnyModel) -> AdapterFit:
         model: The model that it might be baked into, in any layout, or its path.
     """
     adapter, model = as_checkpoint(adapter), as_checkpoint(model)
-    return place(_read(adapter), _indexed(model, heads.needs_renaming(model, adapter)))[1]
+    return place(_read(adapter), _indexed(model, needs_transformers_names(model, adapter)))[1]
 
 
 # A library asks about each of many adapters with each of a few models.
@@ -108,7 +116,7 @@ def _read(adapter: Checkpoint) -> Adapter:
 
 @lru_cache(maxsize=32)
 def _indexed(model: Checkpoint, is_renamed: bool) -> "Base":
-    model = heads.renamed(model) if is_renamed else model
+    model = with_transformers_names(model) if is_renamed else model
     return Base(_main_weights(model), model.config)
 
 
@@ -127,12 +135,15 @@ class Base:
     """A model's modules, under every name by which an adapter may know them."""
 
     def __init__(self, tensors: Mapping[str, Tensor], config: Mapping[str, Any] | None) -> None:
-        self.tensors = heads.with_tied_head(tensors, config)
+        self.loaded = loaded_model(config)
+        self.ties = Ties(tensors, config, self.loaded)
+        self.tensors = self.ties.tensors
+        self.is_unnamed = not (config or {}).keys() & {"architectures", "_class_name"}
         self.model_type = str((config or {}).get("model_type", ""))
         self.blocks_per_level = layouts.unet_blocks_per_level(tensors)
         self.is_lookalike = layouts.is_lookalike(tensors)
         self.has_c_attn = any(name.endswith("c_attn.weight") for name in tensors)
-        self.inputs_first = heads.stored_inputs_first(tensors)
+        self.inputs_first = dialects.stored_inputs_first(tensors)
         self.leaves: dict[str, dict[str, str]] = defaultdict(dict)
         for name in jobs.paced(self.tensors):
             module, leaf = dialects.split_leaf(name)
@@ -153,6 +164,16 @@ class Base:
             self.exact[component, dialects.flat(name)].append(site)
             self.loose[component, dialects.unwrapped(name, self.model_type)].append(site)
 
+    @cached_property
+    def _by_loaded_name(self) -> dict[str, list[_Site]]:
+        """The modules that transformers only renames on loading, by their new paths without any wrappers."""
+        sites = defaultdict(list)
+        for module, leaves in jobs.paced(self.leaves.items()):
+            if self.loaded and (loaded := self.loaded.name_of(next(iter(leaves.values())))).action == "rename":
+                path = dialects.module_name(dialects.split_leaf(loaded.name)[0]).path
+                sites[dialects.unwrapped(path, self.model_type)].append(_Site(module))
+        return sites
+
     def find(self, change: Change, component: str, saved: Tensor | None = None) -> Placed | str | None:
         """Return where a change goes in a component, why it cannot go there, or None if it has nothing to change.
 
@@ -172,7 +193,9 @@ class Base:
             if not (name := self.leaves[site.module].get(change.leaf)):
                 return None if change.is_optional else f"has no {change.leaf} in the model"
             length = next(iter((saved or self.tensors[name]).shape), 1)
-            rows += [Rows(name, part) for part in site.rows or [range(length)]]
+            if change.tokens and max(change.tokens) >= length:
+                return f"replaces token {max(change.tokens):,}, but {name} has {plural(length, 'row')}"
+            rows += [Rows(name, part) for part in _runs(change.tokens) or site.rows or [range(length)]]
         if other and other.is_swapped and len(rows) == 1:
             rows = [Rows(rows[0].tensor, half) for half in _swapped_halves(len(rows[0].rows))]
         placed = Placed(change, tuple(rows), self._is_transposed(change, rows[0].tensor))
@@ -184,7 +207,10 @@ class Base:
 
     def _sites(self, component: str, path: str) -> list[_Site]:
         exact = self.exact.get((component, dialects.flat(path)))
-        return exact or self.loose.get((component, dialects.unwrapped(path, self.model_type)), [])
+        if exact:
+            return exact
+        inner = dialects.unwrapped(path, self.model_type)
+        return self.loose.get((component, inner)) or self._by_loaded_name.get(inner, [])
 
     def _is_transposed(self, change: Change, name: str) -> bool:
         if change.action == "replace":
@@ -225,6 +251,12 @@ def _row_ranges(other: layouts.Counterpart, shape: tuple[int, ...]) -> list[tupl
     return [(name, (range(end - count, end),)) for name, count, end in zip(other.modules, counts, ends, strict=True)]
 
 
+def _runs(numbers: Sequence[int]) -> list[range]:
+    """Return some numbers, in their order, as ranges of consecutive ones."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return [range(run[0], run[-1] + 1) for run in runs]
+
+
 def _swapped_halves(length: int) -> tuple[range, range]:
     return range(length // 2, length), range(length // 2)
 
@@ -239,24 +271,33 @@ def place(adapter: Adapter, base: Base) -> tuple[list[Placed], AdapterFit]:
             change = replace(change, is_transposed=True)
         by_component[dialects.module_name(change.name).component].append(change)
     homes = _homes(by_component, base)
-    saved = {(each.name, each.leaf): each.parts["whole"] for each in adapter.changes if each.action == "replace"}
+    saved = {(each.name, each.leaf): each.parts["whole"] for each in adapter.changes if each.replaces_all}
     placed, unmatched, absent = [], dict(adapter.faults), {}
     for component, changes in by_component.items():
         if component not in homes:
             absent[component] = len({change.name for change in changes} - unmatched.keys())
             continue
         for change in jobs.paced(changes):
-            is_update = change.action != "replace" and change.name.startswith(peft.PREFIX)
+            is_update = not change.replaces_all and change.name.startswith(peft.PREFIX)
             found = base.find(change, homes[component], saved.get((change.name, change.leaf)) if is_update else None)
             if isinstance(found, Placed):
                 placed.append(found)
             elif found == _NO_WEIGHT and (name := heads.name_of_new(change, adapter.config)):
                 placed.append(Placed(change, (Rows(name, range(change.shape[0])),), False))
             elif found:
-                is_known = change.action != "replace" or found != _NO_WEIGHT
-                unmatched[change.name] = found if is_known else "is neither a known factor nor a tensor of the model"
+                unmatched[change.name] = _UNKNOWN if change.replaces_all and found == _NO_WEIGHT else found
     names = {change.name for change in adapter.changes} | adapter.faults.keys()
-    return placed, AdapterFit(len(names), unmatched, absent)
+    return placed, AdapterFit(len(names), unmatched, absent, _remedy(adapter, base, unmatched))
+
+
+def _remedy(adapter: Adapter, base: Base, unmatched: Mapping[str, str]) -> str:
+    """Return what to do about the modules that cannot be baked. Another base helps only if the base is at fault."""
+    if adapter.faults:
+        return "Load it with the library that trained it."
+    is_pefts = any(name.startswith(peft.PREFIX) for name in unmatched)
+    if is_pefts and base.is_unnamed and _NO_WEIGHT in unmatched.values():
+        return "If this is its base, give that a config.json that names its class, which tells what is tied or renamed."
+    return "Choose the model that it was trained on. If this is it, load the adapter with the library that trained it."
 
 
 def _homes(by_component: Mapping[str, Sequence[Change]], base: Base) -> dict[str, str]:

@@ -30,7 +30,7 @@ _INDEXER = {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 256
             "indexer_compress_ratio": 4}  # fmt: skip
 
 # The default configs of these types cannot be built.
-_ARGUMENTS: dict[str, Settings] = {
+ARGUMENTS: dict[str, Settings] = {
     "aya_vision": {"vision_config": {"model_type": "siglip_vision_model", "vision_use_head": False}},
     "chameleon": {"vocabulary_map": {"<image>": 1}},
     "dbrx": {"attn_config": {"rope_theta": 1e4}, "ffn_config": {"hidden_size": 2048}},
@@ -64,13 +64,13 @@ def names() -> list[str]:
 
 def describe(model_type: str) -> dict[str, Any]:
     """Return the samples of a model type. Every setting is varied on one class, and those that matter on the rest."""
-    config = CONFIG_MAPPING[model_type](**_ARGUMENTS.get(model_type, {}))
+    config = CONFIG_MAPPING[model_type](**ARGUMENTS.get(model_type, {}))
     built: list[dict[str, Any]] = []
     small: Settings = {}
     changes: list[Settings] = []
     failure: Exception = LookupError("it has no model class")
-    for model_class in _classes(model_type, type(config)):
-        build = partial(_build, model_class, config)
+    for model_class in classes_of(model_type, type(config)):
+        build = partial(build_model, model_class, config)
         try:
             if not built:
                 small, changes = _plan(model_class, config)
@@ -113,7 +113,7 @@ def _class_record(model: PreTrainedModel, found: list[Sample]) -> dict[str, Any]
     }
 
 
-def _classes(model_type: str, config_class: type) -> list[type[PreTrainedModel]]:
+def classes_of(model_type: str, config_class: type) -> list[type[PreTrainedModel]]:
     """Return the classes that take a config, with the one that `AutoModel` picks first."""
     mapped = []
     for title, mapping in vars(modeling_auto).items():
@@ -128,11 +128,11 @@ def _classes(model_type: str, config_class: type) -> list[type[PreTrainedModel]]
     return [one for one in dict.fromkeys(classes) if isinstance(one, type) and issubclass(one, PreTrainedModel)]
 
 
-def _plan(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> tuple[Settings, list[Settings]]:
-    """Return the settings of a small model, and the changes to try on it."""
+def small_settings(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> Settings:
+    """Return the settings under which a class can be built, and is small."""
     settings = dict(_settings(config))
     needed: Settings = {}
-    if not samples.attempt(partial(_build, model_class, config), {}):
+    if not samples.attempt(partial(build_model, model_class, config), {}):
         for field, value in settings.items():
             word = field.rpartition(".")[2]
             if word == "pad_token_id":
@@ -141,9 +141,14 @@ def _plan(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> tuple
                 needed[field] = _MISSING_SIZES[word]
 
     def build(changes: Settings) -> torch.nn.Module:
-        return _build(model_class, config, needed | changes)
+        return build_model(model_class, config, needed | changes)
 
-    small = needed | samples.shrink(build, settings, build({}))
+    return needed | samples.shrink(build, settings, build({}))
+
+
+def _plan(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> tuple[Settings, list[Settings]]:
+    """Return the settings of a small model, and the changes to try on it."""
+    settings, small = dict(_settings(config)), small_settings(model_class, config)
     read: set[str] = set()
     plain_lookup = PreTrainedConfig.__getattribute__
 
@@ -153,7 +158,7 @@ def _plan(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> tuple
 
     PreTrainedConfig.__getattribute__ = recording_lookup
     try:
-        model = build(small)
+        model = build_model(model_class, config, small)
     finally:
         PreTrainedConfig.__getattribute__ = plain_lookup
     modules = {inspect.getmodule(type(part)) for part in model.modules() if isinstance(part, PreTrainedModel)}
@@ -170,7 +175,7 @@ def _settings(config: PreTrainedConfig, prefix: str = "") -> Iterator[tuple[str,
             yield prefix + field, value
 
 
-def _build(model_class: type[PreTrainedModel], config: PreTrainedConfig, changes: Settings) -> PreTrainedModel:
+def build_model(model_class: type[PreTrainedModel], config: PreTrainedConfig, changes: Settings) -> PreTrainedModel:
     config = copy.deepcopy(config)
     for field, value in changes.items():
         *path, word = field.split(".")

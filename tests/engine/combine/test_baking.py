@@ -16,6 +16,8 @@ from adapter_helpers import (
     SIZES,
     adapted,
     assert_same_output,
+    bart,
+    bert,
     clip,
     flux,
     gemma3,
@@ -25,6 +27,7 @@ from adapter_helpers import (
     neox,
     output,
     single_file_unet,
+    t5,
     unet,
 )
 from diffusers.loaders import single_file_utils
@@ -33,7 +36,7 @@ from peft.helpers import rescale_adapter_scale
 from safetensors.torch import save_file
 from samples import finish_gguf
 
-from tensorloupe.engine import adapter_fit, bake, export_checkpoint, merge, open_checkpoint, remap_checkpoint
+from tensorloupe.engine import adapter_fit, bake, compare, export_checkpoint, merge, open_checkpoint, remap_checkpoint
 from tensorloupe.engine.cli import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -69,6 +72,15 @@ ALGORITHMS = {
     "tied, in a multimodal model": (gemma3, lora(["embed_tokens", "q_proj"])),
     "GPT-NeoX's head": (neox, lora(["lm_head"])),
     "tied, and kept so": (tied, lora(["embed_tokens"], ensure_weight_tying=True)),
+    "BERT's embedding": (bert, lora(["word_embeddings"])),
+    "BERT's tied head": (bert, lora(["decoder"])),
+    "BERT's saved head": (bert, lora(["query"], modules_to_save=["decoder"])),
+    "BART's embeddings": (bart, lora(["embed_tokens"])),
+    "BART's tied head": (bart, lora(["lm_head"])),
+    "trained tokens": (llama, lora(LINEAR, trainable_token_indices=[5, 1, 2])),
+    "trained tokens, tied": (t5, lora(["q"], trainable_token_indices=[5, 1, 2])),
+    "trained tokens, two sets": (tied, lora(LINEAR, trainable_token_indices={"embed_tokens": [5], "lm_head": [3, 4]})),
+    "trained tokens alone": (bert, peft.TrainableTokensConfig(token_indices=[9, 2])),
     "saved modules": (tied, lora(LINEAR, modules_to_save=["embed_tokens", "input_layernorm"])),
     "biases": (biased, lora(LINEAR, lora_bias=True)),
     "trained biases": (biased, lora(LINEAR, bias="all")),
@@ -457,12 +469,50 @@ def test_an_alpha_that_would_be_ignored_is_refused(capsys):
     assert run(["merge", "base", "adapter", "out", "--set", "alpha=5"]) == 0
 
 
-def test_a_head_that_is_tied_by_default_is_mentioned():
-    adapted(transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=30, **SIZES)), lora(["word_embeddings"]))
-    config = json.loads(Path("base/config.json").read_text())
-    del config["tie_word_embeddings"]
-    Path("base/config.json").write_text(json.dumps(config))
-    assert "tied to the embedding" in bake("base", "adapter").notes[-1]
+def edit_config(folder, **changes):
+    """Change a saved config. None removes a key."""
+    path = Path(folder, "config.json")
+    config = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in config.items() if changes.get(key, 0) is not None}))
+
+
+def test_a_head_that_is_tied_by_default_keeps_its_values():
+    expected = output(adapted(bert(), lora(["word_embeddings"])))
+    edit_config("base", tie_word_embeddings=None)
+    assert_same_output(reloaded(bert(), "adapter"), expected)
+    assert json.loads(Path("out/config.json").read_text())["tie_word_embeddings"] is False
+
+
+@pytest.mark.parametrize("target", ["shared", "embed_tokens", "lm_head"])
+def test_what_t5_cannot_load_apart_is_refused_but_can_be_measured(target):
+    adapted(t5(), lora([target]))
+    assert "load it with PEFT" in refusal(bake, "base", "adapter")
+    assert compare("base", "adapter").pairs
+
+
+def test_a_t5_head_with_values_of_its_own_is_not_taken_for_tied():
+    model = t5()
+    model.lm_head.weight = torch.nn.Parameter(torch.randn(30, 16))
+    expected = output(adapted(model, lora(["lm_head"])))
+    assert_same_output(reloaded(model, "adapter"), expected)
+
+
+def test_a_base_of_no_known_class_says_what_may_be_tied():
+    adapted(bert(), lora(["word_embeddings"]))
+    adapted(bert(), lora(["decoder"]), "head")
+    edit_config("base", architectures=None)
+    assert "If it ties a head" in bake("base", "adapter").notes[-1]
+    assert "names its class" in refusal(bake, "base", "head")
+    edit_config("base", architectures=["BertForMaskedLM"])
+    assert adapter_fit("head", "base").fits
+
+
+def test_trained_tokens_have_to_be_listed_and_in_the_vocabulary():
+    adapted(llama(), lora(LINEAR, trainable_token_indices=[5, 1]))
+    path = Path("adapter/adapter_config.json")
+    for tokens, cause in (([5, 30], "has 30 rows"), ([5], "does not list")):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"trainable_token_indices": tokens}))
+        assert cause in refusal(bake, "base", "adapter")
 
 
 def test_only_the_adapters_of_one_run_are_averaged():

@@ -6,11 +6,10 @@ import numpy as np
 import peft
 import pytest
 import torch
-import transformers
 from adapter_helpers import (
-    SIZES,
     adapted,
     assert_same_output,
+    bert,
     clip,
     flux,
     gemma3,
@@ -20,28 +19,23 @@ from adapter_helpers import (
     neox,
     output,
     single_file_unet,
+    t5,
+    tuned,
     unet,
 )
 from helpers import load, refusal, small_vit
 from safetensors.torch import save_file
 
-from tensorloupe.engine import adapter_fit, bake, compare, decompose, export_checkpoint, extract
+from tensorloupe.engine import bake, compare, decompose, export_checkpoint, extract
 from tensorloupe.engine.cli import run
 from tensorloupe.engine.combine import low_rank
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def tuned(model, takes=lambda name: True):
-    """Give each of a model's weight matrices an update of rank 2."""
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if weight.dim() > 1 and name.endswith(".weight") and takes(name):
-                weight += (torch.randn(len(weight), 2) @ torch.randn(2, weight[0].numel())).view_as(weight) / 20
-    return model
-
-
-@pytest.mark.parametrize("make", [llama, lambda: llama(tie_word_embeddings=True), gpt2, small_vit, unet, flux])
+@pytest.mark.parametrize(
+    "make", [llama, lambda: llama(tie_word_embeddings=True), gpt2, bert, t5, small_vit, unet, flux]
+)
 def test_peft_loads_an_extracted_lora_and_gives_the_fine_tunes_outputs(make):
     make().save_pretrained("base")
     model = tuned(make())
@@ -184,32 +178,6 @@ def test_a_pipeline_gives_a_lora_that_diffusers_loads_and_that_bakes_back():
         assert_same_output(type(wanted).from_pretrained(f"again/{name}"), output(wanted))
 
 
-TEXT, VISION = {**SIZES, "vocab_size": 30, "num_key_value_heads": 2}, {**SIZES, "image_size": 28, "patch_size": 14}
-RENAMED_ON_LOADING = {
-    "Dinov2Model": SIZES,
-    "BeitModel": SIZES,
-    "SwinModel": {"embed_dim": 8, "depths": [1], "num_heads": [2]},
-    "CLIPTextModel": TEXT,
-    "LlavaForConditionalGeneration": {"text_config": TEXT, "vision_config": VISION},
-    "Qwen2VLForConditionalGeneration": {
-        "text_config": TEXT,
-        "vision_config": {"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2},
-    },
-}
-
-
-@pytest.mark.parametrize("name", RENAMED_ON_LOADING)
-def test_modules_have_the_names_that_transformers_gives_them_on_loading(name):
-    kind = getattr(transformers, name)
-    model = kind(kind.config_class(**RENAMED_ON_LOADING[name]))
-    model.save_pretrained("base")
-    tuned(model).save_pretrained("tuned")
-    export_checkpoint(extract("base", "tuned", rank=2), "lora")
-    merged = peft.PeftModel.from_pretrained(kind.from_pretrained("base"), "lora").merge_and_unload()
-    torch.testing.assert_close(merged.state_dict(), model.state_dict())
-    assert adapter_fit("lora", "base").fits
-
-
 @pytest.mark.parametrize("make", [gemma3, neox])
 def test_the_head_of_a_renamed_language_model_is_extracted_too(make):
     make().save_pretrained("base")
@@ -219,13 +187,14 @@ def test_the_head_of_a_renamed_language_model_is_extracted_too(make):
     assert_same_output(peft.PeftModel.from_pretrained(make(), "lora"), output(model))
 
 
-def test_what_peft_cannot_apply_is_left_out_and_listed():
-    def left_out(model):
-        model.save_pretrained("base")
-        tuned(model).save_pretrained("tuned")
-        return " ".join(decompose("base", "tuned", most_rank=2).left_out)
-
-    config = transformers.BartConfig(vocab_size=30, d_model=16, encoder_layers=1, decoder_layers=1)
-    listed = left_out(transformers.BartForConditionalGeneration(config))
-    assert "shared" in listed and "embed_positions" in listed
-    assert "the head" in left_out(transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=30, **SIZES)))
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.AdaLoraConfig(target_modules=["q_proj"], total_step=9),
+        peft.LoraConfig(target_modules=["q_proj"], init_lora_weights="olora"),
+        peft.LoraConfig(target_modules=[], target_parameters=["q_proj.weight"]),
+    ],
+)
+def test_the_rank_of_what_is_more_than_its_factors_is_not_lowered(config):
+    adapted(llama(), config)
+    assert refusal(decompose, "adapter")
