@@ -28,10 +28,10 @@ class Shell(Protocol):
     def workspace(self) -> "Workspace | None":
         """Return the workspace that is in view."""
 
-    def visit(self, title: str) -> None:
-        """Turn to a workspace as it was left, or open it anew if Browse has since chosen another subject for it."""
+    def export_chosen(self) -> None:
+        """Export what Browse has chosen, and go on with an earlier export of the same."""
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options", option: Option | None = None) -> None:
+    def export(self, *, weights_only: bool = False, tab: str = "Options", options: Sequence[Option] = ()) -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
@@ -46,7 +46,7 @@ class Shell(Protocol):
     def extract(self) -> None:
         """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "", option: Option | None = None) -> None:
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
 
     def copy_model(self) -> None:
@@ -73,6 +73,10 @@ class Workspace(Panel):
     def is_about(self, path: Location) -> bool:
         """Return whether it shows the model at a path, one in that folder, or a folder that holds it."""
         return any(own.is_relative_to(path) or path.is_relative_to(own) for own in self.paths())
+
+    def is_worth_keeping(self) -> bool:
+        """Return whether there is anything in it to come back to."""
+        return True
 
     def paths(self) -> Sequence[Location]:
         """Return the paths of the models that it shows."""

@@ -128,13 +128,18 @@ def _require_still_a_copy(waste: Waste, kept: LocatedModel) -> None:
     raise TensorloupeError(f"{kept.path} is no longer a copy of this, so this stays.", _LOOK_AGAIN, where=waste.path)
 
 
-def pruned(checkpoint: Checkpoint, dtype: str | None = None) -> Checkpoint:
-    """Return a model's main weights, without their average and the optimiser's state."""
+def pruning(checkpoint: Checkpoint) -> tuple[str | None, list[str]]:
+    """Return the `root` and the `drop` that leave a model's main weights, without its training state."""
     root = roots.find_roots(checkpoint.tensors.values())[0]
     spare = {tensor.name for tensor in tally(checkpoint.tensors.values()).others}
-    names = [re.escape(tensor.name[root.prefix_length :]) for tensor in root.tensors if tensor.name in spare]
-    drop = [f"^({'|'.join(names)})$"] if names else []
-    return remap_checkpoint(checkpoint, root=root.key if root.depth else None, drop=drop, dtype=dtype)
+    is_spare = {tensor.name[root.prefix_length :]: tensor.name in spare for tensor in root.tensors}
+    kept_branches = {name.partition(".")[0] for name, goes in is_spare.items() if not goes}
+    patterns: dict[str, None] = {}
+    for name in filter(is_spare.get, is_spare):
+        branch, dot, _ = name.partition(".")
+        is_whole_branch = dot and branch not in kept_branches
+        patterns[re.escape(branch + dot) if is_whole_branch else re.escape(name) + "$"] = None
+    return root.key if root.depth else None, [f"^({'|'.join(patterns)})"] if patterns else []
 
 
 def _write_slimmer(model: LocatedModel, halves: bool) -> str:
@@ -142,7 +147,9 @@ def _write_slimmer(model: LocatedModel, halves: bool) -> str:
     path, tag = on_disk(model.path), "fp16" if halves else "pruned"
     stem = f"{path.name if model.is_folder else file_names.stem_of(path.name)}-{tag}"
     target = path.with_name(stem if model.is_folder else f"{stem}.safetensors")
-    plan = pruned(open_model(model), "float16" if halves else None)
+    checkpoint = open_model(model)
+    root, drop = pruning(checkpoint)
+    plan = remap_checkpoint(checkpoint, root=root, drop=drop, dtype="float16" if halves else None)
     export = export_checkpoint(plan, target, verify=True)
     copies = {on_disk(file): path.with_name(stem + file.name.removeprefix(path.stem)) for file in companions_of(path)}
     # A hash in a side file would be that of the original.

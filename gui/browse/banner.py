@@ -53,7 +53,7 @@ class Banner(Panel):
         if self.document and self.document.is_suspect:
             self.shell.export(weights_only=True)
         else:
-            self.shell.visit("Export")
+            self.shell.export_chosen()
 
     def _draw_verdict(self, document: Document) -> None:
         if document.entry:

@@ -8,7 +8,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Checkpoint, Location, Option, Problem, Tensor
+from tensorloupe.engine.api.core import Location, Option, Problem, Tensor
 from tensorloupe.gui.browse.banner import Banner
 from tensorloupe.gui.detail.details import model_details, tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
@@ -207,7 +207,8 @@ class BrowseWorkspace(Workspace):
         self.banner.present(self.document)
         self.tensors.present(self.document)
         if not self.detail.enlarger.hidden:
-            self.tensors.setHidden(bool(self.document and self.document.error and not self.document.checkpoint))
+            document = self.document
+            self.tensors.setHidden(bool(document and (document.error or document.checkpoint) and not document.tensors))
         self.structure.present(self.document.tree if self.document else None)
         self._show_details(self.tensors.table.current())
         self.changed.emit()
@@ -237,7 +238,7 @@ class BrowseWorkspace(Workspace):
             "copy": shell.copy_model,
             "prune": self._prune,
             "halve": partial(self._prune, halves=True),
-            "dequantise": partial(shell.export, option=Option("dequantise")),
+            "dequantise": partial(shell.export, options=[Option("dequantise")]),
             "bake": shell.bake,
             "lower rank": shell.extract,
         }
@@ -245,20 +246,22 @@ class BrowseWorkspace(Workspace):
 
     def _prune(self, halves: bool = False) -> None:
         """Open Export on the model's main weights, without its training state."""
-        if not (self.document and self.document.entry and (checkpoint := self.document.checkpoint)):
-            return
-        option = Option("dtype", "float16") if halves else None
-        if not self.document.entry.spare.training:
-            self.shell.export(option=option)
+        document = self.document
+        if not (document and (entry := document.entry) and (checkpoint := document.checkpoint)):
             return
 
-        def prune() -> Checkpoint:
-            from tensorloupe.engine.api.keeping import pruned
+        def choose_options() -> list[Option]:
+            from tensorloupe.engine.api.keeping import pruning
 
-            return pruned(checkpoint)
+            root, drop = pruning(checkpoint) if entry.spare.training else (None, [])
+            values = {"root": root, "drop": "|".join(drop), "dtype": "float16" if halves else None}
+            return [Option(name, value) for name, value in values.items() if value]
 
-        show = partial(self.shell.export_result, f"{self.document.name}, pruned", option=option)
-        self.shell.worker.submit("open", prune, show)
+        def export(options: list[Option]) -> None:
+            if self.document is document:
+                self.shell.export(options=options)
+
+        self.shell.worker.submit("open", choose_options, export)
 
     def _widen_table(self, pixels: int) -> None:
         table_width, detail_width = self.panes.sizes()

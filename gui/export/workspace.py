@@ -92,7 +92,7 @@ class ExportWorkspace(Workspace):
         tab: The one of `TABS` to open.
         weights_only: Whether to leave the model's code behind at first.
         steps: A recipe's text for the Steps tab.
-        option: A setting to start with.
+        options: The settings to start with.
     """
 
     title = "Export"
@@ -106,7 +106,7 @@ class ExportWorkspace(Workspace):
         tab: str,
         weights_only: bool,
         steps: str = "",
-        option: Option | None = None,
+        options: Sequence[Option] = (),
     ) -> None:
         super().__init__(shell)
         self.checkpoint = checkpoint
@@ -136,7 +136,7 @@ class ExportWorkspace(Workspace):
         self._connect()
         self.show_tab("Steps" if (draft or steps) and tab == "Options" else tab)
         self.setEnabled(False)
-        self.planner.submit(self._find_suggestions, partial(self._offer, option))
+        self.planner.submit(self._find_suggestions, partial(self._offer, options))
 
     def _lay_out(self, heading: str) -> None:
         title = ElidedLabel("headline")
@@ -195,14 +195,14 @@ class ExportWorkspace(Workspace):
             is_quantised=bool(count(checkpoint).quantisation),
         )
 
-    def _offer(self, option: Option | None, suggestions: _Suggestions) -> None:
+    def _offer(self, options: Sequence[Option], suggestions: _Suggestions) -> None:
         self.form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
         self.form.offer_recipes(suggestions.recipes)
         self.form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch))
         self.foot.target.setText(str(suggestions.destination))
         self.config.offer(suggestions.fitting, suggestions.other_architectures)
         self.setEnabled(True)
-        for choose in self.remedies.offer([option] if option else []).values():
+        for choose in self.remedies.offer(options).values():
             choose()
         if self.config.isVisible() and suggestions.fitting:
             self.config.choose(suggestions.fitting[0])

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QLineEdit, QStackedWidget
 
 from tensorloupe.engine.api.analysis import Line
 from tensorloupe.engine.api.core import Location, TensorloupeError
@@ -34,6 +34,8 @@ from tensorloupe.gui.widgets.word_filter import with_words
 from tensorloupe.gui.workspace import Shell, Workspace
 
 LOOK_AGAIN_MILLISECONDS = 5000
+_INVITATION = "Drop a training run's folder here"
+_ABOUT = "This shows how each layer moves from one checkpoint to the next, and where that first goes wrong."
 _MEASURES: dict[str, Measure] = {"Norm since the first step": "norm", "Change since the step before": "change"}
 
 
@@ -84,7 +86,8 @@ class RunWorkspace(Workspace):
         self.mapper = Channel(shell.worker, "view", self)
         self.measurer = Channel(shell.worker, "measure", self)
         self.timer = QTimer(self, singleShot=True, interval=LOOK_AGAIN_MILLISECONDS)
-        self.sentence = Label("Measuring the run…", "headline", wrap=True)
+        self.sentence = Label(role="headline", wrap=True)
+        self.advice = Label(role="muted", wrap=True)  # This stands in for the plots until there is a run.
         self.facts = ElidedLabel("muted")
         self.average = button("Average steps…", self._ask_which_to_average)
         self.average.setEnabled(False)
@@ -99,7 +102,7 @@ class RunWorkspace(Workspace):
         self._lay_out()
         self._connect()
         self.setFocusProxy(self.table)
-        self.track()
+        self.take(paths)
 
     def _lay_out(self) -> None:
         texts = column(self.sentence, self.facts, spacing=2)
@@ -118,8 +121,12 @@ class RunWorkspace(Workspace):
         for plot in (self.line, self.ridges):
             plot.tools.add(EnlargeButton(plot))
         side = splitter("", (tensors, 230), (self.line, 190), (self.ridges, 240), vertical=True)
-        body = splitter("", (layers, 860), (side, 540))
-        self.setLayout(column(head, body, grow=body))
+        self.advice.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.advice.setMargin(40)
+        self.body = QStackedWidget()
+        self.body.addWidget(self.advice)
+        self.body.addWidget(splitter("", (layers, 860), (side, 540)))
+        self.setLayout(column(head, self.body, grow=self.body))
 
     def _connect(self) -> None:
         self.timer.timeout.connect(self._look_again)
@@ -129,6 +136,20 @@ class RunWorkspace(Workspace):
         self.table.selectionModel().currentRowChanged.connect(self._show_tensor)
         self.table.on_shown = self._on_shown
         self.map.picked.connect(self._reveal)
+
+    def take(self, paths: Sequence[Location]) -> bool:
+        """Follow a run's folder, or some checkpoints, if there is no run yet."""
+        if self.run:
+            return False
+        self.followed = paths
+        self.sentence.setText("Measuring the run…" if paths else _INVITATION)
+        self.advice.setText("" if paths else _ABOUT)
+        if paths:
+            self.track()
+        return True
+
+    def is_worth_keeping(self) -> bool:
+        return self.run is not None or self.tracker.busy
 
     def paths(self) -> Sequence[Location]:
         return self.followed
@@ -175,14 +196,19 @@ class RunWorkspace(Workspace):
             )
         )
         self.average.setEnabled(True)
+        self.body.setCurrentIndex(1)
         self.log.present(run.log)
         self._filter()
         if current:
             self._reveal(current.name)
 
     def _on_failed(self, error: TensorloupeError) -> None:
+        if not self.run:
+            self.sentence.setText(_INVITATION)
+            self.advice.setText(f"{_ABOUT}\n\n{error}")
+            return
         self.sentence.setText(str(error))
-        if self.run and not isinstance(error, Stopped):  # A trainer may just have deleted an old checkpoint.
+        if not isinstance(error, Stopped):  # A trainer may just have deleted an old checkpoint.
             self.timer.start()
 
     def _measure(self) -> Measure:

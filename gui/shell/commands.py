@@ -28,8 +28,10 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
     def is_browsing() -> bool:
         return window.workspace() is browser
 
-    def visit(label: str, title: str, keys: str) -> Command:
-        return Command(label, partial(window.visit, title), keys, partial(window.can_visit, title))
+    def visit(title: str) -> Command:
+        return Command(
+            f"Go to &{title}", partial(window.visit, title), shortcut_of(title), partial(window.can_visit, title)
+        )
 
     return {
         "&File": [
@@ -39,7 +41,7 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
             Submenu("Open &Recent", lambda menu: menus.fill_recent(menu, window.open)),
             Command("Open the &Sample Model", partial(choosing.sample, window)),
             SEPARATOR,
-            visit("&Export…", "Export", "Ctrl+E"),
+            Command("&Export…", window.export_chosen, "Ctrl+E", partial(window.can_visit, "Export")),
             Command("Copy &Model To…", window.copy_model, enabled=has_checkpoint),
             Command("Save the &Table as CSV…", in_view.save_table, "Ctrl+S", window.workspace),
             Command("Save the &Picture…", in_view.save_picture, "Ctrl+Shift+S", window.workspace),
@@ -66,18 +68,18 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
             Submenu("&Theme", menus.fill_themes),
         ],
         "&Go": [
-            Command("&Back", window.go_back, BACK, lambda: history.behind),
+            Command("Bac&k", window.go_back, BACK, lambda: history.behind),
             Command("&Forward", window.go_forward, FORWARD, lambda: history.ahead),
             Command("Step &Out", in_view.escape, "Esc"),
             SEPARATOR,
-            *(visit(f"&{number} Go to {title}", title, shortcut_of(title)) for number, title in enumerate(USUAL, 1)),
+            *map(visit, USUAL),
         ],
         "&Tools": [
             Command("Check &Health", partial(window.show_model_tab, "Health"), "Ctrl+Shift+H", has_tensors),
             Command("&Compare…", window.compare, "Ctrl+D"),
             Command("&Bake an Adapter…", window.bake, "Ctrl+B"),
             Command("E&xtract a LoRA, or Lower Its Rank…", window.extract),
-            Command("Follow the Training &Run", window.follow_run, "Ctrl+R", lambda: browser.item),
+            Command("Follow the Training &Run", window.follow_run, "Ctrl+R"),
             Command('&Fix a "Missing key(s)" Error…', partial(window.export, tab="Target"), enabled=has_tensors),
             SEPARATOR,
             Command("Ca&ncel the Work in Hand", window.status.cancel_shown, "Ctrl+."),

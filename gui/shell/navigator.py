@@ -46,6 +46,7 @@ class Navigator(QMainWindow):
         self.last_opened: Sequence[Location] = []
         self.history = History()
         self._is_returning = False  # Browse passes through other places on its way to one of the history.
+        self._exports_a_result = False  # Export was opened by another workspace, and not on what Browse has chosen.
         self.origins: dict[str, object] = {}  # What Browse had chosen when each kept workspace was opened.
         self.worker = Worker(self)
         self.status = StatusBar(self.worker)
@@ -121,14 +122,15 @@ class Navigator(QMainWindow):
 
     # Opening a workspace anew.
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options", option: Option | None = None) -> None:
+    def export(self, *, weights_only: bool = False, tab: str = "Options", options: Sequence[Option] = ()) -> None:
         """Open the Export workspace on the current model, or on all that are selected as a batch."""
         document, selected = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in selected] if len(selected) > 1 else []
 
         def show(name: str, checkpoint: Checkpoint) -> None:
+            self._exports_a_result = False
             self._enter(
-                lazy_workspaces.export, lambda make: make(self, name, checkpoint, batch, tab, weights_only, "", option)
+                lazy_workspaces.export, lambda make: make(self, name, checkpoint, batch, tab, weights_only, "", options)
             )
 
         if document and document.checkpoint:
@@ -138,11 +140,16 @@ class Navigator(QMainWindow):
         else:
             self.status.tell("Select the models to export first.", "muted")
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "", option: Option | None = None) -> None:
+    def export_chosen(self) -> None:
+        """Export what Browse has chosen, and go on with an earlier export of the same."""
+        if self._exports_a_result and (kept := self.pages.kept.get("Export")) and kept is not self.workspace():
+            self.pages.let_go(kept)
+        self.visit("Export")
+
+    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
-        self._enter(
-            lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps, option)
-        )
+        self._exports_a_result = True
+        self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps))
 
     def follow_run(self, paths: Sequence[Location] = ()) -> None:
         """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""
@@ -221,7 +228,6 @@ class Navigator(QMainWindow):
         has_subject = {
             "Graph": document and document.checkpoint,
             "Export": (document and document.tensors) or (item and not item.model),
-            "Run": item,
         }
         return title in self.pages.kept or bool(has_subject.get(title, True))
 
@@ -230,7 +236,9 @@ class Navigator(QMainWindow):
         kept = self.pages.kept.get(title)
         if kept is self.browser:
             self._turn_to_browser()
-        elif kept and self._chosen_for(title) in (None, self.origins[title]):
+        elif kept and kept is self.workspace():
+            return
+        elif kept and kept.is_worth_keeping() and self._chosen_for(title) in (None, self.origins[title]):
             self.pages.turn_to(kept)
         elif title == "Export":
             self.export(weights_only=bool(self.browser.document and self.browser.document.is_suspect))

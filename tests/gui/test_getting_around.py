@@ -139,10 +139,13 @@ def test_only_whole_segments_count_as_a_repeated_prefix():
     assert repeated_prefix("head.weight", "header.weight") == repeated_prefix("head.weight", "") == ""
 
 
-def test_averaged_weights_lead_to_pruning_them(user):
-    torch.save({"model": weights(), "ema": weights(1), "epoch": 3}, "last.pt")
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_averaged_weights_lead_to_pruning_them(user, is_nested):
+    flat = weights() | {f"model_ema.{name.replace('.', '')}": value for name, value in weights(1).items()}
+    torch.save({"model": weights(), "ema": weights(1), "epoch": 3} if is_nested else {"state_dict": flat}, "last.pt")
     user.open("last.pt")
     export = user.follow("Prune")
+    assert export.preview.counts["dropped"] == len(weights())
     user.workspace(export.foot.ask)
     saved = load(export.foot.path())
     assert saved.keys() == weights().keys() and all(saved[name].equal(value) for name, value in weights().items())

@@ -5,6 +5,8 @@ from helpers import load, weights
 from PySide6.QtCore import Qt
 from safetensors.torch import save_file
 
+from tensorloupe.engine.api.core import as_location
+
 
 @pytest.fixture
 def pair(user):
@@ -100,3 +102,21 @@ def test_a_pane_of_each_workspace_fills_the_window_and_comes_back(pair, title):
     pair.qtbot.waitUntil(lambda: pane.width() == pair.window.width())
     assert pair.command("Step Out").title == title
     pair.qtbot.waitUntil(lambda: pane.width() == width)
+
+
+def test_run_asks_for_a_folder_and_takes_one(pair):
+    run = pair.visit("Run")
+    assert "no numbered series" in run.advice.text() and not run.map.isVisible()
+    Path("run").mkdir()
+    for step in (1, 2):
+        save_file(weights(step), f"run/step-{step}.safetensors")
+    pair.workspace(lambda: run.take([as_location(Path("run").absolute())]))
+    assert run.map.isVisible() and list(run.run.steps) == [1, 2]
+
+
+def test_export_in_browse_is_of_the_model_and_not_of_an_earlier_result(pair):
+    result = pair.workspace(lambda: pair.window.export_result("a result", pair.browser.document.checkpoint))
+    pair.visit("Browse")
+    assert pair.visit("Export") is result
+    pair.visit("Browse")
+    assert pair.workspace(pair.browser.banner.export.click) is not result
