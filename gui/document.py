@@ -1,14 +1,16 @@
 """The model that is being browsed, and how the worker fills it in."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec import Struct, field
 from PySide6.QtCore import QObject, Signal
 
 from tensorloupe.engine.api.browsing import Branch, LocatedModel, build_tree, in_reading_order, open_model, places_of
 from tensorloupe.engine.api.core import Checkpoint, Graph, Location, Tensor, TensorloupeError
+from tensorloupe.gui.services.heartbeat import PAINTING_TIME
 from tensorloupe.gui.services.worker import Channel, Stopped, Worker
 from tensorloupe.gui.widgets.part_rows import PartRows
 
@@ -20,13 +22,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
-class GraphSubject:
+class GraphSubject(Struct, eq=False):
     """A model to draw, with how it was last drawn, so that one can leave its picture and come back to it."""
 
     name: str
     checkpoint: Checkpoint
-    stats: "dict[str, Stats]" = field(default_factory=dict)
+    stats: "dict[str, Stats]" = {}
     colour: str | None = None  # This is the name of its colouring.
     baseline: "Baseline | None" = None
     diagram: "Diagram | None" = None
@@ -34,21 +35,20 @@ class GraphSubject:
     inferred: Graph | None = None
 
 
-@dataclass(eq=False)
-class Document:
+class Document(Struct, eq=False):
     """An open model, with all that has been found out about it so far."""
 
     model: LocatedModel
     checkpoint: Checkpoint | None = None
     tensors: Sequence[Tensor] = ()  # These are its weights, in reading order.
     parts: PartRows = field(default_factory=PartRows)
-    places: Mapping[str, str] = field(default_factory=dict)  # This says where each anonymous weight belongs.
+    places: Mapping[str, str] = {}  # This says where each anonymous weight belongs.
     tree: Branch | None = None
     entry: "LibraryEntry | None" = None  # This has the verdict and the identity.
     error: TensorloupeError | None = None
     health: "Health | None" = None
-    hashes: dict[Location, dict[str, str]] = field(default_factory=dict)
-    stats: "dict[str, Stats]" = field(default_factory=dict)
+    hashes: dict[Location, dict[str, str]] = {}
+    stats: "dict[str, Stats]" = {}
     drawn: GraphSubject | None = None
 
     @property
@@ -117,6 +117,7 @@ class DocumentLoader(QObject):
 
 
 def _describe(document: Document) -> "LibraryEntry":
+    time.sleep(PAINTING_TIME)
     from tensorloupe.engine.api.library import describe
 
     return describe(document.model, document.checkpoint or document.error)

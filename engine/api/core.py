@@ -24,6 +24,7 @@ from tensorloupe.engine.places.disk import DiskPath as DiskPath
 from tensorloupe.engine.places.disk import as_location as as_location
 from tensorloupe.engine.support import fetching as fetching
 from tensorloupe.engine.support import jobs as jobs
+from tensorloupe.engine.support import wildcards as wildcards
 from tensorloupe.engine.support import working_folder as working_folder
 from tensorloupe.engine.support.errors import AlreadyExists as AlreadyExists
 from tensorloupe.engine.support.errors import Option as Option

@@ -1,5 +1,3 @@
-"""Answering in the terminal, for the options that open no window."""
+"""Starting and ending the process. This imports no library, so the window can first set the interpreter up."""
 
 from tensorloupe.engine import cli as cli
-from tensorloupe.engine.cli import output as output
-from tensorloupe.engine.support import wildcards as wildcards

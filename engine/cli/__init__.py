@@ -19,11 +19,11 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # These stop it as Ctrl+C does, which clears away a half-written export.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    _import_msgspec_alone()
+    import_msgspec_alone()
     run_and_exit(lambda: run(sys.argv[1:]))
 
 
-def _import_msgspec_alone() -> None:
+def import_msgspec_alone() -> None:
     """Import msgspec without typing_extensions, which it does not need, and which takes an eighth of a listing."""
     if "typing_extensions" not in sys.modules:
         sys.modules["typing_extensions"] = None  # type: ignore[assignment]

@@ -13,16 +13,16 @@ from tensorloupe.engine.core.tensor import Tensor
 
 MOST_PARTS = 4096
 
-_STACKED = re.compile(r"(?<!shared_)(\bexperts\b(?!\.[0-9])|_exps\b)|\bswitch_mlp\b|moe\.(input|output)_linear")
-_ATTENTION = re.compile(r"att(n|ention)", re.IGNORECASE)
+_STACKED = r"(?<!shared_)(\bexperts\b(?!\.[0-9])|_exps\b)|\bswitch_mlp\b|moe\.(input|output)_linear"
+_ATTENTION = r"(?i)att(n|ention)"
 # Each of these matches the end of a module's name.
 _PROJECTIONS = {
-    "query": re.compile(r"\b(q_proj|q_lin|query|wq|attn_q|q)$"),
-    "key": re.compile(r"\b(k_proj|k_lin|key|wk|attn_k|k)$"),
-    "value": re.compile(r"\b(v_proj|v_lin|value|wv|attn_v|v)$"),
-    "output": re.compile(r"\b(o_proj|out_proj|out_lin|wo|attn_output|o|c_proj|proj|dense)$"),
-    "in turn": re.compile(r"\b(qkv_proj|attn_qkv|c_attn|qkv|Wqkv|in_proj|W_pack)$"),
-    "by head": re.compile(r"\bquery_key_value$"),
+    "query": r"\b(q_proj|q_lin|query|wq|attn_q|q)$",
+    "key": r"\b(k_proj|k_lin|key|wk|attn_k|k)$",
+    "value": r"\b(v_proj|v_lin|value|wv|attn_v|v)$",
+    "output": r"\b(o_proj|out_proj|out_lin|wo|attn_output|o|c_proj|proj|dense)$",
+    "in turn": r"\b(qkv_proj|attn_qkv|c_attn|qkv|Wqkv|in_proj|W_pack)$",
+    "by head": r"\bquery_key_value$",
 }
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt")  # Their Conv1D keeps its inputs on the first axis.
 _FUSED_BY_HEAD_MODELS = ("gpt_neox", "bloom", "persimmon")
@@ -87,7 +87,7 @@ def split_of(checkpoint: Checkpoint, tensor: Tensor) -> Split | None:
 def by_expert(tensor: Tensor) -> Split | None:
     """Return a stack of experts' matrices, or of their biases, by expert."""
     is_stack = len(tensor.shape) == 3 or (len(tensor.shape) == 2 and tensor.name.endswith("bias"))
-    if not (is_stack and 1 < tensor.shape[0] <= MOST_PARTS and _STACKED.search(tensor.name)):
+    if not (is_stack and 1 < tensor.shape[0] <= MOST_PARTS and re.search(_STACKED, tensor.name)):
         return None
     return Split(tensor, "expert", 0, _numbered("expert", tensor.shape[0]))
 
@@ -98,8 +98,8 @@ def _numbered(noun: str, count: int) -> tuple[str, ...]:
 
 def _by_head(checkpoint: Checkpoint, tensor: Tensor) -> Split | None:
     module = re.sub(r"[._](weight|bias)$", "", tensor.name)
-    projection = next((kind for kind, pattern in _PROJECTIONS.items() if pattern.search(module)), None)
-    if not (projection and _ATTENTION.search(module) and len(tensor.shape) in (1, 2)):
+    projection = next((kind for kind, pattern in _PROJECTIONS.items() if re.search(pattern, module)), None)
+    if not (projection and re.search(_ATTENTION, module) and len(tensor.shape) in (1, 2)):
         return None
     settings = _settings(checkpoint, tensor.name)
     stack = "decoder" if "decoder" in module else "encoder"

@@ -1,7 +1,8 @@
 """The columns of the Compare workspace's table."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from tensorloupe.engine.api.analysis import ComparisonRow
 from tensorloupe.engine.api.text import natural, shape_text
@@ -67,7 +68,7 @@ QUANTISED_COLUMNS: list[Column[ComparisonRow]] = [
     Column("Stored as", lambda row: (row.pair and row.pair.scheme) or "", width="FP8 by channel", colour=muted),
     Column("Bits", lambda row: f"{bits:.3g}" if (bits := _bits(row)) else "", _bits, width="88.8", numeric=True),
     ERROR_COLUMN,
-    *(replace(column, needs=900) for column in PAIR_COLUMNS[2::2]),
+    *(structs.replace(column, needs=900) for column in PAIR_COLUMNS[2::2]),
 ]
 
 

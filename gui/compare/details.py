@@ -1,8 +1,9 @@
 """The tabs that the detail pane shows for a comparison, and for one of its rows."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec import structs
 
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow
 from tensorloupe.engine.api.browsing import split_of
@@ -35,7 +36,7 @@ def row_details(row: ComparisonRow, result: ComparisonResult) -> Details:
         return Details.of_tensor(shown, tabs)
     tabs_of_part = partial(_difference_tabs, name="ΔW" if result.is_of_adapter else "B − A")
     details = Details.of_tensor(shown, tabs_of_part(shown) if result.is_of_adapter else tabs + tabs_of_part(shown))
-    return replace(details, split=split_of(result.a, shown.named(row.pair.a)), tabs_of_part=tabs_of_part)
+    return structs.replace(details, split=split_of(result.a, shown.named(row.pair.a)), tabs_of_part=tabs_of_part)
 
 
 def _difference_tabs(difference: Tensor, name: str) -> list[Tab[Any]]:

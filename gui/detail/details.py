@@ -1,8 +1,9 @@
 """What the detail pane shows, and the tabs that a model and a tensor get."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, structs
 
 from tensorloupe.engine.api.browsing import (
     Branch,
@@ -29,8 +30,7 @@ from tensorloupe.gui.document import Document
 S = TypeVar("S")
 
 
-@dataclass(frozen=True)
-class Tab(Generic[S]):
+class Tab(Struct, Generic[S], frozen=True):
     """A tab of the detail pane: a view, and the subject for it to show."""
 
     title: str
@@ -39,8 +39,7 @@ class Tab(Generic[S]):
     is_remembered: bool = True  # Whether the next model opens on this tab. One that reads every value is not.
 
 
-@dataclass(frozen=True)
-class Details:
+class Details(Struct, frozen=True):
     """Everything that the detail pane shows about one thing, such as a model, a tensor or a comparison."""
 
     about: object  # The thing itself. While it stays the same, so does the open tab.
@@ -90,10 +89,10 @@ def tensor_details(subject: TensorSubject, has_graph: bool = False) -> Details:
     tabs = _tensor_tabs(subject)
     if has_graph:
         tabs.append(Tab("Used By", lazy_views.nodes, NodesSubject(subject.checkpoint, tensor.parts[0].name)))
-    return replace(
+    return structs.replace(
         Details.of_tensor(tensor, tabs),
         split=split_of(subject.checkpoint, tensor),
-        tabs_of_part=lambda part: _tensor_tabs(replace(subject, tensor=part, position=None)),
+        tabs_of_part=lambda part: _tensor_tabs(structs.replace(subject, tensor=part, position=None)),
     )
 
 

@@ -1,8 +1,9 @@
 """The live table of an export: old name and shape beside new, with whatever needs a look counted above it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
+
+from msgspec import structs
 
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.export import STATUSES, Preview, Row
@@ -77,10 +78,10 @@ _COLUMNS: list[Column[Row]] = [
 ]
 # Where every tensor keeps its name, the columns on where it came from would only repeat the others.
 _PLAIN_COLUMNS = [
-    *(replace(column, needs=NEVER_FITS) for column in _COLUMNS[:2]),
-    replace(_COLUMNS[2], title="Name"),
+    *(structs.replace(column, needs=NEVER_FITS) for column in _COLUMNS[:2]),
+    structs.replace(_COLUMNS[2], title="Name"),
     *_COLUMNS[3:5],
-    replace(_COLUMNS[5], needs=NEVER_FITS),
+    structs.replace(_COLUMNS[5], needs=NEVER_FITS),
 ]
 
 

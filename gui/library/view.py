@@ -2,9 +2,9 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QStackedWidget
@@ -197,7 +197,10 @@ class Library(Panel):
             hint=lambda item: str(item.path),
             is_name=True,
         )
-        facts = [replace(fact, needs=NEVER_FITS) if fact.title in self.empty_columns else fact for fact in FACT_COLUMNS]
+        facts = [
+            structs.replace(fact, needs=NEVER_FITS) if fact.title in self.empty_columns else fact
+            for fact in FACT_COLUMNS
+        ]
         columns = [VERDICT_COLUMN, name, *facts]
         if sets := self.duplicate_sets:
             set_number = Column[FileItem](

@@ -5,9 +5,10 @@ import time
 
 from PySide6.QtCore import QObject, Qt, QTimer
 
-INTERVAL = 0.004  # All three are in seconds.
+INTERVAL = 0.004  # All of these are in seconds.
 LATE_AFTER = 1.5 * INTERVAL
 LONGEST_WAIT = 0.05
+PAINTING_TIME = 0.015  # Work that cannot give way, such as an import, leaves this long for a new table to be painted.
 
 
 class Heartbeat(QTimer):

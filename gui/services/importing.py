@@ -14,6 +14,7 @@ from typing import TypeVar
 from PySide6.QtCore import QTimer
 
 from tensorloupe.engine.api.core import jobs
+from tensorloupe.gui.services.heartbeat import PAINTING_TIME
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ def _make_classes() -> threading.Event:
                 return
         made.set()
 
-    QTimer.singleShot(0, make_some)
+    QTimer.singleShot(round(PAINTING_TIME * 1000), make_some)
     return made
 
 

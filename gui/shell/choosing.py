@@ -2,26 +2,28 @@
 
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6 import QtWidgets  # Its dialogs' classes are made when they are first named, and not at the launch.
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.engine.api.core import cache_folder
 from tensorloupe.gui.widgets import dialogs
-from tensorloupe.gui.widgets.address_dialog import AddressDialog
 from tensorloupe.gui.workspace import Shell
 
 
 def files(parent: QWidget, shell: Shell) -> None:
-    names, _ = QFileDialog.getOpenFileNames(parent, "Open Models", dialogs.last_folder())
+    names, _ = QtWidgets.QFileDialog.getOpenFileNames(parent, "Open Models", dialogs.last_folder())
     if names:
         shell.open([Path(name) for name in names])
 
 
 def folder(parent: QWidget, shell: Shell) -> None:
-    if name := QFileDialog.getExistingDirectory(parent, "Open a Folder", dialogs.last_folder()):
+    if name := QtWidgets.QFileDialog.getExistingDirectory(parent, "Open a Folder", dialogs.last_folder()):
         shell.open([Path(name)])
 
 
 def address(parent: QWidget, shell: Shell) -> None:
+    from tensorloupe.gui.widgets.address_dialog import AddressDialog
+
     AddressDialog(parent.window(), lambda location: shell.open([location])).open()
 
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6 import QtWidgets  # Its dialogs' classes are made when they are first named, and not at the launch.
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.engine.api.core import AlreadyExists, Checkpoint, TensorloupeError
 from tensorloupe.gui.services.worker import Stopped, Worker
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def ask_and_copy(parent: QWidget, worker: Worker, checkpoint: Checkpoint) -> None:
     """Ask for a folder, and copy a model there."""
-    if folder := QFileDialog.getExistingDirectory(parent, "Copy the Model To", dialogs.last_folder()):
+    if folder := QtWidgets.QFileDialog.getExistingDirectory(parent, "Copy the Model To", dialogs.last_folder()):
         _copy(parent, worker, checkpoint, Path(folder), force=False)
 
 

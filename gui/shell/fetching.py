@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from PySide6 import QtWidgets  # Its dialogs' classes are made when they are first named, and not at the launch.
 from PySide6.QtCore import QMimeData
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError, as_location
 from tensorloupe.engine.api.text import size_text
@@ -37,9 +38,9 @@ def ask(parent: QWidget, question: FetchQuestion) -> None:
     """Ask whether some work may fetch what it needs."""
     size = size_text(question.size)
     text = f"This needs about {size} from the network. What is fetched is not kept, unless you export or copy it."
-    box = dialogs.message_box(parent, "Fetch?", text, QMessageBox.Icon.Question)
-    fetch = box.addButton(f"Fetch {size}", QMessageBox.ButtonRole.AcceptRole)
-    box.addButton(QMessageBox.StandardButton.Cancel)
+    box = dialogs.message_box(parent, "Fetch?", text, QtWidgets.QMessageBox.Icon.Question)
+    fetch = box.addButton(f"Fetch {size}", QtWidgets.QMessageBox.ButtonRole.AcceptRole)
+    box.addButton(QtWidgets.QMessageBox.StandardButton.Cancel)
     box.setDefaultButton(fetch)
     box.finished.connect(lambda _: question.answer(box.clickedButton() is fetch))
     box.open()

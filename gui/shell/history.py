@@ -1,7 +1,8 @@
 """The places that Back and Forward lead to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.workspace import Workspace
@@ -9,13 +10,15 @@ from tensorloupe.gui.workspace import Workspace
 MOST_PLACES = 200
 
 
-@dataclass
-class Place:
+class Place(Struct):
     """A workspace. In Browse it is also a model or a folder, with the tensor that was last chosen there."""
 
     workspace: Workspace
     path: Location | None = None
-    tensor: str | None = field(default=None, compare=False)
+    tensor: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Place) and (self.workspace, self.path) == (other.workspace, other.path)
 
 
 class History:

@@ -1,10 +1,10 @@
 """Building the menu bar from a table of commands, and the submenus whose entries change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
+from msgspec import Struct
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QMenuBar
 
@@ -17,8 +17,7 @@ from tensorloupe.gui.widgets.labels import cell_text
 from tensorloupe.gui.widgets.records import RecordTable
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     """An entry of a menu. It can be chosen while `enabled` returns a true value."""
 
     title: str
@@ -27,8 +26,7 @@ class Command:
     enabled: Callable[[], Any] = lambda: True
 
 
-@dataclass(frozen=True)
-class Submenu:
+class Submenu(Struct, frozen=True):
     """A menu that `fill` fills anew each time it opens."""
 
     title: str

@@ -1,9 +1,9 @@
 """The filter box and the table of tensors under it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 
@@ -137,7 +137,7 @@ class TablePane(Panel):
         self.statistics.present(self.document, titles)
         key, *facts = _basic_columns(self.parts, self.places)
         if titles:
-            facts = [replace(fact, needs=ROOM_FOR_ALL) for fact in facts]
+            facts = [structs.replace(fact, needs=ROOM_FOR_ALL) for fact in facts]
         self.table.set_columns([key, *facts, *self.statistics.columns()])
         lacking = self.table.horizontalHeader().length() - self.table.viewport().width()
         if titles and lacking > 0:

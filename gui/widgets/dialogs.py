@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from PySide6 import QtWidgets  # Its dialogs' classes are made when they are first named, and not at the launch.
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
 from tensorloupe.engine.api.text import printable_lines, shorten
 from tensorloupe.gui.services import settings
@@ -32,8 +33,8 @@ def save_path(parent: QWidget, title: str, name: str, file_types: str) -> Path |
     `file_types` is the dialog's filter, such as `PNG image (*.png);;SVG drawing (*.svg)`.
     """
     safe_name = "".join(char if char.isalnum() or char in "._- " else "_" for char in name)[-150:]
-    dialog = QFileDialog(parent, title, str(Path(last_folder(), safe_name)), file_types)
-    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog = QtWidgets.QFileDialog(parent, title, str(Path(last_folder(), safe_name)), file_types)
+    dialog.setAcceptMode(QtWidgets.QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(_last_suffix(name))
     dialog.filterSelected.connect(lambda file_type: dialog.setDefaultSuffix(_last_suffix(file_type)))
     chosen = dialog.selectedFiles() if dialog.exec() else []
@@ -47,22 +48,22 @@ def _last_suffix(text: str) -> str:
     return suffix.rstrip(")")
 
 
-def message_box(parent: QWidget, title: str, text: str, icon: QMessageBox.Icon) -> QMessageBox:
+def message_box(parent: QWidget, title: str, text: str, icon: "QtWidgets.QMessageBox.Icon") -> "QtWidgets.QMessageBox":
     """Return a message box that shows plain text, and is deleted when it closes."""
-    box = QMessageBox(icon, title, printable_lines(text), parent=parent)
+    box = QtWidgets.QMessageBox(icon, title, printable_lines(text), parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     return box
 
 
 def warn(parent: QWidget, text: str) -> None:
-    message_box(parent, "Tensorloupe", text, QMessageBox.Icon.Warning).open()
+    message_box(parent, "Tensorloupe", text, QtWidgets.QMessageBox.Icon.Warning).open()
 
 
 def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
     """Show notes on a job that succeeded. Long lists are shortened, and given in full under Show Details."""
     brief = [shorten(note, 300) for note in notes[:NOTES_SHOWN]]
-    box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QMessageBox.Icon.Information)
+    box = message_box(parent, "Tensorloupe", "\n\n".join([headline, *brief]), QtWidgets.QMessageBox.Icon.Information)
     if brief != list(notes):
         box.setDetailedText(printable_lines("\n\n".join(notes)))
     box.open()
@@ -71,10 +72,10 @@ def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
 def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
     """Ask whether to replace the model at `target`, and call `replace` if so."""
     box = message_box(
-        parent, "Replace?", f"There is already a model at {target}. Replace it?", QMessageBox.Icon.Question
+        parent, "Replace?", f"There is already a model at {target}. Replace it?", QtWidgets.QMessageBox.Icon.Question
     )
-    box.addButton("Replace", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
-    box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+    box.addButton("Replace", QtWidgets.QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
+    box.setDefaultButton(box.addButton(QtWidgets.QMessageBox.StandardButton.Cancel))
     box.open()
 
 
@@ -82,7 +83,7 @@ def about(parent: QWidget) -> None:
     from importlib.metadata import version
 
     text = f"Tensorloupe {version('tensorloupe')}\n\nA browser for model checkpoints. Nothing in a file is ever run."
-    box = message_box(parent, "About Tensorloupe", text, QMessageBox.Icon.NoIcon)
+    box = message_box(parent, "About Tensorloupe", text, QtWidgets.QMessageBox.Icon.NoIcon)
     box.setIconPixmap(icons.pixmap("tensorloupe", 64))
     box.open()
 
@@ -95,11 +96,13 @@ def report_unexpected(parent: QWidget, error: BaseException) -> None:
     if sys.stderr:
         with suppress(OSError):
             sys.stderr.write(details)
-    if not parent.findChild(QMessageBox, "unexpected"):  # A bug in painting would otherwise open hundreds.
+    if not parent.findChild(QtWidgets.QMessageBox, "unexpected"):  # A bug in painting would otherwise open hundreds.
         text = "Something went wrong in Tensorloupe. You can go on working; please report it with the details."
-        box = message_box(parent, "Unexpected Error", text, QMessageBox.Icon.Warning)
+        box = message_box(parent, "Unexpected Error", text, QtWidgets.QMessageBox.Icon.Warning)
         box.setObjectName("unexpected")
         box.setDetailedText(details)
-        box.addButton("Copy the Details", QMessageBox.ButtonRole.ActionRole).clicked.connect(lambda: copy_text(details))
-        box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Close))
+        box.addButton("Copy the Details", QtWidgets.QMessageBox.ButtonRole.ActionRole).clicked.connect(
+            lambda: copy_text(details)
+        )
+        box.setDefaultButton(box.addButton(QtWidgets.QMessageBox.StandardButton.Close))
         box.open()

@@ -1,7 +1,5 @@
 """Labels, tooltips and the clipboard. Text from a file is shown as plain text in all of them, never as markup."""
 
-from html import escape
-
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication, QPainter, QPaintEvent
 from PySide6.QtWidgets import QLabel, QSizePolicy
@@ -21,7 +19,8 @@ def capitalised(text: str) -> str:
 
 def tooltip(text: str) -> str:
     """Return markup that shows a text literally. Given the text itself, Qt would guess whether it is markup."""
-    return f"<p style='white-space: pre-wrap'>{escape(printable_lines(shorten(text, 2000)))}</p>"
+    escaped = printable_lines(shorten(text, 2000)).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return f"<p style='white-space: pre-wrap'>{escaped}</p>"
 
 
 def copy_text(text: str) -> None:

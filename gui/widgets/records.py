@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
 from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QObject, Qt
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QTableView
+from PySide6.QtWidgets import QTableView, QWidget
 
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.text import plural, to_csv
@@ -38,8 +38,7 @@ _SAMPLED = 500  # This many records decide how wide the columns are.
 WIDEST_CELL = 26  # A column widens for a text of up to this many characters.
 
 
-@dataclass(frozen=True)
-class Column(Generic[T]):
+class Column(Struct, Generic[T], frozen=True):
     """How one column of a `RecordTable` shows a record."""
 
     title: str
@@ -117,6 +116,7 @@ class RecordTable(QTableView, Generic[T]):
 
     def __init__(self, name: str, columns: Sequence[Column[T]], worker: Worker) -> None:
         super().__init__(showGrid=False, wordWrap=False)
+        self.setViewport(QWidget())  # To wrap the viewport that Qt made, PySide would first make every widget class.
         self.channel = Channel(worker, "view", self)
         self.records: Sequence[T] = ()
         self.choose: Callable[[], Sequence[int]] | None = None

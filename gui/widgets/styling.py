@@ -10,8 +10,9 @@ from PySide6.QtWidgets import QAbstractScrollArea, QWidget
 def restyle(widget: QWidget, **properties: Any) -> None:
     """Set properties of a widget, and apply the style sheet again if one has changed."""
     for name, value in properties.items():
-        if widget.property(name) != value:
-            widget.setProperty(name, value)
+        before = widget.property(name)
+        widget.setProperty(name, value)
+        if before != value and (before or value):  # No rule tells a property that is false from one that is not set.
             widget.style().polish(widget)
             widget.update()
 

@@ -13,6 +13,8 @@ from tensorloupe.gui.services import settings
 
 Mode = Literal["system", "light", "dark"]
 
+QT_ARGUMENTS = ["-style", "Fusion"]  # The style sheet is written for this style.
+
 
 class _ByMode(NamedTuple):
     """A value for the light theme and one for the dark."""
@@ -97,16 +99,25 @@ def choose(mode: Mode) -> None:
 
 
 def apply() -> None:
-    """Give the application the remembered theme. The first call also starts following the system's."""
-    app = QApplication.instance()
-    assert isinstance(app, QApplication)
-    if not app.styleSheet():
-        app.setStyle("Fusion")
-        QGuiApplication.styleHints().colorSchemeChanged.connect(apply)
+    """Give the application the remembered theme."""
+    apply_palette()
+    apply_style_sheet()
+
+
+def apply_palette() -> None:
+    """Settle whether the theme is dark, which is all that widgets have to know as they are made."""
     mode = settings.recall("theme", "system")
     system_is_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
     current.dark = mode == "dark" or (mode != "light" and system_is_dark)
-    app.setPalette(_palette())
+    QApplication.setPalette(_palette())
+
+
+def apply_style_sheet() -> None:
+    """Finish applying the theme. The first call also starts following the system's."""
+    app = QApplication.instance()
+    assert isinstance(app, QApplication)
+    if not app.styleSheet():
+        QGuiApplication.styleHints().colorSchemeChanged.connect(apply)
     names = {name: code(name) for name in _COLOURS} | {"icons": (resources.FOLDER / "icons").as_posix()}
     app.setStyleSheet(Template((resources.FOLDER / "style.qss").read_text("utf-8")).substitute(names))
     current.changed.emit()

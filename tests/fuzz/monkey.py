@@ -114,7 +114,7 @@ class Monkey(QObject):
 def run(seconds, seed):
     """Return the number of different exceptions, after printing each."""
     gc.disable()  # As in the application, the collector never runs on a worker.
-    application = QApplication()
+    application = QApplication(["tensorloupe", *theme.QT_ARGUMENTS])
     theme.apply()
     window, faults, visits = Window(), Counter(), Counter()
 

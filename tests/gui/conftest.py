@@ -60,6 +60,11 @@ class User:
         return self.window.pages.currentWidget()
 
 
+@pytest.fixture(scope="session")
+def qapp_args():
+    return ["tensorloupe", *theme.QT_ARGUMENTS]
+
+
 @pytest.fixture
 def user(qtbot):
     gc.disable()  # as in the application, where it never runs on a worker

@@ -42,6 +42,7 @@ import gc, sys, threading
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 from tensorloupe.gui import app
+from tensorloupe.gui.shell.window import Window
 from tensorloupe.gui.services import collector
 
 class Cycle:
@@ -56,7 +57,7 @@ def make_garbage():
     return [[] for _ in range(20_000)]  # An enabled collector would run many times over this.
 
 def run(event_loop=QApplication.exec):
-    window = next(widget for widget in QApplication.topLevelWidgets() if isinstance(widget, app.Window))
+    window = next(widget for widget in QApplication.topLevelWidgets() if isinstance(widget, Window))
     gc.collect()
     window.worker.submit("long", make_garbage, lambda _: None)
     QTimer.singleShot(20_000, lambda: QApplication.exit(1))

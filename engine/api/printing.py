@@ -1,0 +1,3 @@
+"""Answering in the terminal, where there is no window."""
+
+from tensorloupe.engine.cli import output as output
