@@ -59,11 +59,16 @@ def checking_checksums(checkpoint: Checkpoint, ignore: bool = False) -> Iterator
         with checksums.ignored():
             yield
         return
-    _refuse([problem for problem in checkpoint.problems if problem.kind == "corrupt"])
+    refuse_known_damage(checkpoint)
     audit = checksums.Audit()
     with audit.watching():
         yield
     _refuse(wrong_checksums(audit, checkpoint.tensors.values()))
+
+
+def refuse_known_damage(checkpoint: Checkpoint) -> None:
+    """Raise if a checksum was already found to be wrong as the checkpoint was opened."""
+    _refuse([problem for problem in checkpoint.problems if problem.kind == "corrupt"])
 
 
 def _refuse(problems: list[Problem]) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
-from tensorloupe.engine.core.integrity import checking_checksums
+from tensorloupe.engine.core.integrity import checking_checksums, refuse_known_damage
 from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.export import staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out
@@ -24,6 +24,10 @@ from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.weights.cast_losses import checking_casts
+
+DRY_RUN_NOTE = (
+    "A dry run does not check for an overflow, a wrong checksum or a lack of space. Each can refuse the export."
+)
 
 
 class Export(Struct, frozen=True):
@@ -77,8 +81,9 @@ def write_plan(
     if not conversion.force:
         staging.refuse_existing(affected)
     notes = (*plan.notes, *layout.notes)
-    if not conversion.dry_run:
-        notes += _write(plan, layout, conversion)
+    if not conversion.ignore_checksums:
+        refuse_known_damage(plan)
+    notes += (DRY_RUN_NOTE,) if conversion.dry_run else _write(plan, layout, conversion)
     count = sum(len(shard.tensors) for shard in layout.shards.values())
     return Export(
         list(layout.files), count, layout.size, notes, not conversion.dry_run, layout.target, layout.side_files

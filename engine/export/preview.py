@@ -11,7 +11,7 @@ from tensorloupe.engine.core.conversion import Conversion
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.export.batch import require_folder, write_each
-from tensorloupe.engine.export.exporting import Export, write_plan
+from tensorloupe.engine.export.exporting import DRY_RUN_NOTE, Export, write_plan
 from tensorloupe.engine.export.request import ExportRequest
 from tensorloupe.engine.fitting.proposal import Proposal, propose
 from tensorloupe.engine.fitting.target import Fit, Target, check_fit, shapes_of
@@ -79,7 +79,8 @@ def preview_export(source: Checkpoint, request: ExportRequest, target: Target | 
             raise TensorloupeError("Say where to save it.")
         if request.batch:
             require_folder(request.destination)
-        preview.export = write_plan(plan, request.destination, structs.replace(conversion, force=True, dry_run=True))
+        export = write_plan(plan, request.destination, structs.replace(conversion, force=True, dry_run=True))
+        preview.export = structs.replace(export, notes=tuple(note for note in export.notes if note != DRY_RUN_NOTE))
     except TensorloupeError as error:
         preview.error = error.with_traceback(None)
     return preview

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Set
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -11,9 +10,9 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
-from tensorloupe.engine.support import jobs, toml_files
+from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural, shape_text, some
+from tensorloupe.engine.support.text import plural, shape_text, some, wide_encoding
 
 Shape = tuple[int, ...]
 
@@ -23,6 +22,8 @@ _QUOTED_LIST = re.compile(r"""[^"'\]]{0,40}((?:\\?(["'])[^"'\\]*\\?\2[,\s]*)+)""
 _MISMATCH = re.compile(
     r"size\s+mismatch\s+for\s+(\S+):.{0,400}?current\s+model\s+is\s+torch\.Size\(\[([0-9,\s]*)\]", re.DOTALL
 )
+_HEAD = 1 << 16  # The error has to start within this many bytes of its file.
+_LONGEST_ERROR = 16 << 20
 _COUNTER = "num_batches_tracked"  # Torch never reports it as missing from an old checkpoint.
 
 
@@ -80,9 +81,13 @@ def load_target(path: AnyModel, source: AnyModel) -> Target:
         The target, for `require_fit`.
     """
     if not isinstance(path, Checkpoint) and as_location(path).is_file():
-        head = as_location(path).open_blob().head(1 << 16)
-        if not registry.by_start(head) and _SECTIONS.search(head.decode(errors="replace")):
-            return target_from_error(toml_files.read_text(Path(str(path))), as_checkpoint(source))
+        file = as_location(path).open_blob()
+        head = file.head(_HEAD)
+        encoding = wide_encoding(head) or "UTF-8"  # PowerShell redirects an error to a file as UTF-16.
+        if not registry.by_start(head) and _SECTIONS.search(head.decode(encoding, "replace")):
+            if file.size > _LONGEST_ERROR:
+                raise TensorloupeError("this log is too long.", "Save just the error to a file.", where=file.path)
+            return target_from_error(file.head(file.size).decode(encoding, "replace"), as_checkpoint(source))
     target = as_checkpoint(path)
     for problem in target.problems:
         # Lost values do not matter here, so long as the names and shapes are all listed.

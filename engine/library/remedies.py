@@ -12,6 +12,7 @@ from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.export import staging, writer
+from tensorloupe.engine.export.costs import cast_costs
 from tensorloupe.engine.export.exporting import export_checkpoint
 from tensorloupe.engine.library import stores
 from tensorloupe.engine.library.belongings import Guard, belongings_of, on_disk
@@ -31,9 +32,12 @@ from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
+from tensorloupe.engine.weights.cast_losses import exactly
 from tensorloupe.engine.weights.counting import tally
 
 T = TypeVar("T")
+
+MOST_ERROR = 0.01  # Rounding to float16 costs at most 0.05% of a tensor's norm, unless its values are too small.
 
 _LOOK_AGAIN = "Look for wasted space again."
 _BAD_NAME = re.compile(
@@ -150,13 +154,17 @@ def _write_slimmer(model: LocatedModel, halves: bool) -> str:
     checkpoint = open_model(model)
     root, drop = pruning(checkpoint)
     plan = remap_checkpoint(checkpoint, root=root, drop=drop, dtype="float16" if halves else None)
-    export = export_checkpoint(plan, target, verify=True)
+    notes = []
+    if faint := [cost.name for cost in cast_costs(plan) if cost.relative_norm > MOST_ERROR and not cost.overflows]:
+        plan = remap_checkpoint(checkpoint, root=root, drop=drop, dtype="float16", keep_dtype=[exactly(faint)])
+        notes.append(f"Kept the dtype of {some(faint)}, whose values are too small for float16.")
+    notes += export_checkpoint(plan, target, verify=True).notes
     copies = {on_disk(file): path.with_name(stem + file.name.removeprefix(path.stem)) for file in companions_of(path)}
     # A hash in a side file would be that of the original.
     _copy(
         {file: copy for file, copy in copies.items() if file.suffix != ".sha256" and not copy.is_present()}, path.parent
     )
-    return " ".join([f"Wrote {target.name}; {model.name} is unchanged.", *export.notes])
+    return " ".join([f"Wrote {target.name}; {model.name} is unchanged.", *notes])
 
 
 def _relocate(model: LocatedModel, folder: DiskPath, stem: str | None, guard: Guard) -> str:

@@ -67,6 +67,10 @@ def parse(text: str) -> ast.expr:
 def _is_allowed(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return isinstance(node.func, ast.Name)
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str | int | float | None)
+    if isinstance(node, ast.Dict):
+        return None not in node.keys  # That is how `**` is parsed.
     return type(node) in _ALLOWED
 
 

@@ -14,6 +14,13 @@ def replace(text: object, old: str, new: str) -> str:
     return str(text).replace(old, new)
 
 
+def rounded(number: float, digits: int | None = None) -> float:
+    """Return Python's `round`, which would work out a power of ten of any size."""
+    if digits is not None and abs(digits) > 400:
+        raise OverflowError(f"{digits} digits are too many")
+    return round(number, digits)
+
+
 def lacking(what: str) -> NoReturn:
     """Leave a field without a value, because there is no `what`."""
     raise Unavailable(str(what))
@@ -47,6 +54,6 @@ def llama3_divisors(count: int, theta: float, factor: float, low: float, high: f
     return [1 / ((1 - blend) / factor + blend) for blend in blends]
 
 
-_ALL: tuple[Callable[..., Any], ...] = (min, max, int, round, len, math.sqrt, math.log)
+_ALL: tuple[Callable[..., Any], ...] = (min, max, int, len, math.sqrt, math.log)
 _ALL += (replace, lacking, numbered, in_order, without_none, close, llama3_divisors)
-PLAIN_FUNCTIONS = {function.__name__: function for function in _ALL}
+PLAIN_FUNCTIONS = {function.__name__: function for function in _ALL} | {"round": rounded}

@@ -23,7 +23,8 @@ def passes_of(recipe: Recipe, within: tuple[Path, ...] = ()) -> list[Pass]:
     with blaming(recipe.name, TOP):
         for reference in recipe.first:
             passes += _passes_of_referred(recipe, reference, within)
-    if not recipe.steps or recipe.rules or recipe.rename or recipe.config or recipe.recover_names or recipe.layout:
+    does_more = recipe.rules or recipe.rename or recipe.acts_without_rules or recipe.recover_names or recipe.layout
+    if does_more or not (recipe.first or recipe.steps):
         passes.append(structs.replace(recipe, first=[], steps=[]))
     for number, step in enumerate(recipe.steps, 1):
         label = part_label("step", number)

@@ -81,6 +81,11 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         """The formulas of all its fields, whether they are written to the config or only used."""
         return self.config | self.values
 
+    @property
+    def acts_without_rules(self) -> bool:
+        """Whether it checks the model, or changes its config, its metadata or the name of its file."""
+        return bool(self.config or self.checks or self.needs or self.drop_metadata or self.file_name)
+
     def all_rules(self) -> Iterator[tuple[str, Rule]]:
         """Yield the label and the rule for each `[[rule]]` and `[rename]` entry, in the order in which they run."""
         for number, rule in enumerate(self.rules, 1):

@@ -47,7 +47,8 @@ def _validate_top(recipe: Recipe) -> None:
 
 
 def _validate_step(step: Step) -> None:
-    is_rule = step.sources or step.targets or step.do
+    has_rules_key = step.when != "true" or step.missing or step.instead or step.copy or step.drop is True
+    is_rule = step.sources or step.targets or step.do or has_rules_key
     kinds = [kind for kind in (step.recipe, step.replace, step.select, step.drop_expression, is_rule) if kind]
     if len(kinds) != 1:
         raise ValueError("it must be one of `recipe`, `replace`, `select`, `drop` with an expression, or a rule")

@@ -99,7 +99,7 @@ class _Runner:
         sources = [text for _, rule in recipe.all_rules() for text in listed(rule.sources)]
         if any(self.scope.matching(text, {}) for text in sources):
             return
-        if not sources and (recipe.rules or recipe.config):  # It only makes constants or a config.
+        if not sources and (recipe.rules or recipe.acts_without_rules):  # Its rules, if any, only make constants.
             return
         subject = f"the recipe {recipe.name}, {recipe.label}," if recipe.label else f"the recipe {recipe.name}"
         raise RecipeError(

@@ -41,6 +41,11 @@ def tracked_tensors(checkpoint: Checkpoint, root: str | None) -> dict[str, Tenso
     return {tensor.name: tensor for tensor in in_reading_order(floats) if tensor.count and chunks.is_readable(tensor)}
 
 
+def untracked_sets(checkpoint: Checkpoint, root: str | None) -> list[str]:
+    """Return the keys of the sets of weights that `tracked_tensors` leaves out, if none was asked for."""
+    return [] if root else [other.key for other in roots.find_roots(checkpoint.weights.values())[1:]]
+
+
 def movements(
     tensors: Mapping[str, Tensor], earlier: Mapping[str, Tensor], before: Mapping[str, Movement]
 ) -> dict[str, Movement]:

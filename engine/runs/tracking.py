@@ -12,7 +12,7 @@ from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.runs import divergence
 from tensorloupe.engine.runs.divergence import RunFinding
 from tensorloupe.engine.runs.series import SavedStep, find_series
-from tensorloupe.engine.runs.snapshots import Movement, movements, tracked_tensors
+from tensorloupe.engine.runs.snapshots import Movement, movements, tracked_tensors, untracked_sets
 from tensorloupe.engine.runs.training_log import Log, read_log
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -51,7 +51,7 @@ class Run(Struct, frozen=True, eq=False):
         never_moved: The tensors that are the same at every step.
         without_siblings: The number of tensors that were checked for NaN and Inf only.
         log: The loss and the learning rate, each as steps and values, if the Trainer logged them.
-        notes: Sentences on what was chosen.
+        notes: Sentences on the other series and sets of weights, which were not followed.
     """
 
     summary: str
@@ -89,11 +89,12 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     """
     places = [location_of(path) for path in as_list(paths)]
     series = find_series(places)
+    earlier = earlier if earlier and earlier.root == root else None
     known = {snapshot.step.number: snapshot for snapshot in earlier.snapshots} if earlier else {}
     snapshots, skipped, tensors = _measure(series.steps, root, known)
     if len(snapshots) < 2:
         reason = skipped[0].reason if skipped else ""
-        raise TensorloupeError(f"fewer than two checkpoints can be read. {reason}", where=places[0])
+        raise TensorloupeError(f"fewer than two checkpoints can be read. {reason}".strip(), where=places[0])
     if earlier and (earlier.snapshots, earlier.skipped) == (snapshots, skipped):
         return earlier
     jobs.begin_phase("Looking for divergence")
@@ -104,6 +105,8 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     findings = divergence.find_divergence(steps, history, groups)
     still = [name for name, moves in history.items() if all(move and move.distance == 0 for move in moves[1:])]
     notes = [f"Another series lies here too, with {name}." for name in series.others]
+    if others := untracked_sets(open_model(snapshots[-1].step.model), root):
+        notes.append(f"The checkpoints also hold {some(others)}, which was not looked at.")
     log, bad_loss_step = read_log([snapshot.step for snapshot in snapshots])
     return Run(
         summary=_summary(steps, history, findings, still, bool(groups), skipped, bad_loss_step),

@@ -66,6 +66,15 @@ def test_a_dry_run_gives_the_plan_and_the_size(capsys):
     assert run(arguments) == 0 and plan["bytes"] == sum(map(len, files("out").values()))
 
 
+def test_a_dry_run_says_what_it_did_not_check_and_refuses_known_damage(capsys):
+    torch.save({"weight": torch.full((2,), 1e9)}, "m.pt")
+    arguments = ["convert", "m.pt", "out", "--dtype", "float16"]
+    assert run([*arguments, "--dry-run"]) == 0 and "does not check for an overflow" in capsys.readouterr().out
+    assert run(arguments) == 2
+    Path("m.pt").write_bytes(Path("m.pt").read_bytes().replace(b"weight", b"height"))
+    assert run([*arguments, "--dry-run"]) == 2 and "checksum" in capsys.readouterr().err
+
+
 def test_one_failure_does_not_stop_the_other_sources(capsys):
     small_vit().save_pretrained("vit")
     Path("broken.pt").write_text("no")

@@ -157,3 +157,11 @@ def test_a_printed_proposal_can_be_run(capsys):
     message = capsys.readouterr().err.strip()
     printed = parse_recipe("version = 1\n" + message[message.index("step = [") : -1], "printed")
     assert {name: t.shape for name, t in remap_checkpoint(source, printed).tensors.items()} == {"w": (3, 2)}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
+def test_an_error_is_read_as_a_windows_shell_saves_it(encoding):
+    state = model().state_dict()
+    save_file(source := {f"module.{name}": tensor for name, tensor in state.items()}, "m")
+    Path("error.txt").write_text(f"C:\\Users\\Zoë\n{error_on_loading(source)}", encoding, newline="\r\n")
+    assert {"head.weight", "blocks.2.mlp.bias"} <= load_target("error.txt", "m").shapes.keys()

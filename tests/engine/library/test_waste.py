@@ -287,3 +287,31 @@ def test_a_part_of_another_model_is_not_ticked_and_a_loose_copy_goes_first():
     found = offered()
     assert found.keys() == {"loose.safetensors", "b/codec.safetensors"} and found["loose.safetensors"].is_ticked
     assert not found["b/codec.safetensors"].is_ticked and "model b" in found["b/codec.safetensors"].note
+
+
+def test_a_side_file_goes_with_the_model_that_has_most_of_its_name(trashed):
+    write("a.safetensors", "a.png", "a.preview.safetensors", "a.preview.png", "a.metadata.pt", "a.metadata.json")
+    others = [name for name in listed() if name.count(".") > 1]
+    assert remedies.rename_model(model("a.safetensors"), "b", ZOO).done and listed() == [
+        *others,
+        "b.png",
+        "b.safetensors",
+    ]
+    Path("to").mkdir()
+    write("a.safetensors")
+    assert remedies.move_models([model("a.safetensors")], DiskPath("to"), ZOO).done and listed("to") == [
+        "a.safetensors"
+    ]
+    write("a.safetensors")
+    remedies.trash_models([model("a.safetensors")], ZOO)
+    assert trashed() == ["a.safetensors"]
+
+
+def test_halving_spares_the_tensors_that_are_too_small_for_float16():
+    state = weights() | {"flushed": torch.full((4,), 1e-9), "coarse": torch.rand(50) * 1e-7}
+    Path("zoo").mkdir()
+    save_file(state, "zoo/m.safetensors")
+    [message] = remedies.apply_remedies(find_waste("zoo"), ZOO).done
+    assert "flushed" in message and "coarse" in message
+    expected = state | {name: tensor.half() for name, tensor in weights().items() if tensor.is_floating_point()}
+    torch.testing.assert_close(load_file("zoo/m-fp16.safetensors"), expected, rtol=0, atol=0)

@@ -102,6 +102,7 @@ def test_recipes_chain_and_extend():
     recipe("[rename]\nb = 'c'", "before.toml")
     text = "first = ['before']\nextends = 'base'\n[rename]\nc = 'd'"
     assert run(text, overrides={"n": 7}).keys() == {"a7", "d"}
+    assert run("first = ['before', 'base']").keys() == {"a1", "c"}
     assert convert("m", Rename("^b", "c"), "base.toml", Rename("1", "2")).keys() == {"a2", "c"}
 
 
@@ -142,6 +143,11 @@ def rule(text):
         ("needs = ['n']\n[config]\nn = 'config.heads'\n" + rule(""), "--set n=VALUE"),
         ("[table.t]\n'*' = '{t(rest)}'\n" + rule("to = '{t(1)}'"), "without end"),
         ("[values]\nv0 = '\"x\"'\n" + "".join(f"v{n + 1} = 'v{n} + v{n}'\n" for n in range(60)), "too large"),
+        (rule("when = 'round(1, -1000000000)'"), "too many"),
+        (rule("when = '{**config}'"), "may use only"),
+        ("[[step]]\nselect = 'a'\ndrop = true", "must be one of"),
+        ("[[step]]\ndrop = 'a'\nwhen = 'false'", "must be one of"),
+        ("[[check]]\nthat = 'false'\notherwise = 'never.'\n[[step]]\ndrop = 'a'", "does not fit: never"),
         ("first = ['r']", "leads back here"),
         ("extends = 'r'", "leads back here"),
         ("file_name = '../x'", "file_name"),

@@ -156,3 +156,14 @@ def test_a_loss_that_is_nan_is_reported_though_the_weights_are_sound():
     history = [{"step": 50, "loss": 2.0}, {"step": 150, "loss": float("nan")}]
     Path("run/trainer_state.json").write_text(json.dumps({"log_history": history}))
     assert "the logged loss is first NaN or Inf at step 150" in track_run("run").summary
+
+
+def test_a_set_of_weights_that_was_not_followed_is_named():
+    Path("run").mkdir()
+    for step, state in enumerate(states(2)):
+        torch.save(
+            {"model": state, "ema": {name: tensor * torch.nan for name, tensor in state.items()}}, f"run/step-{step}.pt"
+        )
+    first = track_run("run")
+    assert first.summary.startswith("No NaN") and "ema" in first.notes[0]
+    assert track_run("run", root="ema", earlier=first).findings
