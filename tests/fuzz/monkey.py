@@ -91,7 +91,7 @@ class Monkey(QObject):
         self.chance.choice([action for action, command in commands.items() if command.title != "&Quit"]).trigger()
 
     def use_control(self):
-        widgets = self.window.pages.currentWidget().findChildren(QWidget) + [*self.window.navigation.tabs.values()]
+        widgets = [*self.window.pages.currentWidget().findChildren(QWidget), *self.window.navigation.tabs.values()]
         usable = [each for each in widgets if each.isVisible() and each.isEnabled()]
         controls = [each for each in usable if isinstance(each, CONTROLS) or type(each).__name__ == "Viewport"]
         control = self.chance.choice(controls) if controls else None
