@@ -53,7 +53,7 @@ def _product(shapes: _Shapes, left: int = 0) -> int:
 
 def _convolution(shapes: _Shapes, weight: int = 1) -> int:
     """Each value of the output takes one filter. In a transposed convolution, each value of the input does."""
-    flags = map(shapes.node.attributes.get, ("transposed", "is_deconvolution"))
+    flags = map(shapes.node.attributes.get, ("transposed", "isDeconvolution"))
     is_transposed = "transpose" in shapes.node.operator.lower() or any(flags)
     return prod(shapes.input(0) if is_transposed else shapes.output) * prod(shapes.weight(weight, 3)[1:])
 

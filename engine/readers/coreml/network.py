@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tensorloupe.engine.core.graph import Graph, Node
@@ -9,22 +10,16 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import codings, damage, decoding, limits
 from tensorloupe.engine.readers.common.graph_models import GraphModel
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
+from tensorloupe.engine.readers.common.node_options import NodeOption, options_of
 from tensorloupe.engine.readers.common.protobuf import Message
 from tensorloupe.engine.readers.coreml import schema
 from tensorloupe.engine.readers.coreml.values import Names, packed_numbers
 from tensorloupe.engine.support import jobs
 
 _BODIES = {"branch": {1: "then", 2: "else"}, "loop": {3: "condition", 4: "body"}}
-_LISTS = {
-    "convolution": {10: "groups", 20: "kernel", 30: "stride", 40: "dilation", 60: "is_deconvolution"},
-    "pooling": {10: "kernel", 20: "stride", 60: "is_global"},
-    **{kind: {1: "axes"} for kind in ("permute", "transpose", "squeeze", "expandDims")},
-    **{kind: {1: "shape"} for kind in ("reshape", "reshapeStatic", "rankPreservingReshape")},
-    **{kind: {1: "axis"} for kind in ("concatND", "softmaxND", "gather", "stack", "splitND")},
-}
 _LONGEST_SETTING = 1024
 _MOST_SLOTS = 64
-_POOLS = dict(enumerate(("max", "average", "l2")))
+_MOST_SHOWN = 64  # This is of the items of a list.
 _GRU_GATES = ("updateGate", "resetGate", "outputGate")
 _LSTM_GATES = ("inputGate", "forgetGate", "blockInput", "outputGate")
 _DATA_FIELDS = (schema.Weights.FLOAT32, schema.Weights.FLOAT16, schema.Weights.CODES, schema.Weights.INT8)
@@ -66,7 +61,8 @@ class Network:
         parts = ((key, self.nodes(settings.message(field), depth + 1)) for field, key in _BODIES.get(kind, {}).items())
         bodies = {key: Graph(nodes, (), nodes[-1].outputs) for key, nodes in parts if nodes}
         outputs = tuple(map(self.names.define, layer.texts(schema.Layer.OUTPUTS)))
-        attributes, others = _attributes(kind, settings), 0 if kind in _BODIES else _checksum(settings, slots)
+        attributes = dict(_attributes(settings, options_of("coreml-options.toml", str(field))))
+        others = 0 if kind in _BODIES else _checksum(settings, slots)
         return Node(name, kind, tuple(inputs), outputs, attributes, scope_in_name(name), bodies, "", others)
 
     def _tensor(self, name: str, slot: _Slot) -> Tensor:
@@ -95,16 +91,26 @@ class Network:
         return codings.coded(codes, values, "Core ML", [scales], [biases])
 
 
-def _attributes(kind: str, settings: Message) -> dict[str, Any]:
-    lists = ((key, settings.integers(field)) for field, key in _LISTS.get(kind, {}).items())
-    attributes: dict[str, Any] = {key: numbers if numbers[1:] else numbers[0] for key, numbers in lists if numbers}
-    if kind == "activation":
-        attributes["type"] = schema.ACTIVATIONS.get(settings.chosen(), "unknown")
-    elif kind == "pooling":
-        attributes["type"] = _POOLS.get(settings.integer(1), "unknown")
-    elif kind == "custom":
-        attributes["class"] = settings.text(10)
-    return attributes
+def _attributes(settings: Message, known: Sequence[NodeOption], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the options that are set. Those of an inner message have dotted names, and an empty one is just true."""
+    for option in known:
+        name = prefix + option.name
+        if option.kind == "message":
+            for position, inner in enumerate(islice(settings.messages(option.number), _MOST_SHOWN)):
+                path = f"{name}.{position}" if option.is_list else name
+                found = list(_attributes(inner, option.fields, f"{path}."))
+                yield from found if found or option.is_list else [(path, True)]
+        elif option.number in settings or (option.values and not option.is_list):
+            items = _items(settings, option)
+            yield name, items[:_MOST_SHOWN] if option.is_list else (items or [option.named(0)])[-1]
+
+
+def _items(settings: Message, option: NodeOption) -> list[Any]:
+    if option.kind == "text":
+        return settings.texts(option.number)
+    if option.kind in ("f", "d"):
+        return settings.fixed(option.number, option.kind)
+    return list(map(bool if option.kind == "?" else option.named, settings.integers(option.number)))
 
 
 def _checksum(settings: Message, slots: Sequence[_Slot]) -> int:

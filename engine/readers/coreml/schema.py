@@ -41,10 +41,6 @@ LAYERS = _numbered(
     1400=NonMaximumSuppression 1450=oneHot 1455=cumSum 1460=clampedReLU 1461=argSort 1465=pooling3d
     1466=globalPooling3d 1470=sliceBySize 1471=convolution3d"""
 )
-ACTIVATIONS = _numbered(
-    """5=linear 10=ReLU 15=leakyReLU 20=thresholdedReLU 25=PReLU 30=tanh 31=scaledTanh 40=sigmoid 41=sigmoidHard
-    50=ELU 60=softsign 70=softplus 71=parametricSoftplus"""
-)
 PROGRAM_DTYPES = _numbered(
     """1=bool 2=string 10=float16 11=float32 12=float64 13=bfloat16 21=int8 22=int16 23=int32 24=int64 25=int4 31=uint8
     32=uint16 33=uint32 34=uint64 35=uint4 36=uint2 37=uint1 38=uint6 39=uint3 40=float8_e4m3fn 41=float8_e5m2"""
@@ -130,12 +126,9 @@ class Value:
 
 
 class Inline:
-    """The lists that may hold its elements."""
+    """The lists that may hold its elements. The others hold integers."""
 
     FLOATS = 1
-    INTS = 2
-    BOOLS = 3
     STRINGS = 4
-    LONGS = 5
     DOUBLES = 6
     BYTES = 7

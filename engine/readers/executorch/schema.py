@@ -152,7 +152,6 @@ class Delegate:
 
     BACKEND = 0
     BLOB = 1
-    OPTIONS = 2
 
 
 class XnnGraph:
@@ -180,5 +179,4 @@ class XnnConstant:
     """The fields of the place of a constant, which is an offset or a key."""
 
     OFFSET = 0
-    SIZE = 1
     KEY = 2

@@ -1,7 +1,7 @@
 """Reading a TFLite model: its subgraphs, their operators and its metadata."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -14,6 +14,7 @@ from tensorloupe.engine.readers.common import damage, flatbuffer_ends, flatbuffe
 from tensorloupe.engine.readers.common.flatbuffers import Table
 from tensorloupe.engine.readers.common.graph_models import GraphModel
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
+from tensorloupe.engine.readers.common.node_options import NodeOption, options_of
 from tensorloupe.engine.readers.containers import zip as zip_format
 from tensorloupe.engine.readers.tflite import schema
 from tensorloupe.engine.readers.tflite.constants import Constants
@@ -22,6 +23,7 @@ from tensorloupe.engine.support.errors import Problem
 from tensorloupe.engine.support.text import plural, size_text, some
 
 _LONGEST_TEXT = 1 << 16
+_UNSET_IF_ZERO = ("fused_activation_function", "quantized_bias_type", "weights_format")
 
 
 def read(file: Blob) -> Checkpoint:
@@ -100,14 +102,13 @@ class _Reader:
     def _node(self, table: Table, names: list[str]) -> Node:
         operator, is_custom = self.codes[table.number(schema.Operator.CODE)]
         inputs, outputs = _values(table, schema.Operator.INPUTS, names), _values(table, schema.Operator.OUTPUTS, names)
-        options = table.table(schema.Operator.OPTIONS) or table.table(schema.Operator.MORE_OPTIONS)
+        options, known = _options_of(table)
         attributes, called, others = {}, {}, 0
         if options and not is_custom:
-            attributes = _attributes(operator, options)
-            others = _checksum_of_unnamed(operator, options)
+            attributes = dict(_attributes(options, known))
+            others = _checksum_of_unknown(options, known)
             called = {name: options.number(field) for field, name in enumerate(schema.BODIES.get(operator, ()))}
             if operator == "STABLEHLO_COMPOSITE":
-                attributes["name"] = options.string(schema.Composite.NAME)
                 called[FUNCTION] = options.number(schema.Composite.SUBGRAPH)
         if operator == "STABLEHLO_CUSTOM_CALL":
             self.model.custom_operators.add((options and options.string(schema.Composite.NAME)) or operator)
@@ -155,23 +156,30 @@ def _values(table: Table, field: int, names: list[str]) -> tuple[str, ...]:
     return tuple(names[number] if number >= 0 else "" for number in table.numbers(field, "i"))
 
 
-def _attributes(operator: str, options: Table) -> dict[str, Any]:
-    if operator in schema.LISTS:
-        name, code = schema.LISTS[operator]
-        return {name: list(items)} if (items := options.numbers(0, code)) else {}
-    attributes = {}
-    for field, (name, kind) in enumerate(schema.OPTIONS.get(operator, ())):
-        if isinstance(kind, str):
-            attributes[name] = options.number(field, kind, default=int(name.startswith("dilation")))
-        elif (number := options.number(field, "B")) or name != "activation":
-            attributes[name] = kind[number] if number < len(kind) else number
-    return attributes
+def _options_of(operator: Table) -> tuple[Table | None, tuple[NodeOption, ...]]:
+    """Return an operator's table of options, and what is known of its fields."""
+    for union, field in (("first", schema.Operator.OPTIONS), ("second", schema.Operator.MORE_OPTIONS)):
+        if options := operator.table(field):
+            return options, options_of("tflite-options.toml", f"{union}-{operator.number(field - 1, 'B')}")
+    return None, ()
 
 
-def _checksum_of_unnamed(operator: str, options: Table) -> int:
-    """Return a checksum of the options that get no attribute. Places in the file and subgraphs' numbers are none."""
-    if operator in schema.LISTS or operator in schema.BODIES or operator in ("VAR_HANDLE", "STABLEHLO_COMPOSITE"):
+def _attributes(options: Table, known: Sequence[NodeOption]) -> Iterator[tuple[str, Any]]:
+    for option in known:
+        if option.kind == "text":
+            yield option.name, options.string(option.number)
+        elif option.is_list:
+            yield option.name, list(options.numbers(option.number, option.kind))
+        elif option.kind:
+            value = options.number(option.number, option.kind, option.default)
+            if value or option.name not in _UNSET_IF_ZERO:
+                yield option.name, option.named(bool(value) if option.kind == "?" else value)
+
+
+def _checksum_of_unknown(options: Table, known: Sequence[NodeOption]) -> int:
+    """Return a checksum of the options that are newer than our table of them."""
+    first = known[-1].number + 1 if known else 0
+    if len(options.offsets) <= first:
         return 0
-    named = len(schema.OPTIONS.get(operator, ()))
-    fields = [(field, data) for field, data in options.scalars().items() if field >= named]
+    fields = [(field, data) for field, data in options.scalars().items() if field >= first]
     return zlib.crc32(repr(fields).encode()) if fields else 0

@@ -41,37 +41,6 @@ OPERATORS = dict(
     )
 )
 
-# The names of an enumeration's values stand in place of a `struct` code.
-_PADDING = "padding", ("SAME", "VALID")
-_ACTIVATION = "activation", ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
-_STRIDES = ("stride_w", "i"), ("stride_h", "i")
-_DILATIONS = ("dilation_w", "i"), ("dilation_h", "i")
-_MASKS = tuple((f"{name}_mask", "i") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis"))
-# These are the first fields of the options that are shown, by their operators.
-OPTIONS: dict[str, tuple[tuple[str, str | tuple[str, ...]], ...]] = {
-    **dict.fromkeys(("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "L2_NORMALIZATION", "RNN"), (_ACTIVATION,)),
-    **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (_ACTIVATION, ("cell_clip", "f"), ("proj_clip", "f"))),
-    **dict.fromkeys(
-        ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
-        (_PADDING, *_STRIDES, ("filter_width", "i"), ("filter_height", "i"), _ACTIVATION),
-    ),
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), (("keep_dims", "?"),)),
-    **dict.fromkeys(("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), (("block_size", "i"),)),
-    **dict.fromkeys(("SPLIT", "SPLIT_V"), (("num_splits", "i"),)),
-    **dict.fromkeys(("PACK", "UNPACK"), (("count", "i"), ("axis", "i"))),
-    "CONV_2D": (_PADDING, *_STRIDES, _ACTIVATION, *_DILATIONS),
-    "DEPTHWISE_CONV_2D": (_PADDING, *_STRIDES, ("depth_multiplier", "i"), _ACTIVATION, *_DILATIONS),
-    "TRANSPOSE_CONV": (_PADDING, *_STRIDES, _ACTIVATION),
-    "BATCH_MATMUL": (("adj_x", "?"), ("adj_y", "?")),
-    "CONCATENATION": (("axis", "i"), _ACTIVATION),
-    "GATHER": (("axis", "i"), ("batch_dims", "i")),
-    "GELU": (("approximate", "?"),),
-    "LEAKY_RELU": (("alpha", "f"),),
-    "SOFTMAX": (("beta", "f"),),
-    "STRIDED_SLICE": _MASKS,
-}
-# The one field of these operators' options is a list, which has this name and type.
-LISTS = {"RESHAPE": ("new_shape", "i"), "SQUEEZE": ("axes", "i"), "BUCKETIZE": ("boundaries", "f")}
 # The first fields of these operators' options are the numbers of subgraphs.
 BODIES = {
     "IF": ("then", "else"),
@@ -142,7 +111,7 @@ class Operator:
     CODE = 0
     INPUTS = 1
     OUTPUTS = 2
-    OPTIONS = 4
+    OPTIONS = 4  # The kind of a table of options is in the field before it.
     CUSTOM_OPTIONS = 5
     LARGE_OPTIONS_OFFSET = 9
     LARGE_OPTIONS_SIZE = 10
@@ -211,4 +180,3 @@ class Signature:
     """The fields of an entry point."""
 
     KEY = 2
-    SUBGRAPH = 4

@@ -274,18 +274,20 @@ def test_listing_imports_no_numpy():
     subprocess.run([sys.executable, "-c", code, *EXPECTED, "xnnpack.pte"], check=True)
 
 
-def test_core_ml_layers_are_told_apart_by_settings_that_have_no_name_here():
+def test_the_options_of_core_ml_layers_are_shown_and_tell_them_apart():
     kinds = [0, 0, 4]  # These are two square roots and an exponential.
     ends = (field(2, b"x%d" % at) + field(3, b"x%d" % (at + 1)) for at in range(3))
     layers = (field(1, own + field(220, bytes([8, kind]))) for own, kind in zip(ends, kinds, strict=True))
     Path("m.mlmodel").write_bytes(b"\x08\x01" + field(2, b"") + field(500, b"".join(layers)))
-    first, second, third = (node.other_settings for node in open_checkpoint("m.mlmodel").graph().nodes)
-    assert first == second != third
+    first, second, third = open_checkpoint("m.mlmodel").graph().nodes
+    assert first.other_settings == second.other_settings != third.other_settings
+    assert (first.attributes, third.attributes) == ({"type": "SQRT"}, {"type": "EXP"})
 
 
-def test_tflite_operators_are_told_apart_by_options_that_have_no_name_here():
+def test_the_options_of_tflite_operators_are_shown():
     forward, backward, forward_again = open_checkpoint("sums.tflite").graph().nodes
-    assert forward.other_settings == forward_again.other_settings != backward.other_settings
+    assert forward.attributes == forward_again.attributes == {"exclusive": True, "reverse": False}
+    assert backward.attributes == {"exclusive": True, "reverse": True}
 
 
 @pytest.mark.parametrize(("path", "data"), [("model.xml", "model.bin"), ("xnnpack.pte", "xnnpack.pte"), (PTD, PTD)])
