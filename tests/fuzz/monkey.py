@@ -93,7 +93,7 @@ class Monkey(QObject):
     def use_control(self):
         widgets = [*self.window.pages.currentWidget().findChildren(QWidget), *self.window.navigation.tabs.values()]
         usable = [each for each in widgets if each.isVisible() and each.isEnabled()]
-        controls = [each for each in usable if isinstance(each, CONTROLS) or type(each).__name__ == "Viewport"]
+        controls = [each for each in usable if isinstance(each, CONTROLS) or each.objectName() == "graphView"]
         control = self.chance.choice(controls) if controls else None
         if isinstance(control, QAbstractButton):
             control.click()
