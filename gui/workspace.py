@@ -31,7 +31,7 @@ class Shell(Protocol):
     def export_chosen(self) -> None:
         """Export what Browse has chosen, and go on with an earlier export of the same."""
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options", options: Sequence[Option] = ()) -> None:
+    def export(self, *, tab: str = "Options", options: Sequence[Option] = ()) -> None:
         """Open the Export workspace on the current model, or on all that are selected."""
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:

@@ -51,7 +51,7 @@ class Banner(Panel):
 
     def _export(self) -> None:
         if self.document and self.document.is_suspect:
-            self.shell.export(weights_only=True)
+            self.shell.export()  # An export that was opened before the verdict would carry the code.
         else:
             self.shell.export_chosen()
 

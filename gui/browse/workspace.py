@@ -233,7 +233,7 @@ class BrowseWorkspace(Workspace):
     def _act(self, action: Action) -> None:
         shell = self.shell
         actions: dict[Action, Callable[[], None]] = {
-            "export weights": partial(shell.export, weights_only=True),
+            "export weights": shell.export,
             "make loadable": partial(shell.export, tab="Config"),
             "copy": shell.copy_model,
             "prune": self._prune,

@@ -24,7 +24,7 @@ class SafetyView(PageView[Document]):
         page.paragraph(verdict, entry.summary or MEANINGS[entry.verdict])
         if entry.summary:
             page.paragraph(styled(MEANINGS[entry.verdict], "muted"))
-        if entry.verdict != "safe" and subject.tensors:
+        if subject.is_suspect and subject.tensors:
             page.paragraph(self.action_link("Export weights only…", "export weights"))
         familiar = [finding for finding in entry.findings if finding.library]
         if others := [finding for finding in entry.findings if not finding.library]:

@@ -122,10 +122,11 @@ class Navigator(QMainWindow):
 
     # Opening a workspace anew.
 
-    def export(self, *, weights_only: bool = False, tab: str = "Options", options: Sequence[Option] = ()) -> None:
+    def export(self, *, tab: str = "Options", options: Sequence[Option] = ()) -> None:
         """Open the Export workspace on the current model, or on all that are selected as a batch."""
         document, selected = self.browser.document, self.browser.selected_models()
         batch = [model.path for model in selected] if len(selected) > 1 else []
+        weights_only = bool(document and document.is_suspect)
 
         def show(name: str, checkpoint: Checkpoint) -> None:
             self._exports_a_result = False
@@ -240,13 +241,12 @@ class Navigator(QMainWindow):
             return
         elif kept and kept.is_worth_keeping() and self._chosen_for(title) in (None, self.origins[title]):
             self.pages.turn_to(kept)
-        elif title == "Export":
-            self.export(weights_only=bool(self.browser.document and self.browser.document.is_suspect))
         else:
             openers: dict[str, Callable[[], None]] = {
                 "Graph": self.graph,
                 "Compare": self.compare,
                 "Run": self.follow_run,
+                "Export": self.export,
                 "Bake": self.bake,
                 "Extract": self.extract,
             }
