@@ -23,6 +23,7 @@ from tensorloupe.engine.weights import quantisation
 from tensorloupe.engine.weights.unpacking import unpacked
 
 TABLE_HEADER = ("", "Tensor", "Largest", "Relative", "Cosine", "")
+_GRAPHS_NOT_COMPARED = "Only the tensors were compared. The graphs may still differ."
 _UNRELATED = 0.7  # A square matrix is about 1.4 times its own norm away from its transpose.
 
 
@@ -222,7 +223,7 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         pairs,
         [name for name in pairing.only_a if name not in constants["A"]],
         [name for name in pairing.only_b if name not in constants["B"]],
-        _unequal({**a.values, **a.metadata}, {**b.values, **b.metadata}),
+        _unequal_settings(a, b),
         _unequal(a.config or {}, b.config or {}),
         unchecked,
         (*notes, *_assumptions("A", a), *_assumptions("B", b)),
@@ -230,7 +231,10 @@ def compare(a: AnyModel, b: AnyModel, *, stored: bool = False) -> Comparison:
         {side: list(names) for side, names in constants.items() if names},
     )
     recasts = ", ".join(f"{x} to {y}" for x, y in dtypes)
-    return structs.replace(comparison, summary=summary_of(comparison, recasts, bool(a.read_graph and b.read_graph)))
+    are_both_graphs = bool(a.read_graph and b.read_graph)
+    if are_both_graphs and not comparison.differs:
+        comparison = structs.replace(comparison, notes=(*comparison.notes, _GRAPHS_NOT_COMPARED))
+    return structs.replace(comparison, summary=summary_of(comparison, recasts, are_both_graphs))
 
 
 def _constants_among(unpaired: Mapping[str, Tensor], side: Checkpoint) -> dict[str, Tensor]:
@@ -318,6 +322,13 @@ def _by_bytes(a: Tensor, b: Tensor) -> Pair:
     if a.dtype == b.dtype and not (a.missing or b.missing) and (digest := a.sha256()):
         return Pair(a.name, b.name, "same" if digest == b.sha256() else "changed")
     return Pair(a.name, b.name, "not compared", reason=coverage.why_unreadable(a) or coverage.why_unreadable(b))
+
+
+def _unequal_settings(a: Checkpoint, b: Checkpoint) -> dict[str, tuple[Any, Any]]:
+    """Return the metadata and the values that differ. Two long lists may do so past the part of them that is shown."""
+    in_both = a.plain_values.keys() & b.plain_values.keys()
+    whole = {key: pair for key, pair in _unequal(a.plain_values, b.plain_values).items() if key in in_both}
+    return whole | _unequal({**a.values, **a.metadata}, {**b.values, **b.metadata})
 
 
 def _unequal(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

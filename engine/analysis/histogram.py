@@ -14,7 +14,7 @@ from tensorloupe.engine.kernels.bins import count_into_bins
 from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.support import jobs
 
-FINE = 4096  # The search for a robust range uses this many bins.
+FINE_BINS = 4096  # The search for a robust range uses this many bins.
 TAIL = 0.001  # A robust range leaves out this share of the values at either end.
 
 
@@ -90,11 +90,11 @@ def _robust_range(tensor: Tensor, low: float, high: float) -> tuple[float, float
     if float(low) == float(high):
         return low, high
     for _ in range(4):
-        fine = counted(tensor, float(low), float(high), FINE)
+        fine = counted(tensor, float(low), float(high), FINE_BINS)
         reached = fine.below + np.cumsum(fine.counts)
         total = reached[-1] + fine.above
-        first, last = np.minimum(np.searchsorted(reached, [total * TAIL, total * (1 - TAIL)]), FINE - 1)
+        first, last = np.minimum(np.searchsorted(reached, [total * TAIL, total * (1 - TAIL)]), FINE_BINS - 1)
         low, high = float(fine.edges[first]), float(fine.edges[last + 1])
-        if last - first > FINE // 64 or low >= high:
+        if last - first > FINE_BINS // 64 or low >= high:
             break
     return low, high

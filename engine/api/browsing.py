@@ -2,9 +2,9 @@
 
 from tensorloupe.engine.library import file_versions as file_versions
 from tensorloupe.engine.library.stores import existing_stores as existing_stores
+from tensorloupe.engine.locate.distinct_names import distinct_names as distinct_names
 from tensorloupe.engine.locate.model import LocatedModel as LocatedModel
 from tensorloupe.engine.locate.model import display_name as display_name
-from tensorloupe.engine.locate.model import distinct_names as distinct_names
 from tensorloupe.engine.locate.opening import open_checkpoint as open_checkpoint
 from tensorloupe.engine.locate.opening import open_model as open_model
 from tensorloupe.engine.locate.searching import find_models as find_models

@@ -1,8 +1,5 @@
 """Where one model is, as far as file names and indexes tell before any weights are read."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -18,21 +15,35 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 
 class LocatedModel(Struct, frozen=True):
-    """A model that has been found and not yet opened."""
+    """A model that has been found and not yet opened.
 
-    path: Location  # What it is opened by: a file, an index or a folder.
-    entry: Location  # Its weights: a file, an index, or any one of a set of numbered shards or of ranks' files.
+    Attributes:
+        path: What it is opened by: a file, an index or a folder.
+        entry: Its weights: a file, an index, or any one of a set of numbered shards or of ranks' files.
+        is_folder: Whether `path` is a folder that holds this model alone.
+        covers_side_files: Whether its verdict answers for the side files of a folder of several models.
+        folder_format: The name of its format, if that is one of whole folders.
+        repository: The folder of the cached repository that it was found in.
+        hub_id: That repository's `owner/name`, if this is its only model.
+        other_revisions: The same path in the other snapshots of a download cache.
+        store_name: What Ollama's manifests call it.
+        is_orphan: Whether it is a blob of Ollama's that no manifest lists.
+        companions: The side files under its own name, if it was found by a search.
+    """
+
+    path: Location
+    entry: Location
     is_index: bool = False
-    is_folder: bool = False  # Whether `path` is a folder that holds this model alone.
-    covers_side_files: bool = False  # Whether its verdict answers for the side files of a folder of several models.
+    is_folder: bool = False
+    covers_side_files: bool = False
     variant: str | None = None
-    folder_format: str | None = None  # The name of its format, if that is one of whole folders.
-    repository: Location | None = None  # The folder of the cached repository that it was found in.
-    hub_id: str | None = None  # That repository's `owner/name`, if this is its only model.
-    other_revisions: tuple[Location, ...] = ()  # The same path in the other snapshots of a download cache.
-    store_name: str | None = None  # What Ollama's manifests call it.
-    is_orphan: bool = False  # Whether it is a blob of Ollama's that no manifest lists.
-    companions: tuple[Location, ...] = ()  # The side files under its own name, if it was found by a search.
+    folder_format: str | None = None
+    repository: Location | None = None
+    hub_id: str | None = None
+    other_revisions: tuple[Location, ...] = ()
+    store_name: str | None = None
+    is_orphan: bool = False
+    companions: tuple[Location, ...] = ()
 
     @property
     def home(self) -> Location:
@@ -66,28 +77,6 @@ def display_name(path: Location) -> str:
     if snapshot := hub_cache.snapshot_of(path):
         return f"{hub_cache.repository_id(snapshot.parent.parent)}/{path.name_from(snapshot)}".removesuffix("/.")
     return hub_cache.repository_id(path) if path.name else str(path)
-
-
-def distinct_names(paths: Sequence[Location], names: Sequence[str]) -> list[str]:
-    """Return the names of some paths. Names that are alike become as much of their paths as tells them apart."""
-    alike = defaultdict(list)
-    for path, name in zip(paths, names, strict=True):
-        alike[name].append(path)
-    longer: dict[Location, str] = {}
-    for group in alike.values():
-        if len(group) > 1:
-            longer.update(zip(group, _distinct_ends(group), strict=True))
-    return [longer.get(path, name) for path, name in zip(paths, names, strict=True)]
-
-
-def _distinct_ends(paths: Sequence[Location]) -> list[str]:
-    """Return the shortest ends of some paths that all differ."""
-    parts = [re.split(r"[/\\]", str(path)) for path in paths]
-    for depth in range(2, max(map(len, parts))):
-        ends = ["/".join(each[-depth:]) for each in parts]
-        if len(set(ends)) == len(ends):
-            return ends
-    return list(map(str, paths))
 
 
 def shard_names(index: Location) -> frozenset[str]:

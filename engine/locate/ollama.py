@@ -20,7 +20,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 
 _BLOB = re.compile(r"sha256[-:][0-9a-f]{64}")
 _PARTIAL = re.compile(rf"{_BLOB.pattern}-partial(-[0-9]+)?")
-# The kinds of layer that hold weights, and what each adds to its model's name.
+# These kinds of layer hold weights, and each adds its text to the model's name.
 _WEIGHTS = {"model": "", "projector": " (projector)", "adapter": " (adapter)"}
 
 

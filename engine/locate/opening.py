@@ -20,7 +20,7 @@ from tensorloupe.engine.support import jobs, log
 from tensorloupe.engine.support.errors import Problem, TensorloupeError
 from tensorloupe.engine.weights.ungathered import ungathered_problems
 
-CONFIG_KEY = "config"  # The metadata key under which an export to one file keeps its config.
+CONFIG_KEY = "config"  # An export to one file keeps its config under this key of the metadata.
 _NOT_KNOWN_AS_PART = "It lies in the model's folder, but is not known to be part of the model. Open it on its own."
 
 

@@ -11,7 +11,7 @@ from tensorloupe.engine.readers.common.json_files import read_json_value
 from tensorloupe.engine.support.errors import TensorloupeError
 
 MODULES = "modules.json"
-DEEPEST = 4  # Levels of subfolders, and of nesting in a config, that are looked into.
+DEEPEST = 4  # This many levels of subfolders, and of nesting in a config, are looked into.
 _CONFIGS_WITH_PATHS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
 # Under these keys a config says where the model came from or was written to, not what it needs.
 _PROVENANCE_KEYS = ("name_or_path", "output_dir", "cache_dir", "logging_dir", "model_type")

@@ -18,7 +18,7 @@ from tensorloupe.engine.readers.ranks import finding
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 
-WEIGHTS_FILE_KEY = "transformers_weights"  # The config field with which a model names its own weights file.
+WEIGHTS_FILE_KEY = "transformers_weights"  # With this field of its config, a model names its own weights file.
 # Weights up to this size, or up to a quarter of the main weights, are too small to be a rival model.
 SMALL_SET = 1 << 20
 

@@ -12,7 +12,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 
 T = TypeVar("T")
 
-HEAD = 512  # The number of a file's first bytes that `matches_start` is given.
+HEAD = 512  # `matches_start` is given this many of a file's first bytes.
 _CUSTOM = (
     "This is not one of the runtime's own operators. It names code that the application supplies, not judged here."
 )
@@ -39,24 +39,33 @@ class ModelFolder(Struct, frozen=True):
     """A folder that a format has recognised as one model."""
 
     path: Location
-    marker: Location  # The file that `find_marker` returned.
-    open_part: Callable[[Location], Checkpoint]  # Opens a model of any format that lies in a subfolder.
+    marker: Location  # This is the file that `find_marker` returned.
+    open_part: Callable[[Location], Checkpoint]  # This opens a model of any format that lies in a subfolder.
 
 
 class Format:
     """A way of storing a model. A subclass sets `name`, and overrides the methods for files, for folders or for both.
 
     Another package adds one by naming its class in the entry point group `tensorloupe.formats`.
+
+    Attributes:
+        name: What `Checkpoint.format` says.
+        suffixes: The endings of names by which a file is listed as a model even if it is damaged.
+        container: What its files are on the outside.
+        carries_code: Whether every file of it holds a program.
+        may_end_in_zip: Whether its own tools attach a zip archive of side files to it.
+        has_external_data: Whether its files can name other files that hold their tensors.
+        is_inspected_as_side_file: Whether the scan of another model's folder inspects it, or only lists it.
     """
 
-    name: str  # What `Checkpoint.format` says.
-    suffixes: tuple[str, ...] = ()  # A file with one of these is listed as a model even if it is damaged.
-    container: Literal["zip", "tar", "pickle"] | None = None  # What its files are on the outside.
+    name: str
+    suffixes: tuple[str, ...] = ()
+    container: Literal["zip", "tar", "pickle"] | None = None
     may_hold_pickles = False
-    carries_code = False  # Whether every file of it holds a program.
-    may_end_in_zip = False  # Whether its own tools attach a zip archive of side files to it.
-    has_external_data = False  # Whether its files can name other files that hold their tensors.
-    describes_code = False  # Whether `inspect` can find code in it. If so, it is also inspected as a twin.
+    carries_code = False
+    may_end_in_zip = False
+    has_external_data = False
+    is_inspected_as_side_file = False
 
     def matches_start(self, head: bytes) -> bool:
         """Return whether a file that starts with these bytes may be of this format."""

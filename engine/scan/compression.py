@@ -8,7 +8,7 @@ from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.readers.containers import compressed
 from tensorloupe.engine.support import jobs
 
-LOOK = 16 << 20  # The scan unpacks this many bytes at most.
+MOST_UNPACKED = 16 << 20  # The scan unpacks this many bytes at most.
 _PIECE = 1 << 10  # Loaders unpack more at a time, so they get nothing out of a damaged file that we do not.
 # These mark LZ4, Zstandard and joblib's first container, which joblib or pandas load pickles from.
 _NOT_UNPACKED = (b"\x04\x22\x4d\x18", b"\x28\xb5\x2f\xfd", b"ZF0x")
@@ -31,12 +31,12 @@ def unpack_start(head: bytes, packed: Span) -> Unpacked | None:
     if not compressed.is_compressed(head):
         return None
     data = bytearray()
-    is_whole = packed.size <= LOOK
+    is_whole = packed.size <= MOST_UNPACKED
     try:
-        for piece in compressed.pieces(io.BytesIO(packed.head(LOOK)), _PIECE):
+        for piece in compressed.pieces(io.BytesIO(packed.head(MOST_UNPACKED)), _PIECE):
             jobs.breathe()
             data += piece
-            if len(data) > LOOK:
+            if len(data) > MOST_UNPACKED:
                 return Unpacked(bytes(data), False)
     except EOFError:
         pass

@@ -215,10 +215,10 @@ class _Scan:
             self._not_inspected.append(self.name_of(path))
 
     def _add_inspection(self, path: Location, is_named_as_model: bool) -> bool:
-        """Inspect a model beside the weights if its format can describe code, and return whether it opened as one."""
+        """Inspect a model beside the weights if its format asks for that, and return whether it opened as one."""
         try:
             file = Candidate(path.open_blob())
-            formats = (one for one in registry.BUILT_IN if one.describes_code)
+            formats = (one for one in registry.BUILT_IN if one.is_inspected_as_side_file)
             likely = (one for one in formats if is_named_as_model or one.matches_start(file.head))
             format = next((one for one in likely if one.recognises(file)), None)
         except TensorloupeError:

@@ -24,7 +24,7 @@ _RUNTIME_SUFFIXES = (
     *(".ort", ".pte", ".ptd", ".xml"),
 )
 _RUNTIME_DATA = r".*\.onnx[._]data(_[0-9]+)?|openvino_model.*\.(xml|bin)"
-# The names under which libraries save one model in their several formats.
+# Libraries save one model under these names in their several formats.
 _LIBRARY_STEMS = {
     *("model", "pytorch_model", "tf_model", "flax_model", "rust_model", "openvino_model", "consolidated"),
     *("diffusion_pytorch_model", "open_clip_model", "open_clip_pytorch_model"),

@@ -70,7 +70,7 @@ class _DirectoryPlace(Struct):
 class Stored(Checksummed, frozen=True, gc=False):
     """A member's packed bytes. Its local header costs a seek, so that is read only once the bytes are wanted."""
 
-    header: int  # The offset of its local header in `base`.
+    header: int  # Its local header starts at this offset in `base`.
 
     def fill(self, out: memoryview, offsets: Sequence[int], length: int) -> None:
         start = _data_start(self.base, self.header)

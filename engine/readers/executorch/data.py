@@ -22,7 +22,7 @@ from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import some
 
 PROGRAM, DATA = b"ET12", b"FT01"
-# The mark of each kind of file's second header, and where that has the start of the segments.
+# Each kind of file has a second header with this mark, which gives the start of the segments at this offset.
 _HEADERS = {PROGRAM: (b"eh", 24), DATA: (b"FH", 32)}
 _ANYWHERE = range(1 << 62)
 

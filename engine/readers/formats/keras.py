@@ -20,7 +20,7 @@ _SHARD = r"(.+)_[0-9]{5}\.weights\.h5"
 
 
 class _Keras(Format):
-    describes_code = True
+    is_inspected_as_side_file = True
 
     def inspect(self, checkpoint: Checkpoint) -> Iterable[ScanFinding]:
         from tensorloupe.engine.readers.keras import code

@@ -24,7 +24,7 @@ _PART_OF_CHECKPOINT = r"(.+)\.(data-[0-9]{5}-of-[0-9]{5}|meta|index)"
 
 class _TensorFlow(Format):
     has_external_data = True
-    describes_code = True
+    is_inspected_as_side_file = True
 
     def inspect(self, checkpoint: Checkpoint) -> Iterable[ScanFinding]:
         from tensorloupe.engine.readers.tensorflow import inspection

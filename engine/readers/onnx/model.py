@@ -14,6 +14,7 @@ from tensorloupe.engine.core.sections import Fact, FactsSection
 from tensorloupe.engine.core.sources.blob import Blob, many_reads
 from tensorloupe.engine.readers.common import damage, impostors
 from tensorloupe.engine.readers.common.interfaces import interface
+from tensorloupe.engine.readers.onnx import classical
 from tensorloupe.engine.readers.onnx.graph import build_graph
 from tensorloupe.engine.readers.onnx.schema import messages
 from tensorloupe.engine.readers.onnx.shapes import type_text
@@ -61,6 +62,7 @@ def read(file: Blob) -> Checkpoint:
         details=details,
         sections=(_interface(details),),
         read_graph=built_once(partial(build_graph, model, tensors)),
+        unopened=classical.not_listed(walk.operators),
         problems=tuple(problems),
     )
 

@@ -16,6 +16,7 @@ from tensorloupe.engine.readers.common.graph_models import GraphModel, dtype_of,
 from tensorloupe.engine.readers.common.limits import checked_shape
 from tensorloupe.engine.readers.common.module_paths import scope_in_name
 from tensorloupe.engine.readers.formats.onnx import RUN_OTHER_CODE
+from tensorloupe.engine.readers.onnx import classical
 from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.ort import schema
 from tensorloupe.engine.support import jobs
@@ -37,6 +38,7 @@ def read(file: Blob) -> Checkpoint:
         in_use = {operator.rpartition(".")[0] or "ai.onnx" for operator in model.operators}
         model.needs += [Fact(f"Opset {domain}", str(number)) for domain, number in opsets.items() if domain in in_use]
         model.problems += () if model.is_cut else flatbuffer_ends.trailing(file)
+        model.unopened = classical.not_listed(model.operators)
         details = {
             "ort_version": session.string(schema.Session.VERSION),
             "ir_version": table.number(schema.Model.IR_VERSION, "q"),

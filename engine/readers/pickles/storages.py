@@ -20,8 +20,8 @@ class Storage(Struct, gc=False):
 
     key: str
     dtype: str
-    count: int  # The number of its elements.
-    size: int  # The number of its bytes.
+    count: int  # It has this many elements.
+    size: int  # It has this many bytes.
     view: Any  # If the reference is to a part of the array, this is that part's key, first element and length.
 
 

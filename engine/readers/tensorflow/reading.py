@@ -120,7 +120,7 @@ def _weights_of(source: Program, file: Blob) -> Checkpoint:
         index = folders.inside(folder, _VARIABLES)
         stored = variables.read(index.open_blob())
         stored = structs.replace(stored, files=(index, *stored.files))
-        if stored.tensors.keys() - {variables.OBJECT_GRAPH}:
+        if stored.tensors:
             return stored
     tensors, problems = _constants(source, file)
     if not stored.files and any(operation.operator in graph.VARIABLES for operation in source.operations):

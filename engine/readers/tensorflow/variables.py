@@ -24,7 +24,7 @@ from tensorloupe.engine.readers.tensorflow.table import Table
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 
-OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # This entry is no variable, but says whose each one is.
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _SHARD_COUNT, _IS_BIG_ENDIAN = 1, 2  # These are fields of the header.
 _DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CHECKSUM, _SLICES = range(1, 8)  # These are fields of an entry.
@@ -54,10 +54,11 @@ def read(index: Blob) -> Checkpoint:
     if table.has_wrong_checksum:
         cause = "the checksum of the index is wrong, so the file is damaged."
         problems.append(Problem(cause, DOWNLOAD_AGAIN, str(index.path), "corrupt", options=(checksums.IGNORE,)))
+    listed = (tensor for tensor in jobs.paced(variables.tensors) if tensor.name != _OBJECT_GRAPH)
     return Checkpoint(
         path=index.path,
         format="tf-checkpoint",
-        tensors=by_name(structs.replace(tensor, role=_role(tensor)) for tensor in jobs.paced(variables.tensors)),
+        tensors=by_name(structs.replace(tensor, role=_role(tensor)) for tensor in listed),
         files=tuple(variables.files),
         own_names=own_names,
         problems=tuple(problems),
@@ -134,7 +135,7 @@ class _Variables:
             raise ValueError("it lies outside the data files")
         shard = self._shards[number]
         self._extents[number].append(damage.Extent(start, start + size, name))
-        if name == OBJECT_GRAPH and isinstance(shard, Blob):
+        if name == _OBJECT_GRAPH and isinstance(shard, Blob):
             self._object_graph = shard, start, start + size
         if opaque := tensors.without_values(name, type_number, shape):
             return opaque

@@ -23,7 +23,7 @@ from tensorloupe.engine.readers.pickles.rebuild import Rebuilder
 from tensorloupe.engine.readers.pickles.storages import storage_of
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, Problem, TensorloupeError
 
-_ZIP64_ENDING = 98  # The bytes of the three records with which torch ends an archive.
+_ZIP64_ENDING = 98  # The three records with which torch ends an archive take this many bytes.
 CHECKED_ON_OPENING = 64 << 20  # A larger pickle holds arrays itself, and is checked when they are read.
 
 

@@ -149,3 +149,9 @@ def test_weights_that_were_not_opened_are_not_vouched_for():
     health = check_health(open_checkpoint("m"))
     assert [entry.name for entry in health.unchecked] == ["best.pt"]
     assert health.summary == "No findings, but 1 file was not checked."
+
+
+def test_lists_that_differ_only_past_what_is_shown_of_them():
+    for name, last in (("a.pt", 0.1), ("b.pt", 0.2)):
+        torch.save({"w": torch.ones(2), "losses": [0.1] * 500 + [last]}, name)
+    assert compare("a.pt", "b.pt").metadata["losses"][1][-1] == 0.2

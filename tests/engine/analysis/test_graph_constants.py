@@ -62,3 +62,14 @@ def test_the_constants_of_another_runtimes_graph():
     comparison = compare("m.safetensors", checkpoint)
     assert "kernel" in comparison.only_b and comparison.constants["B"]
     assert {*comparison.only_b, *comparison.constants["B"]} == set(checkpoint.weights)
+
+
+def test_the_same_weights_are_not_said_to_be_the_same_graph():
+    write_graph("a.onnx", 1e-5)
+    assert "graphs may still differ" in compare("a.onnx", "a.onnx").notes[0]
+
+
+def test_what_a_tree_has_learnt_is_named_as_not_checked():
+    tree = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", target_weights=[np.nan])
+    onnx.save(helper.make_model(helper.make_graph([tree], "g", [], [], [numpy_helper.from_array(WEIGHT, "w")])), "m")
+    assert not check_health("m").looks_sound and "Same weights" not in compare("m", "m").summary

@@ -4,7 +4,7 @@ import torch
 from helpers import write_files
 
 from tensorloupe.engine import compare, open_checkpoint
-from tensorloupe.engine.analysis.secondy_side import rows_of
+from tensorloupe.engine.analysis.side_by_side import rows_of
 
 Q8 = gguf.GGMLQuantizationType.Q8_0
 

@@ -8,7 +8,7 @@ import pytest
 from framework_files import FOLDER, assert_values, copy, expected
 from helpers import convert, load, names_below, problems, refusal, verdict, write_files
 
-from tensorloupe.engine import Diagram, View, copy_checkpoint, open_checkpoint
+from tensorloupe.engine import Diagram, View, check_health, compare, copy_checkpoint, open_checkpoint
 from tensorloupe.engine.core.sources.base import Memory
 from tensorloupe.engine.core.sources.crc32c import Crc32cRange
 from tensorloupe.engine.readers.common.protobuf import length_delimited
@@ -65,6 +65,11 @@ def test_a_saved_model_is_drawn_as_its_layers_without_the_calls_around_them():
     assert [edge.source.label for edge in drawing.edges if edge.target.kind == "output"] == ["AddV2"]
     assert set(map(id, diagram.graph.nodes)) <= set(map(id, diagram.root.nodes))
     assert "StatefulPartitionedCall" in {box.label for box in diagram.draw(View(is_flat=True)).boxes}
+
+
+def test_a_checkpoints_own_bookkeeping_is_no_gap_in_health_or_comparison():
+    assert not check_health(FOLDER / "saved_model").unchecked
+    assert not compare(FOLDER / "saved_model", FOLDER / "saved_model").differs
 
 
 def test_a_saved_model_without_its_variables_is_not_whole():

@@ -131,7 +131,7 @@ def test_safetensors_whose_length_field_starts_a_pickle():
 def test_where_the_scan_stops_it_does_not_say_safe(data, monkeypatch):
     monkeypatch.setattr(limits, "PICKLE_OPCODES", 1000)
     monkeypatch.setattr(streams, "MOST_PICKLES", 20)
-    monkeypatch.setattr(compression, "LOOK", 100_000)
+    monkeypatch.setattr(compression, "MOST_UNPACKED", 100_000)
     assert beside_weights({"notes": data}).verdict in ("unverified", "unreadable")
 
 
