@@ -7,6 +7,7 @@ each of which would cost more alone than its values do. Either way, a kernel see
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,11 +27,8 @@ SAMPLE = 64
 KERNEL_CHUNK = 2 * chunks.CHUNK  # A kernel makes no temporaries, so more values fit the processor's cache.
 
 
-class Kind(NamedTuple):
-    """What tensors must have in common to share a batch."""
-
-    dtypes: Hashable
-    length: int
+# Tensors share a batch only if they have the same dtypes and the same number of values.
+Kind = tuple[Hashable, int]
 
 
 class Batch(NamedTuple):
@@ -86,9 +84,9 @@ def samples(tensors: Sequence[Tensor]) -> list[bytes]:
     """Return the bytes of a few values from the middle of each tensor."""
     plain = [tensor.values for tensor in jobs.paced(tensors)]
     sampled = [b""] * len(tensors)
-    for kind, numbers in _alike([Kind(tensor.dtype, tensor.count) for tensor in jobs.paced(plain)], None):
-        start = max(0, kind.length // 2 - SAMPLE)
-        data = _stacked([plain[number] for number in numbers], range(start, start + min(kind.length, SAMPLE)))
+    for length, numbers in _alike([(tensor.dtype, tensor.count) for tensor in jobs.paced(plain)], None):
+        start = max(0, length // 2 - SAMPLE)
+        data = _stacked([plain[number] for number in numbers], range(start, start + min(length, SAMPLE)))
         for number, row in zip(numbers, data.view(f"V{data.shape[1]}").reshape(-1).tolist(), strict=True):
             sampled[number] = row
     return sampled
@@ -96,23 +94,23 @@ def samples(tensors: Sequence[Tensor]) -> list[bytes]:
 
 def _batches(kinds: Sequence[Kind]) -> Iterator[Batch]:
     """Yield batches that cover every value once. The large tensors keep their order, which is usually the file's."""
-    for kind, numbers in _alike(kinds, SMALL):
-        yield Batch(numbers, range(kind.length))
-    for number, kind in enumerate(jobs.paced(kinds)):
-        if kind.length > SMALL:
-            for span in chunks.spans(kind.length):
+    for length, numbers in _alike(kinds, SMALL):
+        yield Batch(numbers, range(length))
+    for number, (_, length) in enumerate(jobs.paced(kinds)):
+        if length > SMALL:
+            for span in chunks.spans(length):
                 yield Batch([number], span)
 
 
-def _alike(kinds: Sequence[Kind], longest: int | None) -> Iterator[tuple[Kind, list[int]]]:
-    """Yield each kind that has values, but no more than `longest`, with up to `ROWS` of its places at a time."""
+def _alike(kinds: Sequence[Kind], longest: int | None) -> Iterator[tuple[int, list[int]]]:
+    """Yield the length of each kind that has from 1 to `longest` values, with up to `ROWS` of its places at a time."""
     places = defaultdict(list)
     for number, kind in enumerate(jobs.paced(kinds)):
         places[kind].append(number)
-    for kind, numbers in places.items():
-        if kind.length and (longest is None or kind.length <= longest):
+    for (_, length), numbers in places.items():
+        if length and (longest is None or length <= longest):
             for start in range(0, len(numbers), ROWS):
-                yield kind, numbers[start : start + ROWS]
+                yield length, numbers[start : start + ROWS]
                 jobs.breathe()
 
 
@@ -135,7 +133,7 @@ def _stacked(tensors: Sequence[Tensor], span: range) -> Array:
     width = len(span) * item
     data, filled = np.empty((len(tensors), width), np.uint8), 0
     with many_reads():
-        for source, neighbours in groupby(tensors, lambda tensor: tensor.source):
+        for source, neighbours in groupby(tensors, attrgetter("source")):
             offsets = [tensor.offset + span.start * item for tensor in neighbours]
             out = data[filled : filled + len(offsets)].reshape(-1).data
             if offsets == list(range(offsets[0], offsets[0] + len(out), width)):

@@ -74,7 +74,7 @@ def _distances(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Distances]:
         for (_, rows_a), (_, rows_b) in zip(batches.rows(side_a, batch), batches.rows(side_b, batch), strict=True):
             yield distances.of_rows(rows_a, a.dtype, rows_b, b.dtype, tolerance)
 
-    kinds = [batches.Kind((a.dtype, b.dtype), a.count) for a, b in jobs.paced(pairs)]
+    kinds = [((a.dtype, b.dtype), a.count) for a, b in jobs.paced(pairs)]
     return batches.totals(kinds, look, distances.merged, distances.NO_DISTANCES)
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import islice, product
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tensorloupe.engine.analysis import batches, chunks
 from tensorloupe.engine.analysis.difference import Difference, differences
@@ -22,11 +22,11 @@ from tensorloupe.engine.weights.structure import in_reading_order
 ROUNDS = 12  # At most this many pairs of prefixes are exchanged.
 
 
-class _Sides(NamedTuple):
+class _Sides(Struct, gc=False):
     """Some tensors of each checkpoint."""
 
-    a: list[Tensor]
-    b: list[Tensor]
+    a: list[Tensor] = []
+    b: list[Tensor] = []
 
 
 class Pairing:
@@ -165,9 +165,9 @@ class Pairing:
         in_a = [tensor for tensor in in_a if tensor.shape in shapes]
         in_b = [tensor for tensor in in_b if tensor.shape in shapes]
         coarser = min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype))
-        samples = _samples(in_a, dtype_a, coarser) | _samples(in_b, dtype_b, coarser)
+        keys = _shapes_and_samples(in_a, dtype_a, coarser), _shapes_and_samples(in_b, dtype_b, coarser)
         with many_reads():
-            for group in jobs.paced(_grouped(_Sides(in_a, in_b), lambda tensor: (tensor.shape, samples[id(tensor)]))):
+            for group in jobs.paced(_with_equal_keys(_Sides(in_a, in_b), *keys)):
                 if len(group.a) == len(group.b) == 1:
                     yield group.a[0], group.b[0]
                     continue
@@ -192,14 +192,14 @@ def _of_dtype(tensors: Mapping[str, Tensor], dtype: str) -> list[Tensor]:
     return [tensor for tensor in readable if tensor.values.dtype == dtype]
 
 
-def _samples(tensors: list[Tensor], dtype: str, coarser: str) -> dict[int, bytes]:
-    """Return a sample of each tensor, as the coarser dtype would hold it, by the tensor's id."""
+def _shapes_and_samples(tensors: list[Tensor], dtype: str, coarser: str) -> Iterable[Hashable]:
+    """Return the shape of each tensor, and a sample of it as the coarser dtype would hold it."""
     samples = batches.samples(tensors)
     if dtype != coarser:
         with np.errstate(all="ignore"):
             wide = (np.frombuffer(sample, numpy_dtype(dtype)) for sample in jobs.paced(samples))
             samples = [values.astype(numpy_dtype(coarser)).tobytes() for values in wide]
-    return dict(zip(map(id, tensors), samples, strict=True))
+    return zip([tensor.shape for tensor in tensors], samples, strict=True)
 
 
 def _look_alike(a: Tensor, b: Tensor) -> bool:
@@ -212,12 +212,17 @@ def _look_alike(a: Tensor, b: Tensor) -> bool:
 
 def _grouped(sides: _Sides, key: Callable[[Tensor], Hashable]) -> list[_Sides]:
     """Group tensors by a key, and return the groups that have tensors on both sides."""
-    groups: dict[Hashable, _Sides] = defaultdict(lambda: _Sides([], []))
-    for tensor in jobs.paced(sides.a):
-        groups[key(tensor)].a.append(tensor)
-    for tensor in jobs.paced(sides.b):
-        groups[key(tensor)].b.append(tensor)
-    return [group for group in groups.values() if group.a and group.b]
+    return _with_equal_keys(sides, map(key, sides.a), map(key, sides.b))
+
+
+def _with_equal_keys(sides: _Sides, keys_a: Iterable[Hashable], keys_b: Iterable[Hashable]) -> list[_Sides]:
+    groups: dict[Hashable, _Sides] = defaultdict(_Sides)
+    for tensor, key in jobs.paced(zip(sides.a, keys_a, strict=True)):
+        groups[key].a.append(tensor)
+    for tensor, key in jobs.paced(zip(sides.b, keys_b, strict=True)):
+        if group := groups.get(key):
+            group.b.append(tensor)
+    return [group for group in groups.values() if group.b]
 
 
 def _pair_equals(equal: _Sides) -> list[tuple[Tensor, Tensor]]:

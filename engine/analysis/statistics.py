@@ -112,7 +112,7 @@ def _moments(tensors: Sequence[Tensor]) -> list[Moments]:
         for start, rows in batches.rows(tensors, batch):
             yield moments.of_rows(rows, dtype, start)
 
-    kinds = [batches.Kind(tensor.dtype, tensor.count) for tensor in jobs.paced(tensors)]
+    kinds = [(tensor.dtype, tensor.count) for tensor in jobs.paced(tensors)]
     return batches.totals(kinds, look, moments.merged, moments.NO_MOMENTS)
 
 

@@ -18,5 +18,5 @@ runs it, in four phases.
    or a check (`checks`), so that another model is refused rather than converted wrongly.
 
 4. The text. `shortening` merges rules, `drops` covers the unused tensors, and `writing` gives the TOML. That is
-   replayed on the source and compared with the target before it is offered.
+   replayed on the source and held against the target before it is offered.
 """

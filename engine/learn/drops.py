@@ -1,10 +1,9 @@
 """Patterns for the tensors that the example left unused. Any other that no rule takes refuses the conversion."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
-from tensorloupe.engine.learn.names import NUMBER, SURROGATE, Skeleton, number_columns, skeleton, woven
+from tensorloupe.engine.learn.names import NUMBER, SURROGATE, by_skeleton, number_columns, skeleton, woven
 from tensorloupe.engine.recipes.patterns import as_pattern
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.layer_numbers import INDEX
@@ -14,18 +13,11 @@ def drop_patterns(unused: Collection[str], names: Collection[str]) -> Iterator[s
     """Yield patterns that match the `unused` among all the `names`, in any layer if they are unused in every layer."""
     if not unused:
         return
-    all_names = _by_skeleton(names)
-    for texts, members in jobs.paced(_by_skeleton(unused).items()):
+    all_names = by_skeleton(names)
+    for texts, members in jobs.paced(by_skeleton(unused).items()):
         for text in _patterns(members, all_names[texts]):
             surrogate = SURROGATE.search(text)  # TOML cannot hold one, so such a name is matched by its start.
             yield text[: surrogate.start()] + "*" if surrogate else text
-
-
-def _by_skeleton(names: Iterable[str]) -> dict[Skeleton, list[str]]:
-    groups = defaultdict(list)
-    for name in jobs.paced(names):
-        groups[skeleton(name)].append(name)
-    return groups
 
 
 def _patterns(unused: list[str], names: list[str]) -> list[str]:

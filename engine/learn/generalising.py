@@ -98,10 +98,10 @@ def _one_rule(links: list[Link], do: tuple[str, ...], source_names: NamesBySkele
     rows = set(zip(*captures.values(), strict=True))
     if len(rows) < len(links):  # One source goes to several targets, which takes a rule for each.
         return None
-    matched = [
-        _rows_matched(source, source_names[skeleton(name)])
-        for source, name in zip(sources, example_sources, strict=True)
-    ]
+    matched = []
+    for source, own_names in zip(sources, zip(*all_sources, strict=True), strict=True):
+        alike = source_names[skeleton(own_names[0])]
+        matched.append(rows if set(alike) == set(own_names) else _rows_matched(source, alike))
     when = _condition(rows, matched, sources[0], has_fixed_target=not used_letters.issuperset(captures))
     if when is None:
         return None

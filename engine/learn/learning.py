@@ -1,12 +1,14 @@
 """Learning a recipe from start to finish. The package's docstring explains the method."""
 
 import re
+from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.analysis.comparison import Comparison, compare
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import has_codes
 from tensorloupe.engine.learn import checks
 from tensorloupe.engine.learn.links import Link, made_targets, used_sources
 from tensorloupe.engine.learn.rules import draft_rules
@@ -25,20 +27,27 @@ from tensorloupe.engine.support.text import plural, some
 MOST_ROOTS = 4
 
 
-class Learnt(Struct, frozen=True):
+class Learnt(Struct, frozen=True, dict=True):
     """A recipe that turns a model A into a model B, and how far it does so.
 
     Attributes:
         text: The recipe, as TOML.
         unexplained: The tensors of B that it does not produce.
         unused: The tensors of A that it does not use.
-        comparison: Its result for A, compared with B.
+        result: What it makes of A.
+        target: The weights of B.
     """
 
     text: str
     unexplained: list[str]
     unused: list[str]
-    comparison: Comparison
+    result: Checkpoint
+    target: Checkpoint
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """Its result for A, compared with B."""
+        return compare(self.result, self.target)
 
     @property
     def summary(self) -> str:
@@ -62,14 +71,19 @@ def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
     Raises:
         TensorloupeError: The two have no values in common, or the rules that were found do not reproduce `b`.
     """
-    a, b = as_checkpoint(a), as_checkpoint(b)
+    with jobs.collector_paused():
+        return _learn(as_checkpoint(a), as_checkpoint(b))
+
+
+def _learn(a: Checkpoint, b: Checkpoint) -> Learnt:
     for problem in (*a.problems, *b.problems):
         if problem.kind == "lost":
             raise problem.as_error()
     target_root = _root_keys(b)[0]
     target = take_root(b, target_root)
-    links_by_root = {key: find_links(take_root(a, key).tensors, target.tensors) for key in _root_keys(a)}
-    root = max(links_by_root, key=lambda key: len(made_targets(links_by_root[key])))
+    sources = {key: take_root(a, key) for key in _root_keys(a)}
+    links_by_root = {key: find_links(source.tensors, target.tensors) for key, source in sources.items()}
+    root = max(links_by_root, key=lambda key: sum(len(link.targets) for link in links_by_root[key]))
     if not (links := links_by_root[root]):
         raise TensorloupeError(
             f"none of its tensors holds values of {a.path}, so there is no recipe to learn.",
@@ -78,7 +92,7 @@ def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
         )
 
     jobs.begin_phase("Writing the recipe")
-    source = take_root(a, root)
+    source = sources[root]
     made, used = made_targets(links), used_sources(links)
     unexplained = [name for name in target.tensors if name not in made]
     unused = [name for name in source.tensors if name not in used]
@@ -92,15 +106,31 @@ def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
     text = _write(links, source, target, unexplained, remarks)
 
     replay = remap_checkpoint(a, parse_recipe(text, "that was learnt"), root=root)
-    comparison = compare(replay, target)
-    reproduced = {pair.b for pair in comparison.pairs if pair.status == "same" and pair.a == pair.b}
-    if wrong := sorted((made | replay.tensors.keys()) - reproduced):
+    if wrong := sorted((made | replay.tensors.keys()) - _reproduced(replay, target, links, source)):
         raise TensorloupeError(
             f"the rules that were learnt from {a.path} do not reproduce {some(wrong)}, so they are not offered.",
             "Leave those tensors out of the example, and write their rules yourself.",
             where=b.path,
         )
-    return Learnt(text, unexplained, unused, comparison)
+    return Learnt(text, unexplained, unused, replay, target)
+
+
+def _reproduced(replay: Checkpoint, target: Checkpoint, links: list[Link], source: Checkpoint) -> set[str]:
+    """Return the names of the target's tensors whose values the replay has under that name.
+
+    A rename has been checked on every value already, so it is enough that the replay holds that very source.
+    """
+    renamed = set()
+    if not (has_codes(source.tensors) or replay.problems or source.problems or target.problems):
+        renames = ((link.sources[0], link.targets[0]) for link in jobs.paced(links) if not link.operations)
+        renamed = {new for old, new in renames if replay.tensors.get(new) == source.tensors[old].named(new)}
+
+    def others(side: Checkpoint) -> Checkpoint:
+        tensors = {name: tensor for name, tensor in jobs.paced(side.tensors.items()) if name not in renamed}
+        return structs.replace(side, tensors=tensors)
+
+    pairs = compare(others(replay), others(target)).pairs
+    return renamed | {pair.b for pair in pairs if pair.status == "same" and pair.a == pair.b}
 
 
 def _write(

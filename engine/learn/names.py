@@ -1,7 +1,9 @@
 """The parts of tensor names: their numbers, module and leaf, and what their words say about a tensor's role."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from tensorloupe.engine.support import jobs
@@ -10,6 +12,9 @@ from tensorloupe.engine.weights.layer_numbers import INDEX
 NUMBER = re.compile("([0-9]+)")  # any number, even the 1 of `fc1`
 SURROGATE = re.compile("[\ud800-\udfff]")  # half of a surrogate pair, which TOML cannot hold
 SLICE = "\ud800"  # It stands for the number of a slice of a stack. No name that is learnt from has a surrogate.
+
+_ALL_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)  # Most names are then equal, and are split only once.
+_ONLY_DIGITS = bytes(byte if bytes([byte]).isdigit() else ord(" ") for byte in range(256))
 
 Skeleton = tuple[str, ...]  # the texts around the numbers of a name
 Column = tuple[str, ...]  # one number of a name as it is spelled, in each of several names
@@ -35,7 +40,20 @@ def module_of(name: str) -> str:
 
 def skeleton(name: str) -> Skeleton:
     """Return the texts around the numbers of a name."""
-    return tuple(NUMBER.split(name)[::2])
+    return _texts_around_numbers(name.encode(errors="surrogatepass").translate(_ALL_ZEROS))
+
+
+@lru_cache(maxsize=4096)
+def _texts_around_numbers(name: bytes) -> Skeleton:
+    return tuple(NUMBER.split(name.decode(errors="surrogatepass"))[::2])
+
+
+def by_skeleton(names: Iterable[str]) -> defaultdict[Skeleton, list[str]]:
+    """Return some names by their skeletons."""
+    groups = defaultdict(list)
+    for name in jobs.paced(names):
+        groups[skeleton(name)].append(name)
+    return groups
 
 
 def woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
@@ -43,9 +61,12 @@ def woven(texts: Sequence[str], numbers: Sequence[str]) -> str:
     return "".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True))
 
 
-def number_columns(names: Iterable[str]) -> list[Column]:
+def number_columns(names: Sequence[str]) -> list[Column]:
     """Return the first number of each of some names with one skeleton, then the second of each, and so on."""
-    return list(zip(*(NUMBER.findall(name) for name in jobs.paced(names)), strict=True))
+    numbers = " ".join(names).encode(errors="surrogatepass").translate(_ONLY_DIGITS).decode().split()
+    width = len(numbers) // len(names)
+    jobs.breathe()
+    return [tuple(numbers[position::width]) for position in range(width)]
 
 
 def with_number(name: str, position: int, text: str) -> str:

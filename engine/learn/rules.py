@@ -8,7 +8,15 @@ from msgspec import structs
 from tensorloupe.engine.learn.drafts import Draft, links_of, rules_and_renames
 from tensorloupe.engine.learn.generalising import NamesBySkeleton, generalise
 from tensorloupe.engine.learn.links import Link
-from tensorloupe.engine.learn.names import SLICE, Skeleton, module_and_leaf, module_of, skeleton, with_number
+from tensorloupe.engine.learn.names import (
+    SLICE,
+    Skeleton,
+    by_skeleton,
+    module_and_leaf,
+    module_of,
+    skeleton,
+    with_number,
+)
 from tensorloupe.engine.learn.sizes import Sizes
 from tensorloupe.engine.learn.spelling import SLICE_CAPTURE, spell_operations
 from tensorloupe.engine.support import jobs
@@ -20,36 +28,37 @@ def draft_rules(links: list[Link], sizes: Sizes) -> list[Draft]:
     by_source = {link.sources[0]: link for link in links if not link.is_constant}
     # A family is the links with one `do` whose names differ only in their numbers.
     families: dict[tuple[tuple[str, ...], int, tuple[Skeleton, ...]], list[Link]] = defaultdict(list)
-    for link in jobs.paced(sorted(links, key=lambda link: natural(link.targets[0]))):
+    # Spelling an operation may name a field after the first link that needs it. Renames only need a fixed order.
+    renames = sorted((link for link in links if not link.operations), key=lambda link: link.targets[0])
+    others = sorted((link for link in links if link.operations), key=lambda link: natural(link.targets[0]))
+    for link in jobs.paced(others + renames):
         sources, targets = link.slice_names()
         do = spell_operations(link, sizes, by_source)
         families[do, len(sources), tuple(map(skeleton, (*sources, *targets)))].append(link)
 
-    source_names = _by_skeleton(sizes.tensors, links)
+    source_names = _source_names(sizes.tensors, links)
     drafts: list[Draft] = []
     for (do, _, _), family in families.items():
         drafts += map(_with_slice_capture, generalise(family, do, source_names))
 
     # Renames run last in any recipe. Constants go first, while the tensors that they lie beside are still there.
     drafts.sort(key=lambda draft: (draft.is_rename, not draft.links[0].is_constant, natural(draft.sources[0])))
-    rules, renames = rules_and_renames(_with_copies(drafts))
-    return sorted(_merge_leaves(rules), key=lambda rule: not rule.copy) + renames
+    rules, entries = rules_and_renames(_with_copies(drafts))
+    return sorted(_merge_leaves(rules), key=lambda rule: not rule.copy) + entries
 
 
-def _by_skeleton(names: Collection[str], links: list[Link]) -> NamesBySkeleton:
+def _source_names(names: Collection[str], links: list[Link]) -> NamesBySkeleton:
     """Return the names by their skeletons. Those like the parts of a stack are also there with SLICE as a number."""
-    by_skeleton = defaultdict(list)
-    for name in jobs.paced(names):
-        by_skeleton[skeleton(name)].append(name)
+    groups = by_skeleton(names)
     stacked = set()
     for link in links:
         if link.stacking and len(link.targets) == 1:
             first_slice = link.sources[: len(link.stacking.parts)]
             stacked |= {(skeleton(name), link.stacking.position) for name in first_slice}
     for texts, position in stacked:
-        for name in {with_number(name, position, SLICE) for name in jobs.paced(by_skeleton[texts])}:
-            by_skeleton[skeleton(name)].append(name)
-    return by_skeleton
+        for name in {with_number(name, position, SLICE) for name in jobs.paced(groups[texts])}:
+            groups[skeleton(name)].append(name)
+    return groups
 
 
 def _with_slice_capture(draft: Draft) -> Draft:
@@ -64,8 +73,9 @@ def _with_copies(drafts: list[Draft]) -> list[Draft]:
     needed_later: set[str] = set()
     result = []
     for draft in jobs.paced(reversed(drafts)):
-        result.append(structs.replace(draft, copy=not needed_later.isdisjoint(draft.taken)))
-        needed_later |= draft.taken
+        taken = draft.taken
+        result.append(structs.replace(draft, copy=not needed_later.isdisjoint(taken)))
+        needed_later |= taken
     result.reverse()
     return result
 

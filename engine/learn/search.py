@@ -37,6 +37,8 @@ def find_links(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> li
     """Return a link for every tensor of the target that the source explains. Both hold tensors by name."""
     sources, targets = _usable(source), _usable(target)
     renames = _find_renames(sources, targets)
+    if len(renames) == len(targets):
+        return _without_parted_groups(renames, source)
     used, made = used_sources(renames), made_targets(renames)
     wanted = [tensor for tensor in targets if tensor.name not in made]
     # What was renamed is seldom a part of anything else, so it is searched only if something is left unexplained.
@@ -51,7 +53,7 @@ def _usable(tensors: Mapping[str, Tensor]) -> list[Tensor]:
     return [
         tensor.values
         for tensor in jobs.paced(tensors.values())
-        if is_readable(tensor) and not SURROGATE.search(tensor.name)
+        if is_readable(tensor) and (tensor.name.isascii() or not SURROGATE.search(tensor.name))
     ]
 
 
@@ -66,10 +68,11 @@ def _find_renames(sources: list[Tensor], targets: list[Tensor]) -> list[Link]:
         alike = by_sample.get((tensor.dtype, tensor.shape, sample), [])
         if len(alike) == 1:
             pairs.append((alike[0], tensor))
-    announce_reading(tensor for pair in pairs for tensor in pair)
-    jobs.begin_phase("Finding the renames", 2 * sum(old.count for old, _ in pairs))
-    checked = jobs.paced(zip(pairs, differences(pairs), strict=True))
-    return [Link((old.name,), (new.name,), ()) for (old, new), difference in checked if difference.is_none]
+    longer = [(old, new) for old, new in jobs.paced(pairs) if old.count > batches.SAMPLE]  # The rest were read whole.
+    announce_reading(tensor for pair in longer for tensor in pair)
+    jobs.begin_phase("Finding the renames", 2 * sum(old.count for old, _ in longer))
+    unequal = {new.name for (_, new), gap in zip(longer, differences(longer), strict=True) if not gap.is_none}
+    return [Link((old.name,), (new.name,), ()) for old, new in jobs.paced(pairs) if new.name not in unequal]
 
 
 def _repeats_one_value(sample: bytes, value_size: int) -> bool:
@@ -99,10 +102,12 @@ def _search(sources: list[Tensor], targets: list[Tensor], known: list[Link], sou
 
 def _without_parted_groups(links: list[Link], source: Mapping[str, Tensor]) -> list[Link]:
     """Leave out the links of a quantised weight unless they rename all its tensors, which is all that a recipe may."""
+    if not (groups := quantisation.find_groups(source)):
+        return links
     renamed = {link.sources[0] for link in links if not link.operations}
     changed = {name for link in links if link.operations for name in link.sources}
     parted: set[str] = set()
-    for group in quantisation.find_groups(source):
+    for group in groups:
         if not renamed.issuperset(group.names) or not changed.isdisjoint(group.names):
             parted.update(group.names)
     return [link for link in links if parted.isdisjoint(link.sources)]

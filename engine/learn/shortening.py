@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import structs
 
@@ -20,10 +20,7 @@ def shorten_rules(drafts: list[Draft], names: Collection[str]) -> list[Draft]:
     rules, renames = rules_and_renames(drafts)
     if not rules and (prefix_change := _as_one_prefix_change(renames, names)):
         return [prefix_change]
-    return [
-        structs.replace(draft, sources=tuple(_with_plain_captures(source, names) for source in draft.sources))
-        for draft in rules + _merge_by_prefix(renames)
-    ]
+    return [_with_plain_captures(draft, names) for draft in rules + _merge_by_prefix(renames)]
 
 
 def _as_one_prefix_change(renames: list[Draft], names: Collection[str]) -> Draft | None:
@@ -67,11 +64,17 @@ def _merge_by_prefix(renames: list[Draft]) -> list[Draft]:
     return merged
 
 
-def _with_plain_captures(source: str, names: Collection[str]) -> str:
-    """Return a pattern with `{i}` in place of `{i=#}`, which reads better, unless it would then match more names."""
-    plain = re.sub(r"(?<![^.])\{(\w)=#\}(?![^.])", r"{\1}", source)
-    return plain if plain != source and _matched(plain, names) == _matched(source, names) else source
+def _with_plain_captures(draft: Draft, names: Collection[str]) -> Draft:
+    """Return a draft with `{i}` in place of `{i=#}`, which reads better, unless a pattern would then match more."""
+    sources = []
+    for position, source in enumerate(draft.sources):
+        plain = re.sub(r"(?<![^.])\{(\w)=#\}(?![^.])", r"{\1}", source)
+        own = {link.sources[position] for link in draft.links}
+        others = (name for name in jobs.paced(names) if name not in own)
+        sources.append(source if plain == source or _matches_more(plain, source, others) else plain)
+    return structs.replace(draft, sources=tuple(sources))
 
 
-def _matched(text: str, names: Collection[str]) -> set[str]:
-    return {name for name in jobs.paced(names) if pattern(text).match(name) is not None}
+def _matches_more(wider: str, narrower: str, names: Iterable[str]) -> bool:
+    wide, narrow = pattern(wider), pattern(narrower)
+    return any(wide.match(name) is not None and narrow.match(name) is None for name in names)

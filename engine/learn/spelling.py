@@ -28,7 +28,7 @@ def requirement(condition: str, reason: str) -> str:
 
 def spell_operations(link: Link, sizes: Sizes, by_source: Mapping[str, Link]) -> tuple[str, ...]:
     """Return the `do` of a link. `by_source` holds the links that are not constants, by their first source."""
-    has_one_expert = any(map(_FIRST_EXPERT.search, link.targets)) and not any(map(_FIRST_EXPERT.search, link.sources))
+    has_one_expert = _FIRST_EXPERT.search(" ".join(link.targets)) and not _FIRST_EXPERT.search(" ".join(link.sources))
     if not (link.operations or has_one_expert):
         return ()
     speller = _Speller(link, sizes, by_source)

@@ -27,7 +27,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _STRUCTURE = (ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.Tuple, ast.IfExp)
 _LOGIC = (ast.BinOp, ast.Compare, ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, ast.And, ast.Or, ast.Dict)
 _ALLOWED = {*_STRUCTURE, *_LOGIC, *_ARITHMETIC, *_COMPARISONS}
-_CONSTANTS = {"true": True, "false": False, "none": None}
+CONSTANTS = {"true": True, "false": False, "none": None}
 LONGEST_EXPRESSION = 1000
 LONGEST_VALUE = 1 << 20  # characters of a string, or items of a list
 
@@ -88,7 +88,7 @@ def value_of(node: ast.expr, scope: Scope) -> Any:
         case ast.Constant(value):
             return value
         case ast.Name(name):
-            return _CONSTANTS[name] if name in _CONSTANTS else scope.lookup(name)
+            return CONSTANTS[name] if name in CONSTANTS else scope.lookup(name)
         case ast.List(items) | ast.Tuple(items):
             return [value_of(item, scope) for item in items]
         case ast.Dict(keys, values):

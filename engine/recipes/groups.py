@@ -31,7 +31,16 @@ class MatchedGroup(Struct):
 
 def find_groups(rule: Rule, model: ModelScope, remaining: Mapping[str, Tensor]) -> Iterator[tuple[Captures, Slots]]:
     """Yield the tensors that a rule takes together: one for each of its patterns, all with the same captures."""
+
+    def applies(captures: Captures, inputs: list[Tensor]) -> bool:
+        return rule.when == "true" or bool(expressions.evaluate(rule.when, RuleScope(model, captures, inputs)))
+
     sources = listed(rule.sources)
+    if len(sources) == 1:  # There is nothing to bring together.
+        for captures, tensor in jobs.paced(model.matching(sources[0], {})):
+            if tensor.name in remaining and applies(captures, [tensor]):
+                yield captures, [tensor]
+        return
     by_captures: dict[frozenset[Any], list[list[Tensor]]] = defaultdict(lambda: [[] for _ in sources])
     if not sources:  # A rule that makes a constant runs once, on nothing.
         by_captures[frozenset()] = []
@@ -39,18 +48,11 @@ def find_groups(rule: Rule, model: ModelScope, remaining: Mapping[str, Tensor]) 
         for captures, tensor in jobs.paced(model.matching(text, {})):
             if tensor.name in remaining:
                 by_captures[frozenset(captures.items())][position].append(tensor)
-
-    def applies(captures: Captures, inputs: list[Tensor]) -> bool:
-        return rule.when == "true" or bool(expressions.evaluate(rule.when, RuleScope(model, captures, inputs)))
-
-    takes_singly = len(sources) == 1 or rule.drop
     for key, matches in jobs.paced(by_captures.items()):
         captures = dict(key)
         present = [tensor for tensors in matches for tensor in tensors]
-        if takes_singly:
-            for tensor in present:
-                if applies(captures, [tensor]):
-                    yield captures, [tensor]
+        if rule.drop:
+            yield from ((captures, [tensor]) for tensor in present if applies(captures, [tensor]))
         elif applies(captures, present):
             yield captures, _one_for_each_pattern(rule, matches, captures)
 
@@ -88,8 +90,10 @@ def _stand_ins(rule: Rule) -> list[str]:
 
 def complete_group(rule: Rule, scope: RuleScope, slots: Slots) -> MatchedGroup:
     """Return the group of the tensors in `slots`, with stand-ins for those that are missing."""
-    group = MatchedGroup(scope, [tensor.name for tensor in slots if tensor], scope.tensors)
-    scope.tensors = [tensor or _result_of(text, group)[0] for tensor, text in zip(slots, _stand_ins(rule), strict=True)]
+    group = MatchedGroup(scope, [tensor.name for tensor in slots if tensor is not None], scope.tensors)
+    if slots != scope.tensors:
+        stand_ins = zip(slots, _stand_ins(rule), strict=True)
+        scope.tensors = [tensor or _result_of(text, group)[0] for tensor, text in stand_ins]
     return group
 
 

@@ -4,9 +4,11 @@ A pattern looks like `[vit.]encoder.layer.{i}.(attention|attn).{part=query|key}.
 expression. A template looks like `blocks.{i + 1}.*`, where each slot in braces holds an expression.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -16,6 +18,8 @@ from tensorloupe.engine.support.timed_regex import SECONDS, limited
 Captures = dict[str, int | str]
 
 REST = "rest"  # the name of what `*` captures
+_LONGEST_UNTIMED = 200  # characters of a name
+_MOST_WAYS = 10_000
 _TOKEN = regex.compile(
     r"""
     \{ (?P<capture>\w+) (?: = (?P<allowed>[^{}]*) )? \}
@@ -80,6 +84,19 @@ def _tokens(text: str) -> list[_Token]:
     return tokens
 
 
+def _backtracks_little(tokens: list[_Token]) -> bool:
+    """Return whether there are few ways to cut a name into these tokens, so that no match can take long."""
+    ways = []
+    for token, following in pairwise([*tokens, _Token(".")]):
+        options = (token.options or "").split("|")
+        ends_at_a_dot = following.is_literal and following.text.startswith(".")
+        is_star = bool(token.capture) and token.options == "*"
+        is_open = "#" in options or (bool(token.capture) and token.options is None)
+        has_any_length = is_star or (is_open and not ends_at_a_dot)
+        ways.append((len(options) + token.is_optional) * (_LONGEST_UNTIMED if has_any_length else 1))
+    return math.prod(ways) <= _MOST_WAYS
+
+
 class Pattern:
     """A compiled pattern. Get one from `pattern`, which caches them.
 
@@ -99,13 +116,17 @@ class Pattern:
             self.expression = regex.compile("".join(token.expression() for token in self.tokens), regex.DOTALL)
         except regex.error as error:
             raise ValueError(f'a capture in "{text}" has no proper name') from error
+        self._needs_no_limit = _backtracks_little(self.tokens)
 
     def match(self, name: str) -> Captures | None:
         """Return the captures if the whole name matches, and otherwise None."""
         if self.literal not in name:
             return None
-        match = limited(self.text, lambda: self.expression.fullmatch(name, timeout=SECONDS))
-        return None if match is None else {key: _number_or_text(text) for key, text in match.groupdict().items()}
+        if self._needs_no_limit and len(name) <= _LONGEST_UNTIMED:  # Timing a match takes longer than the match does.
+            match = self.expression.fullmatch(name)
+        else:
+            match = limited(self.text, lambda: self.expression.fullmatch(name, timeout=SECONDS))
+        return match and dict(zip(self.captures, map(_number_or_text, match.groups()), strict=True))
 
     def spelled(self, captures: Mapping[str, object]) -> str:
         """Return one name that it would match with these captures: optional parts included, first choices taken."""
@@ -132,7 +153,15 @@ def slots(template: str) -> list[str]:
 
 def fill(template: str, value_of: Callable[[str], object]) -> str:
     """Return a template with each slot replaced by the value of its expression."""
-    return _SLOT.sub(lambda slot: str(value_of(_expression_in(slot))), template)
+    layout, expressions = _layout_of(template)
+    return layout % tuple(map(value_of, expressions))
+
+
+@lru_cache(maxsize=4096)
+def _layout_of(template: str) -> tuple[str, list[str]]:
+    """Return a template with `%s` for each slot, and the slots' expressions."""
+    texts = _SLOT.split(template)[::2]
+    return "%s".join(text.replace("%", "%%") for text in texts), slots(template)
 
 
 def _expression_in(slot: "regex.Match[str]") -> str:

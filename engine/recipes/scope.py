@@ -178,7 +178,12 @@ class RuleScope(Struct):
 
     def filled(self, template: str) -> str:
         """Return a template with the values of its expressions in their place."""
-        return patterns.fill(template, lambda text: expressions.evaluate(text, self))
+        return patterns.fill(template, self._value_of)
+
+    def _value_of(self, expression: str) -> Any:
+        if expression in self.captures and expression not in expressions.CONSTANTS:  # Most slots are just that.
+            return self.captures[expression]
+        return expressions.evaluate(expression, self)
 
     def lookup(self, name: str) -> Any:
         """Return the value of a name in an expression."""

@@ -1,7 +1,7 @@
 """Evidence that two tensor names mean the same tensor: a change of prefix, and likeness of spelling."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import product
@@ -13,27 +13,35 @@ MOST_PREFIXES = 8  # This many prefixes on each side vote for one ending.
 MOST_CHARACTERS = 200  # This many characters of a name are searched for a shared run.
 
 
-def prefix_votes(old_names: Iterable[str], new_names: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+def prefix_votes(old_names: Collection[str], new_names: Collection[str]) -> Iterator[tuple[str, str, str]]:
     """Yield a vote for each change of prefix that would turn one of the old names into one of the new.
 
     Yields:
         The old prefix, the new prefix, and the ending that the two names share. Either prefix may be empty.
     """
+    if _last_segments(old_names).isdisjoint(_last_segments(new_names)):
+        return
     new_prefixes = _prefixes_by_ending(new_names)
-    for ending, old_prefixes in jobs.paced(_prefixes_by_ending(old_names).items()):
-        for old, new in product(old_prefixes[:MOST_PREFIXES], new_prefixes.get(ending, [])[:MOST_PREFIXES]):
+    for ending, old_prefixes in jobs.paced(_prefixes_by_ending(old_names, among=new_prefixes).items()):
+        for old, new in product(old_prefixes[:MOST_PREFIXES], new_prefixes[ending][:MOST_PREFIXES]):
             # Every module has a `weight`, so sharing just the last segment says nothing about two prefixes.
             if "." in ending or not (old and new):
                 yield old, new, ending
 
 
-def _prefixes_by_ending(names: Iterable[str]) -> dict[str, list[str]]:
-    """Return the prefixes that occur before each ending. A prefix stops short of the first number."""
+def _last_segments(names: Iterable[str]) -> set[str]:
+    return {name.rpartition(".")[2] for name in jobs.paced(names)}
+
+
+def _prefixes_by_ending(names: Iterable[str], among: Container[str] | None = None) -> dict[str, list[str]]:
+    """Return the prefixes before each ending, or each of those `among`. A prefix stops short of the first number."""
     prefixes = defaultdict(list)
     for name in jobs.paced(names):
         cut = 0
         for segment in name.split(".", MOST_PREFIX_SEGMENTS):
-            prefixes[name[cut:]].append(name[:cut])
+            ending = name[cut:]
+            if among is None or ending in among:
+                prefixes[ending].append(name[:cut])
             cut += len(segment) + 1
             if segment.isdecimal():
                 break
