@@ -136,7 +136,8 @@ def elementwise(
     kernel: Callable[..., "NDArray[Any]"], tensors: Sequence[Tensor], dtype: str, *arguments: Hashable
 ) -> Tensor:
     """Return the `dtype` tensor that `kernel(*arrays, *arguments)` computes from tensors of one shape."""
-    operands = tuple(Operand(part.source, part.offset, part.dtype) for part in (tensor.values for tensor in tensors))
+    parts = [tensor.values for tensor in tensors]
+    operands = tuple([Operand(part.source, part.offset, part.dtype) for part in parts])
     source: Source = Computed(kernel, operands, arguments, item_size(dtype))
     return structs.replace(tensors[0], dtype=dtype, source=source, offset=0, decoded=None)
 

@@ -165,7 +165,10 @@ class Tensor(Struct, frozen=True, gc=False):
 
     def pieces(self, size: int) -> Iterator[tuple[int, int]]:
         """Cut the stored bytes into pieces of about `size` bytes, and yield the start and length of each."""
-        size, total = max(size, self.source.least_read()), self.nbytes
+        total = self.nbytes
+        if total <= size:
+            return iter([(0, total)] if total else [])
+        size = max(size, self.source.least_read())
         return ((start, min(size, total - start)) for start in range(0, total, size))
 
     def sha256(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,13 @@ from tensorloupe.engine.support.text import natural, plural, some
 _DTYPE_ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # The widest come first, which aligns every tensor.
 
 
-class Shard(Struct, frozen=True):
+class Shard(Struct, frozen=True, dict=True):
     """One safetensors file: its header, and the tensors whose bytes follow it."""
 
     header: bytes
     tensors: list[Tensor]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.header) + sum(tensor.nbytes for tensor in self.tensors)
 

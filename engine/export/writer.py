@@ -3,8 +3,9 @@
 import errno
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from io import FileIO
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,8 +18,11 @@ from tensorloupe.engine.export import reference
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.weights import small_casts
+from tensorloupe.engine.weights.cast_losses import Cast
 
 BLOCK = 8 << 20  # A thread reads and writes about this many bytes at a time.
+CASTS_TOGETHER = 256
 FETCHING_THREADS = 12  # Most of them are waiting for a server at any time.
 WRITEBACK = 128 << 20  # After each block, this many of the latest bytes are sent on to the disk.
 
@@ -29,6 +33,10 @@ class _Piece(Struct, gc=False):
     source: Source
     offset: int
     length: int
+    cast: Cast | None  # It has this if it is all of a small cast.
+
+    def cast_dtypes(self) -> tuple[str, str] | None:
+        return (self.cast.tensor.dtype, self.cast.dtype) if self.cast else None
 
 
 class _Block(Struct):
@@ -45,7 +53,7 @@ class _Block(Struct):
         if last and last.source is source and last.offset + last.length == offset:
             last.length += length
         else:
-            self.pieces.append(_Piece(source, offset, length))
+            self.pieces.append(_Piece(source, offset, length, small_casts.small_cast(source, offset, length)))
 
 
 def write_shard(shard: Shard, path: Path) -> None:
@@ -107,15 +115,28 @@ def _each_block(shard: Shard, use: Callable[[int, memoryview], None]) -> None:
     def produce(block: _Block) -> None:
         if len(getattr(buffers, "data", b"")) < block.length:
             buffers.data = memoryview(bytearray(block.length))
-        filled = 0
         with many_reads():
-            for piece in jobs.paced(block.pieces):
-                piece.source.read_into(buffers.data[filled : filled + piece.length], piece.offset)
-                filled += piece.length
+            _read_pieces(block.pieces, buffers.data)
         use(block.position, buffers.data[: block.length])
         jobs.advance(block.length)
 
     jobs.parallel(produce, list(_blocks(shard)), FETCHING_THREADS if remote_size(shard.tensors) else None)
+
+
+def _read_pieces(pieces: list[_Piece], out: memoryview) -> None:
+    """Fill the start of `out` with some pieces. Small casts between the same dtypes are done together."""
+    for start in range(0, len(pieces), CASTS_TOGETHER):
+        for dtypes, alike in groupby(pieces[start : start + CASTS_TOGETHER], _Piece.cast_dtypes):
+            run = list(alike)
+            edges = [0, *accumulate(piece.length for piece in run)]
+            alone: Sequence[int] = range(len(run))
+            if dtypes and len(run) > 1:
+                tensors = [piece.cast.tensor for piece in run if piece.cast]
+                alone = small_casts.cast_together(tensors, dtypes[1], out[: edges[-1]])
+            for place in alone:
+                run[place].source.read_into(out[edges[place] : edges[place + 1]], run[place].offset)
+            out = out[edges[-1] :]
+        jobs.breathe()
 
 
 def _blocks(shard: Shard) -> Iterator[_Block]:

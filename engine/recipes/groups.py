@@ -52,7 +52,9 @@ def find_groups(rule: Rule, model: ModelScope, remaining: Mapping[str, Tensor]) 
         captures = dict(key)
         present = [tensor for tensors in matches for tensor in tensors]
         if rule.drop:
-            yield from ((captures, [tensor]) for tensor in present if applies(captures, [tensor]))
+            for tensor in present:
+                if applies(captures, [tensor]):
+                    yield captures, [tensor]
         elif applies(captures, present):
             yield captures, _one_for_each_pattern(rule, matches, captures)
 

@@ -24,6 +24,7 @@ from tensorloupe.engine.support.text import some
 T = TypeVar("T", bound=Struct)
 
 BUILT_IN = resources.FOLDER / "recipes"
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def recipe_files() -> dict[str, Path]:
@@ -52,6 +53,7 @@ def available_recipes(
         identity = identify(checkpoint)
     families = identity.candidates if identity else ()
     names = _weight_names(checkpoint) if checkpoint else []
+    kinds = _without_digits(names)
     recipes = []
     for name in recipe_files():
         try:
@@ -61,7 +63,7 @@ def available_recipes(
         suits = not set(recipe.suits).isdisjoint(families)
         is_for_other_families = recipe.suits and families and not suits
         if checkpoint and recipe.signs and not is_for_other_families:
-            suits = _shows_a_sign(recipe, names)
+            suits = _shows_a_sign(recipe, names, kinds)
         recipes.append((recipe, suits))
     return recipes
 
@@ -72,9 +74,13 @@ def _weight_names(checkpoint: Checkpoint) -> list[str]:
     return [tensor.name for tensor in first_root.renamed()]
 
 
-def _shows_a_sign(recipe: Recipe, names: list[str]) -> bool:
-    all_names = "".join(names)  # One search of this rules out most signs.
-    signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal in all_names]
+def _without_digits(names: list[str]) -> str:
+    """Return the distinct names without their digits, which are few enough to rule most signs out at a glance."""
+    return "\n".join(set("\n".join(names).translate(_NO_DIGITS).split("\n")))
+
+
+def _shows_a_sign(recipe: Recipe, names: list[str], kinds: str) -> bool:
+    signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal.translate(_NO_DIGITS) in kinds]
     return any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
 
 

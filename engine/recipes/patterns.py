@@ -126,7 +126,7 @@ class Pattern:
             match = self.expression.fullmatch(name)
         else:
             match = limited(self.text, lambda: self.expression.fullmatch(name, timeout=SECONDS))
-        return match and dict(zip(self.captures, map(_number_or_text, match.groups()), strict=True))
+        return None if match is None else dict(zip(self.captures, map(_number_or_text, match.groups()), strict=True))
 
     def spelled(self, captures: Mapping[str, object]) -> str:
         """Return one name that it would match with these captures: optional parts included, first choices taken."""

@@ -77,13 +77,20 @@ def build_tree(tensors: Sequence[Tensor], places: Mapping[str, str] = {}) -> Bra
     names = [_dotted(name) for name in jobs.paced(full_names)]
     parameters, sizes = _running_totals(tensors)
 
+    def amounts(start: int, stop: int) -> tuple[int, int]:
+        return parameters[stop] - parameters[start], sizes[stop] - sizes[start]
+
     def leaf(row: int, label_start: int) -> Branch:
         """Return the branch of a single tensor."""
-        name, amounts = full_names[row], (parameters[row + 1] - parameters[row], sizes[row + 1] - sizes[row])
-        return Branch(name[label_start:] or "(no name)", name, row, row + 1, *amounts, children=(), is_tensor=True)
+        name = full_names[row]
+        label = name[label_start:] or "(no name)"
+        return Branch(label, name, row, row + 1, *amounts(row, row + 1), children=(), is_tensor=True)
 
     def branch(start: int, stop: int, label_start: int, label_end: int, depth: int) -> Branch:
         """Return the branch of the rows from `start` to `stop`, whose label is at those places in their names."""
+        if depth and stop - start == 1 and names[start].count(".") < DEPTH:  # Most branches hold a single tensor.
+            name, label_end = full_names[start], names[start].rfind(".")
+            return Branch(name[label_start:label_end], name[: label_end + 1], start, stop, *amounts(start, stop), ())
         prefix_length = label_end + 1
         children, own_rows = [], []
         row = start
@@ -97,26 +104,18 @@ def build_tree(tensors: Sequence[Tensor], places: Mapping[str, str] = {}) -> Bra
             child_prefix = names[first][: dot + 1]
             while row < stop and names[row].startswith(child_prefix):
                 row += 1
+            if row % 128 < row - first:  # This is true about once in 128 rows.
+                jobs.breathe()
             if depth and (first, row) == (start, stop):  # An only child shares its parent's line.
                 return branch(start, stop, label_start, dot, depth + 1)
             children.append(branch(first, row, prefix_length, dot, depth + 1))
-        if stop - start > 8 or start % 64 == 0:  # Breathing in every small branch would slow a large tree down.
-            jobs.breathe()
         name = full_names[start] if stop > start else ""
         is_stack = len(children) > 1 and all(INDEX.match(child.label) for child in children)
         repeats = len(children) if is_stack else 0
         if own_rows and (children or not depth):  # Beside branches, a tensor would otherwise have no row and no tile.
             children += [leaf(row, prefix_length) for row in jobs.paced(own_rows)]
             children.sort(key=attrgetter("start"))
-        return Branch(
-            label=name[label_start : max(label_end, 0)],
-            prefix=name[:prefix_length],
-            start=start,
-            stop=stop,
-            parameters=parameters[stop] - parameters[start],
-            bytes=sizes[stop] - sizes[start],
-            children=children or (),
-            repeats=repeats,
-        )
+        label = name[label_start : max(label_end, 0)]
+        return Branch(label, name[:prefix_length], start, stop, *amounts(start, stop), children or (), repeats)
 
     return branch(0, len(tensors), label_start=0, label_end=-1, depth=0)  # The root has no label and no prefix.

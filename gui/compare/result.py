@@ -1,5 +1,6 @@
 """The result that the Compare workspace shows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorloupe.engine.api.adapters import Effect, base_and_adapter, effect_of
@@ -28,15 +29,19 @@ class ComparisonResult:
     is_of_adapter: bool = False  # Then A and B have the weights that an adapter changes, before and after.
 
 
-def roots_at(path: Location) -> list[str]:
-    """Return the keys of a model's sets of weights if it has several, and otherwise none."""
-    keys = [root.key for root in find_roots(open_checkpoint(path).tensors.values())]
-    return keys if len(keys) > 1 else []
+Opened = Mapping[Location, Checkpoint]
 
 
-def compare_sides(side_a: Side, side_b: Side, recipe: str | None) -> ComparisonResult:
-    """Open two checkpoints, apply the recipe to A if there is one, and compare them. This runs on the worker."""
-    a, b = open_checkpoint(side_a.path), open_checkpoint(side_b.path)
+def open_sides(paths: Sequence[Location | None]) -> tuple[Opened, list[list[str]]]:
+    """Open the chosen models. For each side, also return the keys of its sets of weights if it has several."""
+    opened = {path: open_checkpoint(path) for path in dict.fromkeys(paths) if path}
+    roots = [find_roots(opened[path].tensors.values()) if path else [] for path in paths]
+    return opened, [[root.key for root in rivals] if len(rivals) > 1 else [] for rivals in roots]
+
+
+def compare_sides(side_a: Side, side_b: Side, recipe: str | None, opened: Opened) -> ComparisonResult:
+    """Compare two checkpoints, after applying any recipe to A. Those that were not just `opened` are opened anew."""
+    a, b = (opened.get(side.path) or open_checkpoint(side.path) for side in (side_a, side_b))
     if recipe or side_a.root:
         a = remap_checkpoint(a, *filter(None, [recipe]), root=side_a.root)
     if side_b.root:

@@ -16,7 +16,7 @@ from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISE
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
-from tensorloupe.gui.compare.result import ComparisonResult, Side, compare_sides, roots_at
+from tensorloupe.gui.compare.result import ComparisonResult, Opened, Side, compare_sides, open_sides
 from tensorloupe.gui.compare.root_picker import RootPicker
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Channel, Stopped
@@ -101,11 +101,9 @@ class CompareWorkspace(PairWorkspace):
         """Offer each side's sets of weights, and then compare."""
         paths = self.first.path(), self.second.path()
         self._show(None, "Comparing…")
-        self.channel.submit(
-            lambda: [roots_at(path) if path else [] for path in paths], self._offer_roots, self._on_failed
-        )
+        self.channel.submit(partial(open_sides, paths), lambda result: self._offer_roots(*result), self._on_failed)
 
-    def _offer_roots(self, keys: list[list[str]]) -> None:
+    def _offer_roots(self, opened: Opened, keys: list[list[str]]) -> None:
         """A lone file with several sets, such as raw weights and their average, is compared with itself."""
         of_a, of_b = keys
         if of_a and not self.second.path() and (a := self.first.path()):
@@ -117,10 +115,13 @@ class CompareWorkspace(PairWorkspace):
             self.root_b.offer(of_b, 1)
         else:
             self.root_b.offer(of_b, None if of_a else 0)
-        self.compare()
+        self._compare(opened)
 
     def compare(self) -> None:
         """Start comparing the chosen sides, or say which is still missing."""
+        self._compare({})
+
+    def _compare(self, opened: Opened) -> None:
         a, b = self.first.path(), self.second.path()
         self.channel.drop()
         if not a:
@@ -130,7 +131,7 @@ class CompareWorkspace(PairWorkspace):
         else:
             self._show(None, "Comparing…")
             sides = Side(a, self.root_a.currentData()), Side(b, self.root_b.currentData())
-            work = partial(compare_sides, *sides, self.recipe.currentData())
+            work = partial(compare_sides, *sides, self.recipe.currentData(), opened)
             self.channel.submit(work, lambda result: self._show(result, result.comparison.summary), self._on_failed)
 
     def _swap(self) -> None:
