@@ -77,6 +77,8 @@ class LoadedModel:
         self._add(_Inner(name, config, str(config.get("model_type"))))
         self._rules += [_Rule(("",), renaming) for renaming in known().renamings["legacy"]]  # Every class has these.
         tied = [pattern_of(name.rpartition(".")[0]) for tie in self.ties for name in tie.names]
+        # A file has one copy of what the layers share, and a LoRA of that copy would change only one layer.
+        self.modules |= {module: "unreachable" for module in tied if "#" in module and module in self.modules}
         self._paths = {path for module in (*self.modules, *tied) for path in _paths_to(module)}
 
     def _add(self, inner: _Inner) -> None:
