@@ -77,12 +77,11 @@ class Adaptable:
         return layouts.counterpart(path, shape, self.blocks_per_level)
 
     def _is_matrix(self, tensor: Tensor) -> bool:
-        is_depthwise = len(tensor.shape) > 2 and tensor.shape[1] == 1
         is_norm = "norm" in tensor.name.rpartition(".")[0].rpartition(".")[2].lower()
         is_weight = tensor.name.endswith((".weight", "in_proj_weight") if self.prefix else ".weight")
         is_copy = tensor.name.startswith("model_ema.") or "/" in tensor.name
         has_values = len(tensor.shape) > 1 and tensor.count > 0 and casting.is_castable(tensor)
-        return is_weight and has_values and not (is_depthwise or is_norm or is_copy)
+        return is_weight and has_values and not (_is_depthwise(tensor) or is_norm or is_copy)
 
     def loaded_name(self, name: str) -> LoadedName:
         """Return what becomes of a tensor on loading."""
@@ -104,9 +103,8 @@ class Adaptable:
         return "embedding" if kind == "unreachable" and module.endswith("shared") and self.ties.group_of(name) else kind
 
     def _kind_by_name(self, name: str) -> Kind:
-        is_in_torchs_attention = (
-            name.endswith("out_proj.weight") and name.replace("out_proj.", "in_proj_") in self.tensors
-        )
+        fused = name.replace("out_proj.", "in_proj_")
+        is_in_torchs_attention = name.endswith("out_proj.weight") and fused in self.tensors
         if is_in_torchs_attention or _NEVER_CALLED_PLAINLY.search(name):
             return "unreachable"
         if _is_embedding(self.tensors[name]):
@@ -121,7 +119,10 @@ class Adaptable:
             return []
         unknown = some(self.loaded.unknown_types) if self.loaded else class_name(self.config)
         cause = f"How {unknown} is loaded is not known" if unknown else "No config names the base's class"
-        return [f"{cause}, so modules have the file's names. PEFT finds them only if loading does not rename them."]
+        return [
+            f"{cause}, so modules have the file's names, and their kinds are guessed from those. PEFT finds them only "
+            "if loading does not rename them."
+        ]
 
     def reason(self, name: str) -> str:
         """Return why a LoRA cannot hold the change to a tensor."""
@@ -130,6 +131,8 @@ class Adaptable:
             return f"part of the {component}"
         if not self.prefix and self._is_matrix(self.tensors[name]) and self._kind(name) == "unreachable":
             return "in a module that PEFT cannot adapt"
+        if _is_depthwise(self.tensors[name]):
+            return "a depthwise or one-channel convolution"
         if name.endswith("bias"):
             return "a bias"
         return "a norm" if re.search(r"norm|\bln_", name.lower()) else "not a linear layer or a convolution"
@@ -158,6 +161,10 @@ class Adaptable:
             elif component in _PIPELINE_PREFIXES and _IN_TEXT_ENCODER.search(name):
                 inner = name.removeprefix("text_model.")
                 yield Module(f"{_PIPELINE_PREFIXES[component]}text_model.{inner}", component, old, new)
+
+
+def _is_depthwise(weight: Tensor) -> bool:
+    return len(weight.shape) > 2 and weight.shape[1] == 1 and weight.name.endswith(".weight")
 
 
 def _is_embedding(weight: Tensor) -> bool:

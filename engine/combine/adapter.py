@@ -109,16 +109,18 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
         if added := _ADDED.fullmatch(name):
             adapter.changes.append(_added_vector(added[1], added[2], tensor, modules.get(added[1])))
         elif trained := _TRAINED_TOKENS.fullmatch(name):
-            if tokens := _trained_tokens(adapter.config, trained[1], _matrix_shape(tensor)[0]):
+            if tokens := _trained_tokens(adapter.config, trained[1], updates.matrix_shape(tensor)[0]):
                 whole = {"whole": tensor}
                 adapter.changes.append(
-                    Change(trained[1], "weight", "replace", whole, _matrix_shape(tensor), tokens=tokens)
+                    Change(trained[1], "weight", "replace", whole, updates.matrix_shape(tensor), tokens=tokens)
                 )
             else:
                 adapter.faults[trained[1]] = "replaces tokens that its adapter_config.json does not list"
         elif ".original_module." not in name:  # PEFT's copy of what a saved module replaces.
             module_name, leaf = dialects.split_leaf(_SAVED_WRAPPER.sub("", name))
-            adapter.changes.append(Change(module_name, leaf, "replace", {"whole": tensor}, _matrix_shape(tensor)))
+            adapter.changes.append(
+                Change(module_name, leaf, "replace", {"whole": tensor}, updates.matrix_shape(tensor))
+            )
     return adapter
 
 
@@ -152,7 +154,7 @@ def _added_vector(name: str, suffix: str, tensor: Tensor, module: AdapterModule 
     """Return the change of a bias or a norm. Alpha scales the bias of a LoRA's B."""
     rank = module.rank if module and suffix.startswith("lora_B") else None
     leaf = "weight" if suffix == "w_norm" else "bias"
-    return Change(name, leaf, "add", {"diff": tensor}, _matrix_shape(tensor), rank, is_scaled=bool(rank))
+    return Change(name, leaf, "add", {"diff": tensor}, updates.matrix_shape(tensor), rank, is_scaled=bool(rank))
 
 
 def _trained_tokens(config: Mapping[str, Any], module: str, count: int) -> tuple[int, ...]:
@@ -162,10 +164,6 @@ def _trained_tokens(config: Mapping[str, Any], module: str, count: int) -> tuple
         listed = next((tokens for name, tokens in listed.items() if module.endswith(name)), None)
     is_valid = isinstance(listed, list) and all(type(token) is int and token >= 0 for token in listed)
     return tuple(listed) if isinstance(listed, list) and is_valid and len(listed) == count else ()
-
-
-def _matrix_shape(tensor: Tensor) -> tuple[int, int]:
-    return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
 
 
 def require_understood(adapter: Adapter) -> None:
@@ -179,7 +177,7 @@ def require_understood(adapter: Adapter) -> None:
             where=where,
         )
     reasons = [reason for key, reason in _UNKNOWN_VARIANTS.items() if config.get(key)]
-    if (kind := str(config.get("peft_type", "LORA")).upper()) not in _KNOWN_TYPES:
+    if (kind := str(config.get("peft_type") or "LORA").upper()) not in _KNOWN_TYPES:
         reasons.append(f"it is of the type {kind}")
     if reasons:
         cause = f"its change to the weights cannot be worked out: {reasons[0]}."

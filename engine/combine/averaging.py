@@ -52,7 +52,7 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     shares = [1 / len(models)] * (len(models) - 1) if weights is None else check_weights(weights, len(models) - 1)
     first, *others = (float_weights(model, root) for model in models)
     for other in others:
-        require_alike(first, other)
+        _require_alike(first, other)
         if is_adapter(first):
             _require_one_run(first, other)
     tensors, counters = {}, []
@@ -82,7 +82,7 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     return structs.replace(with_tensors(first, tensors, *notes), problems=problems)
 
 
-def require_alike(first: Remapped, other: Remapped) -> None:
+def _require_alike(first: Remapped, other: Remapped) -> None:
     """Refuse a model whose names, shapes or kinds of number are not those of the first."""
     faults = []
     if missing := [name for name in first.tensors if name not in other.tensors]:
@@ -110,11 +110,11 @@ def _require_one_run(first: Remapped, other: Remapped) -> None:
     a, b = read_adapter(first), read_adapter(other)
     scaled = [change for change in a.changes if change.is_scaled]
     sample = scaled[:: max(1, len(scaled) // _MODULES_SAMPLED)]
-    sums = np.zeros((2, 2))
+    products = np.zeros((2, 2))
     for down in jobs.paced([change.parts["down"] for change in sample if "down" in change.parts]):
         pair = np.stack([read_factor(each).ravel() for each in (down, other.tensors[down.name])])
-        sums += pair @ pair.T
-    if sums[0, 1] < _LEAST_COSINE * math.sqrt(sums[0, 0] * sums[1, 1]):
+        products += pair @ pair.T
+    if products[0, 1] < _LEAST_COSINE * math.sqrt(products[0, 0] * products[1, 1]):
         reason = "its factors are unrelated to those"
     elif any(change.rank and scale_of(a, change, 1) != scale_of(b, change, 1) for change in sample):
         reason = "its alpha is not that"

@@ -40,6 +40,13 @@ class Ingredient(NamedTuple):
         """The names of the tensors that it changes or adds."""
         return {part.tensor for each in self.placed for part in each.rows}
 
+    def account(self) -> list[str]:
+        """Return sentences on what baking it does."""
+        name, count = self.adapter.checkpoint.path.name, len(self.tensors)
+        if not self.strength:
+            return [f"Left out {name}, whose strength is 0."]
+        return [f"Baked {name} into {plural(count, 'tensor')} at strength {self.strength:g}.", *self.notes]
+
 
 def bake(
     base: AnyModel,
@@ -77,10 +84,7 @@ def bake(
     fitted = [ingredient(model, index, *each, skip_absent=skip_absent) for each in settings]
     active = [each for each in fitted if each.strength]
     changed = changed_tensors(index, active)
-    notes = []
-    for each in active:
-        name, count = each.adapter.checkpoint.path.name, len(each.tensors)
-        notes += [f"Baked {name} into {plural(count, 'tensor')} at strength {each.strength:g}.", *each.notes]
+    notes = [note for each in fitted for note in each.account()]
     baked = _with_true_ties(model.noting(*notes), index, changed)
     problems = (*model.problems, *(problem for each in active for problem in each.adapter.checkpoint.problems))
     return structs.replace(_with_true_heads(baked, index, changed, active), problems=problems)

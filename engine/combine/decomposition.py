@@ -1,5 +1,6 @@
 """A change to a model, taken apart by rank: what each rank would keep is known before one is chosen."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ LARGEST_RANK = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Decomposition:
+class Decomposition(ABC):
     """The updates of a fine-tune or of an adapter, by their singular values.
 
     Attributes:
@@ -40,9 +41,9 @@ class Decomposition:
         shares: list[float] = np.minimum(1, np.cumsum(squares) / energy).tolist() if energy else [1.0] * self.most_rank
         return shares
 
+    @abstractmethod
     def adapter(self, rank: int, *, for_folder: bool = False) -> Remapped:
         """Return the LoRA of this rank. One `for_folder` has PEFT's names and config wherever PEFT can load it."""
-        raise NotImplementedError
 
     def notes(self, rank: int) -> list[str]:
         """Return sentences on what a rank keeps, and on what no rank does."""

@@ -108,6 +108,11 @@ def decompose_difference(base: AnyModel, tuned: AnyModel, most_rank: int, root: 
     after = _named_like(adaptable, Ties(second.tensors, second.config, loaded_model(second.config)).tensors)
     left_out = dict.fromkeys(sorted(before.keys() ^ after.keys()), "only one of the models has it")
     pairs = {name: (tensor, after[name]) for name, tensor in before.items() if name in after}
+    if not any(a.shape == b.shape for a, b in pairs.values()):
+        cause = f"none of its tensors has the name and the shape of one of {first.path}."
+        raise TensorloupeError(
+            cause, "Choose a fine-tune of it, or convert one to the other's layout.", where=second.path
+        )
     left_out |= {name: "its shape differs" for name, (a, b) in pairs.items() if a.shape != b.shape}
     pairs = {name: pair for name, pair in pairs.items() if name not in left_out}
     modules = {name: list(adaptable.modules(*pair)) for name, pair in jobs.paced(pairs.items())}

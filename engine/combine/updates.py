@@ -80,9 +80,14 @@ class Dense(Struct, frozen=True, eq=False):
         return Dense(ops.permute(self.matrix, (1, 0)), self.scale)
 
 
+def matrix_shape(tensor: Tensor) -> tuple[int, int]:
+    """Return the length of a tensor's first axis, and that of all the rest together."""
+    return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
+
+
 def as_matrix(tensor: Tensor) -> Tensor:
     """Return a tensor with its first axis against the rest."""
-    return ops.reshape(tensor, (tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])))
+    return ops.reshape(tensor, matrix_shape(tensor))
 
 
 def read_rows(matrix: Tensor, first: int, count: int) -> Array:

@@ -28,30 +28,43 @@ STATUSES = ("colliding", "unmatched", "dropped", "missing", "unexpected", "wrong
 
 
 class Row(Struct, gc=False):
-    """A tensor of the result beside those that it is made from. A dropped, missing or colliding one has no `new`."""
+    """A tensor of the result beside those that it is made from. A dropped, missing or colliding one has no `new`.
+
+    Attributes:
+        rule: The labels of the rules that made it.
+        status: One of `STATUSES`, if it needs a look.
+    """
 
     name: str
     new: Tensor | None
     old: tuple[Tensor, ...]
-    rule: str = ""  # the labels of the rules that made it
-    status: str = ""  # one of STATUSES, if it needs a look
+    rule: str = ""
+    status: str = ""
 
 
 @dataclass
 class Preview:
-    """What a request would export, as far as that could be worked out before any `error`."""
+    """What a request would export, as far as that could be worked out before any `error`.
+
+    Attributes:
+        tensors: The plan's tensors, in reading order.
+        export: The result of a dry run.
+        counts: The number of rows with each status.
+        conversion: The conversion with its recipes as they were read, whatever becomes of their files.
+        plan_key: All that the plan depends on.
+    """
 
     rows: list[Row] = field(default_factory=list)
     error: TensorloupeError | None = None
     plan: Remapped | None = None
-    tensors: Sequence[Tensor] = ()  # the plan's, in reading order
-    export: Export | None = None  # from a dry run
+    tensors: Sequence[Tensor] = ()
+    export: Export | None = None
     fit: Fit | None = None
     proposal: Proposal | None = None
-    counts: Counter[str] = field(default_factory=Counter)  # of the rows, by status
+    counts: Counter[str] = field(default_factory=Counter)
     request: ExportRequest | None = None
-    conversion: Conversion | None = None  # with its recipes as they were read, whatever becomes of their files
-    plan_key: object = None  # all that the plan depends on
+    conversion: Conversion | None = None
+    plan_key: object = None
 
 
 def preview_export(source: Checkpoint, request: ExportRequest, target: Target | None, previous: Preview) -> Preview:

@@ -12,7 +12,7 @@ from tensorloupe.engine.recipes.recipe import Step
 from tensorloupe.engine.remap.plan import PassOrPath
 from tensorloupe.engine.support.errors import TensorloupeError
 
-OWN_RECIPE = "in the Steps tab"  # the name of the user's own recipe, which messages put after "the recipe"
+OWN_RECIPE = "in the Steps tab"  # Messages put this after "the recipe", for the user's own.
 
 # The options of a conversion that change its result but have no key in a recipe, as a user knows them.
 _NOT_IN_RECIPES = {
@@ -42,9 +42,9 @@ class ExportRequest:
     """The state of the export workspace's controls."""
 
     conversion: Conversion  # Its steps are the names or paths of the chosen recipes.
-    steps_text: str  # The user's own recipe, which runs after those.
+    steps_text: str  # This is the user's own recipe, which runs after those.
     destination: Path | None
-    batch: Sequence[Location] = ()  # several models to export alike
+    batch: Sequence[Location] = ()  # These are several models to export alike.
 
     @property
     def has_steps(self) -> bool:

@@ -34,9 +34,8 @@ class _Move(NamedTuple):
 def refuse_existing(paths: Collection[Path]) -> None:
     """Raise `AlreadyExists` if anything has one of these names."""
     if existing := [str(path) for path in paths if DiskPath(path).is_present()]:
-        raise AlreadyExists(
-            f"{some(existing)} already exists.", "Choose another name, or have it replaced.", options=[Option("force")]
-        )
+        cause = f"{some(existing)} already {'exists' if len(existing) == 1 else 'exist'}."
+        raise AlreadyExists(cause, "Choose another name, or have it replaced.", options=[Option("force")])
 
 
 class StagingFolder:

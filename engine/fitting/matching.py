@@ -23,17 +23,22 @@ TRANSPOSED_FIT = 0.7  # The score of a shape that fits once transposed, where an
 _IN_NAMED_STACK = re.compile(r"(?<=layers\.|blocks\.)[0-9]{1,9}(?=\.)")
 _SYNONYMS = {"gamma": "weight", "kernel": "weight", "w": "weight", "scale": "weight", "beta": "bias", "b": "bias"}
 
-LayerShapes = dict[int | None, Shape | None]  # by layer number, which is None for a tensor outside the layers
+LayerShapes = dict[int | None, Shape | None]  # The key is None for a tensor outside the layers.
 Roles = dict[str, LayerShapes]
 
 
 class Match(Struct, frozen=True):
-    """A role of the checkpoint, and the role of the target that it probably is."""
+    """A role of the checkpoint, and the role of the target that it probably is.
+
+    Attributes:
+        shift: What to add to its layer numbers.
+        rivals: Other roles of the target that are about as likely.
+    """
 
     old: str
     new: str
-    shift: int  # what to add to its layer numbers
-    rivals: list[str]  # other roles of the target that are about as likely
+    shift: int
+    rivals: list[str]
 
 
 class _Candidate(NamedTuple):

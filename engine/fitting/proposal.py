@@ -21,11 +21,16 @@ from tensorloupe.engine.support.text import some
 
 
 class Proposal(Struct, frozen=True):
-    """Steps that bring a checkpoint nearer to its target."""
+    """Steps that bring a checkpoint nearer to its target.
+
+    Attributes:
+        alternatives: Other readings of the names that are about as likely.
+        fit: The fit after the steps.
+    """
 
     steps: list[Step]
-    alternatives: list[str]  # where another reading of the names is about as likely
-    fit: Fit  # after the steps
+    alternatives: list[str]
+    fit: Fit
 
     def advice(self, steps_text: str) -> str:
         """Return the proposal as a remedy, given its steps in the form that suits the reader."""

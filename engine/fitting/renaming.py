@@ -12,7 +12,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.name_matching import segment_distance
 
 MOST_STEPS = 40
-ROLES_TRIED = 60  # for candidate steps, in each round
+ROLES_TRIED = 60  # Each round takes its candidate steps from this many roles.
 
 
 class _Change(NamedTuple):

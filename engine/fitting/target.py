@@ -28,10 +28,15 @@ _COUNTER = "num_batches_tracked"  # Torch never reports it as missing from an ol
 
 
 class Target(Struct, frozen=True):
-    """The tensors that a model expects to load."""
+    """The tensors that a model expects to load.
 
-    shapes: dict[str, Shape | None]  # None where only the name is known
-    from_error: bool = False  # whether it was inferred from PyTorch's error
+    Attributes:
+        shapes: Each shape, or None where only the name is known.
+        from_error: Whether it was inferred from PyTorch's error.
+    """
+
+    shapes: dict[str, Shape | None]
+    from_error: bool = False
 
 
 class Fit(Struct, frozen=True):
@@ -39,7 +44,7 @@ class Fit(Struct, frozen=True):
 
     missing: list[str]
     unexpected: list[str]
-    mismatched: dict[str, tuple[Shape, Shape]]  # the actual shape and the expected one
+    mismatched: dict[str, tuple[Shape, Shape]]  # Each has its actual shape, and then the expected one.
 
     @property
     def is_exact(self) -> bool:

@@ -29,7 +29,7 @@ _LOGIC = (ast.BinOp, ast.Compare, ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, as
 _ALLOWED = {*_STRUCTURE, *_LOGIC, *_ARITHMETIC, *_COMPARISONS}
 CONSTANTS = {"true": True, "false": False, "none": None}
 LONGEST_EXPRESSION = 1000
-LONGEST_VALUE = 1 << 20  # characters of a string, or items of a list
+LONGEST_VALUE = 1 << 20  # This counts a string's characters, or a list's items.
 
 
 class Unavailable(Exception):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 
-TOP = "at the top"  # the part that holds the keys outside every table
+TOP = "at the top"  # This part holds the keys outside every table.
 
 
 class RecipeError(TensorloupeError):

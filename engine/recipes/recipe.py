@@ -13,15 +13,21 @@ Formula = str | int | float | bool | list[str | int | float | bool]
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
-    """A `[[rule]]`: it takes the tensors that its patterns match, runs operations on them and names the results."""
+    """A `[[rule]]`: it takes the tensors that its patterns match, runs operations on them and names the results.
+
+    Attributes:
+        missing: The operations that make a stand-in for an input that is not there.
+        instead: The name of the tensor whose values are taken in place of the one that matched.
+        copy: Whether it leaves its inputs for the rules below.
+    """
 
     sources: str | list[str] = field(name="from", default_factory=list)
     targets: str | list[str] = field(name="to", default_factory=list)  # Without any, the names are kept.
     do: str | list[str] = []
     when: str = "true"
-    missing: str | list[str] = []  # operations that make a stand-in for an input that is not there
-    instead: str = ""  # the name of the tensor whose values are taken in place of the one that matched
-    copy: bool = False  # whether it leaves its inputs for the rules below
+    missing: str | list[str] = []
+    instead: str = ""
+    copy: bool = False
     drop: bool = False
 
 
@@ -32,7 +38,7 @@ class Step(Rule, frozen=True, forbid_unknown_fields=True):
     select: str = ""
     replace: tuple[str, str] | None = None
     recipe: str = ""
-    fields: dict[str, Formula] = field(name="set", default_factory=dict)  # of that recipe
+    fields: dict[str, Formula] = field(name="set", default_factory=dict)  # These are fields of that recipe.
 
     @property
     def drop_expression(self) -> str:
@@ -49,24 +55,39 @@ class Check(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
-    """A conversion from one layout of names, values and config to another."""
+    """A conversion from one layout of names, values and config to another.
+
+    Attributes:
+        suits: The model families that it is for.
+        signs: Patterns, one of which matches in a model that it suits.
+        first: The recipes that run before it.
+        extends: A recipe whose contents follow its own.
+        reverses: A recipe whose name tables it reads backwards.
+        layout: The layout that a diffusion model first crosses to.
+        recover_names: Whether anonymous weights first get the names that their graph shows.
+        values: The fields that are used but not written.
+        needs: The fields without which the result is of no use.
+        drop_metadata: Patterns of the keys that it makes untrue.
+        file_name: The name of the weights in a folder, without the suffix.
+        label: The label of its one rule, if it stands for a step.
+    """
 
     version: int
     title: str = ""
-    suits: list[str] = []  # model families
-    signs: list[str] = []  # patterns, one of which matches in a model that it suits
-    first: list[str] = []  # recipes that run before it
-    extends: str = ""  # a recipe whose contents follow its own
-    reverses: str = ""  # a recipe whose name tables it reads backwards
-    layout: Literal["diffusers", "single-file"] | None = None  # the layout that a diffusion model first crosses to
-    recover_names: bool = False  # whether anonymous weights first get the names that their graph shows
+    suits: list[str] = []
+    signs: list[str] = []
+    first: list[str] = []
+    extends: str = ""
+    reverses: str = ""
+    layout: Literal["diffusers", "single-file"] | None = None
+    recover_names: bool = False
     unmatched: Literal["keep", "refuse", "drop"] = "keep"
     keep_config: bool | None = None  # By default it is kept unless there is a [config].
     config: dict[str, Formula] = {}
-    values: dict[str, Formula] = {}  # fields that are used but not written
-    needs: list[str] = []  # fields without which the result is of no use
-    drop_metadata: list[str] = []  # patterns of the keys that it makes untrue
-    file_name: str = ""  # of the weights in a folder, without the suffix
+    values: dict[str, Formula] = {}
+    needs: list[str] = []
+    drop_metadata: list[str] = []
+    file_name: str = ""
     checks: list[Check] = field(name="check", default_factory=list)
     rules: list[Rule] = field(name="rule", default_factory=list)
     rename: dict[str, str] = {}
@@ -74,7 +95,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     steps: list[Step] = field(name="step", default_factory=list)
     # The last two do not come from the file.
     name: str = ""  # Messages put it after the words "the recipe".
-    label: str = ""  # of its one rule, if it stands for a step
+    label: str = ""
 
     @property
     def formulas(self) -> dict[str, Formula]:

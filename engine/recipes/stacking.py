@@ -20,7 +20,7 @@ class Stacking(Struct, frozen=True):
 
     before: list[str]
     operation: str
-    capture: str  # the name of the capture that numbers the slices
+    capture: str  # This capture numbers the slices.
     after: list[str]
 
 

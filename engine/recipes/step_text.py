@@ -15,14 +15,14 @@ from tensorloupe.engine.support import jobs, toml_files
 
 HEADER = f"version = {VERSION}\n"
 _NUMBERED_TABLE = re.compile(r"\s*\[\[\s*(step|rule|check)\s*\]\]")
-_END_OF_STEP = re.compile(r"\s*\[\[?\s*(?!step\s*\.)[A-Za-z]")  # the heading of any table but one like [step.set]
+_END_OF_STEP = re.compile(r"\s*\[\[?\s*(?!step\s*\.)[A-Za-z]")  # Any heading ends a step, except one like [step.set].
 
 
 class WrittenStep(Struct, frozen=True):
     """A step, with the lines of the text that hold it and nothing else."""
 
     step: Step
-    lines: range | None  # from 0; None unless it is written as a [[step]] table
+    lines: range | None  # They count from 0. Only a step that is written as a [[step]] table has any.
 
 
 def as_tables(steps: Iterable[Step]) -> str:

@@ -18,9 +18,11 @@ from tensorloupe.engine.support import jobs
 
 FEWEST_SIBLINGS = 3
 DEVIATIONS = 6  # An outlier lies this many of its siblings' standard deviations from their median.
-GROWTH = 1.4  # Its norm has also grown or shrunk by this factor more than theirs since the first step,
-PACE = 5  # or it has moved this many times as far as they have in one step,
-LEAST_CHANGE = 0.05  # and by this share of its norm.
+# It has also either grown or shrunk `GROWTH` times as much as they have since the first step, or moved in one step by
+# `LEAST_CHANGE` of its norm and `PACE` times as far as they have.
+GROWTH = 1.4
+LEAST_CHANGE = 0.05
+PACE = 5
 _DEVIATION_PER_MAD = 1.48  # This turns a median absolute deviation into a normal distribution's standard deviation.
 
 History = Mapping[str, Sequence[Movement | None]]  # Each tensor has an entry for every step, or None if it is absent.

@@ -93,8 +93,8 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     known = {snapshot.step.number: snapshot for snapshot in earlier.snapshots} if earlier else {}
     snapshots, skipped, tensors = _measure(series.steps, root, known)
     if len(snapshots) < 2:
-        reason = skipped[0].reason if skipped else ""
-        raise TensorloupeError(f"fewer than two checkpoints can be read. {reason}".strip(), where=places[0])
+        cause = "fewer than two checkpoints can be read" + (f": {skipped[0].reason}" if skipped else ".")
+        raise TensorloupeError(cause, where=places[0])
     if earlier and (earlier.snapshots, earlier.skipped) == (snapshots, skipped):
         return earlier
     jobs.begin_phase("Looking for divergence")
@@ -178,7 +178,7 @@ def _summary(
     if outlier := next((finding for finding in findings if finding.kind == "outlier"), None):
         clauses.append(f"{outlier.tensor} leaves its siblings at step {outlier.step:,}")
     if not clauses:
-        siblings = "no layer leaves its siblings" if has_siblings else "there are no repeated layers to compare"
+        siblings = "no layer leaves its siblings" if has_siblings else "there are too few repeated layers to compare"
         clauses.append(f"No NaN in {plural(len(steps), 'checkpoint')}, and {siblings}")
     if bad_loss_step is not None:
         clauses.append(f"the logged loss is first NaN or Inf at step {bad_loss_step:,}")
@@ -186,6 +186,8 @@ def _summary(
         clauses.append("nothing ever moved")
     elif still:
         clauses.append(f"{still[0] if len(still) == 1 else plural(len(still), 'tensor')} never moved")
+    if passing := sum(not all(moves) for moves in history.values()):
+        clauses.append(f"some checkpoints lack {plural(passing, 'tensor')}")
     if skipped:
         clauses.append(f"{plural(len(skipped), 'checkpoint')} could not be read")
     return "; ".join(clauses) + "."

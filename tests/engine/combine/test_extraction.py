@@ -85,6 +85,8 @@ def test_the_shares_and_what_is_left_out_are_known_beforehand(capsys):
     assert report["shares"] == pytest.approx([9 / 14, 13 / 14, 1, 1]) and list(report["modules"]) == ["fc"]
     assert report["left_out"] == {"fc.bias": "a bias", "norm.weight": "a norm"} and not Path("lora").exists()
     assert "differs" in refusal(extract, "base.safetensors", "base.safetensors", rank=2)
+    save_file({"other.weight": update}, "other.safetensors")
+    assert "none of its tensors" in refusal(extract, "base.safetensors", "other.safetensors", rank=2)
     assert "rank" in refusal(extract, "base.safetensors", "tuned.safetensors", rank=0)
 
 

@@ -90,7 +90,7 @@ def test_nothing_is_replaced_unasked(deep, capfd):
         arguments = [command[0], *(str(deep / name) for name in command[1:])]
         assert (run(arguments), run(arguments)) == (0, 2)
         message = capfd.readouterr().err
-        assert "already exists" in message and "?" not in message
+        assert "already exist" in message and "?" not in message
     assert len(copy_checkpoint(open_checkpoint(deep / "sharded"), deep / "copy", force=True)) == 3
 
 

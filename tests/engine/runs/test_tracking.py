@@ -167,3 +167,9 @@ def test_a_set_of_weights_that_was_not_followed_is_named():
     first = track_run("run")
     assert first.summary.startswith("No NaN") and "ema" in first.notes[0]
     assert track_run("run", root="ema", earlier=first).findings
+
+
+def test_tensors_that_come_and_go_are_counted():
+    first, second = states(2)
+    write_run([first, second | {"new.weight": torch.ones(2)}])
+    assert "some checkpoints lack 1 tensor" in track_run("run").summary
