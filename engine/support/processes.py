@@ -101,13 +101,18 @@ def call_each(
 
 def start(*arguments: str) -> subprocess.Popen[bytes]:
     """Start another Python with these arguments, and with pipes for its input and output."""
+    python, environment = sys.executable, None
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # There a virtual environment's Python only starts the real one, which could outlive it and keep the pipes open.
+        python, environment = sys._base_executable, os.environ | {"__PYVENV_LAUNCHER__": sys.executable}
     # -P keeps the working folder off the path, so that a .py file that came with a model is never imported.
     return subprocess.Popen(
-        [sys.executable, "-P", *arguments],
+        [python, "-P", *arguments],
+        env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),  # On Windows it then has no console to show or start.
     )
 
 
