@@ -1,4 +1,4 @@
-"""A web server on the loopback interface that serves a folder by ranges, and can play the Hub."""
+"""A web server on the loopback interface that serves a folder by ranges, and can play the Hub or a proxy."""
 
 import json
 import re
@@ -48,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append((self.path, dict(self.headers)))
         time.sleep(server.delay)
-        path = unquote(self.path.partition("?")[0])
+        path = unquote(re.sub("^http://[^/]+", "", self.path).partition("?")[0])  # A proxy gets the whole address.
         if answer := server.intercept(self.path):
             self._start(*answer, 0)
         elif match := re.fullmatch(r"/api/models/(.+?)/revision/.+", path):
@@ -58,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._start(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}, 0)
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
 
     def _describe(self, repository):
         if not repository.is_dir():

@@ -30,6 +30,7 @@ MOST_REDIRECTS = 10
 _PIECE = 1 << 18
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
 _REDIRECTS = (301, 302, 303, 307, 308)
+_PROXY_LOGIN = 407
 _THREAD = "tensorloupe-fetch"
 
 # urllib3 logs whole addresses, and a signed address is a secret.
@@ -83,6 +84,9 @@ class Client:
                 if not may_pass:
                     break
             else:
+                if answer.status == _PROXY_LOGIN:
+                    cause, remedy = "the proxy wants a login.", "Set the proxy to http://NAME:PASSWORD@HOST:PORT."
+                    break
                 if answer.status not in _PASSING:
                     return answer
                 cause = f"the server keeps answering with the error {answer.status}."
@@ -120,6 +124,8 @@ def _in_words(error: Exception) -> tuple[str, bool]:
         return "the server's name was not found.", False
     if isinstance(error, errors.ProxyError):
         return "the proxy cannot be reached, or refuses this server.", True
+    if isinstance(error, errors.ProxySchemeUnknown):
+        return "the proxy is not an HTTP proxy, which is the only kind that can be used.", False
     if isinstance(error, errors.NewConnectionError):
         return "the server cannot be reached.", True
     if isinstance(error, errors.TimeoutError):
@@ -200,7 +206,8 @@ def _body(response: urllib3.BaseHTTPResponse, most: int, abandoned: threading.Ev
 def _proxy_for(url: str) -> str | None:
     """Return the proxy that the environment or the system sets for an address."""
     parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
+    proxies = getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
