@@ -102,7 +102,20 @@ class DiskPath(_ConcretePath, Location):
         return os.path.normcase(str(self.resolved()))
 
     def resolved(self) -> Self:
-        return type(self)(long_paths.ordinary(os.path.realpath(self)))
+        try:
+            return type(self)(long_paths.ordinary(os.path.realpath(self)))
+        except OSError:  # Some drives of Windows, such as RAM disks, cannot say where a file really is.
+            return self.normalised()._resolved_step_by_step()
+
+    def _resolved_step_by_step(self) -> Self:
+        if self == self.parent:
+            return self
+        place = self.parent.resolved() / self.name
+        try:
+            target = long_paths.ordinary(os.readlink(place))
+        except (OSError, ValueError):  # It is no link.
+            return place
+        return (place.parent / target).resolved()
 
     def normalised(self) -> Self:
         return type(self)(os.path.abspath(str(self)))

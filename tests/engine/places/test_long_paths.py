@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import assert_same, read, weights, write_model, write_shards
+from helpers import assert_same, read, symlink, weights, write_model, write_shards
 
 from tensorloupe.engine import copy_checkpoint, export_checkpoint, open_checkpoint
 from tensorloupe.engine.cli import run
@@ -34,6 +34,19 @@ def test_the_form_without_a_limit(path, form):
 
 def test_that_form_has_no_dots_or_forward_slashes():
     assert extended(f"C:/a/../{DEEP}/./m.pt") == rf"\\?\C:\{DEEP}\m.pt"
+
+
+def test_links_are_followed_on_a_drive_that_cannot_resolve_a_path(monkeypatch):
+    def refuse(path):
+        raise OSError(22, "The volume does not contain a recognized file system")
+
+    write_model("real")
+    expected = DiskPath("real/config.json").resolved()
+    monkeypatch.setattr(os.path, "realpath", refuse)
+    assert DiskPath("real/config.json").resolved() == expected
+    symlink("real", "alias")
+    symlink("alias/config.json", "link")
+    assert DiskPath("link").resolved() == expected
 
 
 def refuse_if_long(*paths):
