@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -22,9 +24,11 @@ def scratch(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def trashed(tmp_path_factory, monkeypatch):
     """Give the test a trash of its own, and return a function that lists the names in it."""
-    if sys.platform != "linux":
-        pytest.skip("Only on Linux can the trash be redirected.")
     home = tmp_path_factory.mktemp("owner")
+    if sys.platform != "linux":  # There the trash cannot be redirected, so a folder stands in for it.
+        library = "send2trash.win.modern" if sys.platform == "win32" else "send2trash"
+        monkeypatch.setattr(f"{library}.send2trash", lambda path: shutil.move(path, tempfile.mkdtemp(dir=home)))
+        return lambda: sorted(path.name for path in home.glob("*/*"))
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     (home / "data").mkdir()

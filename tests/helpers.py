@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import json
 import os
+import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -65,6 +67,12 @@ def refusal(function, *arguments, **options):
     with pytest.raises(TensorloupeError) as caught:
         function(*arguments, **options)
     return explain(caught.value)
+
+
+def run_in_shell(line):
+    """Run a line that was copied from the window in this system's shell, where it must succeed."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(line, shell=True, env=os.environ | {"PATH": path}, check=True)
 
 
 def problems(path):

@@ -104,6 +104,7 @@ def from_os(error: OSError, path: object) -> TensorloupeError:
         return TensorloupeError(cause, "Close it there, or choose another name.", where=path)
     remedies = {
         FileNotFoundError: "Check the path.",
+        FileExistsError: "Check the path.",
         NotADirectoryError: "Check the path.",
         PermissionError: "Check its permissions.",
     }

@@ -1,17 +1,16 @@
 import os
-import shlex
 import threading
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from helpers import assert_same, convert, load, small_vit, values, weights
+from helpers import assert_same, convert, load, run_in_shell, small_vit, values, weights
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QInputDialog, QMessageBox, QPushButton
 from safetensors.torch import save_file
 
-from tensorloupe.engine import cli, open_checkpoint, remap_checkpoint
+from tensorloupe.engine import open_checkpoint, remap_checkpoint
 from tensorloupe.engine.export import writer
 from tensorloupe.engine.recipes import edits
 from tensorloupe.engine.support import user_folders
@@ -98,7 +97,7 @@ def test_steps_by_hand_and_the_command_line_that_does_the_same(user, saved_as):
 
     saved_as("steps.toml")
     user.workspace(export.copy_command)
-    assert cli.run(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
+    run_in_shell(QGuiApplication.clipboard().text())
     expected = {name.replace("layers", "blocks"): t for name, t in weights().items() if "bias" not in name}
     expected["embed.weight"] = expected["embed.weight"].t()
     assert_same(load("m.safetensors"), expected)

@@ -1,17 +1,16 @@
 """Commands that arrive while a cell editor, a menu or a dialog is still open."""
 
 import os
-import shlex
 import threading
 
 import pytest
-from helpers import convert, load, weights
+from helpers import convert, load, run_in_shell, weights
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QLineEdit
 from safetensors.torch import save_file
 
-from tensorloupe.engine import cli, open_checkpoint
+from tensorloupe.engine import open_checkpoint
 
 
 @pytest.fixture
@@ -55,7 +54,7 @@ def save_by_mouse(user, export, editor):
 
 def save_by_command_line(user, export, editor):
     user.workspace(export.copy_command)
-    assert cli.run(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
+    run_in_shell(QGuiApplication.clipboard().text())
 
 
 WAYS = [save_by_key, save_by_mouse, save_by_command_line]

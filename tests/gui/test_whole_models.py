@@ -1,16 +1,13 @@
 """A model's side files, and the buttons that get past an export's errors."""
 
 import json
-import shlex
 from pathlib import Path
 
 import torch
-from helpers import assert_same, load, names_below, put_in_cache, weights, write_files, write_model
+from helpers import assert_same, load, names_below, put_in_cache, run_in_shell, weights, write_files, write_model
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QPushButton
-
-from tensorloupe.engine import cli
 
 
 def exporting(user, source, command=None):
@@ -53,7 +50,7 @@ def test_each_side_file_has_a_tick_and_the_command_line_does_the_same(user):
     press(user, export, "Save")
     assert names_below("out") == {"model.safetensors", "config.json", "rows.csv"}
     Path("out").rename("first")
-    assert cli.run(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
+    run_in_shell(QGuiApplication.clipboard().text())
     assert names_below("out") == names_below("first")
 
 

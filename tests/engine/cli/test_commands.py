@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 def cli(*arguments, status=0):
     program = Path(sys.executable).with_name("tensorloupe-cli")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True)
+    done = subprocess.run([program, *arguments], capture_output=True, encoding="utf-8")
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return done.stderr if status == 2 else json.loads(done.stdout) if "--json" in arguments else done.stdout
 
@@ -58,7 +58,7 @@ def test_convert():
         (("convert", "m", "o", "--recipe", "nope"), "vit-hf-to-libai"),
         (("convert", "m", "o", "--dtype", "int8"), "float16"),
         (("convert", "m", "o", "--max-shard-size", "big"), "5GB"),
-        (("convert", "m", "m/o.safetensors"), "m/o.safetensors"),
+        (("convert", "m", "m/o.safetensors"), str(Path("m/o.safetensors"))),
     ],
 )
 def test_one_plain_message(arguments, cause):

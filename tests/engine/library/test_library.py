@@ -2,6 +2,7 @@ import csv
 import hashlib
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,8 @@ def test_other_processes_give_the_same_entries_and_log(caplog):
     for number in range(many_models.MANY):
         torch.save(weights() | {"x": Calls(os.getcwd if number % 3 else dict)}, f"{number}.pt")
     Path("cut.pt").write_bytes(Path("0.pt").read_bytes()[:300])
-    os.rename("1.pt", b"\xff.pt")
+    with suppress(OSError, ValueError):  # Only Linux has names that are no text.
+        os.rename("1.pt", b"\xff.pt")
     caplog.set_level("INFO", "tensorloupe")
     together = list(scan_paths("."))
     assert sum(message.startswith("Opening") for message in caplog.messages) == len(together) == many_models.MANY + 1
