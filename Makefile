@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test lint wheel-check bench fuzz monkey catalogue qt-libraries
+.PHONY: run test test-windows app lint wheel-check bench fuzz monkey catalogue qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
 
 test: $(READY)-dev qt-libraries
 	$(BIN)/python -m pytest $(ARGS)
+
+test-windows:
+	$(PYTHON) scripts/wine.py -m pytest --timeout 600 $(ARGS)
+
+app: qt-libraries
+	$(PYTHON) scripts/app/build.py
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

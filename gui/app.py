@@ -51,11 +51,11 @@ def _answer_in_terminal() -> int:
 
         output.say(f"tensorloupe {version('tensorloupe')}")
     else:
-        from tensorloupe.engine.api.core import from_os
+        from tensorloupe.engine.api.core import TensorloupeError
         from tensorloupe.gui.shell import launcher
 
         try:
             output.say(f"Wrote {launcher.add()}")
-        except OSError as error:
-            return output.fail(str(from_os(error, error.filename)), "tensorloupe")
+        except TensorloupeError as error:
+            return output.fail(str(error), "tensorloupe")
     return cli.DONE

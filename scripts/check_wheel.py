@@ -1,4 +1,4 @@
-"""Build the wheel, install it outside the checkout, and do the main job with it, window included."""
+"""Build the wheel, install it outside the checkout, and do the main job with it in the window, without torch."""
 
 import os
 import shutil
@@ -8,24 +8,14 @@ import tempfile
 from pathlib import Path
 
 PACKAGES = ("engine", "gui", "resources")
-MAIN_JOB = """
-from pathlib import Path
-from PySide6.QtWidgets import QApplication
+HOMES = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA")
+MAIN_JOB = f"""
+import pathlib, runpy, sys
 from tensorloupe import engine
-from tensorloupe.gui.widgets import theme
-from tensorloupe.gui.shell.window import Window
 
-assert Path(engine.__file__).is_relative_to(Path.cwd().resolve())
-app = QApplication()
-theme.apply()
-window = Window()
-window.show()
-window.open_sample()
-while window.worker.busy:
-    app.processEvents()
-plan = engine.remap_checkpoint(window.browser.document.checkpoint, "vit-hf-to-libai")
-assert engine.export_checkpoint(plan, "out", verify=True).written
-window.close()
+assert pathlib.Path(engine.__file__).is_relative_to(pathlib.Path.cwd().resolve())
+sys.modules["torch"] = None
+runpy.run_path({str(Path(__file__).resolve().with_name("check_window.py"))!r})
 """
 
 with tempfile.TemporaryDirectory() as name:
@@ -38,7 +28,6 @@ with tempfile.TemporaryDirectory() as name:
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True)
     if missing := [str(file) for file in files if not (site / "tensorloupe" / file).exists()]:
         sys.exit(f"The wheel lacks {', '.join(missing)}")
-    homes = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"), name)
-    environment = os.environ | homes | {"QT_QPA_PLATFORM": "offscreen"}
+    environment = os.environ | dict.fromkeys(HOMES, name)
     subprocess.run([sys.executable, "-c", MAIN_JOB], cwd=site, env=environment, check=True)
     print(f"The wheel has all {len(files)} files, and does the main job.")

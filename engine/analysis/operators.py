@@ -41,11 +41,19 @@ def check_operators(checkpoint: AnyModel, listing: str | os.PathLike[str] | None
     elif not bytecode.is_for_torch:
         cause = "this model is not run by torch, so only a list can say which operators its runtime has."
         raise TensorloupeError(cause, "Check it against a list.", options=[Option("operators")])
+    elif not is_torch_installed():
+        cause = "torch is not part of this installation, so the operators were not checked against it."
+        raise TensorloupeError(cause, "Check them against a list.", options=[Option("operators")])
     else:
         runtime, has_operator = "the installed torch", _installed_operators().__contains__
     missing = [name for name in bytecode.operators if not has_operator(name)]
     versions = _bytecode_versions() if bytecode.is_for_torch else None
     return OperatorCheck(runtime, missing, bytecode.version in versions if versions else None)
+
+
+def is_torch_installed() -> bool:
+    """Return whether there is a torch to check against. The standalone application has none."""
+    return find_spec("torch") is not None
 
 
 def bytecode_of(checkpoint: Checkpoint) -> BytecodeSection:

@@ -10,16 +10,20 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export import staging
 from tensorloupe.engine.support.errors import Problem
 
+NO_TORCH = "not checked, since this installation has no torch; give --operators a list of the runtime's operators"
+
 
 def with_operator_check(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
     """Return the checkpoint with the check's result in its details and problems, and save its operators if asked."""
     is_for_torch = operators.bytecode_of(checkpoint).is_for_torch
-    check = operators.check_operators(checkpoint, options.operators) if is_for_torch or options.operators else None
+    can_check = options.operators or (is_for_torch and operators.is_torch_installed())
+    check = operators.check_operators(checkpoint, options.operators) if can_check else None
     if options.write_operators:
         listing = operators.operators_yaml(checkpoint).encode()
         staging.save(Path(options.write_operators), [listing], options.force, checkpoint.outer_files)
     if check is None:
-        return checkpoint
+        unchecked = {"runtime": NO_TORCH} if is_for_torch else {}
+        return structs.replace(checkpoint, details={**checkpoint.details, **unchecked})
     problems = list(checkpoint.problems)
     if check.missing_operators:
         cause = f"{check.runtime} lacks {', '.join(check.missing_operators)}."
