@@ -54,7 +54,8 @@ def read(path):
 
 def load(path):
     files = sorted(Path(path).glob("*.safetensors")) if Path(path).is_dir() else [path]
-    return {name: tensor for file in files for name, tensor in load_file(file).items()}
+    # The library maps a file, and Windows deletes none that is mapped.
+    return {name: tensor.clone() for file in files for name, tensor in load_file(file).items()}
 
 
 def convert(source, *steps, target="out.safetensors", **options):
