@@ -22,6 +22,12 @@ examples:
 def main() -> int:
     """Open the window on the paths of the command line, and return the exit status once it has closed."""
     if {"-h", "--help", "--version", "--add-launcher"} & set(sys.argv[1:]):
+        if sys.platform == "win32" and sys.stdout is None:  # Windows gives a program with windows no terminal.
+            import ctypes
+
+            status, text = _answer()
+            ctypes.windll.user32.MessageBoxW(None, text, "Tensorloupe", 0)
+            return status
         cli.run_and_exit(_answer_in_terminal)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The engine brings its own threads.
     sys.setswitchinterval(1e-4)  # Each call from Qt has to win the interpreter back from the worker.
@@ -40,22 +46,28 @@ def _import_pyside_without_its_hook() -> None:
     builtins.__import__ = getattr(builtins, "__orig_import__", builtins.__import__)
 
 
-def _answer_in_terminal() -> int:
-    """Carry out an option that needs no window, and return the exit status."""
-    from tensorloupe.engine.api.printing import output
-
+def _answer() -> tuple[int, str]:
+    """Carry out an option that needs no window, and return the exit status and what to say."""
     if {"-h", "--help"} & set(sys.argv[1:]):
-        output.say(*USAGE.splitlines())
-    elif "--version" in sys.argv[1:]:
+        return cli.DONE, USAGE
+    if "--version" in sys.argv[1:]:
         from importlib.metadata import version
 
-        output.say(f"tensorloupe {version('tensorloupe')}")
-    else:
-        from tensorloupe.engine.api.core import TensorloupeError
-        from tensorloupe.gui.shell import launcher
+        return cli.DONE, f"tensorloupe {version('tensorloupe')}"
+    from tensorloupe.engine.api.core import TensorloupeError
+    from tensorloupe.gui.shell import launcher
 
-        try:
-            output.say(f"Wrote {launcher.add()}")
-        except TensorloupeError as error:
-            return output.fail(str(error), "tensorloupe")
-    return cli.DONE
+    try:
+        return cli.DONE, f"Wrote {launcher.add()}"
+    except TensorloupeError as error:
+        return cli.NOT_DONE, str(error)
+
+
+def _answer_in_terminal() -> int:
+    from tensorloupe.engine.api.printing import output
+
+    status, text = _answer()
+    if status == cli.NOT_DONE:
+        return output.fail(text, "tensorloupe")
+    output.say(*text.splitlines())
+    return status

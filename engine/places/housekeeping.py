@@ -19,7 +19,8 @@ def walk(root: DiskPath) -> Iterator[DiskPath]:
     """Yield every file and every link at or below a path, hidden or not. Each linked folder is entered once."""
     if os.path.islink(root) or not root.is_dir():
         yield root
-    pending, visited = [root] * root.is_dir(), set()
+    pending = [root] if root.is_dir() else []
+    visited = set()
     while pending:
         folder = pending.pop()
         if folder.identity() in visited:

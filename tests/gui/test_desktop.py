@@ -1,4 +1,5 @@
 import configparser
+import ctypes
 import gc
 import os
 import shlex
@@ -15,6 +16,7 @@ from PySide6.QtWidgets import QApplication, QMenu
 from safetensors.torch import save_file
 
 from tensorloupe.engine import Checkpoint
+from tensorloupe.gui import app
 from tensorloupe.gui.shell import launcher
 
 
@@ -38,6 +40,15 @@ def test_the_launcher_starts_this_installation(monkeypatch):
     command = shlex.split(entry["Desktop Entry"]["Exec"].replace("%F", "--version"))
     assert subprocess.check_output(command, text=True).startswith("tensorloupe ")
     assert entry["Desktop Entry"]["MimeType"].rstrip(";") in Path("data/mime/packages/tensorloupe.xml").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="Elsewhere the window's program has a terminal.")
+def test_an_option_is_answered_without_a_terminal(monkeypatch):
+    shown = []
+    monkeypatch.setattr(ctypes.windll.user32, "MessageBoxW", lambda _owner, text, *_: shown.append(text))
+    monkeypatch.setattr(sys, "argv", ["tensorloupe", "--help"])
+    monkeypatch.setattr(sys, "stdout", None)
+    assert app.main() == 0 and shown == [app.USAGE]
 
 
 def test_a_file_from_finder_is_passed_on():
