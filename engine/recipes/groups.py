@@ -18,7 +18,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, some
 
 REQUIRE = "require"
-Slots = list[Tensor | None]  # a tensor for each pattern of a rule; None where an optional one is missing
+Slots = list[Tensor | None]  # Each pattern has a tensor, or None if an optional one is missing.
 
 
 class MatchedGroup(Struct):
@@ -26,7 +26,7 @@ class MatchedGroup(Struct):
 
     scope: RuleScope
     sources: list[str]
-    matched: list[Tensor]  # as the rule's patterns found them, which is what a new name's expressions see
+    matched: list[Tensor]  # A new name's expressions see these, as the rule's patterns found them.
 
 
 def find_groups(rule: Rule, model: ModelScope, remaining: Mapping[str, Tensor]) -> Iterator[tuple[Captures, Slots]]:

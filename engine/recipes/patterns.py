@@ -17,7 +17,7 @@ from tensorloupe.engine.support.timed_regex import SECONDS, limited
 
 Captures = dict[str, int | str]
 
-REST = "rest"  # the name of what `*` captures
+REST = "rest"  # This is the name of what `*` captures.
 _LONGEST_UNTIMED = 200  # characters of a name
 _MOST_WAYS = 10_000
 _TOKEN = regex.compile(
@@ -32,15 +32,21 @@ _TOKEN = regex.compile(
     regex.DOTALL | regex.VERBOSE,
 )
 _SLOT = regex.compile(r"\{(?P<expression>[^{}]*)\}|\*")
-_PLAIN_SLOT = regex.compile(r"\s*(?:(?P<capture>\w+)|\w+\((?P<capture>\w+)\))\s*")  # as in `i` or `table(i)`
+_PLAIN_SLOT = regex.compile(r"\s*(?:(?P<capture>\w+)|\w+\((?P<capture>\w+)\))\s*")  # It is `i` or `table(i)`.
 
 
 class _Token(NamedTuple):
-    """One part of a pattern: a capture, a choice, or literal text."""
+    """One part of a pattern: a capture, a choice, or literal text.
 
-    text: str  # as it is written
-    capture: str = ""  # its name, if it is one
-    options: str | None = None  # between bars; None for literal text, and for a capture of any one segment
+    Attributes:
+        text: The part as it is written.
+        capture: Its name, if it is a capture.
+        options: Its choices between bars. Literal text has none, and nor does a capture of any one segment.
+    """
+
+    text: str
+    capture: str = ""
+    options: str | None = None
     is_optional: bool = False
 
     @property
@@ -173,8 +179,8 @@ def reverse(old: str, new: str) -> tuple[str, str] | None:
     """Return the entry of a name table that undoes `old = new`, or None if the new name cannot be read back."""
     forward = pattern(old)
     as_written = {token.capture: token.text for token in forward.tokens if token.capture}
-    expression_of: dict[str, str] = {}  # for each capture that the new name uses
-    capture_for: dict[str, str] = {}  # what reads each of those expressions back
+    expression_of: dict[str, str] = {}  # Each capture that the new name uses has its expression.
+    capture_for: dict[str, str] = {}  # Each of those expressions has the capture that reads it back.
     for expression in slots(new):
         plain = _PLAIN_SLOT.fullmatch(expression)
         if not plain or plain["capture"] in expression_of or plain["capture"] not in as_written:

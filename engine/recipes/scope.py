@@ -21,15 +21,20 @@ from tensorloupe.engine.support import jobs
 _TENSOR_FUNCTIONS = ("has", "count", "shape", "dtype", "value", "numbers")
 _SIZE_KEY = re.compile(r"^(n|num|max)_|(^|_)(size|dim|length|depth|width)$")
 MOST_NUMBERS = 4096
-DEEPEST = 40  # lookups within lookups
+DEEPEST = 40  # Lookups may lie within lookups to this depth.
 
 
 class Field(Struct, frozen=True):
-    """A field of a recipe, as it came out for one model."""
+    """A field of a recipe, as it came out for one model.
+
+    Attributes:
+        value: Its value, or None if the model does not give one.
+        origin: Where the value came from, or why there is none, in words.
+    """
 
     name: str
-    value: Any  # None if the model does not give it
-    origin: str  # where the value came from, or why there is none, in words
+    value: Any
+    origin: str
 
 
 Match = tuple[Captures, Tensor]
@@ -69,10 +74,10 @@ class ModelScope:
         self._fields = {
             name: Field(name, value, "set by you") for name, value in overrides.items() if name in self.formulas
         }
-        self._pending: set[str] = set()  # the fields that are being worked out
-        self._lacking: dict[str, str] = {}  # what the model lacks, for each field that has no value
-        self._looked_up: dict[tuple[str, str], str | None] = {}  # by table and text
-        self._matches: dict[str, list[Match]] = {}  # by pattern
+        self._pending: set[str] = set()  # These fields are being worked out.
+        self._lacking: dict[str, str] = {}  # Each field without a value has what the model lacks.
+        self._looked_up: dict[tuple[str, str], str | None] = {}  # The key is a table and a text.
+        self._matches: dict[str, list[Match]] = {}  # The key is a pattern.
         # The matches of a pattern, by the names of some of its captures and then by their values.
         self._indexes: dict[tuple[str, ...], dict[tuple[Any, ...], list[Match]]] = {}
 
@@ -169,12 +174,17 @@ class ModelScope:
 
 
 class RuleScope(Struct):
-    """What an expression sees in one run of a rule: the model, and that run's captures and tensors."""
+    """What an expression sees in one run of a rule: the model, and that run's captures and tensors.
+
+    Attributes:
+        tensors: The tensors as they are before the operation at hand.
+        depth: The number of lookups that this one is inside.
+    """
 
     model: ModelScope
     captures: Captures
-    tensors: list[Tensor] = []  # as they are before the operation at hand
-    depth: int = 0  # of lookups within lookups
+    tensors: list[Tensor] = []
+    depth: int = 0
 
     def filled(self, template: str) -> str:
         """Return a template with the values of its expressions in their place."""
