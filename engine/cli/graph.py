@@ -93,9 +93,9 @@ def _print_outline(graph: Graph, drawing: Drawing, shading: Shading | None) -> N
     for row, box in zip(rows, boxes, strict=True) if shading else ():
         row.append(shading.colouring.read(box.block).text if shading and box.block else "")
     output.table(rows, indent="")
-    if operators := Counter(node.operator for node in graph.nodes).most_common():
-        output.say("", f"{plural(len(graph.nodes), 'node')}:")
-        output.table([(f"{count:,}", operator) for operator, count in operators], right=(0,))
+    if operators := Counter(node.operator for node in graph.all_nodes()):  # A SavedModel's layers are all in functions.
+        output.say("", f"{plural(operators.total(), 'node')}:")
+        output.table([(f"{count:,}", operator) for operator, count in operators.most_common()], right=(0,))
 
 
 def _graph_json(graph: Graph) -> dict[str, Any]:
