@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := .venv/ready
 
-.PHONY: run test test-windows app lint wheel-check bench fuzz monkey catalogue qt-libraries
+.PHONY: run test test-windows app lint wheel-check bench fuzz monkey kernels catalogue qt-libraries
 
 run: $(READY) qt-libraries
 	$(BIN)/tensorloupe $(FILES)
@@ -34,6 +34,9 @@ fuzz: $(READY)-dev
 
 monkey: $(READY)-dev qt-libraries
 	$(BIN)/python tests/fuzz/monkey.py $(ARGS)
+
+kernels: $(READY)-dev
+	$(BIN)/python -m tensorloupe.engine.kernels.compiler --translate
 
 # torchvision pins its own torch, so the four libraries get an environment of their own.
 catalogue: $(READY)-dev

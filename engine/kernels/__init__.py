@@ -9,7 +9,8 @@ To write one, put a function in a module of this package:
             out[i] = values[i] * np.float32(factor)
 
 Call it like any function, from any thread but the window's. It runs without the GIL. The very first call on a machine
-waits a few seconds for a helper process to compile it, so prefer a few general kernels to many special ones.
+waits for a helper process to compile it, so prefer a few general kernels to many special ones. After any change here,
+run `make kernels`: without its translations, that wait is some seconds long.
 
 - Arguments are `int`, `float`, `bool`, `NamedTuple`s of those, and C-contiguous `Vector`s and `Matrix`es of exactly the
   annotated dtype. An array that is written must not overlap another. The result is an `int`, a `float` or None.

@@ -7,7 +7,7 @@ from tensorloupe.engine.probes import adapters, metadata_claims, signatures
 from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.catalogue import bases, well_known
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, OPEN, Evidence, Identity, closed, identity_from
-from tensorloupe.engine.probes.markers import NameIndex, Shape
+from tensorloupe.engine.probes.markers import Shape, index_of
 
 
 def adapter_identity(modules: list[AdapterModule], checkpoint: Checkpoint) -> Identity:
@@ -33,7 +33,7 @@ def adapter_identity(modules: list[AdapterModule], checkpoint: Checkpoint) -> Id
 
 def _base_identity(modules: list[AdapterModule], stated: str | None) -> Identity:
     """Return what an adapter's modules show of its base. Signatures know the diffusion models in every dialect."""
-    index = NameIndex({module.name: _visible_shape(module) for module in modules})
+    index = index_of({module.name: _visible_shape(module) for module in modules})
     chain = signatures.chain_of("bases", index)
     base = structs.replace(identity_from(chain, index), base_model=stated)
     is_settled = base.title != OPEN and (len(chain) > 1 or any(signature.is_the_users for signature, _ in chain))

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -53,15 +53,23 @@ def _suffixes() -> tuple[re.Pattern[str], dict[str, str]]:
     return re.compile(rf"(.*?)[._]({options})(?:\.[^.]+(?=\.weight)|\.default)?(?:\.weight)?"), by_suffix
 
 
+@lru_cache(maxsize=8192)  # The adapters in a library mostly have the same names.
+def _module_and_part(name: str) -> tuple[str, str] | None:
+    """Return the module that a tensor's name belongs to and its part in that, or None if it is no adapter's."""
+    pattern, by_suffix = _suffixes()
+    if not (match := pattern.fullmatch(name)):
+        return None
+    stream = re.search(r"lora([12])\.", match[2])
+    return f"{match[1]}.{stream[1]}" if stream else match[1], by_suffix[match[2]]
+
+
 def find_modules(tensors: Iterable[Tensor], checkpoint: Checkpoint) -> list[AdapterModule]:
     """Group tensors into an adapter's modules. The checkpoint's config or metadata may supply their alphas."""
-    pattern, by_suffix = _suffixes()
     grouped: dict[str, Parts] = {}
     for tensor in jobs.paced(tensors):
-        if match := pattern.fullmatch(tensor.name):
-            stream = re.search(r"lora([12])\.", match[2])
-            name = f"{match[1]}.{stream[1]}" if stream else match[1]
-            grouped.setdefault(name, {})[by_suffix[match[2]]] = tensor
+        if split := _module_and_part(tensor.name):
+            name, part = split
+            grouped.setdefault(name, {})[part] = tensor
     grouped = dict(_with_usual_factors(name, parts) for name, parts in grouped.items())
     modules = []
     with many_reads():  # Each module's alpha may be a tensor that has to be read.

@@ -14,7 +14,7 @@ from tensorloupe.engine.probes.catalogue.outline import Outline
 from tensorloupe.engine.probes.catalogue.weights import outline_of
 from tensorloupe.engine.probes.identity import OPEN, Evidence, Identity, closed, identity_from
 from tensorloupe.engine.probes.labels import labels_of
-from tensorloupe.engine.probes.markers import NameIndex
+from tensorloupe.engine.probes.markers import NameIndex, index_of
 from tensorloupe.engine.probes.signatures import Chain, Kind
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def _model_tensors(checkpoint: Checkpoint) -> list[Tensor]:
 
 
 def _index_of(tensors: list[Tensor]) -> NameIndex:
-    return NameIndex({tensor.name: tensor.shape for tensor in tensors})
+    return index_of({tensor.name: tensor.shape for tensor in tensors})
 
 
 def _modules(checkpoint: Checkpoint, tensors: list[Tensor], index: NameIndex) -> list["AdapterModule"]:

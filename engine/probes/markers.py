@@ -7,7 +7,7 @@ A marker matches whole segments anywhere in a name, and takes dots and underscor
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from tensorloupe.engine.support import jobs
 
 Shape = tuple[int, ...]  # A length that is not known is 0.
 
+MOST_REMEMBERED = 3000  # What is found out about a model with more tensors than this is not kept for the next.
 _BATCH = 4096  # This many names are indexed between two breaths.
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _WRAPPERS = r"(?:\.(?:module|orig\.mod|model|net|backbone|state\.dict|)){0,6}"
@@ -49,6 +50,7 @@ class NameIndex:
             jobs.breathe()
         self.text = "".join(pieces) + "\n"
         self.outline = "\n".join(outlines)
+        self._firsts: dict[str, MarkerMatch | None] = {}
 
     def find(self, marker: str) -> Iterator[MarkerMatch]:
         """Yield every tensor that a marker matches."""
@@ -59,7 +61,9 @@ class NameIndex:
 
     def first(self, marker: str) -> MarkerMatch | None:
         """Return one tensor that a marker matches, and the same one whatever the order of the keys."""
-        return min(self.find(marker), default=None)
+        if marker not in self._firsts:
+            self._firsts[marker] = min(self.find(marker), default=None)
+        return self._firsts[marker]
 
     def _matches(self, spelling: "Spelling") -> Iterator[MarkerMatch]:
         """Yield the tensors whose names match a spelling. The line that a match is on says which tensor it is."""
@@ -71,6 +75,16 @@ class NameIndex:
             if all(number >= least for number, least in zip(numbers, spelling.least, strict=True)):
                 name = self.names[line]
                 yield MarkerMatch(name, self.shapes[name], numbers)
+
+
+def index_of(shapes: Mapping[str, Shape]) -> NameIndex:
+    """Return the index of some shapes by name. The fine-tunes of one model share it, and so its answers."""
+    return NameIndex(shapes) if len(shapes) > MOST_REMEMBERED else _remembered(tuple(shapes.items()))
+
+
+@lru_cache(maxsize=16)
+def _remembered(shapes: tuple[tuple[str, Shape], ...]) -> NameIndex:
+    return NameIndex(dict(shapes))
 
 
 class Spelling(Struct, frozen=True):

@@ -5,11 +5,10 @@ from functools import lru_cache
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.probes.catalogue.outline import Outline, Shape
-from tensorloupe.engine.probes.markers import NameIndex
+from tensorloupe.engine.probes.markers import MOST_REMEMBERED, NameIndex
 from tensorloupe.engine.weights.counting import ema_copies
 
 _INDEX_DTYPES = {"int64", "bool"}  # No layer learns these, so they are tables of positions, or masks.
-_MOST_REMEMBERED = 3000
 
 
 def outline_of(checkpoint: Checkpoint, index: NameIndex) -> Outline:
@@ -24,7 +23,7 @@ def outline_of(checkpoint: Checkpoint, index: NameIndex) -> Outline:
         biases = [tensor.name.removesuffix("weight") + "bias" for tensor in tensors if tensor.packing]
         if all(bias in shapes for bias in biases):  # Some quantisers give every layer one.
             loose += biases
-    if len(shapes) > _MOST_REMEMBERED:
+    if len(shapes) > MOST_REMEMBERED:
         return Outline(shapes, loose)
     return _remembered(tuple(shapes.items()), tuple(loose))
 

@@ -1,12 +1,14 @@
 import os
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tensorloupe.engine.kernels import cache, helper_process
+from tensorloupe.engine.kernels import cache, compiler, helper_process, processor, translations
 from tensorloupe.engine.kernels.language import Kernel
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -108,6 +110,29 @@ def test_compiling_can_be_cancelled(examples, own_cache):
     with pytest.raises(jobs.Cancelled):
         job.run(lambda: doubled(examples))
     assert not own_cache.exists()
+
+
+@pytest.mark.skipif(not processor.host().converts_float16, reason="Such a processor has no use for them.")
+def test_every_kernel_comes_translated_for_any_processor():
+    with zipfile.ZipFile(translations.PATH) as archive:
+        assert archive.comment == translations.source_digest(), "Run `make kernels`."
+        assert set(archive.namelist()) == {kernel.name for kernel in compiler.all_kernels()}
+        modules = [translations.read(name) for name in archive.namelist()]
+    if None in modules:
+        pytest.skip("This LLVM is older than the one that wrote them.")
+    assert not any(re.search(r"llvm\.x86|target-cpu|target-features|pickle", str(module)) for module in modules)
+
+
+@pytest.mark.parametrize("fault", ["absent", "damaged", "outdated", "unreadable"])
+def test_an_unusable_translation_is_passed_over(fault, monkeypatch):
+    name = "tensorloupe.engine.kernels.bins:count_into_bins"
+    with zipfile.ZipFile(translations.PATH) as own, zipfile.ZipFile("other.zip", "w") as other:
+        other.comment = b"0" if fault == "outdated" else own.comment
+        other.writestr(name, own.read(name)[: 100 if fault == "unreadable" else None])
+    if fault == "damaged":
+        Path("other.zip").write_bytes(Path("other.zip").read_bytes().replace(b"run_kernel", b"ran_kernel"))
+    monkeypatch.setattr(translations, "PATH", Path("none.zip" if fault == "absent" else "other.zip"))
+    assert translations.read(name) is None
 
 
 def test_warming_stops_at_once_if_nothing_can_be_kept(own_cache):
