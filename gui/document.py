@@ -39,6 +39,7 @@ class Document(Struct, eq=False):
     """An open model, with all that has been found out about it so far."""
 
     model: LocatedModel
+    name: str  # This tells it from other listed models of the same name.
     checkpoint: Checkpoint | None = None
     tensors: Sequence[Tensor] = ()  # These are its weights, in reading order.
     parts: PartRows = field(default_factory=PartRows)
@@ -61,10 +62,6 @@ class Document(Struct, eq=False):
         """Whether loading it with the usual tools might run code."""
         return self.entry is not None and self.entry.verdict in ("dangerous", "unverified")
 
-    @property
-    def name(self) -> str:
-        return self.model.name
-
 
 class DocumentLoader(QObject):
     """Fills in one document at a time: first the tensors, then the verdict and the identity, then the tree.
@@ -78,9 +75,9 @@ class DocumentLoader(QObject):
         super().__init__(worker)
         self.channel = Channel(worker, "open")
 
-    def load(self, model: LocatedModel) -> Document:
+    def load(self, model: LocatedModel, name: str) -> Document:
         """Return an empty document for a model, and start to fill it in. `changed` is emitted after each step."""
-        document = Document(model)
+        document = Document(model, name)
 
         def read() -> tuple[Checkpoint, PartRows, dict[str, str]]:
             checkpoint = open_model(model)

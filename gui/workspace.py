@@ -28,11 +28,14 @@ class Shell(Protocol):
     def workspace(self) -> "Workspace | None":
         """Return the workspace that is in view."""
 
-    def export_chosen(self) -> None:
-        """Export what Browse has chosen, and go on with an earlier export of the same."""
+    def listed_models(self) -> list[Location]:
+        """Return the paths of the models in the file tree."""
 
-    def export(self, *, tab: str = "Options", options: Sequence[Option] = ()) -> None:
-        """Open the Export workspace on the current model, or on all that are selected."""
+    def selected_models(self) -> list[Location]:
+        """Return the paths of the models that are selected in Browse."""
+
+    def export(self, *, tab: str = "", options: Sequence[Option] = ()) -> None:
+        """Export the current model or the selected ones. Without options, an earlier export of them goes on."""
 
     def graph(self, at: Node | None = None, subject: GraphSubject | None = None) -> None:
         """Open the Graph workspace on a model, or else on the current one, at a node or at the current tensor."""
@@ -57,12 +60,12 @@ class Workspace(Panel):
     """A page that fills the main window. The window's commands reach it through these methods."""
 
     title: ClassVar[str]  # This names its tab. The window keeps one workspace of each title.
-    follows_changes: ClassVar[bool] = False  # Any other is deleted when a file that it shows has changed.
 
     def __init__(self, shell: Shell, name: str = "workspace") -> None:
         super().__init__(name)
         self.shell = shell
         self.count = ""
+        self.origin: object = None  # This is what Browse had chosen when it was opened.
 
     def show_count(self, text: str) -> None:
         """Set the text that the status bar has while this workspace is in view."""
@@ -73,6 +76,18 @@ class Workspace(Panel):
     def is_about(self, path: Location) -> bool:
         """Return whether it shows the model at a path, one in that folder, or a folder that holds it."""
         return any(own.is_relative_to(path) or path.is_relative_to(own) for own in self.paths())
+
+    def subject_name(self) -> str:
+        """Return what it is about, for the window's title."""
+        return self.title
+
+    def reload(self) -> None:
+        """Read its models again, and keep the user's choices."""
+        raise NotImplementedError
+
+    def export(self) -> bool:
+        """Open Export on what it shows. Return False to have the window export what Browse has chosen instead."""
+        return False
 
     def is_worth_keeping(self) -> bool:
         """Return whether there is anything in it to come back to."""

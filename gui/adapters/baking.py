@@ -58,8 +58,9 @@ class BakeWorkspace(AdapterFrame):
 
     title = "Bake"
 
-    def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
-        super().__init__(shell, ("Model", "Adapter"), NumberSlider("Strength", step=0.05), listed)
+    def __init__(self, shell: Shell, paths: Sequence[Location], is_adapter: bool) -> None:
+        """`is_adapter` says that the one path is that of an adapter."""
+        super().__init__(shell, ("Model", "Adapter"), NumberSlider("Strength", step=0.05))
         self.pairing: _Pairing | None = None
         self.effect: Effect | None = None  # This is the latest at a strength other than 0.
         self.result: ComparisonResult | None = None
@@ -71,7 +72,9 @@ class BakeWorkspace(AdapterFrame):
         self.number.changed.connect(self._measure)
         self.first.picked.connect(self._forget_added)
         self.detail.tensor_chosen.connect(self.reveal)
-        self.take(paths)
+        if is_adapter:
+            self.second.choose(paths[0])
+        self.take(() if is_adapter else paths)
 
     def take(self, paths: Sequence[Location]) -> bool:
         self.choose(paths)
@@ -95,7 +98,7 @@ class BakeWorkspace(AdapterFrame):
         elif self.added:
             self._say("Drop a further adapter here, or save", can_save=True)
         else:
-            self._say("Drop the other one here" if self.first.path() else "Drop a model and an adapter here")
+            self._say("Drop the other one here, or choose it" if self.paths() else "Drop a model and an adapter here")
 
     def _on_paired(self, pairing: _Pairing) -> None:
         self.pairing, fit = pairing, pairing.fit
@@ -162,7 +165,7 @@ class BakeWorkspace(AdapterFrame):
 
     def _forget_added(self) -> None:
         self.added = []
-        self.load()
+        self.reload()
 
     def show_details(self) -> None:
         current = self.table.current()

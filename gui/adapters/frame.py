@@ -7,7 +7,7 @@ from typing import Any
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QDoubleSpinBox
 
-from tensorloupe.engine.api.core import Location, TensorloupeError
+from tensorloupe.engine.api.core import TensorloupeError
 from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.services.worker import Stopped
 from tensorloupe.gui.widgets.controls import button
@@ -23,9 +23,9 @@ from tensorloupe.gui.workspace import Shell
 class AdapterFrame(PairWorkspace):
     """A subclass implements `load`, `show_details` and `save`."""
 
-    def __init__(self, shell: Shell, names: tuple[str, str], number: NumberSlider, listed: Sequence[Location]) -> None:
-        """`names` are those of the two models, and `listed` are the models to offer for either."""
-        super().__init__(shell, names, listed, "Modules", "attention")
+    def __init__(self, shell: Shell, names: tuple[str, str], number: NumberSlider) -> None:
+        """`names` are those of the two models."""
+        super().__init__(shell, names, "Modules", "attention")
         self.first_label, self.second_label = (Label(name, "title") for name in names)
         self.number = number
         self.scrolled: int | None = None  # The table returns to this position once its new rows have arrived.
@@ -76,7 +76,16 @@ class AdapterFrame(PairWorkspace):
         with QSignalBlocker(self.alpha):
             self.alpha.setValue(0)
         self.alpha.hide()
+        self.reload()
+
+    def reload(self) -> None:
+        self.files.watch(self.paths())
         self.load()
+
+    def export(self) -> bool:
+        if can_save := self.save_button.isEnabled():
+            self.save()
+        return can_save
 
     def typed_alpha(self) -> float | None:
         return self.alpha.value() or None

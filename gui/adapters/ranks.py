@@ -81,8 +81,8 @@ class ExtractWorkspace(AdapterFrame):
 
     title = "Extract"
 
-    def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
-        super().__init__(shell, ("Base or LoRA", "Fine-tune"), NumberSlider("Rank", step=1), listed)
+    def __init__(self, shell: Shell, paths: Sequence[Location]) -> None:
+        super().__init__(shell, ("Base or LoRA", "Fine-tune"), NumberSlider("Rank", step=1))
         self.quick = Channel(shell.worker, "view", self)
         self.parts: Decomposition | None = None
         self.shown: _AtRank | None = None

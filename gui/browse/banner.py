@@ -20,14 +20,13 @@ class Banner(Panel):
 
     def __init__(self, shell: Shell, show_safety: Callable[[], None]) -> None:
         super().__init__("banner")
-        self.shell = shell
         self.document: Document | None = None
         self.verdict = button("", show_safety)
         self.verdict.setIconSize(QSize(20, 20))
         self.verdict.setToolTip("Show why")
         self.title = ElidedLabel("headline")
         self.facts = ElidedLabel("muted")
-        self.export = button("Export…", self._export)
+        self.export = button("Export…", shell.export)
         texts = column(self.title, self.facts, spacing=2)
         self.setLayout(row(self.verdict, texts, self.export, margins=(12, 10, 12, 10), spacing=14, grow=texts))
         theme.current.changed.connect(self.redraw)
@@ -48,12 +47,6 @@ class Banner(Panel):
         self.title.setText(title)
         self.facts.setText(facts)
         restyle(self.facts, role="error" if document and document.error else "muted")
-
-    def _export(self) -> None:
-        if self.document and self.document.is_suspect:
-            self.shell.export()  # An export that was opened before the verdict would carry the code.
-        else:
-            self.shell.export_chosen()
 
     def _draw_verdict(self, document: Document) -> None:
         if document.entry:

@@ -8,7 +8,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
-from tensorloupe.engine.api.core import Location, Option, Problem, Tensor
+from tensorloupe.engine.api.core import Checkpoint, Location, Option, Problem, Tensor
 from tensorloupe.gui.browse.banner import Banner
 from tensorloupe.gui.detail.details import model_details, tensor_details
 from tensorloupe.gui.detail.pane import DetailPane
@@ -80,6 +80,7 @@ class BrowseWorkspace(Workspace):
 
     def _connect(self) -> None:
         self.files.chosen.connect(self.load)
+        self.files.renamed.connect(self._rename_document)
         self.watcher.current_changed.connect(self.load)
         self.loader.changed.connect(self._on_loaded)
         self.structure.chosen.connect(self.tensors.narrow)
@@ -98,12 +99,11 @@ class BrowseWorkspace(Workspace):
         """Show a model, a folder, or nothing."""
         previous, self.item = self.item, item
         if previous is not item:
-            for button in self.findChildren(EnlargeButton):
-                button.restore()
+            self._restore_panes()
         if previous and previous is not item and previous.model and not previous.entry:
             self.scans.add([previous])  # It was left before its verdict arrived.
         self.loader.channel.drop()
-        self.document = self.loader.load(item.model) if item and item.model else None
+        self.document = self.loader.load(item.model, self.files.name_of(item.model)) if item and item.model else None
         self._present_document()
         self.structure_panel.setVisible(bool(self.document))
         if item and not item.model:
@@ -119,11 +119,22 @@ class BrowseWorkspace(Workspace):
             self.scans.add(self.files.below(self.item))
         self.load(self.item)
 
-    def return_to(self, path: Location, tensor: str | None) -> None:
-        """Show a listed model or folder again, and the tensor that was chosen in it."""
+    def checkpoint(self) -> Checkpoint | None:
+        return self.document.checkpoint if self.document else None
+
+    def can_export(self) -> bool:
+        """Return whether it shows tensors, or a folder in which models can be selected."""
+        return bool(self.document.tensors if self.document else self.item)
+
+    def subject_name(self) -> str:
+        return self.document.name if self.document else self.item.name if self.item else ""
+
+    def return_to(self, path: Location, tensor: str | None, query: str) -> None:
+        """Show a listed model or folder again, with the filter and the tensor that it had."""
         item = self.files.items_by_path[path]
         if item is not self.item:
             self.files.choose(item)
+            self.tensors.filter.setText(query)
             self.awaited = None if tensor is None else (path, tensor)
         elif tensor is not None:
             self.reveal(tensor)
@@ -160,6 +171,8 @@ class BrowseWorkspace(Workspace):
 
     def show_model(self, tab: str = "") -> None:
         """Deselect the tensor, so that the detail pane describes the model. `tab` is the title of a tab to open."""
+        if self.detail.isHidden():
+            self._restore_panes()
         self.tensors.table.selectionModel().clear()
         self._show_details(None, tab=tab)
 
@@ -174,6 +187,10 @@ class BrowseWorkspace(Workspace):
             self.structure.choose_all()
         self.tensors.reveal(number)
         self._show_details(tensors[number], position, "Values" if position else "")
+
+    def _restore_panes(self) -> None:
+        for button in self.findChildren(EnlargeButton):
+            button.restore()
 
     def _visible_library(self) -> "Library | None":
         return self.library if self.stack.currentWidget() is self.library else None
@@ -202,6 +219,11 @@ class BrowseWorkspace(Workspace):
         # The tree is the step after the verdict, so this turns to Safety only once.
         if document.entry and document.entry.verdict == "dangerous" and document.tree is None:
             self.show_model("Safety")
+
+    def _rename_document(self) -> None:
+        if self.document and self.document.name != (name := self.files.name_of(self.document.model)):
+            self.document.name = name
+            self._present_document()
 
     def _present_document(self) -> None:
         self.banner.present(self.document)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLineEdit, QSplitter, QWidget
 
 from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.detail.pane import DetailPane
+from tensorloupe.gui.files.change_watch import ChangeWatch
 from tensorloupe.gui.files.side_picker import SidePicker
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets.controls import SearchBox
@@ -20,13 +22,15 @@ from tensorloupe.gui.workspace import Shell, Workspace
 class PairWorkspace(Workspace):
     """Two models to choose, and a table under a filter, beside a detail pane."""
 
-    def __init__(self, shell: Shell, names: tuple[str, str], listed: Sequence[Location], rows: str, hint: str) -> None:
-        """`names` are those of the two models, `listed` the models to offer, and `rows` the name of the table."""
+    def __init__(self, shell: Shell, names: tuple[str, str], rows: str, hint: str) -> None:
+        """`names` are those of the two models, and `rows` the name of the table."""
         super().__init__(shell)
         self.channel = Channel(shell.worker, "pair", self)
-        self.first, self.second = (SidePicker(name, listed) for name in names)
+        self.first, self.second = (SidePicker(name) for name in names)
         self.table: RecordTable[Any] = RecordTable(rows, (), shell.worker)
         self.filter = SearchBox(f"Filter the {rows.lower()}", f"Filter: {hint}", self.table)
+        self.files = ChangeWatch(self, shell.worker, polls=True)
+        self.files.changed.connect(self.reload)
         self.detail = DetailPane(shell.worker)
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
 
@@ -50,6 +54,12 @@ class PairWorkspace(Workspace):
         numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
         self.table.wanted = next(numbers, None)
         self.table.refresh()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        listed = self.shell.listed_models()
+        for picker in (self.first, self.second):
+            picker.offer(listed)
+        self.files.look()
 
     def paths(self) -> Sequence[Location]:
         return [path for picker in (self.first, self.second) if (path := picker.path())]

@@ -45,9 +45,9 @@ class CompareWorkspace(PairWorkspace):
 
     title = "Compare"
 
-    def __init__(self, shell: Shell, paths: Sequence[Location], listed: Sequence[Location]) -> None:
-        """Start with up to two `paths` as A and B. `listed` are the models to offer for either side."""
-        super().__init__(shell, ("Checkpoint A", "Checkpoint B"), listed, "Pairs", "attention changed")
+    def __init__(self, shell: Shell, paths: Sequence[Location]) -> None:
+        """Start with up to two `paths` as A and B."""
+        super().__init__(shell, ("Checkpoint A", "Checkpoint B"), "Pairs", "attention changed")
         self.result: ComparisonResult | None = None
         self.root_a = RootPicker("The weights of A")
         self.root_b = RootPicker("The weights of B")
@@ -97,9 +97,14 @@ class CompareWorkspace(PairWorkspace):
         self._find_roots()
         return True
 
+    def reload(self) -> None:
+        self.files.watch(self.paths())
+        self.compare()
+
     def _find_roots(self) -> None:
         """Offer each side's sets of weights, and then compare."""
         paths = self.first.path(), self.second.path()
+        self.files.watch(self.paths())
         self._show(None, "Comparing…")
         self.channel.submit(partial(open_sides, paths), lambda result: self._offer_roots(*result), self._on_failed)
 

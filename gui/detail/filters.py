@@ -13,7 +13,7 @@ from tensorloupe.gui.detail.subjects import ValuesSubject
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.plots.picture import PicturePlot, largest_finite
 from tensorloupe.gui.services.worker import Worker
-from tensorloupe.gui.widgets.labels import ElidedLabel
+from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import column, row
 
 
@@ -29,7 +29,7 @@ class FiltersView(View[ValuesSubject]):
         self.first = QSpinBox(prefix="From filter ")
         self.first.setAccessibleName("First filter")
         self.first.valueChanged.connect(self._load)
-        self.note = ElidedLabel("muted")
+        self.note = Label(role="muted", wrap=True)
         tools = row(self.first, self.note, margins=(12, 8, 10, 0), grow=self.note)
         self.setLayout(column(tools, self.plot, grow=self.plot))
         self.plot.recolour()

@@ -69,7 +69,7 @@ class Destination(Panel):
         """Take a new preview, and save it if that was asked for meanwhile."""
         self.preview = preview
         self.could_save = preview.export is not None
-        self._say(_size_text(preview))
+        self.say(_size_text(preview))
         self._update_save_button()
         if self.is_asked:
             self.ask()
@@ -87,7 +87,7 @@ class Destination(Panel):
             self.target.setFocus()
         self.save.setEnabled(can_save)
 
-    def _say(self, text: str, role: str = "muted") -> None:
+    def say(self, text: str, role: str = "muted") -> None:
         self.summary.setText(text)
         restyle(self.summary, role=role)
 
@@ -118,14 +118,14 @@ class Destination(Panel):
                 shell.status.tell(outcome.message())
 
         self.writer.submit(lambda: write_previewed(preview, force), on_done, lambda error: on_done([error]))
-        self._say("Saving…")
+        self.say("Saving…")
         self._update_save_button()
 
     def _show_outcome(self, outcome: "_Outcome") -> None:
         """Say how an export went. If only existing files stood in its way, offer to replace them."""
         errors = outcome.errors
         saved_what_is_shown = bool(outcome.exports) and self.preview is outcome.preview
-        self._say(outcome.message(), "success" if outcome.exports and not errors else "muted")
+        self.say(outcome.message(), "success" if outcome.exports and not errors else "muted")
         self._update_save_button()
         self.show_result.setVisible(saved_what_is_shown)
         if errors and not outcome.exports and all(isinstance(error, AlreadyExists) for error in errors):

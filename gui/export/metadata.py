@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QTableWidget, QTableWidgetItem
 
 from tensorloupe.engine.api.core import TensorloupeError
@@ -24,12 +24,12 @@ class MetadataPane(Panel):
     def __init__(self, metadata: Mapping[str, Any], settings: Collection[str]) -> None:
         super().__init__()
         # This holds the source's values as the table first shows them.
-        self.original = {key: cell_text(str(metadata[key])) for key in islice(metadata, MOST_ROWS)}
+        self.original: dict[str, str] = {}
         self.strip = QCheckBox("Leave out the source's metadata, for sharing")
         self.keep_settings = QCheckBox("Keep the settings that were saved with the weights")
         self.keep_settings.setToolTip(tooltip(some(settings, 20)))
         self.keep_settings.toggled.connect(self.changed)
-        self.table = QTableWidget(len(self.original) + 1, 2)
+        self.table = QTableWidget(1, 2)
         self.table.setAccessibleName("Metadata")
         self.table.setHorizontalHeaderLabels(["Key", "Value"])
         self.table.horizontalHeader().setStretchLastSection(True)
@@ -37,18 +37,28 @@ class MetadataPane(Panel):
         self.table.verticalHeader().hide()
         self.table.setWordWrap(False)
         self.table.setTabKeyNavigation(False)
-        for row, (key, shown) in enumerate(self.original.items()):
-            key_item, value_item = QTableWidgetItem(cell_text(key)), QTableWidgetItem(shown)
-            key_item.setFlags(Qt.ItemFlag.ItemIsEnabled)
-            if shown != str(metadata[key]):  # Editing a shortened value would lose the rest of it.
-                value_item.setFlags(Qt.ItemFlag.NoItemFlags)
-            self.table.setItem(row, KEY_COLUMN, key_item)
-            self.table.setItem(row, VALUE_COLUMN, value_item)
+        self.present(metadata)
         self.table.itemChanged.connect(self._on_edit)
         self.strip.toggled.connect(self._on_edit)
         hint = Label("Double-click to change a value; use the last row to add one.", "muted", wrap=True)
         self.setLayout(column(self.strip, self.keep_settings, hint, self.table, margins=12, spacing=8, grow=self.table))
         self.keep_settings.setVisible(bool(settings))
+
+    def present(self, metadata: Mapping[str, Any]) -> None:
+        """Show the source's entries in place of any earlier ones, without emitting `changed`."""
+        model = self.table.model()
+        with QSignalBlocker(self.table):
+            model.removeRows(0, len(self.original))
+            self.original = {key: cell_text(str(metadata[key])) for key in islice(metadata, MOST_ROWS)}
+            model.insertRows(0, len(self.original))
+            for row, (key, shown) in enumerate(self.original.items()):
+                key_item, value_item = QTableWidgetItem(cell_text(key)), QTableWidgetItem(shown)
+                key_item.setFlags(Qt.ItemFlag.ItemIsEnabled)
+                if shown != str(metadata[key]):  # Editing a shortened value would lose the rest of it.
+                    value_item.setFlags(Qt.ItemFlag.NoItemFlags)
+                self.table.setItem(row, KEY_COLUMN, key_item)
+                self.table.setItem(row, VALUE_COLUMN, value_item)
+                self.table.setRowHidden(row, self.strip.isChecked())
 
     def options(self) -> dict[str, Any]:
         """Return the fields of a `Conversion` that this tab sets."""

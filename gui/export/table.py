@@ -10,6 +10,7 @@ from tensorloupe.engine.api.export import STATUSES, Preview, Row
 from tensorloupe.engine.api.text import natural, shape_text
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.controls import SearchBox, button
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.records import NEVER_FITS, Column, RecordTable, muted
@@ -99,7 +100,7 @@ class PreviewPane(Panel):
         self.notes.setObjectName("notes")
         self.remedies = row(margins=(12, 0, 12, 0), spacing=8)
         self.filter.textChanged.connect(self._refilter)
-        filters = row(self.filter, *self.counts.values(), margins=(10, 10, 10, 4), spacing=4)
+        filters = row(self.filter, *self.counts.values(), EnlargeButton(self), margins=(10, 10, 8, 4), spacing=4)
         self.setLayout(column(filters, self.table, self.notes, self.remedies, grow=self.table))
         self.present(Preview())
 

@@ -1,15 +1,17 @@
 """File ▸ Export: the steps on one side, and on the other what they would give."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction, QKeySequence, QShortcut
+from PySide6.QtGui import QAction, QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
+from tensorloupe.engine.api.browsing import open_checkpoint
 from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Option, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
     ConfigIncomplete,
@@ -42,6 +44,7 @@ from tensorloupe.gui.export.side_files import SideFilesPane
 from tensorloupe.gui.export.steps import StepsPane
 from tensorloupe.gui.export.table import PreviewPane
 from tensorloupe.gui.export.target import TargetPane
+from tensorloupe.gui.files.change_watch import ChangeWatch
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets import context_menus, saving
 from tensorloupe.gui.widgets.controls import button
@@ -111,6 +114,11 @@ class ExportWorkspace(Workspace):
         super().__init__(shell)
         self.checkpoint = checkpoint
         self.batch = batch
+        self.name = name
+        self.reopener = Channel(shell.worker, "open", self)
+        # Saving refuses a file that has changed, so it is enough to look when the user comes back.
+        self.files = ChangeWatch(self, shell.worker, polls=False)
+        self.files.watch([checkpoint.path])
         self.planner = Channel(shell.worker, "plan", self)
         self.preview = Preview()
         self.plan_stats: dict[str, Stats] = {}  # What the detail pane has measured of the plan's tensors.
@@ -165,6 +173,9 @@ class ExportWorkspace(Workspace):
     def _connect(self) -> None:
         for part in (self.form, self.side_files, self.steps, self.config, self.metadata, self.foot):
             part.changed.connect(self.replan)
+        self.files.changed.connect(self.reload)
+        for enlarger in self.findChildren(EnlargeButton):
+            enlarger.restored.connect(self._show_details)
         self.costs.kept.connect(self.remedies.keep_dtype)
         self.fitting.changed.connect(self._on_target)
         for menu in (self.config.architecture, self.form.recipe):
@@ -228,6 +239,28 @@ class ExportWorkspace(Workspace):
             return False
         self.table.selectionModel().clear()
         return True
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.files.look()
+
+    def subject_name(self) -> str:
+        return self.name
+
+    def export(self) -> bool:
+        return True  # It is open already.
+
+    def reload(self) -> None:
+        def on_opened(checkpoint: Checkpoint) -> None:
+            if checkpoint.metadata != self.checkpoint.metadata:
+                self.metadata.present(checkpoint.metadata)
+            self.checkpoint = self.fitting.source = checkpoint
+            self.preview = replace(self.preview, plan_key=None)
+            self.replan()
+
+        if not isinstance(self.checkpoint, Remapped):  # A model that was worked out is in no file.
+            self.files.watch([self.checkpoint.path])
+            reopen = partial(open_checkpoint, self.checkpoint.path)
+            self.reopener.submit(reopen, on_opened, lambda error: self._show(Preview(error=error)))
 
     def paths(self) -> Sequence[Location]:
         return [self.checkpoint.path, *self.batch]
@@ -308,14 +341,16 @@ class ExportWorkspace(Workspace):
         if export:
             self.side_files.present(export.side_files)
             self.result.say(_brief(export.notes), "muted")
-        elif error:
-            self._show_errors([error])
         self.foot.present(preview)
+        if error and not export:
+            self._show_errors([error])
 
     def _show_errors(self, errors: Sequence[TensorloupeError]) -> None:
         """Show errors below the table, with a button for each option that would get past them."""
         options = [option for error in errors for option in error.options]
         self.result.say("\n".join(map(self._wording, errors[:ERRORS_SHOWN])), "error", self.remedies.offer(options))
+        if not self.result.isVisibleTo(self):
+            self.foot.say(self._wording(errors[0]), "error")
 
     def show_tab(self, tab: str) -> None:
         self.tabs.setCurrentIndex(TABS.index(tab))

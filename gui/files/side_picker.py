@@ -20,15 +20,20 @@ class SidePicker(QComboBox):
 
     picked = Signal()
 
-    def __init__(self, name: str, listed: Sequence[Location]) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setAccessibleName(name)
         self.addItem("Drop a file, or choose…", None)
         self.addItem("Another file…", _ANOTHER_FILE)
         self.addItem("An address…", _AN_ADDRESS)
         self.locations: list[Location] = []  # These follow the first item. An address's text may not be all of it.
-        self._add(listed[:MOST_LISTED])
         self.activated.connect(self._on_activated)
+
+    def offer(self, listed: Sequence[Location]) -> None:
+        """Add those of some models that are not on offer yet."""
+        offered = set(self.locations)
+        if new := [path for path in listed[:MOST_LISTED] if path not in offered]:
+            self._add(new)
 
     def path(self) -> Location | None:
         """Return the chosen model's location, if one is chosen."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,13 +22,16 @@ if TYPE_CHECKING:
 # These roles hold an item's second line, and the name of its colour.
 REMARK = Role.UserRole
 REMARK_COLOUR = Role.UserRole + 1
+MOST_NAMESAKES = 100
 
 
 class FileItem(QTreeWidgetItem):
     """A row of the file tree: a model or, if `model` is None, a folder."""
 
     def __init__(self, path: Location, model: LocatedModel | None = None) -> None:
-        super().__init__([cell_text(model.name if model else display_name(path))])
+        name = model.name if model else display_name(path)
+        super().__init__([cell_text(name)])
+        self.name = name
         self.path = path
         self.model = model
         self.entry: LibraryEntry | None = None
@@ -116,6 +120,7 @@ class FileTree(QTreeWidget):
     """The opened models, under the folders in which they were found."""
 
     chosen = Signal(object)  # The current `FileItem`, or None.
+    renamed = Signal()  # Models may have gained namesakes.
 
     def __init__(self) -> None:
         super().__init__()
@@ -138,7 +143,7 @@ class FileTree(QTreeWidget):
         if item is None:
             item = self.items_by_path[path] = FileItem(path, model)
         elif model:
-            item.model = model
+            item.model, item.name = model, model.name
             item.setText(0, cell_text(model.name))
         parent = item.parent()
         if path == root or not path.is_relative_to(root):
@@ -151,12 +156,20 @@ class FileTree(QTreeWidget):
             self._put_under(self.add(_folder_above(item, root), None, root), item)
         return item
 
+    def name_of(self, model: LocatedModel) -> str:
+        """Return a model's name, with as much of its path as tells it from a few namesakes."""
+        name = model.name
+        namesakes = (path for path, item in self.items_by_path.items() if item.name == name and path != model.path)
+        paths = [model.path, *islice(namesakes, MOST_NAMESAKES)]
+        return distinct_names(paths, [name] * len(paths))[0]
+
     def _name_top_items(self) -> None:
         """Tell apart the items that no folder above them does."""
         items = [item for item in map(self.topLevelItem, range(self.topLevelItemCount())) if isinstance(item, FileItem)]
-        names = [item.model.name if item.model else display_name(item.path) for item in items]
+        names = [item.name for item in items]
         for item, name in zip(items, distinct_names([item.path for item in items], names), strict=True):
             item.setText(0, cell_text(name))
+        self.renamed.emit()
 
     def _put_under(self, parent: FileItem, item: FileItem) -> None:
         if item.treeWidget():  # It was opened before its folder was, so it moves and the current item stays.

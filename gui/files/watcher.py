@@ -26,7 +26,6 @@ class FolderWatcher(QObject):
     """
 
     changed = Signal()
-    outdated = Signal(object)  # The files of the model at this `Location` have changed or gone.
     current_changed = Signal(object)  # The files of the tree's current `FileItem` have changed.
 
     def __init__(self, tree: FileTree, scans: ScanQueue, worker: Worker) -> None:
@@ -117,8 +116,6 @@ class FolderWatcher(QObject):
     def _list(self, result: SearchResult) -> FileItem:
         """Add or update the item for a result. It has no verdict until it is scanned again."""
         item = self.tree.add(result.path, result.model, result.root)
-        if item.versions not in (None, result.versions):
-            self.outdated.emit(item.path)
         item.entry = None
         item.problem = result.problem
         item.versions = result.versions
@@ -129,7 +126,6 @@ class FolderWatcher(QObject):
         for path in changes.gone:
             if item := self.tree.items_by_path.get(path):
                 self.tree.remove(item)
-                self.outdated.emit(path)
         for result in changes.new_or_changed[:ROWS_AT_A_TIME]:
             if result.root not in self.roots:  # It was closed during the search.
                 continue

@@ -1,6 +1,6 @@
 """Choosing a colouring, with the input sizes or the other model that it needs, and working it out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from PySide6.QtCore import Signal
@@ -26,7 +26,7 @@ class ColourChooser(Panel):
 
     changed = Signal()
 
-    def __init__(self, worker: Worker, subject: GraphSubject, listed: Sequence[Location]) -> None:
+    def __init__(self, worker: Worker, subject: GraphSubject) -> None:
         super().__init__("bar")
         self.subject = subject
         self.channel = Channel(worker, "long", self)
@@ -40,7 +40,7 @@ class ColourChooser(Panel):
         self.lengths: dict[str, int] = {}
         self.spin_boxes: dict[str, QSpinBox] = {}
         self.sizes = Panel(layout=row())
-        self.other = SidePicker("The model to compare with", listed)
+        self.other = SidePicker("The model to compare with")
         self.other.setMinimumWidth(280)
         self.against = Panel(layout=row(Label("Changes since", "muted"), self.other))
         self.state = ElidedLabel("muted")

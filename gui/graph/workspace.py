@@ -5,13 +5,16 @@ from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
+from tensorloupe.engine.api.browsing import open_checkpoint
 from tensorloupe.engine.api.core import Graph, Location, Node, TensorloupeError, ValueType, jobs
-from tensorloupe.engine.api.graph import DARK, LIGHT, Box, Diagram, Key, View, Wiring
+from tensorloupe.engine.api.graph import DARK, LIGHT, Baseline, Box, Diagram, Key, View, Wiring
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.pane import DetailPane
 from tensorloupe.gui.document import GraphSubject
+from tensorloupe.gui.files.change_watch import ChangeWatch
 from tensorloupe.gui.graph import saving
 from tensorloupe.gui.graph.breadcrumbs import Breadcrumbs
 from tensorloupe.gui.graph.colours import ColourChooser
@@ -73,8 +76,8 @@ class GraphWorkspace(Workspace):
 
     title = "Graph"
 
-    def __init__(self, shell: Shell, subject: GraphSubject, listed: Sequence[Location], at: Node | str | None) -> None:
-        """`listed` are the models to offer for a difference, and `at` is a node or a weight's name to start at."""
+    def __init__(self, shell: Shell, subject: GraphSubject, at: Node | str | None) -> None:
+        """`at` is a node or a weight's name to start at."""
         super().__init__(shell)
         self.subject = subject
         self.wiring: Wiring | None = None
@@ -83,16 +86,20 @@ class GraphWorkspace(Workspace):
         self._plan: _Plan = _stay  # This is what is being drawn, until it has been.
         self._start = at
         self.drawer = Channel(shell.worker, "layout", self)
+        self.reopener = Channel(shell.worker, "open", self)
+        self.is_outdated = False
         self.inferrer = Channel(shell.worker, "infer", self)
         self.view = GraphView(shell.worker)
         self.message = Label("Drawing…", "muted", wrap=True)
         self.crumbs = Breadcrumbs(subject.name)
-        self.colours = ColourChooser(shell.worker, subject, listed)
+        self.colours = ColourChooser(shell.worker, subject)
         self.flat = QCheckBox("Flat")
         self.flat.setToolTip("Show every node, with nothing folded (F)")
         self.results = RecordTable("Nodes", _NODE_COLUMNS, shell.worker)
         self.search = SearchBox("Search the graph", "Name, operator, weight or shape", self.results)
         self.detail = DetailPane(shell.worker)
+        self.files = ChangeWatch(self, shell.worker, polls=True)
+        self.files.watch(self.paths())
         self._lay_out()
         self._connect()
         self.setFocusProxy(self.view)
@@ -132,7 +139,39 @@ class GraphWorkspace(Workspace):
         self.results.selectionModel().currentRowChanged.connect(self._on_result)
         self.results.activated.connect(lambda: self.view.setFocus())
         self.detail.tensor_chosen.connect(lambda name: self.shell.show_tensor(self.subject.checkpoint, name))
+        self.files.changed.connect(self.reload)
         theme.current.changed.connect(self._draw)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.colours.other.offer(self.shell.listed_models())
+        self.files.look()
+
+    def subject_name(self) -> str:
+        return self.subject.name
+
+    def reload(self) -> None:
+        old = self.subject
+
+        def reopen() -> GraphSubject:
+            baseline = old.baseline and Baseline(old.baseline.path, open_checkpoint(old.baseline.path))
+            return GraphSubject(old.name, open_checkpoint(old.checkpoint.path), colour=old.colour, baseline=baseline)
+
+        def draw(subject: GraphSubject) -> None:
+            if self.isVisible():
+                self.shell.graph(subject=subject)
+
+        self.is_outdated = True
+        self.reopener.submit(reopen, draw)
+
+    def is_worth_keeping(self) -> bool:
+        return not self.is_outdated
+
+    def export(self) -> bool:
+        """Export the drawn model, if Browse has chosen another."""
+        if self.subject.checkpoint.path not in self.shell.selected_models():
+            self.shell.export_result(self.subject.name, self.subject.checkpoint)
+            return True
+        return False
 
     def paths(self) -> Sequence[Location]:
         baseline = self.subject.baseline

@@ -54,7 +54,7 @@ class Library(Panel):
         self.title = ElidedLabel("headline")
         self.summary = Summary()
         self.duplicates = button("Find duplicates", self.toggle_duplicates)
-        self.export = button("Export…", shell.export_chosen)
+        self.export = button("Export…", shell.export)
         self.export.setEnabled(False)
         self.table = RecordTable("Models", self._columns(), shell.worker)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)

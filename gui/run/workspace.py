@@ -75,7 +75,6 @@ class RunWorkspace(Workspace):
     """Follows a run's folder, or some checkpoints in order. A new checkpoint appears once it has been written."""
 
     title = "Run"
-    follows_changes = True
 
     def __init__(self, shell: Shell, paths: Sequence[Location]) -> None:
         super().__init__(shell)
@@ -147,6 +146,10 @@ class RunWorkspace(Workspace):
         if paths:
             self.track()
         return True
+
+    def reload(self) -> None:
+        if self.followed:
+            self.track()
 
     def is_worth_keeping(self) -> bool:
         return self.run is not None or self.tracker.busy

@@ -19,9 +19,6 @@ BACK, FORWARD = ("Ctrl+[", "Ctrl+]") if sys.platform == "darwin" else ("Alt+Left
 def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], None]) -> MenuTable:
     browser, history = window.browser, window.history
 
-    def has_checkpoint() -> bool:
-        return bool(browser.document and browser.document.checkpoint)
-
     def has_tensors() -> bool:
         return bool(browser.document and browser.document.tensors)
 
@@ -41,13 +38,13 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
             Submenu("Open &Recent", lambda menu: menus.fill_recent(menu, window.open)),
             Command("Open the &Sample Model", partial(choosing.sample, window)),
             SEPARATOR,
-            Command("&Export…", window.export_chosen, "Ctrl+E", partial(window.can_visit, "Export")),
-            Command("Copy &Model To…", window.copy_model, enabled=has_checkpoint),
+            Command("&Export…", window.export_in_view, "Ctrl+E", partial(window.can_visit, "Export")),
+            Command("Copy &Model To…", window.copy_model, enabled=lambda: is_browsing() and browser.checkpoint()),
             Command("Save the &Table as CSV…", in_view.save_table, "Ctrl+S", window.workspace),
             Command("Save the &Picture…", in_view.save_picture, "Ctrl+Shift+S", window.workspace),
             SEPARATOR,
-            Command("Re&load", window.reload, "F5", lambda: browser.item),
-            Command("&Close", window.close_file, "Ctrl+W", browser.files.current),
+            Command("Re&load", window.reload, "F5", window.workspace),
+            Command("&Close", window.close_current, "Ctrl+W", window.workspace),
             Command("&Quit", window.close, "Ctrl+Q"),
         ],
         "&Edit": [
@@ -56,7 +53,7 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
             Command("Find a Command or a &Tensor…", show_palette, "Ctrl+K"),
         ],
         "&View": [
-            Command("&Graph", window.graph, "Ctrl+G", has_checkpoint),
+            Command("&Graph", window.graph, "Ctrl+G", browser.checkpoint),
             Command("&Safety", partial(window.show_model_tab, "Safety"), "Ctrl+I", lambda: browser.document),
             Command("&Fill the Window", in_view.enlarge, "F11", window.workspace),
             Command("&Next Tab", partial(in_view.turn_tab, 1), f"{CONTROL}+Tab", window.workspace),

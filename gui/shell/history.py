@@ -10,15 +10,16 @@ from tensorloupe.gui.workspace import Workspace
 MOST_PLACES = 200
 
 
-class Place(Struct):
-    """A workspace. In Browse it is also a model or a folder, with the tensor that was last chosen there."""
+class Place(Struct, eq=False):
+    """A workspace. In Browse it is also a model or a folder, with the tensor and the filter that it last had."""
 
     workspace: Workspace
     path: Location | None = None
     tensor: str | None = None
+    query: str = ""
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Place) and (self.workspace, self.path) == (other.workspace, other.path)
+    def is_at(self, other: "Place | None") -> bool:
+        return other is not None and (self.workspace, self.path) == (other.workspace, other.path)
 
 
 class History:
@@ -31,7 +32,7 @@ class History:
 
     def arrive(self, place: Place) -> None:
         """Record a move to a place, unless the user is there already."""
-        if place != self.here:
+        if not place.is_at(self.here):
             if self.here:
                 self.behind = [*self.behind, self.here][-MOST_PLACES:]
             self.here, self.ahead = place, []
@@ -47,7 +48,7 @@ class History:
         for places in (self.behind, self.ahead):
             nearer, kept = self.here, []
             for place in reversed(places):
-                if exists(place) and place != nearer:
+                if exists(place) and not place.is_at(nearer):
                     kept.append(place)
                     nearer = place
             places[:] = reversed(kept)

@@ -65,9 +65,14 @@ class InView:
             workspace.enlarger().toggle()
 
     def escape(self) -> None:
-        """Bring hidden panes back, or else step back inside the workspace, or else leave it."""
+        """Clear the filter being typed, or else bring panes back, or else step back, or else leave the workspace."""
         navigator, workspace = self.navigator, self.navigator.workspace()
-        if self._restore_panes() or not workspace or workspace.step_back():
+        if not workspace:
+            return
+        if workspace.filter_box().hasFocus() and workspace.filter_box().text():
+            workspace.filter_box().clear()
+            return
+        if self._restore_panes() or workspace.step_back():
             return
         if workspace is not navigator.browser and navigator.history.behind:
             navigator.go_back()

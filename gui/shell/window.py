@@ -71,7 +71,8 @@ class Window(Navigator):
 
     def _refresh(self) -> None:
         document = self.browser.document
-        self.setWindowTitle(f"{printable(document.name)} – Tensorloupe" if document else "Tensorloupe")
+        name = workspace.subject_name() if (workspace := self.workspace()) else ""
+        self.setWindowTitle(f"{printable(name)} – Tensorloupe" if name else "Tensorloupe")
         self.menu_bar.update_enabled()
         self.navigation.refresh()
         if self.menu_bar.cornerWidget() and self.navigation.width() != self.navigation.sizeHint().width():

@@ -105,6 +105,7 @@ class TablePane(Panel):
         self.branch: Branch | None = None
         self.extra_columns: list[str] = []  # The titles of the statistics that are shown.
         self.is_new = False  # The document's rows have not been shown yet.
+        self.revealed: int | None = None  # This tensor has to be among the rows that are on their way.
         self.parts = PartRows()
         self.places: Mapping[str, str] = {}
         self.table = RecordTable[Tensor]("Tensors", _basic_columns(self.parts, self.places), worker)
@@ -125,7 +126,7 @@ class TablePane(Panel):
         self.parts = document.parts if document else PartRows()
         self.places = document.places if document else {}
         if self.parts.records is not self.table.records:
-            self.branch = None
+            self.branch = self.revealed = None
             self.is_new = bool(self.parts.records)
             self.table.unfold = self.parts.with_open_parts
             self.refilter()
@@ -188,9 +189,7 @@ class TablePane(Panel):
 
     def reveal(self, number: int) -> None:
         """Make a tensor current, by its place in reading order. A filter that hides it is cleared."""
-        if number not in self.table.source.rows:
-            self.filter.clear()
-        self.table.wanted = number
+        self.table.wanted = self.revealed = number
         self.refilter()
 
     def refilter(self) -> None:
@@ -203,8 +202,13 @@ class TablePane(Panel):
 
     def _on_shown(self, error: str | None) -> None:
         was_new, self.is_new = self.is_new, False
-        if was_new and self.filter.text() and not self.table.source.rows:
+        if was_new and self.filter.text() and not self.table.source.rows and self.revealed is None:
             self.filter.clear()  # It was typed for another model, and would leave this one blank.
+            return
+        revealed, self.revealed = self.revealed, None
+        if revealed is not None and self.filter.text() and self.table.current_number() != revealed:
+            self.table.wanted = revealed
+            self.filter.clear()
             return
         restyle(self.filter, invalid=bool(error))
         count = self.table.count("tensor") if self.document and self.document.checkpoint else ""

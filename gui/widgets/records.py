@@ -291,7 +291,7 @@ class RecordTable(QTableView, Generic[T]):
                 flexible.append(section)
         share = (self.viewport().width() - sum(fixed.values())) // max(1, len(flexible))
         # Beside many fixed columns, a lone column of names would otherwise be squeezed until it says nothing.
-        least_characters = 26 if len(flexible) == 1 and len(fixed) > 3 else 18
+        least_characters = 32 if len(flexible) == 1 and len(fixed) > 3 else 18
         flexible_width = max(share, least_characters * metrics.averageCharWidth())
         for section, width in fixed.items():
             self.setColumnWidth(section, width)

@@ -183,7 +183,7 @@ def browse():
             "leave": window.back,
             "compare": window.compare,
             "pair": lambda: window.workspace().take([Path(PATHS[0])]),
-            "close": window.close_file,
+            "close": window.close_current,
         }
     for name, act in steps.items():
         stalls[name] = 0.0

@@ -22,7 +22,7 @@ def test_the_sample_model(user):
     user.command("Open the Sample Model")
     banner = user.browser.banner
     assert (banner.verdict.text().strip(), banner.title.text()) == ("Safe", "ViT-Ti/16, image classifier")
-    user.window.close_file()
+    user.window.close_current()
     assert isinstance(user.window.pages.currentWidget(), Welcome)
 
 

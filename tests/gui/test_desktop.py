@@ -69,7 +69,7 @@ def test_opening_and_closing_leaves_nothing_behind(user):
             (save_file if number % 2 else torch.save)(weights(number), f"m{number}")
             user.open(f"m{number}")
             user.pick("embed.weight")
-            user.workspace(user.window.close_file)
+            user.workspace(user.window.close_current)
         checkpoints = sum(type(each) is Checkpoint for each in gc.get_objects())
         return checkpoints, threading.active_count(), len(os.listdir("/proc/self/fd")), len(QApplication.allWidgets())
 

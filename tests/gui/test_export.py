@@ -213,10 +213,9 @@ def test_escape_closes_the_row_first_and_loses_no_steps(user):
     export = user.workspace(user.window.export)
     user.workspace(lambda: export.steps.add([edits.change_prefix("", "net.")]))
     export.table.selectRow(0)
-    assert (
-        user.workspace(user.window.in_view.escape) is export
-        and user.workspace(user.window.in_view.escape) is user.browser
-    )
+    assert user.command("Step Out") is export and user.command("Step Out") is user.browser
+    user.visit("Export")
+    user.command("Close")
     export = user.workspace(user.window.export)
     assert export.steps.isVisible() and user.cells(export.table, 2)[0] == "net.embed.weight"
 

@@ -57,6 +57,7 @@ def test_files_of_one_name_are_told_apart(user):
     user.open(*paths)
     names = ["base/last/model.pt", "tuned/last/model.pt"]
     user.qtbot.waitUntil(lambda: user.cells(user.browser.files) == names)
+    assert user.window.windowTitle().startswith(names[0])
     compare = user.workspace(user.window.compare)
     assert [picker.currentText() for picker in compare.findChildren(SidePicker)] == names
 
@@ -155,3 +156,10 @@ def test_a_quantised_model_leads_to_dequantising_it(user):
     save_file(quantisers.layer(quantisers.gptq()[0]), "gptq.safetensors")
     user.open("gptq.safetensors")
     assert user.follow("Dequantise").form.dequantise.isChecked()
+
+
+def test_an_adapter_leads_to_baking_it_into_a_model_still_to_be_chosen(user):
+    save_file({"fc.lora_A.weight": torch.ones(2, 4), "fc.lora_B.weight": torch.ones(4, 2)}, "lora.safetensors")
+    user.open("lora.safetensors")
+    bake = user.follow("Bake")
+    assert bake.first.path() is None and bake.second.path().name == "lora.safetensors"

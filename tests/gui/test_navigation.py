@@ -1,11 +1,13 @@
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import load, weights
 from PySide6.QtCore import Qt
 from safetensors.torch import save_file
 
 from tensorloupe.engine.api.core import as_location
+from tensorloupe.gui.widgets.enlarging import EnlargeButton
 
 
 @pytest.fixture
@@ -44,13 +46,15 @@ def test_another_model_gets_its_own_export_but_leaves_the_comparison(pair):
 
 
 def test_back_and_forward_retrace_models_tensors_and_workspaces(pair):
+    pair.browser.tensors.filter.setText("embed")
     pair.pick("embed.weight")
     choose(pair, "b.safetensors")
+    pair.browser.tensors.filter.clear()
     compare = pair.visit("Compare")
     assert pair.command("Back") is pair.browser and pair.browser.document.name == "b.safetensors"
     pair.command("Back")
     assert pair.browser.document.name == "a.safetensors" and pair.browser.tensors.table.current().name == "embed.weight"
-    assert not pair.window.navigation.back.isEnabled()
+    assert pair.cells() == ["embed.weight"] and not pair.window.navigation.back.isEnabled()
     pair.command("Forward")
     assert pair.browser.document.name == "b.safetensors" and pair.browser.tensors.table.current() is None
     assert pair.command("Forward") is compare and not pair.window.navigation.forward.isEnabled()
@@ -69,18 +73,73 @@ def test_the_mouse_goes_back_even_over_a_table(pair):
     assert pair.workspace(lambda: pair.qtbot.mouseClick(handle, Qt.MouseButton.BackButton)) is pair.browser
 
 
-def test_a_kept_comparison_does_not_outlast_its_files(pair):
+@pytest.mark.parametrize("is_away", [True, False])
+def test_a_comparison_follows_its_files_even_if_they_are_not_listed(pair, is_away):
+    Path("dropped.safetensors").write_bytes(Path("a.safetensors").read_bytes())
     compare = pair.visit("Compare")
-    assert "changed" in compare.sentence.text()
-    pair.visit("Browse")
-    Path("b.safetensors").write_bytes(Path("a.safetensors").read_bytes())
-    pair.workspace(pair.browser.watcher.look_now)
-    assert "changed" not in pair.visit("Compare").sentence.text()
+    pair.workspace(lambda: compare.take([as_location(Path("dropped.safetensors").absolute())]))
+    assert "changed" not in compare.sentence.text()
+    if is_away:
+        pair.visit("Browse")
+    save_file(weights(2), "dropped.safetensors")
+    assert pair.visit("Compare") is compare
+    pair.qtbot.waitUntil(lambda: "changed" in compare.sentence.text(), timeout=60_000)
+
+
+@pytest.mark.parametrize("is_away", [True, False])
+def test_an_export_keeps_its_choices_when_its_file_is_read_again(pair, is_away):
+    export = pair.visit("Export")
+    export.form.dtype.setCurrentText("float16")
+    if is_away:
+        pair.visit("Browse")
+    save_file({"new": weights()["embed.weight"]}, "a.safetensors", {"note": "new"})
+    assert (pair.visit("Export") if is_away else pair.command("Reload")) is export
+    pair.workspace(export.foot.ask)
+    assert {name: value.dtype for name, value in load(export.foot.path()).items()} == {"new": torch.float16}
+    assert export.metadata.original == {"note": "new"}
+
+
+def test_a_graph_is_drawn_again_when_its_file_has_changed(pair):
+    pair.visit("Graph")
+    pair.visit("Compare")
+    save_file({"new.weight": weights()["embed.weight"]}, "a.safetensors")
+    assert list(pair.command("Back").subject.checkpoint.tensors) == ["new.weight"]
+
+
+def test_commands_act_on_the_workspace_in_view(pair):
+    pair.workspace(pair.visit("Compare").graph.click)
+    assert pair.window.windowTitle().startswith("b.safetensors")
+    assert pair.command("Export…").checkpoint.path.name == "b.safetensors"
+    assert pair.command("Close") is pair.browser
+    assert list(pair.window.pages.kept) == ["Browse", "Compare", "Graph"] and len(pair.window.listed_models()) == 2
+
+
+def test_a_kept_comparison_offers_models_that_were_opened_since(pair):
+    compare = pair.visit("Compare")
+    save_file(weights(2), "c.safetensors")
+    pair.open("c.safetensors")
+    assert pair.visit("Compare") is compare and compare.second.findText("c.safetensors") > 0
+
+
+def test_a_pane_that_fills_the_window_hides_no_answer_and_gives_the_focus_back(pair):
+    table = pair.browser.tensors.table
+    table.setFocus()
+    pair.command("Fill the Window")
+    assert pair.browser.detail.stack.isAncestorOf(pair.window.focusWidget())
+    pair.command("Fill the Window")
+    assert pair.window.focusWidget() is table
+    pair.browser.tensors.findChild(EnlargeButton).click()
+    assert pair.command("Safety").detail.isVisible()
+    export = pair.visit("Export")
+    pair.command("Fill the Window")
+    pair.workspace(lambda: export.form.select.setText("("))
+    assert export.foot.summary.text() == export.result.notes.text() != ""
 
 
 def test_closing_a_model_closes_its_workspaces_and_its_history(pair):
     pair.visit("Graph")
     pair.visit("Compare")
+    pair.visit("Browse")
     pair.command("Close")
     assert list(pair.window.pages.kept) == ["Browse"] and pair.window.pages.count() == 1
     assert not (pair.window.history.behind or pair.window.history.ahead)
