@@ -10,6 +10,8 @@ from tensorloupe.engine.recipes.operations import OPERATIONS
 from tensorloupe.engine.recipes.stacking import STACK, UNSTACK, stack, unstack
 from tensorloupe.engine.support import jobs
 
+SMALL = 1 << 16  # values
+
 
 class Operation(NamedTuple):
     """One entry of a rule's `do`. A list among its arguments is held as a tuple.
@@ -62,8 +64,18 @@ def reproduces(operations: Operations, sources: Tensors, targets: Tensors) -> bo
         pairs = list(zip(run(operations, sources), targets, strict=True))
     except (ValueError, LookupError):  # They do not fit these shapes.
         return False
+    pairs = [pair for pair in pairs if not _are_small_and_identical(*pair)]
     # A few values rule out most wrong operations, before all are read.
-    return all(seem_equal(*pair) for pair in pairs) and all(difference.is_none for difference in differences(pairs))
+    if not all(seem_equal(*pair) for pair in pairs):
+        return False
+    return not pairs or all(difference.is_none for difference in differences(pairs))
+
+
+def _are_small_and_identical(a: Tensor, b: Tensor) -> bool:
+    """Return whether two tensors have the same bytes, if reading them all costs less than reading a few values."""
+    if (a.dtype, a.shape) != (b.dtype, b.shape) or a.count > SMALL:
+        return False
+    return a.flat(0, a.count).tobytes() == b.flat(0, b.count).tobytes()
 
 
 def first_exact(candidates: Iterable[Operations], sources: Tensors, targets: Tensors) -> Operations | None:
