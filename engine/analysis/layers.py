@@ -79,12 +79,18 @@ def _line(label: str, points: Mapping[int, list[_Point]]) -> Line:
 
 
 def _labels(roles: list[str]) -> list[str]:
-    """Return a short label for each role: what follows its layer's number, unless another role has that too."""
-    tails = [role.partition("*")[2].lstrip("._/").removesuffix(".weight") for role in roles]
-    repeated = {tail for tail, count in Counter(tails).items() if count > 1 or not tail}
+    """Return a short label for each role: what follows its layer's number, after what tells its stack from others."""
+    stacks = [re.split(r"[./]", role.partition("*")[0]) for role in roles]
+    shared = {segment for stack in stacks for segment in stack if all(segment in other for other in stacks)}
+    labels = []
+    for role, stack in zip(roles, stacks, strict=True):
+        own = ".".join(segment for segment in stack if segment not in shared)
+        tail = role.partition("*")[2].lstrip("._/").removesuffix(".weight")
+        labels.append(f"{own} {tail}".strip())
+    repeated = {label for label, count in Counter(labels).items() if count > 1 or not label}
     return [
-        role.removesuffix(".weight").replace(".*", "") if tail in repeated else tail
-        for role, tail in zip(roles, tails, strict=True)
+        role.removesuffix(".weight").replace(".*", "") if label in repeated else label
+        for role, label in zip(roles, labels, strict=True)
     ]
 
 

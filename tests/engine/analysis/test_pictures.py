@@ -93,3 +93,10 @@ def test_npy(dtype):
     values = (torch.randn(600, 500) * 9).to(getattr(torch, dtype)).t()
     loaded = np.load(io.BytesIO(b"".join(npy_pieces(opened({"w": values}).tensors["w"]))))
     assert loaded.dtype == dtype.replace("bfloat16", "float32") and np.array_equal(loaded, values.double())
+
+
+def test_lines_of_several_stacks_all_name_their_stack():
+    roles = "encoder.layers.{}.fc1", "decoder.layers.{}.fc1", "decoder.layers.{}.encoder_attn.k_proj"
+    values = {f"model.{role.format(number)}.weight": 1.0 for role in roles for number in range(2)}
+    labels = [line.role for line in across_layers(values, dict.fromkeys(values, 1))]
+    assert labels == ["decoder encoder_attn.k_proj", "decoder fc1", "encoder fc1"]
