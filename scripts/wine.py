@@ -90,6 +90,7 @@ def set_up_python() -> None:
     require(wine("winecfg", "-v", "win10"))
     for name, functions in STAND_INS.items():
         add_stand_in(name, functions)
+    shutil.copy(BASE_PYTHON / "ucrtbase.dll", SYSTEM)
     require(wine(BASE_PYTHON / "python.exe", "-m", "venv", on_windows(VENV)))
 
 

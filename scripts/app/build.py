@@ -19,7 +19,7 @@ PYTHON = WORK / "venv" / ("Scripts" if sys.platform == "win32" else "bin") / "py
 
 def run(*arguments: str | Path) -> None:
     """Run the Python of the build, and end this script if it fails."""
-    if status := subprocess.call([PYTHON, *arguments]):
+    if status := subprocess.call([PYTHON, "-P", *arguments]):
         sys.exit(status)
 
 

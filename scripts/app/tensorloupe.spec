@@ -1,6 +1,7 @@
 """PyInstaller's recipe for the application: three programs in one folder, which share their libraries."""
 
 import sys
+import sysconfig
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -35,12 +36,16 @@ data = [file for package in PACKAGES for file in collect_data_files(package)]
 # A package's metadata holds its licence.
 data += [file for each in distributions() if each.name not in BUILD_TOOLS for file in copy_metadata(each.name)]
 
+# Several of Windows' wheels bring the same DLL. An analysis keeps only one copy, but each package looks for its own.
+libraries = [(str(path), path.parent.name) for path in Path(sysconfig.get_path("platlib")).glob("*.libs/*.dll")]
+
 analysis = Analysis(
     [str(SCRIPTS / "app/start.py")],
     pathex=[str(SCRIPTS)],
     hiddenimports=hidden,
     datas=data,
-    excludes=["tkinter", "setuptools", "pip"],
+    binaries=libraries,
+    excludes=["tkinter", "setuptools", "pip", "pywin", "win32ui"],
     noarchive=True,  # Otherwise each program would hold its own copy of every module.
     # The keys of the caches of kernels and of verdicts are made from these sources.
     module_collection_mode=dict.fromkeys(("tensorloupe", "picklescan", "numba._version"), "py"),

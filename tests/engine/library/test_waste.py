@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import onnx
@@ -166,6 +167,7 @@ def test_only_stalled_downloads_are_offered(trashed):
     assert trashed() == ["old.safetensors.part"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It blocks the trash of a Linux desktop.")
 def test_what_the_trash_cannot_take_stays():
     write("a.safetensors")
     write_files(os.environ["XDG_DATA_HOME"], {"Trash": "a file in its way"})
@@ -248,7 +250,7 @@ def test_a_failed_rename_is_undone():
 
 def test_a_move_to_another_drive_copies_and_then_trashes(monkeypatch, trashed):
     def rename(source, target, real=os.rename):
-        if "/zoo/" in os.fsdecode(source) and "/to/" in os.fsdecode(target):
+        if "zoo" in Path(os.fsdecode(source)).parts and "to" in Path(os.fsdecode(target)).parts:
             raise OSError(errno.EXDEV, "Invalid cross-device link")
         real(source, target)
 
