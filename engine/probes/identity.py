@@ -94,4 +94,5 @@ def identity_from(chain: Chain, index: NameIndex) -> Identity:
 
 def closed(title: str) -> str:
     """Return a signature's title without the place for a further one."""
-    return title.replace(f" for {OPEN}", "").replace(OPEN, "Diffusion model")
+    title = title.replace(f" for {OPEN}", "").removesuffix(f" {OPEN}").removesuffix(",")
+    return title.replace(OPEN, "Diffusion model")

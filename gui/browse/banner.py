@@ -5,13 +5,12 @@ from collections.abc import Callable
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QColor
 
-from tensorloupe.engine.api.text import plural
+from tensorloupe.engine.api.text import plural, shorten
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.widgets import icons, theme
 from tensorloupe.gui.widgets.controls import button
-from tensorloupe.gui.widgets.labels import ElidedLabel, capitalised
+from tensorloupe.gui.widgets.labels import ElidedLabel, Label, capitalised
 from tensorloupe.gui.widgets.layouts import Panel, column, row
-from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.workspace import Shell
 
 
@@ -26,8 +25,9 @@ class Banner(Panel):
         self.verdict.setToolTip("Show why")
         self.title = ElidedLabel("headline")
         self.facts = ElidedLabel("muted")
+        self.fault = Label(role="error", wrap=True)
         self.export = button("Export…", shell.export)
-        texts = column(self.title, self.facts, spacing=2)
+        texts = column(self.title, self.facts, self.fault, spacing=2)
         self.setLayout(row(self.verdict, texts, self.export, margins=(12, 10, 12, 10), spacing=14, grow=texts))
         theme.current.changed.connect(self.redraw)
 
@@ -45,8 +45,11 @@ class Banner(Panel):
             self._draw_verdict(document)
             title, facts = _title_and_facts(document)
         self.title.setText(title)
+        has_failed = bool(document and document.error)
         self.facts.setText(facts)
-        restyle(self.facts, role="error" if document and document.error else "muted")
+        self.fault.setText(shorten(facts, 400) if has_failed else "")
+        self.facts.setVisible(not has_failed)
+        self.fault.setVisible(has_failed)
 
     def _draw_verdict(self, document: Document) -> None:
         if document.entry:

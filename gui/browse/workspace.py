@@ -55,6 +55,7 @@ class BrowseWorkspace(Workspace):
         self.document: Document | None = None
         self.library: Library | None = None  # This is made when a folder is first shown.
         self.awaited: tuple[Location, str] | None = None  # This tensor is selected once its model has opened.
+        self._usual_sizes: list[int] = []  # The panes had these widths before statistics widened the table.
         self.loader = DocumentLoader(shell.worker)
         self.files = FileTree()
         self.scans = ScanQueue(self.files, shell.worker)
@@ -87,6 +88,7 @@ class BrowseWorkspace(Workspace):
         self.tensors.chosen.connect(self._show_details)
         self.tensors.counted.connect(self.show_count)
         self.tensors.outgrown.connect(self._widen_table)
+        self.tensors.shrunk.connect(self._narrow_table)
         self.detail.left_tensor.connect(self.show_model)
         self.detail.tensor_chosen.connect(self.reveal)
         self.detail.branch_chosen.connect(self.structure.reveal)
@@ -105,7 +107,6 @@ class BrowseWorkspace(Workspace):
         self.loader.channel.drop()
         self.document = self.loader.load(item.model, self.files.name_of(item.model)) if item and item.model else None
         self._present_document()
-        self.structure_panel.setVisible(bool(self.document))
         if item and not item.model:
             self.loader.channel.submit(importer(_import_library), partial(self._show_library, item))
         else:
@@ -228,9 +229,11 @@ class BrowseWorkspace(Workspace):
     def _present_document(self) -> None:
         self.banner.present(self.document)
         self.tensors.present(self.document)
+        document = self.document
+        is_empty = bool(document and (document.error or document.checkpoint) and not document.tensors)
+        self.structure_panel.setHidden(is_empty or not document)
         if not self.detail.enlarger.hidden:
-            document = self.document
-            self.tensors.setHidden(bool(document and (document.error or document.checkpoint) and not document.tensors))
+            self.tensors.setHidden(is_empty)
         self.structure.present(self.document.tree if self.document else None)
         self._show_details(self.tensors.table.current())
         self.changed.emit()
@@ -287,7 +290,13 @@ class BrowseWorkspace(Workspace):
 
     def _widen_table(self, pixels: int) -> None:
         table_width, detail_width = self.panes.sizes()
+        self._usual_sizes = self._usual_sizes or [table_width, detail_width]
         self.panes.setSizes([table_width + pixels, max(1, detail_width - pixels)])
+
+    def _narrow_table(self) -> None:
+        if self._usual_sizes:
+            self.panes.setSizes(self._usual_sizes)
+        self._usual_sizes = []
 
     def _tensor_menu(self) -> context_menus.Entries:
         tensor = self.tensors.table.current()

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.analysis import Line, across_layers, measure_checkpoint
+from tensorloupe.engine.api.analysis import MOST_LINES, Line, across_layers, measure_checkpoint
 from tensorloupe.engine.api.browsing import unpacked
 from tensorloupe.gui.detail.view import View
 from tensorloupe.gui.document import Document
 from tensorloupe.gui.plots.lines import LinePlot
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.controls import combo_box
+from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import column, row
 
 S = TypeVar("S")
@@ -35,7 +36,9 @@ class LayersView(View[S]):
         self.logarithmic = QCheckBox("Logarithmic")
         self.logarithmic.toggled.connect(self.plot.set_logarithmic)
         tools = row(self.measure, self.logarithmic, margins=(12, 8, 10, 0), spacing=14, grow=self.measure)
-        self.box = column(tools, self.plot, grow=self.plot)
+        self.limit = Label(f"These are the {MOST_LINES} largest kinds of weight.", "muted", wrap=True)
+        self.limit.setContentsMargins(14, 0, 14, 8)
+        self.box = column(tools, self.plot, self.limit, grow=self.plot)
         self.setLayout(self.box)
 
     def present(self, subject: S) -> None:
@@ -50,9 +53,11 @@ class LayersView(View[S]):
         assert self.subject is not None
         field = self.MEASURES[self.measure.currentText()]
         self.plot.present(())
+        self.limit.hide()
         self.channel.submit(partial(self.lines, self.subject, field), self._show, self.fail)
 
     def _show(self, lines: list[Line]) -> None:
+        self.limit.setVisible(len(lines) == MOST_LINES)
         if lines:
             self.plot.present(lines, self.measure.currentText().lower())
         else:

@@ -98,6 +98,7 @@ class TablePane(Panel):
     chosen = Signal(object)  # The current `Tensor`, or None.
     counted = Signal(str)  # How many tensors are shown, or what is wrong with the filter.
     outgrown = Signal(int)  # How many more pixels the columns need.
+    shrunk = Signal()  # They no longer need those.
 
     def __init__(self, worker: Worker) -> None:
         super().__init__()
@@ -143,6 +144,8 @@ class TablePane(Panel):
         lacking = self.table.horizontalHeader().length() - self.table.viewport().width()
         if titles and lacking > 0:
             self.outgrown.emit(lacking)
+        elif not titles:
+            self.shrunk.emit()
 
     def toggle_column(self, title: str) -> None:
         if title in self.extra_columns:

@@ -163,3 +163,13 @@ def test_an_adapter_leads_to_baking_it_into_a_model_still_to_be_chosen(user):
     user.open("lora.safetensors")
     bake = user.follow("Bake")
     assert bake.first.path() is None and bake.second.path().name == "lora.safetensors"
+
+
+def test_the_detail_pane_gets_back_the_room_that_statistics_took(opened):
+    opened.window.resize(1200, 720)
+    opened.wait()
+    sizes = opened.browser.panes.sizes()
+    opened.command("Statistics in the Table")
+    assert opened.browser.panes.sizes() != sizes
+    opened.command("Statistics in the Table")
+    assert opened.browser.panes.sizes() == sizes
