@@ -20,6 +20,9 @@ def main() -> None:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     import_msgspec_alone()
+    import argparse
+
+    vars(argparse)["_"] = lambda text: text  # Our help is in English, so there are no translations to search for.
     run_and_exit(lambda: run(sys.argv[1:]))
 
 

@@ -18,8 +18,8 @@ from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers.common.json_files import read_json
 from tensorloupe.engine.support.errors import TensorloupeError
 
-_BLOB = re.compile(r"sha256[-:][0-9a-f]{64}")
-_PARTIAL = re.compile(rf"{_BLOB.pattern}-partial(-[0-9]+)?")
+_BLOB = r"sha256[-:][0-9a-f]{64}"
+_PARTIAL = rf"{_BLOB}-partial(-[0-9]+)?"
 # These kinds of layer hold weights, and each adds its text to the model's name.
 _WEIGHTS = {"model": "", "projector": " (projector)", "adapter": " (adapter)"}
 
@@ -42,7 +42,7 @@ def is_blob_folder(folder: Location) -> bool:
 
 def is_partial(name: str) -> bool:
     """Return whether a blob's name is that of a download which has not finished."""
-    return _PARTIAL.fullmatch(name) is not None
+    return re.fullmatch(_PARTIAL, name) is not None
 
 
 def models_in(blobs: Location) -> Iterator[LocatedModel]:
@@ -53,13 +53,13 @@ def models_in(blobs: Location) -> Iterator[LocatedModel]:
     for model in loose_models(blobs):
         name = model.path.name
         if name not in names and not is_partial(name):
-            is_orphan = used is not None and bool(_BLOB.fullmatch(name)) and name.replace(":", "-") not in used
+            is_orphan = used is not None and bool(re.fullmatch(_BLOB, name)) and name.replace(":", "-") not in used
             yield structs.replace(model, is_orphan=is_orphan)
 
 
 def name_of(blob: Location) -> str | None:
     """Return what the manifests call a file, if it is a blob of a store."""
-    if not (_BLOB.fullmatch(blob.name) and is_blob_folder(blob.parent)):
+    if not (re.fullmatch(_BLOB, blob.name) and is_blob_folder(blob.parent)):
         return None
     names, _ = _read_manifests(blob.parent)
     return ", ".join(names.get(blob.name, ())) or None
@@ -82,7 +82,7 @@ def _read_manifests(blobs: Location) -> tuple[dict[str, list[str]], set[str] | N
             is_complete = False
             continue
         for layer in filter(None, (*manifest.layers, manifest.config)):
-            if not _BLOB.fullmatch(layer.digest):  # Anything else could lead out of the store.
+            if not re.fullmatch(_BLOB, layer.digest):  # Anything else could lead out of the store.
                 is_complete = False
                 continue
             blob = layer.digest.replace(":", "-")

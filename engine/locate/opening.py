@@ -6,7 +6,7 @@ from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import AnyPath, Location
-from tensorloupe.engine.locate import further_sets, roles
+from tensorloupe.engine.locate import roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.searching import locate
 from tensorloupe.engine.locate.weight_sets import no_variant
@@ -67,6 +67,8 @@ def _whole_model(model: LocatedModel) -> Checkpoint:
     checkpoint = _one_set(model)
     without_tensors: set[Location] = set()
     if model.owns_config:
+        from tensorloupe.engine.locate import further_sets
+
         checkpoint, without_tensors = further_sets.with_further_sets(checkpoint, model, _listed_set)
     checkpoint = _with_files(checkpoint, model, without_tensors)
     if not model.is_folder:

@@ -15,7 +15,7 @@ from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.support.errors import TensorloupeError
 
 _REPOSITORY = re.compile(r"(?:models|datasets|spaces)--(.+)")
-_SHARED_BLOB = re.compile(r"[0-9a-f]{64}")
+_SHARED_BLOB = r"[0-9a-f]{64}"
 _SHARED_MARKER = ".huggingface-shared-blobs"
 
 
@@ -92,7 +92,7 @@ def is_blob_of(real_path: Location, folder: Location) -> bool:
     if real_path.parent == repository / "blobs":
         return True
     is_in_shared_store = real_path.parent.parent == repository.parent / "blobs"
-    return is_in_shared_store and _SHARED_BLOB.fullmatch(real_path.name) is not None
+    return is_in_shared_store and re.fullmatch(_SHARED_BLOB, real_path.name) is not None
 
 
 def revision_title(snapshot: Location) -> str:

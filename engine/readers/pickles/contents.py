@@ -12,7 +12,7 @@ from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Missing
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import ContainerPath, Role, Tensor
-from tensorloupe.engine.readers.common import damage, impostors, limits
+from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays, paddle
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, LongValue, Persistent, Pickle, Set, fields, pairs
@@ -37,6 +37,8 @@ def result_of(file: Blob, pickle: Pickle) -> Any:
     head = b""
     with suppress(TensorloupeError):  # The pickle may be shorter than this.
         head = bytes(pickle.source.read(pickle.start, 2))
+    from tensorloupe.engine.readers.common import impostors
+
     if diagnosis := impostors.newer_pickle(head):
         raise diagnosis.as_error(file)
     raise TensorloupeError(f"{pickle.error}.", f"Scan it before you load it. {DOWNLOAD_AGAIN}", where=file.path)

@@ -8,7 +8,7 @@ from msgspec import structs
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor
 
-_PACKED_OBJECT = re.compile(r"(^|\.)(_packed_params|_all_weight_values|state(?=\.[0-9]))\.")
+_PACKED_OBJECT = r"(^|\.)(_packed_params|_all_weight_values|state(?=\.[0-9]))\."
 
 
 def with_packed_weights(tensors: list[Tensor], in_modules: set[str]) -> list[Tensor]:
@@ -22,7 +22,7 @@ def with_packed_weights(tensors: list[Tensor], in_modules: set[str]) -> list[Ten
         return tensors
     layers = defaultdict(list)
     for tensor in tensors:
-        if tensor.name in in_modules and (match := _PACKED_OBJECT.search(tensor.name)):
+        if tensor.name in in_modules and (match := re.search(_PACKED_OBJECT, tensor.name)):
             prefix = tensor.name[: match.end(1)]
             is_in_state = "state" in match[0]
             layers[prefix, is_in_state].append(tensor)

@@ -18,9 +18,9 @@ ZERO_OPTIMISER = re.compile(r"((?:bf16_)?)zero_pp_rank_([0-9]{1,6})_?mp_rank_00_
 ZERO_MODEL = re.compile(r"(?:zero_pp_rank_([0-9]{1,6})_)?mp_rank_00_model_states\.pt")
 SAFETENSORS_PIECE = re.compile(r"shard-([0-9]{5})-model-([0-9]{5})-of-([0-9]{5})\.safetensors")
 # DeepSpeed writes these for tensor, pipeline and expert parallelism, whose cuts its files do not describe.
-_MODEL_PARALLEL = re.compile(r".*mp_rank_(?!00_?[a-z]).*_states\.pt|(layer|expert)_[0-9].*model_states\.pt")
+_MODEL_PARALLEL = r".*mp_rank_(?!00_?[a-z]).*_states\.pt|(layer|expert)_[0-9].*model_states\.pt"
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,6}(?![0-9])")
-_RANK_NUMBER = re.compile(r"rank[-_.]?([0-9]{1,6})(?![0-9])", re.IGNORECASE)
+_RANK_NUMBER = r"(?i)rank[-_.]?([0-9]{1,6})(?![0-9])"
 _PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
 _SEARCHED_BYTES = 32 << 10  # A pickle names a class where it first uses it, and it comes first in its file.
 _SEARCHED_BYTES_OF_RANK = 1 << 20
@@ -55,7 +55,7 @@ class RankFiles(Struct, frozen=True):
 
 def is_named_as_rank(name: str) -> bool:
     """Return whether a file's name alone suggests that it is one rank's."""
-    return bool(_RANK_NUMBER.search(name) or SAFETENSORS_PIECE.fullmatch(name))
+    return bool(re.search(_RANK_NUMBER, name) or SAFETENSORS_PIECE.fullmatch(name))
 
 
 def rank_files(path: Location) -> RankFiles | None:
@@ -75,7 +75,7 @@ def zero_files(folder: Location) -> RankFiles | None:
     """Return the files of the ZeRO checkpoint in a step's folder, or None if it holds none that can be joined."""
     names = folder.child_names()
     own = [name for name in names if ZERO_OPTIMISER.fullmatch(name) or ZERO_MODEL.fullmatch(name)]
-    if not any("zero_pp_rank" in name for name in own) or any(map(_MODEL_PARALLEL.fullmatch, names)):
+    if not any("zero_pp_rank" in name for name in own) or any(re.fullmatch(_MODEL_PARALLEL, name) for name in names):
         return None
     return RankFiles("zero", _paths(folder, own))
 
@@ -101,7 +101,7 @@ def _safetensors_files(path: Location) -> RankFiles:
 
 def _pickle_files(path: Location) -> RankFiles | None:
     """Return the files that differ from this one in a rank's number. `lora_rank8.pt` has such a name, but no pieces."""
-    if named := list(_RANK_NUMBER.finditer(path.name)):
+    if named := list(re.finditer(_RANK_NUMBER, path.name)):
         found = _numbered(path, named[-1].span(1))
         # A damaged file still belongs to its set.
         if not any(_names_pieces(file, _SEARCHED_BYTES_OF_RANK) for file in dict.fromkeys([path, *found.files[:2]])):
