@@ -35,8 +35,8 @@ SETTINGS = {
     "WINEPREFIX": str(HOME / "prefix"),
     "WINEDEBUG": "-all",
     "WINEPATH": ";".join(map(on_windows, (VENV / "Scripts", BASE_PYTHON, BASE_PYTHON / "Library/bin"))),
-    # NumPy needs Microsoft's own C library. The last three would each wait for a click in a dialog.
-    "WINEDLLOVERRIDES": "ucrtbase,mscms=native,builtin;mscoree,mshtml,winedbg.exe=",
+    # NumPy needs Microsoft's own C library. The others would wait for a click, or add to the Linux desktop's menu.
+    "WINEDLLOVERRIDES": "ucrtbase,mscms=native,builtin;mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
     "LANG": "C.UTF-8",
     "KMP_AFFINITY": "disabled",  # Otherwise torch's OpenMP calls a function for NUMA that Wine lacks.
     "OMP_NUM_THREADS": "1",

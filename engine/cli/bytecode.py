@@ -10,7 +10,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.export import staging
 from tensorloupe.engine.support.errors import Problem
 
-NO_TORCH = "not checked, since this installation has no torch; give --operators a list of the runtime's operators"
+NO_TORCH = "not checked, since this installation has no torch; give a list with --operators"
 
 
 def with_operator_check(checkpoint: Checkpoint, options: Namespace) -> Checkpoint:
