@@ -146,7 +146,7 @@ def send(pipe: IO[bytes], message: bytes | bytearray) -> None:
 
 
 def receive(pipe: IO[bytes]) -> bytes:
-    """Read one message from the other process. Raises `EOFError` if that has ended."""
+    """Read one message from the other process. Raises `EOFError` if that has ended, or wrote something else."""
     head = pipe.read(_LENGTH.size)
     if len(head) < _LENGTH.size or (size := _LENGTH.unpack(head)[0]) > 10 * limits.HEADER_BYTES:
         raise EOFError

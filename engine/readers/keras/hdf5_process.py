@@ -76,7 +76,8 @@ class _Remote(io.RawIOBase):
         """Put off the alarm that ends this process. It goes off even while native code holds the interpreter."""
         if time.monotonic() > self._alarm_set + 1:
             self._alarm_set = time.monotonic()
-            faulthandler.dump_traceback_later(self.seconds, exit=True)
+            # On Windows the exit itself can hang in HDF5. The traceback is no message, so its reader then kills this.
+            faulthandler.dump_traceback_later(self.seconds, file=self.requests, exit=True)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self.position = offset + (0, self.position, max(self.size, self.full_size))[whence]
