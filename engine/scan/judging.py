@@ -11,24 +11,19 @@ _ONLY_PICKLESCAN = "picklescan reads this name in the file."
 
 
 class PickleJudge:
-    """Judges the pickles of one model.
-
-    Attributes:
-        file_of: The file in which each finding about a name or a call was made.
-    """
+    """Judges the pickles of one model."""
 
     def __init__(self) -> None:
-        self.file_of: dict[ScanFinding, str] = {}
         self._alarms: set[str] | None = None  # These are the names that picklescan objects to, once there is a pickle.
         self._picklescan_saw_more = False
 
-    def judge(self, stream: Stream, file_name: str) -> Iterator[ScanFinding]:
+    def judge(self, stream: Stream) -> Iterator[ScanFinding]:
         """Yield our own findings about a pickle, and those that come from picklescan's reading of it."""
         alarms = _alarms_in(stream)
         if stream.is_judged or alarms:
             self._alarms = alarms | (self._alarms or set())
         if stream.is_judged:
-            yield from self._own_findings(stream, file_name)
+            yield from self._own_findings(stream)
             for name in stream.pickle.globals:
                 alarms -= {name.name, f"{name.module}.{name.attribute}"}
         # A name that picklescan saw and we did not judge means that the two read the bytes differently.
@@ -37,13 +32,11 @@ class PickleJudge:
                 self._picklescan_saw_more = True
                 yield ScanFinding("unverified", alarm, _ONLY_PICKLESCAN, None, stream.where)
 
-    def _own_findings(self, stream: Stream, file_name: str) -> Iterator[ScanFinding]:
+    def _own_findings(self, stream: Stream) -> Iterator[ScanFinding]:
         from tensorloupe.engine.scan import vetting  # A safetensors file does not need it.
 
         pickle, where = stream.pickle, stream.where
-        findings = vetting.vet(pickle, where, stream.is_scripted)
-        self.file_of |= dict.fromkeys(findings, file_name)
-        yield from findings
+        yield from vetting.vet(pickle, where, stream.is_scripted)
         if pickle.error:
             yield ScanFinding("unreadable", where, f"It breaks off: {pickle.error}.", None, where)
         elif pickle.doubt:

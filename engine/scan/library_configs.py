@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.location import Location
@@ -14,16 +13,11 @@ from tensorloupe.engine.readers.common.json_files import objects_in, read_json
 from tensorloupe.engine.readers.common.span import Span
 from tensorloupe.engine.scan import second_opinion
 from tensorloupe.engine.scan.streams import Results, Search
+from tensorloupe.engine.support.text import wide_encoding
 
 NEMO_CONFIG = "model_config.yaml"
 _CALLING_KEYS = ("_target_", "target", "cls")
 _NEMO_CLASS = re.compile(r"(nemo\.collections|torch\.nn)(\.[a-z][a-z0-9_]*)*\.[A-Z]\w*")
-_DOTTED_NAME = re.compile(r"\w+(\.\w+)+", re.ASCII)
-# PyYAML's unsafe loaders, and HyperPyYAML, import or call what these tags name.
-_YAML_TAG = re.compile(r"(?<![\w!])(?:!!python/(?:object|name|module)[/\w]*|!(?:new|apply|name|module)):([\w.]+)")
-_MOST_NAMES = 200
-_TAG_CALLS_IT = "A tag in this YAML file makes its loader import or call this name. That code is not judged."
-_HARMFUL = "Its library calls what this config names, and this can run programs, or reach files or the network."
 _CALLS_IT = "NeMo calls what its config names, and this is not one of its own classes."
 
 
@@ -32,7 +26,7 @@ def search(file: Blob, where: str) -> Results:
     if file.path.name == NEMO_CONFIG:
         yield from _nemo_findings(file, where)
     elif file.path.suffix.lower() in (".yaml", ".yml"):
-        yield from _tagged_names(file, where)
+        yield from _tag_findings(file, where)
     elif _is_baselines_data(file.path):
         yield from _serialised_pickles(file, where)
 
@@ -51,21 +45,15 @@ def _nemo_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
             continue
         is_dotted_name = isinstance(value, str) and ("." in value or "$" in value)
         if key in _CALLING_KEYS and (key == "_target_" or is_dotted_name) and not _NEMO_CLASS.fullmatch(str(value)):
-            name = str(value)[:200]
-            yield _finding(name, _CALLS_IT, where)
+            yield second_opinion.called_by_config(str(value)[:200], _CALLS_IT, where)
 
 
-def _tagged_names(file: Blob, where: str) -> Iterator[ScanFinding]:
-    names = dict.fromkeys(_YAML_TAG.findall(file.head(limits.CONFIG_BYTES).decode(errors="replace")))
-    return (_finding(name[:200], _TAG_CALLS_IT, where) for name in islice(names, _MOST_NAMES))
+def _tag_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
+    data = file.head(limits.CONFIG_BYTES)
+    if b"!" in data:  # Every tag starts with this, and most files need no parser.
+        from tensorloupe.engine.scan import yaml_tags
 
-
-def _finding(name: str, reason: str, where: str) -> ScanFinding:
-    """Return the finding about a name that a config has called. `reason` is for one that is not on the denylist."""
-    module, _, attribute = name.rpartition(".")
-    if _DOTTED_NAME.fullmatch(name) and second_opinion.is_denied(module, attribute):
-        return ScanFinding("dangerous", name, _HARMFUL, f"{name}(…)", where)
-    return ScanFinding("unverified", name, reason, None, where)
+        yield from yaml_tags.findings_in(data.decode(wide_encoding(data) or "UTF-8", "replace"), where)
 
 
 def _is_baselines_data(path: Location) -> bool:

@@ -157,6 +157,7 @@ class _Scan:
         self.archives: tuple[Location, ...] = ()  # The members of these are scanned as files.
         self.findings: list[ScanFinding] = []
         self._pickles = pickles
+        self._file_of: dict[ScanFinding, str] = {}
         self._not_inspected = list(filter(None, [model.path.unlisted()]))
 
     def verdict(self, safe_weights: list[str]) -> Verdict:
@@ -164,7 +165,7 @@ class _Scan:
         findings = sorted(dict.fromkeys(self.findings), key=lambda finding: LEVELS.index(finding.level), reverse=True)
         level: Level = findings[0].level if findings else "safe"
         opinion = self._pickles.second_opinion(is_dangerous=level == "dangerous")
-        summary = familiar.summarise(findings, self._pickles.file_of, safe_weights) if level == "unverified" else None
+        summary = familiar.summarise(findings, self._file_of, safe_weights) if level == "unverified" else None
         return Verdict(self.model.path, level, tuple(findings), tuple(self._not_inspected), opinion, summary)
 
     def name_of(self, path: Location) -> str:
@@ -209,6 +210,7 @@ class _Scan:
         if isinstance(opened, Checkpoint):
             inner, _ = _scanned(model, opened, self._pickles, self.depth + 1)
             self.findings += inner.findings
+            self._file_of |= inner._file_of
             self._not_inspected += inner._not_inspected
         else:
             self.add_file(path, holds_weights=False)
@@ -248,10 +250,9 @@ class _Scan:
                 self.findings += configs.code_named_in(file, where)
             for result in self._search(file, where, holds_weights):
                 was_judged = True
-                if isinstance(result, ScanFinding):
-                    self.findings.append(result)
-                else:
-                    self.findings += self._pickles.judge(result, where)
+                for finding in [result] if isinstance(result, ScanFinding) else self._pickles.judge(result):
+                    self.findings.append(finding)
+                    self._file_of[finding] = where
         except TensorloupeError as error:
             self.add_error(where, error)
         return was_judged

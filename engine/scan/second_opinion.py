@@ -2,11 +2,13 @@
 
 import io
 import logging
+import re
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import IO, TYPE_CHECKING
 
+from tensorloupe.engine.core.findings import ScanFinding
 from tensorloupe.engine.core.sources.base import Source
 from tensorloupe.engine.support import jobs
 
@@ -21,6 +23,8 @@ REMEMBERED_PICKLE = 512 << 10
 OPCODES = b"().012BCFGIJKLMNPQRSTUVX]abcdeghijlopqrstu}" + bytes(range(0x80, 0x99))
 _IMPORTS = {"GLOBAL", "STACK_GLOBAL", "INST"}
 _CALLS = {"REDUCE", "INST", "OBJ", "NEWOBJ", "NEWOBJ_EX"}
+_DOTTED_NAME = re.compile(r"\w+(\.\w+)+", re.ASCII)
+_HARMFUL = "Its library calls what this config names, and this can run programs, or reach files or the network."
 
 logging.getLogger("picklescan").addHandler(logging.NullHandler())
 
@@ -33,6 +37,14 @@ def is_denied(module: str, attribute: str) -> bool:
     spellings = _spellings(parts, module_length=len(module.split(".")))
     pickle = b"".join(_import_of(*spelling) for spelling in spellings) + b"."
     return bool(_dangerous(io.BytesIO(pickle)))
+
+
+def called_by_config(name: str, reason: str, where: str) -> ScanFinding:
+    """Return the finding about a name that a config has called. `reason` is for one that is not on the denylist."""
+    module, _, attribute = name.rpartition(".")
+    if _DOTTED_NAME.fullmatch(name) and is_denied(module, attribute):
+        return ScanFinding("dangerous", name, _HARMFUL, f"{name}(…)", where)
+    return ScanFinding("unverified", name, reason, None, where)
 
 
 def _spellings(parts: list[str], module_length: int) -> set[tuple[str, str]]:

@@ -1,5 +1,8 @@
 """Places for code that are easy to pass over: a later shard, a YAML tag, a repeated field, a compiled operator."""
 
+import argparse
+import collections
+import functools
 import os
 import pickle
 import shutil
@@ -10,11 +13,14 @@ import h5py
 import numpy as np
 import onnx
 import pytest
+import torch
+import yaml
 from helpers import Calls, verdict, weights, write_files
 
 from tensorloupe.engine.readers.common.protobuf import length_delimited as field
 
 MODEL = {"config.json": {}, "model.safetensors": weights()}
+SCALAR = "numpy._core.multiarray.scalar"
 
 
 def found(path):
@@ -38,11 +44,34 @@ def test_every_shard_is_inspected():
         ("a: !apply:os.system [ls]", ("dangerous", ["os.system"])),
         ("a: !!python/object/apply:os.system [ls]", ("dangerous", ["os.system"])),
         ("a: !!python/tuple [1, 2]\nb: Hello!name:you", ("safe", [])),
+        ("# a: !apply:os.system [ls]\nb: '!new:this.Too'", ("safe", [])),
+        ("a: !<tag:yaml.org,2002:python/object/apply:os.system> [ls]", ("dangerous", ["os.system"])),
+        ("%TAG !p! tag:yaml.org,2002:python/\n---\n!p!object/apply:os.system [ls]", ("dangerous", ["os.system"])),
+        ("a: !!python/object/apply:eval [ls]", ("dangerous", ["builtins.eval"])),
+        ("a: !!python/module:this ''", ("unverified", ["this"])),
+        ("a: !!python/object/apply:os.system [ls]\n---\n[", ("dangerous", ["os.system"])),
+        ("a: !!pyth%6Fn/object/apply:os.system [ls]\n---\n[", ("unverified", ["hyperparams.yaml"])),
+        ("a: !!python/object/apply:numpy._core.multiarray.scalar {kwds: {}}", ("unverified", [SCALAR])),
     ],
 )
 def test_tags_in_yaml(text, expected):
     write_files("m", MODEL | {"hyperparams.yaml": text})
     assert found("m") == expected
+
+
+def test_hyperparameters_that_are_plain_data_are_safe():
+    settings = argparse.Namespace(data=Path("a/b"), lr=np.float64(1), mean=np.ones(3), weight=torch.ones(2))
+    settings.more = collections.OrderedDict(device=torch.device("cpu"), owner=settings)
+    write_files("m", MODEL | {"hparams.yaml": yaml.dump({"hparams": settings})})
+    assert found("m") == ("safe", [])
+
+
+def test_a_partial_in_yaml_is_judged_by_its_function():
+    write_files("m", MODEL | {"hparams.yaml": yaml.dump({"optimizer": functools.partial(torch.optim.Adam, lr=1)})})
+    assert found("m") == ("unverified", ["torch.optim.adam.Adam"])
+    assert "hparams.yaml names classes of" in verdict("m").summary
+    Path("m/hparams.yaml").write_text(yaml.dump(functools.partial(eval, "1")), "UTF-16")
+    assert found("m")[0] == "dangerous"
 
 
 def test_of_two_kinds_of_a_core_ml_layer_the_later_counts():
