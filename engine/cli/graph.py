@@ -15,6 +15,7 @@ from tensorloupe.engine.graph.choosing import Baseline, colour_by
 from tensorloupe.engine.graph.colourings import Colouring
 from tensorloupe.engine.graph.diagram import Diagram
 from tensorloupe.engine.graph.drawing import Box, Drawing, View
+from tensorloupe.engine.graph.multiply_adds import usual_lengths
 from tensorloupe.engine.graph.shading import Shading
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.support import jobs
@@ -54,9 +55,9 @@ def _infer_and_fold(checkpoint: Checkpoint, options: Namespace) -> tuple[Graph, 
     """Return the graph with its shapes, its diagram and the view to draw. Another process infers meanwhile."""
     graph = checkpoint.graph() or Graph(())
     lengths = dict(options.length)
-    symbols = {length for name in graph.inputs if name in graph.values for length in graph.values[name].shape or ()}
+    symbols = usual_lengths(graph).keys()
     if unknown := sorted(lengths.keys() - symbols):
-        named = ", ".join(sorted(symbol for symbol in symbols if isinstance(symbol, str))) or "none"
+        named = ", ".join(sorted(symbols)) or "none"
         raise TensorloupeError(f"no input has a length called {unknown[0]}.", f"It has {named}.", where=checkpoint.path)
 
     def fold() -> tuple[Diagram, View]:

@@ -15,6 +15,7 @@ Scope = tuple[str, ...]
 Length = int | str | None  # This is a number, a symbol such as `batch`, or None if it is not known.
 
 FUNCTION = "function"  # This is the key in `Node.bodies` of the function that a node calls.
+BATCH = "batch"  # Among some lengths, this symbol also stands for the first one of an input, if that has no name.
 
 
 class ValueType(Struct, frozen=True, gc=False):
@@ -96,6 +97,11 @@ class Graph(Struct, frozen=True, eq=False):
                     if body not in seen:
                         seen.add(body)
                         graphs.append(body)
+
+    def inputs_with_unnamed_batch(self) -> list[str]:
+        """Return the inputs of several axes whose first length is neither a number nor a symbol."""
+        shapes = {name: self.values.get(name, ValueType()).shape or () for name in self.inputs}
+        return [name for name, shape in shapes.items() if len(shape) > 1 and shape[0] is None]
 
     def with_shapes(self, lengths: Mapping[str, int] | None = None) -> "Graph":
         """Return this graph with every type that can be inferred. No weight is read.

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.graph import FUNCTION, Node, ValueType
+from tensorloupe.engine.core.graph import BATCH, FUNCTION, Node, ValueType
 from tensorloupe.engine.graph.blocks import Block
 from tensorloupe.engine.graph.diagram import Diagram
 from tensorloupe.engine.graph.multiply_adds import multiply_adds
+from tensorloupe.engine.graph.unnamed_batch import with_batch
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import count_text, plural, size_text, some
@@ -104,6 +105,8 @@ def by_multiply_adds(diagram: Diagram, lengths: Mapping[str, int]) -> Colouring:
     if not diagram.is_wired:
         raise TensorloupeError("This file stores no graph, so its multiply-adds cannot be counted.")
     graph, nodes = diagram.graph.with_shapes(lengths), diagram.root.nodes
+    if BATCH in lengths and graph.inputs_with_unnamed_batch():
+        graph = with_batch(graph, lengths[BATCH])
     counts = {id(node): 0 if node.is_aside else multiply_adds(node, graph.values) for node in jobs.paced(nodes)}
 
     def read(block: Block) -> Reading:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from math import prod
 
-from tensorloupe.engine.core.graph import Graph, Node, ValueType
+from tensorloupe.engine.core.graph import BATCH, Graph, Node, ValueType
 
 _MULTIPLIES = re.compile(
-    r"conv(?!ert)|gemm|(?<!quantize)(?<!resize_bi)(?<!resizebi)linear($|_)|matmul|mm$|mv$|dot$|dense|fully|einsum|attention|transformer"
-    r"|lstm|gru|rnn|svdf|innerproduct|locallyconnected|bidirectional|timedistributed"
+    r"conv(?!ert)|gemm|(?<!quantize)(?<!resize_bi)(?<!resizebi)linear($|_)|matmul|mm$|mv$|dot$|dense|fully|einsum"
+    r"|attention|transformer|lstm|gru|rnn|svdf|innerproduct|locallyconnected|bidirectional|timedistributed"
 )
 _ELEMENTWISE = re.compile(r"norm|elu|quantize|softmax|rotary|embed|gather|pool|qlinear(add|mul|sigmoid|concat)")
 _USUAL_LENGTHS = {"batch|^[bn]$|beams": 1, "channel|^c$": 3, "height|width|^[hw]$": 224}
@@ -109,8 +109,8 @@ def multiply_adds(node: Node, types: Mapping[str, ValueType]) -> int | None:
 
 
 def usual_lengths(graph: Graph) -> dict[str, int]:
-    """Return a likely number for each symbol in the shapes of a graph's inputs."""
-    lengths: dict[str, int] = {}
+    """Return a likely number for each symbol in the shapes of a graph's inputs, and for a batch that has none."""
+    lengths = {BATCH: 1} if graph.inputs_with_unnamed_batch() else {}
     for name in graph.inputs:
         shape = graph.values.get(name, ValueType()).shape or ()
         for axis, symbol in enumerate(shape):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import chain
 
-from tensorloupe.engine.core.graph import Length, ValueType
+from tensorloupe.engine.core.graph import BATCH, Length, ValueType
 from tensorloupe.engine.readers.common import interfaces
 from tensorloupe.engine.readers.onnx.dtypes import DTYPE_NAMES
 from tensorloupe.engine.readers.onnx.schema import messages
@@ -94,6 +94,12 @@ def _with_lengths(model: messages.ModelProto, lengths: Mapping[str, int]) -> mes
         for axis in value.type.tensor_type.shape.dim:
             if axis.dim_param in lengths:
                 axis.dim_value = lengths[axis.dim_param]
+            elif axis.dim_value < 0:
+                axis.ClearField("dim_value")
+    for value in jobs.paced(copy.graph.input if BATCH in lengths else ()):
+        axes = value.type.tensor_type.shape.dim
+        if len(axes) > 1 and _length(axes[0]) is None:
+            axes[0].dim_value = lengths[BATCH]
     return copy
 
 
@@ -126,7 +132,7 @@ def _tensor_type(proto: _TensorType) -> ValueType:
 
 def _length(axis: messages.TensorShapeProto.Dimension) -> Length:
     if axis.HasField("dim_value"):
-        return axis.dim_value
+        return axis.dim_value if axis.dim_value >= 0 else None  # Paddle's exporter writes -1 for any length.
     return text(axis.dim_param) or None
 
 

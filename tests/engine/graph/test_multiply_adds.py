@@ -1,11 +1,17 @@
 """One layer of each kind in the layout of each runtime, against torch's count for the same layer."""
 
+import numpy as np
+import onnx
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from tensorloupe.engine.core.graph import Node, ValueType
+from tensorloupe.engine import open_checkpoint
+from tensorloupe.engine.core.graph import FUNCTION, Graph, Node, ValueType
+from tensorloupe.engine.graph.choosing import colour_by
+from tensorloupe.engine.graph.diagram import Diagram
 from tensorloupe.engine.graph.multiply_adds import multiply_adds
+from tensorloupe.engine.graph.unnamed_batch import with_batch
 from tensorloupe.engine.readers.openvino.reading import _attribute
 
 LAYERS = {
@@ -48,3 +54,32 @@ def test_a_namesake_with_other_weights_is_not_counted():
     assert counted("LSTM", (1, 8), (1, 4), (8, 4), (8, 4)) is None  # TFLite's has a pair of matrices for each gate.
     assert counted("Convolution", (1, 8, 5, 5), (1, 4, 7, 7), (288,)) is None
     assert counted("RESIZE_BILINEAR", (1, 8), (1, 4)) == 0
+
+
+@pytest.mark.parametrize("unnamed", [None, -1])
+def test_onnx_is_counted_for_a_batch_without_a_name(unnamed):
+    x, y = (onnx.helper.make_tensor_value_info(name, 1, [unnamed, width]) for name, width in (("x", 4), ("y", 8)))
+    weight = onnx.numpy_helper.from_array(np.ones((4, 8), "float32"), "w")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], [weight])
+    onnx.save(onnx.helper.make_model(graph), "m.onnx")
+    diagram = Diagram(open_checkpoint("m.onnx"))
+    assert colour_by(diagram, "multiply-adds").notes[0] == "32 counted for batch = 1."
+    assert colour_by(diagram, "multiply-adds", {"batch": 3}).notes[0] == "96 counted for batch = 3."
+
+
+@pytest.mark.parametrize(
+    ("operator", "stated", "expected"),
+    [
+        ("FULLY_CONNECTED", (None, 5, 8), (2, 5, 8)),
+        ("RESHAPE", (None, 4), (10, 4)),
+        ("TRANSPOSE", (5, None, 4), (5, 2, 4)),
+        ("CONCATENATION", (None, 5, 8), (2, 5, 8)),
+        ("CONCATENATION", (None, 5, 4), (None, 5, 4)),
+        ("SPACE_TO_BATCH_ND", (None, 3, 4), (None, 3, 4)),
+    ],
+)
+def test_a_batch_without_a_name_is_followed_only_where_that_is_sure(operator, stated, expected):
+    function = Graph([Node("", operator, ("inner", "inner"), ("result",))], ("inner",), ("result",))
+    call = Node("", "call", ("x",), ("y",), bodies={FUNCTION: function})
+    values = {"x": ValueType(shape=(None, 5, 4)), "result": ValueType(shape=stated), "y": ValueType(shape=stated)}
+    assert with_batch(Graph([call], ("x",), ("y",), values), 2).values["y"].shape == expected
