@@ -116,6 +116,8 @@ def write_previewed(preview: Preview, force: bool) -> list[Export | TensorloupeE
 def _preview_plan(source: Checkpoint, conversion: Conversion, target: Target | None) -> Preview:
     """Return the part of a preview that does not depend on where the export goes."""
     preview = Preview()
+    if isinstance(source, Remapped):  # The rows start from its own names, and not from those of its file.
+        source = structs.replace(source, origins={})
     try:
         plan = plan_conversion(source, conversion)
         if target:
