@@ -105,7 +105,8 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def acts_without_rules(self) -> bool:
         """Whether it checks the model, or changes its config, its metadata or the name of its file."""
-        return bool(self.config or self.checks or self.needs or self.drop_metadata or self.file_name)
+        changes_config = self.config or self.keep_config is False
+        return bool(changes_config or self.checks or self.needs or self.drop_metadata or self.file_name)
 
     def all_rules(self) -> Iterator[tuple[str, Rule]]:
         """Yield the label and the rule for each `[[rule]]` and `[rename]` entry, in the order in which they run."""

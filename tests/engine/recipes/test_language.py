@@ -106,6 +106,13 @@ def test_recipes_chain_and_extend():
     assert convert("m", Rename("^b", "c"), "base.toml", Rename("1", "2")).keys() == {"a2", "c"}
 
 
+def test_a_recipe_that_only_runs_others_can_leave_the_config_out():
+    recipe("[config]\nwidth = 6", "before.toml")
+    save_file({"a": A}, "m")
+    assert remap_checkpoint("m", recipe("first = ['before']")).config == {"width": 6}
+    assert remap_checkpoint("m", recipe("first = ['before']\nkeep_config = false")).config is None
+
+
 def test_unmatched_tensors_are_kept_dropped_or_refused():
     rules = "\n[rename]\na = 'x'"
     assert run(rules).keys() == {"x", "b"}
