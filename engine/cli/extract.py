@@ -8,9 +8,8 @@ from msgspec import structs
 from tensorloupe.engine.cli import DONE, output
 from tensorloupe.engine.cli.convert import conversion_of
 from tensorloupe.engine.combine.extracting import decompose
-from tensorloupe.engine.export import staging
-from tensorloupe.engine.export.exporting import write_plan
-from tensorloupe.engine.export.layout import SUFFIX
+from tensorloupe.engine.export.exporting import refuse_early, write_plan
+from tensorloupe.engine.export.layout import names_a_folder
 from tensorloupe.engine.locate.opening import open_checkpoint
 from tensorloupe.engine.remap.plan import plan_conversion
 from tensorloupe.engine.support.text import plural, size_text
@@ -18,13 +17,11 @@ from tensorloupe.engine.support.text import plural, size_text
 
 def run(options: Namespace) -> int:
     conversion, target, rank = conversion_of(options), Path(options.target), options.rank
-    for_folder = target.suffix.lower() != SUFFIX
-    if not (conversion.force or for_folder):
-        staging.refuse_existing([target])  # Otherwise this would be found out only after all the work.
+    refuse_early(target, conversion, is_adapter=True)
     overrides = dict(conversion.overrides)
     model, alpha = open_checkpoint(options.model, conversion.variant), overrides.pop("alpha", None)
     parts = decompose(model, options.tuned, most_rank=rank, alpha=alpha, root=conversion.root)
-    adapter = parts.adapter(rank, for_folder=for_folder)
+    adapter = parts.adapter(rank, for_folder=names_a_folder(target))
     plan = plan_conversion(adapter, structs.replace(conversion, root=None, dequantise=False, overrides=overrides))
     export = write_plan(plan, target, conversion)
     shares = parts.shares()

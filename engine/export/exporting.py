@@ -13,9 +13,10 @@ from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conver
 from tensorloupe.engine.core.integrity import checking_checksums, refuse_known_damage
 from tensorloupe.engine.core.tensor import announce_reading
 from tensorloupe.engine.export import staging, writer
-from tensorloupe.engine.export.layout import Layout, lay_out
+from tensorloupe.engine.export.layout import Layout, lay_out, names_a_folder
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
+from tensorloupe.engine.export.weight_sets import ADAPTER_STEMS, MODEL_STEMS
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
@@ -70,11 +71,7 @@ def write_plan(
     policy = Policy(takes_code=not conversion.weights_only, carry=conversion.carry, leave=conversion.leave)
     with jobs.collector_paused():
         layout = lay_out(plan, DiskPath(target), conversion.max_shard_size, policy)
-    if os.path.exists(layout.target) and layout.target.is_dir() != layout.is_folder:
-        kind = "folder" if layout.target.is_dir() else "file"
-        raise TensorloupeError(f"a {kind} of this name already exists.", "Choose another name.", where=layout.target)
-    if not conversion.dry_run:
-        staging.recover(layout.target)
+    _prepare(layout.target, conversion)
     affected = [*layout.files, *_outdated(layout)]
     if check_files:
         check_files(affected)
@@ -88,6 +85,25 @@ def write_plan(
     return Export(
         list(layout.files), count, layout.size, notes, not conversion.dry_run, layout.target, layout.side_files
     )
+
+
+def refuse_early(target: Path, conversion: Conversion, *, is_adapter: bool) -> None:
+    """Refuse a target that already holds a model, or an adapter, before the work of making a new one is done."""
+    target = DiskPath(target)
+    _prepare(target, conversion)
+    if not conversion.force:
+        stems = ADAPTER_STEMS if is_adapter else MODEL_STEMS
+        in_folder = [path for stem in stems for path in _weights_called(stem, target)]
+        staging.refuse_existing(in_folder if names_a_folder(target) else [target])
+
+
+def _prepare(target: Path, conversion: Conversion) -> None:
+    """Refuse a target that is of the wrong kind, and clear what a killed run left there."""
+    if names_a_folder(target) != target.is_dir() and os.path.exists(target):
+        kind = "folder" if target.is_dir() else "file"
+        raise TensorloupeError(f"a {kind} of this name already exists.", "Choose another name.", where=target)
+    if not conversion.dry_run:
+        staging.recover(target)
 
 
 def _write(plan: Remapped, layout: Layout, conversion: Conversion) -> tuple[str, ...]:
@@ -121,9 +137,13 @@ def _outdated(layout: Layout) -> list[Path]:
     """
     if not layout.is_folder:
         return []
-    outdated = []
-    for folder, stem in {(path.parent, file_names.stem_of(path.name)) for path in layout.shards}:
-        older = re.compile(rf"{re.escape(stem)}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
-        names = DiskPath(folder).list_names().files if folder.is_dir() else ()
-        outdated += [folder / name for name in names if older.fullmatch(name) and folder / name not in layout.files]
+    sets = {(file_names.stem_of(path.name), path.parent) for path in layout.shards}
+    outdated = [path for stem, folder in sets for path in _weights_called(stem, folder) if path not in layout.files]
     return sorted(outdated, key=lambda path: path.suffix != ".json")
+
+
+def _weights_called(stem: str, folder: Path) -> list[Path]:
+    """Return the file, the shards and the index that a folder has under one name."""
+    pattern = re.compile(rf"{re.escape(stem)}(-[0-9]+-of-[0-9]+)?\.safetensors(\.index\.json)?")
+    names = DiskPath(folder).list_names().files if folder.is_dir() else ()
+    return [folder / name for name in names if pattern.fullmatch(name)]

@@ -14,7 +14,13 @@ from tensorloupe.engine.export import shards, side_files
 from tensorloupe.engine.export.metadata import metadata_for
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
-from tensorloupe.engine.export.weight_sets import WeightSet, is_adapter_config, is_whole_pipeline, weight_sets
+from tensorloupe.engine.export.weight_sets import (
+    ADAPTER_STEMS,
+    WeightSet,
+    is_adapter_config,
+    is_whole_pipeline,
+    weight_sets,
+)
 from tensorloupe.engine.locate.opening import CONFIG_KEY
 from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.locate.weight_sets import WEIGHTS_FILE_KEY
@@ -31,7 +37,6 @@ from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import some, wide_encoding
 
 SUFFIX = ".safetensors"
-_NEVER_SHARDED = ("adapter_model", "pytorch_lora_weights")
 _CODE_KEYS = ("auto_map", "custom_pipelines")  # Through these a config names Python code.
 
 Content = Shard | bytes | Blob
@@ -58,6 +63,16 @@ class Layout(Struct, frozen=True):
         return {path: content for path, content in self.files.items() if isinstance(content, Shard)}
 
 
+def names_a_folder(target: Path) -> bool:
+    """Return whether a target is a folder, and not one file. The name of another format's file is refused."""
+    is_folder = target.suffix.lower() != SUFFIX
+    if is_folder and file_names.has_model_suffix(target.name):
+        raise TensorloupeError(
+            "only safetensors is written.", f"End the name in {SUFFIX}, or name a folder.", where=target
+        )
+    return is_folder
+
+
 def lay_out(plan: Remapped, target: Path, max_shard_size: int | None, policy: Policy) -> Layout:
     """Work out an export without writing anything.
 
@@ -67,11 +82,7 @@ def lay_out(plan: Remapped, target: Path, max_shard_size: int | None, policy: Po
         max_shard_size: The most bytes of tensors in one file, if there is a limit.
         policy: The user's choices among the side files.
     """
-    is_folder = target.suffix.lower() != SUFFIX
-    if is_folder and file_names.has_model_suffix(target.name):
-        raise TensorloupeError(
-            "only safetensors is written.", f"End the name in {SUFFIX}, or name a folder.", where=target
-        )
+    is_folder = names_a_folder(target)
     if not plan.tensors:
         raise TensorloupeError("there are no tensors to export.", "Choose another file.", where=plan.path)
     if is_folder and (refusal := plan.folder_refusal):
@@ -185,7 +196,7 @@ class _Folder:
     def _add_set(self, weights: WeightSet, with_config: bool) -> None:
         # Libraries load a further set from one file only.
         parts = shards.divide(weights.tensors, None if weights.is_further else self.max_shard_size)
-        if len(parts) > 1 and weights.stem in _NEVER_SHARDED:
+        if len(parts) > 1 and weights.stem in ADAPTER_STEMS:
             raise TensorloupeError(
                 "an adapter in shards could not be loaded.", "Write it without a shard size.", where=self.target
             )

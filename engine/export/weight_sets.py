@@ -13,6 +13,9 @@ from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 
+# Libraries load weights from a folder under these names.
+MODEL_STEMS = ("model", "diffusion_pytorch_model")
+ADAPTER_STEMS = ("adapter_model", "pytorch_lora_weights")
 _DIFFUSERS_LORA = re.compile(r"(unet|transformer|text_encoder)(_\d)?\..*[._]lora[._]")
 
 

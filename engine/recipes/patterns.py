@@ -18,7 +18,7 @@ from tensorloupe.engine.support.timed_regex import SECONDS, limited
 Captures = dict[str, int | str]
 
 REST = "rest"  # This is the name of what `*` captures.
-_LONGEST_UNTIMED = 200  # characters of a name
+_LONGEST_UNTIMED = 200  # A name with more characters is always matched under a time limit.
 _MOST_WAYS = 10_000
 _TOKEN = regex.compile(
     r"""

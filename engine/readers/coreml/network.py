@@ -19,7 +19,7 @@ from tensorloupe.engine.support import jobs
 _BODIES = {"branch": {1: "then", 2: "else"}, "loop": {3: "condition", 4: "body"}}
 _LONGEST_SETTING = 1024
 _MOST_SLOTS = 64
-_MOST_SHOWN = 64  # This is of the items of a list.
+_MOST_SHOWN = 64  # This many items of a list are shown.
 _GRU_GATES = ("updateGate", "resetGate", "outputGate")
 _LSTM_GATES = ("inputGate", "forgetGate", "blockInput", "outputGate")
 _DATA_FIELDS = (schema.Weights.FLOAT32, schema.Weights.FLOAT16, schema.Weights.CODES, schema.Weights.INT8)

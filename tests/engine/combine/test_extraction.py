@@ -200,3 +200,23 @@ def test_the_head_of_a_renamed_language_model_is_extracted_too(make):
 def test_the_rank_of_what_is_more_than_its_factors_is_not_lowered(config):
     adapted(llama(), config)
     assert refusal(decompose, "adapter")
+
+
+@pytest.mark.parametrize(
+    ("command", "existing", "target", "words"),
+    [
+        (["extract", "--rank", "2"], "out/adapter_model.safetensors", "out", "already exists"),
+        (["extract", "--rank", "2"], "out", "out", "already exists"),
+        (["extract", "--rank", "2"], "other", "out.pt", "only safetensors"),
+        (["extract", "--rank", "2"], "out/model.safetensors", "out", "absent"),
+        (["merge"], "out/model-00001-of-00002.safetensors", "out", "already exists"),
+        (["merge"], "out.safetensors", "out.safetensors", "already exists"),
+        (["merge", "--force"], "out.safetensors", "out.safetensors", "absent"),
+    ],
+)
+def test_a_target_is_refused_before_the_other_model_is_opened(command, existing, target, words, capsys):
+    save_file({"fc.weight": torch.ones(6, 6)}, "base.safetensors")
+    Path(existing).parent.mkdir(exist_ok=True)
+    Path(existing).touch()
+    assert run([*command, "base.safetensors", "absent.safetensors", target]) == 2
+    assert words in capsys.readouterr().err
