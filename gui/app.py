@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from tensorloupe.engine.api.terminal import cli
+from tensorloupe.engine.api.terminal import cli, startup
 
 USAGE = """usage: tensorloupe [PATH...]
        tensorloupe --add-launcher   on Linux and Windows, add it to the menu and to "Open with"
@@ -33,7 +33,7 @@ def main() -> int:
     sys.setswitchinterval(1e-4)  # Each call from Qt has to win the interpreter back from the worker.
     gc.disable()  # The `collector` module takes over, and says why.
     _import_pyside_without_its_hook()
-    cli.import_msgspec_alone()
+    startup.prepare()
     from tensorloupe.gui.shell import application
 
     return application.run(sys.argv[1:])

@@ -9,6 +9,8 @@ from contextlib import redirect_stdout, suppress
 from io import StringIO
 from typing import NoReturn
 
+from tensorloupe.engine.support import startup
+
 DONE, FOUND, NOT_DONE = 0, 1, 2  # These are the exit statuses.
 
 
@@ -19,21 +21,11 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # These stop it as Ctrl+C does, which clears away a half-written export.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    import_msgspec_alone()
+    startup.prepare()
     import argparse
 
     vars(argparse)["_"] = lambda text: text  # Our help is in English, so there are no translations to search for.
     run_and_exit(lambda: run(sys.argv[1:]))
-
-
-def import_msgspec_alone() -> None:
-    """Import msgspec without typing_extensions, which it does not need, and which takes an eighth of a listing."""
-    if "typing_extensions" not in sys.modules:
-        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-        try:
-            import msgspec  # noqa: F401
-        finally:
-            del sys.modules["typing_extensions"]
 
 
 def run_and_exit(command: Callable[[], int]) -> NoReturn:

@@ -16,7 +16,6 @@ from tensorloupe.engine.probes import model_size
 from tensorloupe.engine.probes.identifying import identify
 from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.probes.model_size import ModelSize
-from tensorloupe.engine.probes.summary import headline, identity_rows
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, shorten, size_text, some
 
@@ -92,6 +91,8 @@ def _tensor_hashes(checkpoint: Checkpoint) -> dict[str, str | None]:
 
 
 def _print(checkpoint: Checkpoint, identity: Identity, counts: ModelSize, hashes: Mapping[str, str | None]) -> None:
+    from tensorloupe.engine.probes.summary import headline, identity_rows
+
     output.say(str(checkpoint.path), " · ".join(headline(identity, counts)), "")
     evidence = [("Evidence", f"{clue.tensor} is {shape_text(clue.shape)}: {clue.shows}") for clue in identity.evidence]
     conflicts = [("Conflict", conflict) for conflict in identity.conflicts]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gguf_names
+import msgspec
 from msgspec import structs
 
 from tensorloupe.engine.probes.catalogue.outline import Outline, patterns_of
@@ -163,7 +164,7 @@ def _layout(form: Form, table: Table, relations: list[list[Axis]], has_sizes: bo
         head=table.mask(form.head & table.bits.keys()),
         fixed=fixed,
         options=tuple(options.values()),
-        relations=tuple(map(tuple, axes)),
+        relations=msgspec.Raw(msgspec.json.encode(axes)),
         sizes={},
     )
     if not has_sizes:

@@ -19,6 +19,7 @@ print(*set(sys.modules) - before, file=sys.stderr)
 """
 MOST_MODULES = {"safetensors": 118, "torch": 133}
 SLOW_STANDARD_MODULES = {"dataclasses", "hashlib", "inspect", "json", "logging", "shutil", "subprocess", "tomllib"}
+SLOW_STANDARD_MODULES |= {"tempfile", "textwrap"}
 PACKAGES = {"cli", "core", "locate", "places", "probes", "readers", "support", "weights"}
 SHARED_READERS = {"common", "containers", "format", "formats", "pickles", "ranks", "registry"}
 

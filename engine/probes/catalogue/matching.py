@@ -37,7 +37,7 @@ class Fit:
 
     def __init__(self, outline: Outline, architecture: Architecture, layout: Layout, prefix: str, present: int) -> None:
         self.outline, self.architecture, self.layout, self.prefix = outline, architecture, layout, prefix
-        self.options = _options_in_use(architecture, layout, present)
+        self.options = _options_in_use(architecture, layout, present) if layout.options else []
         self.equals: list[Fit] = []
         added = removed = 0
         for option in self.options:
@@ -78,7 +78,8 @@ class Fit:
     def likeness(self) -> float:
         """The share that the model and the layout have in common, of all the patterns that either has."""
         shared = self.matched.bit_count()
-        return shared / (shared + self.missing.bit_count() + len(self.extra) or 1)
+        extra = len(self.extra) if self.outline.loose else len(self.outline.shapes) - shared
+        return shared / (shared + self.missing.bit_count() + extra or 1)
 
     @cached_property
     def has_its_names(self) -> bool:
@@ -112,7 +113,7 @@ class Fit:
             pattern = self.prefix + patterns[bit]
             if not any(ranks[bit] >> min(len(shape), MOST_AXES) & 1 for shape in shapes[pattern]):
                 broken.append(pattern)
-        for relation in self.layout.relations:
+        for relation in self.layout.related_axes():
             axes = [(self.prefix + patterns[number // MOST_AXES], number % MOST_AXES) for number in relation]
             broken += self.outline.odd_ones_out(axes)
         return sorted(set(broken))
@@ -223,15 +224,14 @@ def near(outline: Outline) -> list[Fit]:
     for architecture, prefix, present in _candidates(outline, store.catalogue().hints):
         if 3 * present.bit_count() <= len(outline.shapes):
             continue
+        # A tie goes to the first layout under the deepest prefix.
+        needed = best[architecture.name].score if architecture.name in best else -math.inf
         for layout in architecture.layouts:
-            held = best.get(architecture.name)
-            # A tie goes to the first layout under the deepest prefix.
-            needed = held.score + (held.prefix == prefix) if held else -math.inf
             highest_possible = present.bit_count() - (layout.fixed & ~present).bit_count()
             if highest_possible >= needed:
                 fit = Fit(outline, architecture, layout, prefix, present)
                 if fit.score >= needed:
-                    best[architecture.name] = fit
+                    best[architecture.name], needed = fit, fit.score + 1
     return list(best.values())
 
 
@@ -249,6 +249,5 @@ def _candidates(outline: Outline, index: store.Index) -> Iterator[tuple[Architec
         below = {pattern[len(prefix) :] for pattern in outline.shapes if pattern.startswith(prefix)}
         for number in sorted(found[prefix]):
             architecture = store.architecture(number)
-            present = sum(1 << bit for bit, pattern in enumerate(architecture.patterns) if pattern in below)
-            yield architecture, prefix, present
+            yield architecture, prefix, architecture.mask_of(below)
             jobs.breathe()

@@ -3,6 +3,7 @@
 A set of an architecture's patterns is a mask: a number with a bit for each of them.
 """
 
+import itertools
 import mmap
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from functools import cache
 from typing import Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tensorloupe import resources
 
@@ -41,7 +42,7 @@ class Layout(Struct, frozen=True, array_like=True):
         optional: Buffers and tied tensors.
         head: The patterns of its task's head, which may be missing or replaced.
         fixed: The required patterns outside the head that no option removes.
-        relations: Sets of axes that have the same length at any size. An axis is `pattern * MOST_AXES + axis`.
+        relations: The JSON of `related_axes`, which only the few layouts that have a model's names need.
         sizes: The names of the models, by the number of values in their `fixed` patterns.
     """
 
@@ -52,8 +53,12 @@ class Layout(Struct, frozen=True, array_like=True):
     head: int
     fixed: int
     options: tuple[Option, ...]
-    relations: tuple[tuple[int, ...], ...]
+    relations: Raw
     sizes: dict[int, tuple[str, ...]]
+
+    def related_axes(self) -> list[list[int]]:
+        """Return the sets of axes that have the same length at any size. An axis is `pattern * MOST_AXES + axis`."""
+        return msgspec.json.decode(self.relations, type=list[list[int]])
 
 
 class Architecture(Struct, frozen=True, array_like=True):
@@ -76,6 +81,11 @@ class Architecture(Struct, frozen=True, array_like=True):
     ranks: tuple[int, ...]
     ignored: tuple[str, ...]
     layouts: tuple[Layout, ...]
+
+    def mask_of(self, patterns: set[str]) -> int:
+        """Return the mask of those of some patterns that it has."""
+        places = itertools.compress(itertools.count(), map(patterns.__contains__, self.patterns))
+        return sum([1 << place for place in places])
 
     def patterns_in(self, mask: int) -> list[str]:
         return [self.patterns[bit] for bit in bits(mask)]

@@ -16,7 +16,6 @@ from tensorloupe.engine.readers.common import damage, limits
 from tensorloupe.engine.readers.common.damage import MALFORMED
 from tensorloupe.engine.readers.pickles import arrays, paddle
 from tensorloupe.engine.readers.pickles.nodes import Call, Dict, LongValue, Persistent, Pickle, Set, fields, pairs
-from tensorloupe.engine.readers.pickles.packed import with_packed_weights
 from tensorloupe.engine.readers.pickles.rebuild import FROM_TYPE, Rebuilder
 from tensorloupe.engine.readers.pickles.render import render
 from tensorloupe.engine.support import jobs
@@ -77,6 +76,8 @@ class Contents:
         """Return the checkpoint of all that was visited. Its problems are those given and those of the faults."""
         tensors = self.tensors
         if self._names_in_modules:
+            from tensorloupe.engine.readers.pickles.packed import with_packed_weights
+
             tensors = with_packed_weights(tensors, self._names_in_modules)
         problems = (*problems, *damage.unreadable_tensors(self.file, self.faults))
         return Checkpoint(

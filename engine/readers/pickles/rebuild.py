@@ -12,7 +12,7 @@ from tensorloupe.engine.core.dtypes import DTYPES, byte_count, item_size
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import decoding, limits
-from tensorloupe.engine.readers.pickles import arrays, paddle, rank_pieces
+from tensorloupe.engine.readers.pickles import arrays, paddle
 from tensorloupe.engine.readers.pickles.legacy import LegacyStream
 from tensorloupe.engine.readers.pickles.nodes import Call, Global, Persistent, checked_shape, fields, first_or_none
 from tensorloupe.engine.readers.pickles.storages import (
@@ -238,6 +238,8 @@ class Rebuilder:
     def _of_type(self, arguments: Any) -> Tensor | None:
         """Return the tensor that a function in `FROM_TYPE` makes. A distributed one has its values in its state."""
         tensor, subclass = self.tensor(inner_call(arguments)), arguments[1]
+        from tensorloupe.engine.readers.pickles import rank_pieces
+
         if tensor and type(subclass) is Global and subclass.attribute in rank_pieces.CLASSES:
             return rank_pieces.with_piece(tensor, subclass.attribute, arguments[3], self.required_tensor, self.where)
         return tensor
