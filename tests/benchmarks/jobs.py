@@ -81,6 +81,23 @@ class Job:
         return [self.input, *(f"{self.input.partition('.')[0]}-{other}.safetensors" for other in others)]
 
 
+# These lead docs/performance.md.
+HEADLINE = (
+    "list large.safetensors",
+    "scan large.pt",
+    "scan library",
+    "health large.safetensors",
+    "health medium-Q4_K.gguf",
+    "compare large.safetensors",
+    "rename large.pt",
+    "cast large.safetensors",
+    "recipe large.safetensors",
+    "learn large.safetensors",
+    "average medium.safetensors",
+    "extract medium.safetensors",
+)
+
+
 def every_job():
     for feature in (name for name in FEATURES if name not in ("float8", "join", "track", "duplicates", *COMBINING)):
         interfaces = ("window",) if feature == "histogram" else EVERY_INTERFACE
@@ -103,8 +120,9 @@ def every_job():
     yield from (
         Job("health", name) for name in ("large.pt", "large.npy", "float32.safetensors", "vocabulary.gguf", "shards")
     )
-    yield from (Job("rename", name) for name in ("large.pt", "transposed.pt", "deflated.pt"))
+    yield Job("rename", "large.pt", EVERY_INTERFACE)
+    yield from (Job("rename", name) for name in ("transposed.pt", "deflated.pt"))
     yield Job("join", "zero3", ("command line", "Python"))
     yield Job("cast", "float32.safetensors")
     yield Job("health", "large.safetensors", state="cold")
-    yield from (Job(feature, "large.safetensors", EVERY_INTERFACE, "first run") for feature in ("list", "health"))
+    yield Job("health", "small.safetensors", EVERY_INTERFACE, "first run")

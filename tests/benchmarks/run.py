@@ -1,6 +1,7 @@
 """Time whole processes beside the scripts that they replace: python run.py [WORD...] runs the jobs with those words.
 
-The sides take turns, and the best run of each counts. Needs Linux.
+The word `headline` stands for the first table of docs/performance.md. The sides take turns, and the best run of each
+counts. Needs Linux.
 """
 
 import json
@@ -16,7 +17,7 @@ import frameworks
 import graphs
 import remote
 from inputs import FOLDER
-from jobs import EVERY_INTERFACE, FEATURES, every_job
+from jobs import EVERY_INTERFACE, FEATURES, HEADLINE, every_job
 
 HERE = Path(__file__).resolve().parent
 SCRIPT = [sys.executable, HERE / "scripts.py"]
@@ -45,13 +46,14 @@ def make(inputs):
 
 
 def prepare(job, side):
-    if job.state != "again":
-        shutil.rmtree(FOLDER / "home", ignore_errors=True)
+    if job.state != "again":  # No answer about a model may be remembered.
+        shutil.rmtree(FOLDER / "home/tensorloupe/entries", ignore_errors=True)
     for name in job.inputs if job.state == "cold" else ():
         with open(FOLDER / name, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if job.state == "first run" and side in EVERY_INTERFACE:  # an editable install has no bytecode yet
         shutil.rmtree(KERNELS, ignore_errors=True)
+        shutil.rmtree(FOLDER / "home", ignore_errors=True)
         for package in ("engine", "gui", "resources"):
             for folder in list((HERE.parents[1] / package).rglob("__pycache__")):
                 shutil.rmtree(folder)
@@ -171,7 +173,7 @@ def main(words):
     print_row("Job", "Script", "Floor", "Command line", "Python", "Window", "Script's MB", "Our MB")
     print_row("---", *["---:"] * 7)
     for job in every_job():
-        if wanted(job.name):
+        if wanted(job.name) or ("headline" in words and job.name in HEADLINE):
             time_job(job)
     if names := [name for name in (*graphs.PUBLISHED, *graphs.EXPORTED) if wanted(f"picture {name}")]:
         print()
