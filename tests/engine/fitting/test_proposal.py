@@ -12,6 +12,7 @@ from tensorloupe.engine.fitting.target import target_from_error
 from tensorloupe.engine.recipes import edits, step_text
 from tensorloupe.engine.recipes.loading import parse_recipe
 from tensorloupe.engine.recipes.mistakes import RecipeError
+from tensorloupe.engine.support.shell import quote_command
 
 
 def model():
@@ -81,7 +82,8 @@ def test_a_misfit_is_refused_with_the_guess(capsys):
     source = open_checkpoint("m")
     assert "shapes alone: strip module." in refusal(require_fit, source, load_target("target", source), "t")
     assert cli.run(["convert", "m", "out", "--like", "target"]) == 2
-    assert r"guess from names and shapes alone: --rename '^module\.' ''" in capsys.readouterr().err
+    guess = quote_command(["--rename", r"^module\.", ""])
+    assert f"guess from names and shapes alone: {guess}" in capsys.readouterr().err
     assert "names no keys" in refusal(target_from_error, "It does not work", source)
 
 
