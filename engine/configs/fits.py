@@ -10,10 +10,10 @@ from msgspec import Struct
 from tensorloupe.engine.configs import formulas, stacks
 from tensorloupe.engine.configs.formulas import Formula, Sizes, Term
 from tensorloupe.engine.configs.rules import ConfigRules, ModelClass, ShapeRules, Switch
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, shape_text, some
 
-Shape = tuple[int, ...]
 # Older releases saved these buffers, and every class now ignores them.
 _STRAY_BUFFERS = r"(^|\.)(position_ids|token_type_ids|rotary_emb\.inv_freq|masked_bias|(attn|attention)\.bias)$"
 

@@ -14,13 +14,11 @@ from msgspec import structs
 from tensorloupe.engine.core.dtypes import DTYPES, item_size, numpy_dtype
 from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.derived import Computed, Joined, Operand, Strided
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.support.text import shape_text
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-Shape = tuple[int, ...]
 
 
 def row_major(shape: Shape) -> Shape:

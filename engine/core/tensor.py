@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # An attribute is held by a module but is not in its `state_dict()`.
 Role = Literal["weight", "buffer", "attribute", "optimiser"]
+Shape = tuple[int, ...]
 ContainerPath = tuple[str | int, ...]
 
 _STRUCT_CODES = {"float64": "d", "float32": "f", "float16": "e", "int64": "q", "int32": "i", "uint8": "B", "bool": "?"}
@@ -37,7 +38,7 @@ class Tensor(Struct, frozen=True, gc=False):
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     source: Source
     offset: int = 0
     path: ContainerPath = ()

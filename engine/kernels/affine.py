@@ -3,8 +3,7 @@
 import math
 
 from tensorloupe.engine.core import ops
-from tensorloupe.engine.core.ops import Shape
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.kernels.packed import dequantised
 from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.support.text import shape_text

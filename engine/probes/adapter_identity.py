@@ -3,11 +3,12 @@
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.probes import adapters, metadata_claims, signatures
 from tensorloupe.engine.probes.adapters import AdapterModule
 from tensorloupe.engine.probes.catalogue import bases, well_known
 from tensorloupe.engine.probes.identity import ALGORITHM_TITLES, OPEN, Evidence, Identity, closed, identity_from
-from tensorloupe.engine.probes.markers import Shape, index_of
+from tensorloupe.engine.probes.markers import index_of
 
 
 def adapter_identity(modules: list[AdapterModule], checkpoint: Checkpoint) -> Identity:

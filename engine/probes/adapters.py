@@ -13,14 +13,13 @@ from msgspec import Struct
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import many_reads
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.probes import peft
 from tensorloupe.engine.support import jobs, own_tables
 from tensorloupe.engine.support.errors import TensorloupeError
 
 T = TypeVar("T")
 
-Shape = tuple[int, ...]
 Parts = dict[str, Tensor]  # This has a module's tensors by their parts' names in adapter-parts.toml, such as `down`.
 
 

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tensorloupe.engine.probes.markers import NameIndex, Shape
+from tensorloupe.engine.core.tensor import Shape
+from tensorloupe.engine.probes.markers import NameIndex
 
 _ATTENTION = r"\.(attn|attention|qkv|q\.proj|to\.q|in\.proj\.weight)\."
 

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.probes import signatures
-from tensorloupe.engine.probes.markers import NameIndex, Shape
+from tensorloupe.engine.probes.markers import NameIndex
 from tensorloupe.engine.probes.signatures import Chain, FactRule, Kind
 
 ALGORITHM_TITLES = {"lora": "LoRA", "locon": "LoCon", "dora": "DoRA", "loha": "LoHa", "lokr": "LoKr", "ia3": "IA³"}

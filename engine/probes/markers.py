@@ -11,9 +11,8 @@ from functools import cache, lru_cache
 
 from msgspec import Struct
 
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.support import jobs
-
-Shape = tuple[int, ...]  # A length that is not known is 0.
 
 MOST_REMEMBERED = 3000  # What is found out about a model with more tensors than this is not kept for the next.
 _BATCH = 4096  # This many names are indexed between two breaths.
@@ -30,7 +29,7 @@ class MarkerMatch(Struct, frozen=True, order=True):
 
 
 class NameIndex:
-    """A model's names and shapes, ready to be searched for markers.
+    """A model's names and shapes, ready to be searched for markers. A length that is not known is 0.
 
     Attributes:
         text: The names, a line each, with dots for underscores and a dot at both ends.

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import natural
 from tensorloupe.engine.weights.layer_numbers import LAYER_NUMBER
 
-Shape = tuple[int, ...]
 _SLOT = re.compile(r"(?P<optimiser>(?:.*\.)?)state\.(?P<number>[0-9]{1,9})\.(?P<slot>\w+)")
 _PARAMETER_SHAPED = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum")
 

@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.support import jobs
-
-Shape = tuple[int, ...]  # A length that is not known is 0.
 
 _BATCH = 4096
 _MOST_PATTERNS = 5000  # No architecture has nearly as many, so the outline of such a model is left empty.
@@ -53,7 +52,7 @@ class Outline:
     """The patterns of a model's names.
 
     Attributes:
-        shapes: The distinct shapes of each pattern's tensors.
+        shapes: The distinct shapes of each pattern's tensors. A length that is not known is 0.
         answers: What searches of the catalogue have made of it.
         has_nameless_weights: Whether an exporter has replaced some names with numbers, as ONNX's does.
         loose: The patterns that a model may have beyond its architecture's, such as single values.

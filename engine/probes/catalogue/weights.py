@@ -4,7 +4,8 @@ from functools import lru_cache
 
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.probes.catalogue.outline import Outline, Shape
+from tensorloupe.engine.core.tensor import Shape
+from tensorloupe.engine.probes.catalogue.outline import Outline
 from tensorloupe.engine.probes.markers import MOST_REMEMBERED, NameIndex
 from tensorloupe.engine.weights.counting import ema_copies
 

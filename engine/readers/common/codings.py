@@ -9,11 +9,10 @@ from msgspec import structs
 
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES, NUMBERS
-from tensorloupe.engine.core.ops import Shape
 from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.derived import Computed, Operand
 from tensorloupe.engine.core.sources.packing import Packing
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.kernels.packed import unpacked
 from tensorloupe.engine.support.text import shape_text
