@@ -1,8 +1,12 @@
+import ctypes
 import random
+import sys
 from pathlib import Path
 
 import pytest
 from fuzz.differential import CALL, ODD_PREFIXES, check, random_stream, write_model
+
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 
 @pytest.fixture
@@ -20,6 +24,7 @@ def test_a_last_line_needs_no_newline(model):
     assert check(b"(inoted\ncallX", model)
 
 
+@pytest.mark.skipif(IS_WINE, reason="Python's unpickler asks for terabytes, and Wine runs out of memory granting them.")
 @pytest.mark.parametrize("seed", range(4))
 def test_random_streams(seed, model):
     chance = random.Random(seed)
