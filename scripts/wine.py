@@ -1,6 +1,6 @@
 """Run a Windows Python under Wine, with this checkout installed in it: `wine.py -m pytest tests/gui`.
 
-The first run sets everything up in `build/wine`, which takes 3 GB. It needs Wine 8 or later, binutils and micromamba.
+The first run sets everything up in `build/wine`, which takes 3 GB. It needs Wine, binutils, fontconfig and micromamba.
 """
 
 import os
@@ -81,7 +81,7 @@ def add_stand_in(name: str, functions: dict[str, str]) -> None:
 
 def set_up_python() -> None:
     """Make a Windows 10 with a virtual environment in it."""
-    if missing := [tool for tool in ("wine", "ld", "micromamba") if not shutil.which(tool)]:
+    if missing := [tool for tool in ("wine", "ld", "fc-match", "micromamba") if not shutil.which(tool)]:
         sys.exit(f"This needs {' and '.join(missing)}. CONTRIBUTING.md says how to get them.")
     shutil.rmtree(HOME, ignore_errors=True)
     HOME.mkdir(parents=True)
@@ -91,6 +91,8 @@ def set_up_python() -> None:
     for name, functions in STAND_INS.items():
         add_stand_in(name, functions)
     shutil.copy(BASE_PYTHON / "ucrtbase.dll", SYSTEM)
+    font = subprocess.check_output(["fc-match", "--format", "%{file}", "sans-serif"], text=True)
+    shutil.copy(font, SYSTEM.with_name("Fonts"))
     require(wine(BASE_PYTHON / "python.exe", "-m", "venv", on_windows(VENV)))
 
 
