@@ -289,10 +289,17 @@ class RecordTable(QTableView, Generic[T]):
                 fixed[section] = max(map(metrics.horizontalAdvance, texts)) + _CELL_PADDING
             else:
                 flexible.append(section)
-        share = (self.viewport().width() - sum(fixed.values())) // max(1, len(flexible))
         # Beside many fixed columns, a lone column of names would otherwise be squeezed until it says nothing.
         least_characters = 32 if len(flexible) == 1 and len(fixed) > 3 else 18
-        flexible_width = max(share, least_characters * metrics.averageCharWidth())
+        least_width = least_characters * metrics.averageCharWidth()
+        # In a wider font than `needs` reckons with, the last columns that it let in give way.
+        optional = sorted((need, section) for section in fixed if (need := self.source.columns[section].needs))
+        while optional and sum(fixed.values()) + least_width * len(flexible) > self.viewport().width():
+            _, section = optional.pop()
+            self.setColumnHidden(section, True)
+            del fixed[section]
+        share = (self.viewport().width() - sum(fixed.values())) // max(1, len(flexible))
+        flexible_width = max(share, least_width)
         for section, width in fixed.items():
             self.setColumnWidth(section, width)
         for section in flexible:
