@@ -88,6 +88,8 @@ def _has_call(stream: IO[bytes]) -> bool:
 
 def alarms(source: Source, start: int, end: int) -> set[str]:
     """Return the names that picklescan calls dangerous, by its own reading of the bytes from `start` to `end`."""
+    if end <= start:  # A false length before the pickle has put it past the end of its file.
+        return set()
     judge = _remembered_alarms if end - start <= REMEMBERED_PICKLE else _alarms
     return set(judge(bytes(source.read(start, end - start))))
 
