@@ -41,7 +41,6 @@ SETTINGS = {
     "KMP_AFFINITY": "disabled",  # Otherwise torch's OpenMP calls a function for NUMA that Wine lacks.
     "OMP_NUM_THREADS": "1",
     "PYTHONPYCACHEPREFIX": on_windows(HOME / "bytecode"),  # Bytecode holds paths, so Linux's cannot be shared.
-    "PYTHONPATH": "",
     "PYTHONUNBUFFERED": "1",
 }
 
@@ -106,6 +105,7 @@ def install_project() -> None:
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONPATH", None)  # Its folders hold packages for Linux.
     if not (VENV / "Scripts/pip.exe").exists():
         print("Setting up a Windows Python under Wine...", flush=True)
         set_up_python()
