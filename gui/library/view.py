@@ -185,6 +185,7 @@ class Library(Panel):
 
         self.summary.present(totals)
         self.table.present(items, choose if text or sets else None)
+        self.table.measure_cells()  # The cells of the same items fill as their verdicts arrive.
         if totals.empty_columns != self.empty_columns:
             self.empty_columns = totals.empty_columns
             self.table.set_columns(self._columns())

@@ -158,7 +158,7 @@ class RecordTable(QTableView, Generic[T]):
         self.source.columns = columns
         self.source.endResetModel()
         self._paint_keys()
-        self._measure_cells()
+        self.measure_cells()
         self.refresh()
 
     def _paint_keys(self) -> None:
@@ -173,7 +173,7 @@ class RecordTable(QTableView, Generic[T]):
         if records is not self.records:
             self.records, self.wanted = records, None
             self.source.show(records, ())
-            self._measure_cells()
+            self.measure_cells()
         self.choose = choose
         self.refresh()
 
@@ -263,7 +263,7 @@ class RecordTable(QTableView, Generic[T]):
 
         return encode
 
-    def _measure_cells(self) -> None:
+    def measure_cells(self) -> None:
         """Make the columns of a fixed width as wide as a sample of the records needs them."""
         records = self.source.records
         sample = random.Random(0).sample(records, min(len(records), _SAMPLED))

@@ -88,6 +88,8 @@ def test_each_format_and_its_graph(tour, user):
     save_file(quantisers.layer(quantisers.gptq()[0]), "models/gptq.safetensors")
     Path("models/page.ckpt").write_text("<html></html>")
     user.open("models")
+    user.browser.library.refresh()  # It would otherwise follow the last verdicts after a pause.
+    user.wait()
     for number, title in enumerate(user.browser.library.bar.titles):
         user.browser.library.bar.setCurrentIndex(number)
         user.browser.library.table.selectRow(0)
