@@ -125,7 +125,7 @@ class BytecodeView(View[BytecodeSubject]):
 
     def _support_sentence(self) -> Markup:
         if self.error:
-            return styled(str(self.error), "dangerous")
+            return styled(str(self.error), "unverified")
         if self.support is None:
             is_checking = self.subject and self.subject.bytecode.is_for_torch
             return styled("Checking…" if is_checking else "Only a list can say which of them a runtime has.", "muted")

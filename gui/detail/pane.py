@@ -136,7 +136,7 @@ class DetailPane(Panel):
             self.stack.setCurrentWidget(view)
             view.present(tab.subject)
             return
-        self.say("")
+        self.say("Loading…")
         if not self.details.is_loading:
             self.channel.submit(importer(tab.import_view), partial(self._add_view, tab))
 
