@@ -67,17 +67,14 @@ def tally(tensors: Collection[Tensor]) -> Tally:
     root = roots.find_roots(tensors)[0]
     copies = ema_copies(root)
     skip = root.prefix_length
+    buffer_names = {root.tensors[0].name[:skip] + name for name in _BUFFER_NAMES} if root.tensors else set()
     weights, buffers, others = [], [], []
     for tensor in jobs.paced(root.tensors):
-        name = tensor.name
-        if tensor.role == "optimiser" or name in copies or name.endswith(_OPTIMISER_ENDINGS):
+        name, role = tensor.name, tensor.role
+        is_usual = name.endswith(".weight")  # This spares most names the longer lists of endings.
+        if role == "optimiser" or name in copies or (not is_usual and name.endswith(_OPTIMISER_ENDINGS)):
             others.append(tensor)
-        elif (
-            tensor.role == "buffer"
-            or name.endswith(_BUFFER_ENDINGS)
-            or name[skip:] in _BUFFER_NAMES
-            or (len(tensor.shape) == 4 and name.endswith("attn.bias"))  # This is GPT-2's causal mask.
-        ):
+        elif role == "buffer" or name in buffer_names or (not is_usual and _has_buffer_ending(tensor)):
             buffers.append(tensor)
         else:
             weights.append(tensor)
@@ -88,6 +85,11 @@ def tally(tensors: Collection[Tensor]) -> Tally:
         seen: set[object] = set()
         weights, buffers, others = _unseen(weights, seen), _unseen(buffers, seen), _unseen(others, seen)
     return Tally(weights, buffers, others)
+
+
+def _has_buffer_ending(tensor: Tensor) -> bool:
+    is_causal_mask = len(tensor.shape) == 4 and tensor.name.endswith("attn.bias")  # GPT-2 saves one.
+    return is_causal_mask or tensor.name.endswith(_BUFFER_ENDINGS)
 
 
 def ema_copies(root: roots.Root) -> set[str]:
