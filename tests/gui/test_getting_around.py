@@ -173,3 +173,15 @@ def test_the_detail_pane_gets_back_the_room_that_statistics_took(opened):
     assert opened.browser.panes.sizes() != sizes
     opened.command("Statistics in the Table")
     assert opened.browser.panes.sizes() == sizes
+
+
+def test_the_plot_of_layers_says_which_tensors_it_left_out(user):
+    state = {f"layers.{number}.fc.weight": torch.randn(4, 4) for number in range(4)}
+    save_file(state, "sound.safetensors")
+    user.open("sound.safetensors")
+    assert not user.tab("Layers").left_out.isVisible()
+    save_file(state | {"layers.1.fc.weight": torch.full((4, 4), torch.nan)}, "odd.safetensors")
+    Path("odd.safetensors").write_bytes(Path("odd.safetensors").read_bytes().replace(b'"F32"', b'"F77"', 1))
+    user.open("odd.safetensors")
+    view = user.tab("Layers")
+    assert view.plot.lines[0].layers == [2, 3] and "2 tensors" in view.left_out.text() and view.left_out.isVisible()
