@@ -14,7 +14,7 @@ from tensorloupe.engine.combine.adapter import is_adapter
 from tensorloupe.engine.combine.decomposition import Decomposition, check_rank, factor_tensors
 from tensorloupe.engine.combine.dialects import MAIN
 from tensorloupe.engine.combine.inputs import float_weights
-from tensorloupe.engine.combine.loaded_names import class_name, loaded_model
+from tensorloupe.engine.combine.loaded_names import is_causal, loaded_model
 from tensorloupe.engine.combine.low_rank import LowRank
 from tensorloupe.engine.combine.ties import Ties
 from tensorloupe.engine.combine.updates import as_matrix
@@ -67,11 +67,10 @@ class Extraction(Decomposition):
 
     def _config(self, rank: int) -> dict[str, Any]:
         stated = self.base.config or {}
-        is_causal = class_name(stated).endswith(("ForCausalLM", "LMHeadModel"))
         is_conv1d = any(module.is_transposed and not module.is_embedding for module in self.targets.values())
         return {
             "peft_type": "LORA",
-            "task_type": "CAUSAL_LM" if is_causal else None,
+            "task_type": "CAUSAL_LM" if is_causal(stated) else None,
             "base_model_name_or_path": stated.get("_name_or_path") or None,
             "r": rank,
             "lora_alpha": rank,

@@ -132,6 +132,11 @@ def class_name(config: Mapping[str, Any] | None) -> str:
     return str(classes[0]) if classes and isinstance(classes, list) else ""
 
 
+def is_causal(config: Mapping[str, Any] | None) -> bool:
+    """Return whether a config names the class of a causal language model."""
+    return class_name(config).endswith(("ForCausalLM", "LMHeadModel"))
+
+
 def loaded_model(config: Mapping[str, Any] | None) -> LoadedModel | None:
     """Return the model of a config, or None unless it names a class of transformers."""
     name = class_name(config)

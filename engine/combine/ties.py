@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tensorloupe.engine.combine import heads
-from tensorloupe.engine.combine.loaded_names import TIE_KEY, LoadedModel, Tie, class_name
+from tensorloupe.engine.combine.loaded_names import TIE_KEY, LoadedModel, Tie, is_causal
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights import casting
@@ -78,8 +78,7 @@ def _guessed(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> list[T
     if heads.HEAD in tensors:
         return [Tie((embedding, heads.HEAD))]
     has_another_head = any(name.endswith((heads.HEAD, "embed_out.weight", "output_layer.weight")) for name in tensors)
-    is_causal = class_name(config).endswith(("ForCausalLM", "LMHeadModel"))
-    return [Tie((embedding, heads.HEAD))] if is_causal and not has_another_head else []
+    return [Tie((embedding, heads.HEAD))] if is_causal(config) and not has_another_head else []
 
 
 def _joined(ties: Iterable[Tie]) -> list[list[str]]:

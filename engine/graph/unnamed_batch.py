@@ -23,7 +23,7 @@ _KEEPS_BATCH = re.compile(
 # These change the batch only if they leave the other lengths as they were.
 _KEEPS_BATCH_OR_THE_REST = re.compile(r"concat(enation|v2)?|(mirror)?pad(v2)?")
 
-Shape = tuple[Length, ...]
+Lengths = tuple[Length, ...]
 
 
 class _Inconsistent(Exception):
@@ -47,10 +47,10 @@ class _Shapes:
 
     def __init__(self, graph: Graph) -> None:
         self.stated = graph.values
-        self.known: dict[str, Shape] = {}
-        self._calls: dict[Graph, list[Shape | None]] = {}
+        self.known: dict[str, Lengths] = {}
+        self._calls: dict[Graph, list[Lengths | None]] = {}
 
-    def of(self, name: str) -> Shape | None:
+    def of(self, name: str) -> Lengths | None:
         return self.known.get(name, self.stated.get(name, ValueType()).shape)
 
     def follow(self, graph: Graph) -> None:
@@ -79,7 +79,7 @@ class _Shapes:
         pairs = zip(sources, targets, strict=False)
         self.known |= {target: self.known[source] for source, target in pairs if source in self.known}
 
-    def _missing_length(self, node: Node, output: Shape) -> int | None:
+    def _missing_length(self, node: Node, output: Lengths) -> int | None:
         operator = node.operator.lower().replace("_", "")
         batched = [self.known[name] for name in node.inputs if name in self.known]
         if not batched:
@@ -99,7 +99,7 @@ class _Shapes:
         return None not in (self.stated.get(name, ValueType()).shape or ())[1:]
 
 
-def _count(shape: Shape | None) -> int | None:
+def _count(shape: Lengths | None) -> int | None:
     """Return the number of values in a shape, if it is wholly known."""
     lengths = [length for length in shape or () if isinstance(length, int) and length >= 0]
     return prod(lengths) if shape is not None and len(lengths) == len(shape) else None

@@ -89,7 +89,9 @@ def _final_if_identical(group: _Group) -> _Group:
     """Return a group as final if all its models have the same files, byte for byte."""
     first, *others = (files for _, files in group.members)
     with suppress(TensorloupeError):
-        if all(len(files) == len(first) and all(map(same_bytes, files, first)) for files in others):
+        if not group.is_final and all(
+            len(files) == len(first) and all(map(same_bytes, files, first)) for files in others
+        ):
             group = group._replace(is_final=True)
     jobs.advance(1)
     return group

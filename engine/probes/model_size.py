@@ -69,7 +69,7 @@ def count(checkpoint: Checkpoint) -> ModelSize:
 def _values_by_dtype(tensors: Iterable[Tensor]) -> Counter[str]:
     values = defaultdict[str, int](int)
     for tensor in jobs.paced(tensors):
-        values[tensor.dtype] += math.prod(tensor.shape)
+        values[tensor.dtype] += math.prod(tensor.shape)  # Calling `count` would slow a long listing.
     return Counter(values)
 
 

@@ -104,7 +104,7 @@ def build_tree(tensors: Sequence[Tensor], places: Mapping[str, str] = {}) -> Bra
             child_prefix = names[first][: dot + 1]
             while row < stop and names[row].startswith(child_prefix):
                 row += 1
-            if row % 128 < row - first:  # This is true about once in 128 rows.
+            if row // 128 > first // 128:  # These rows have passed a multiple of 128.
                 jobs.breathe()
             if depth and (first, row) == (start, stop):  # An only child shares its parent's line.
                 return branch(start, stop, label_start, dot, depth + 1)

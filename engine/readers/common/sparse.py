@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tensorloupe.engine.core import ops
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.sources.base import Source
-from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.readers.common.damage import Unsupported, file_of
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
-
-Shape = tuple[int, ...]
 
 
 class Scattered(Source, frozen=True, gc=False):

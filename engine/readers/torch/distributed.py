@@ -17,7 +17,7 @@ from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.core.sources.base import Memory, Missing, Source
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.core.tensor import ContainerPath, Tensor
+from tensorloupe.engine.core.tensor import ContainerPath, Shape, Tensor
 from tensorloupe.engine.places import folders
 from tensorloupe.engine.readers.common import damage, limits, numpy_types, tiling
 from tensorloupe.engine.readers.common.data_files import open_data
@@ -35,7 +35,6 @@ from tensorloupe.engine.readers.torch.archive import Archive
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import DOWNLOAD_AGAIN, TensorloupeError
 
-Shape = tuple[int, ...]
 MOST_VALUES = 500  # Each value that is not a tensor costs the opening of an archive.
 
 
