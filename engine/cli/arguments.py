@@ -286,14 +286,17 @@ def _expand_paths(options: Namespace, parser: ArgumentParser) -> None:
     """Expand `~` and `*` in the options that are paths. Other options hold regular expressions, and must stay."""
     from tensorloupe.engine.support.wildcards import expand
 
+    def only_match(pattern: str) -> str:
+        first, *more = expand([pattern])
+        if more:
+            parser.error(f"{pattern} matches {len(more) + 1} files, and one is wanted")
+        return first
+
     for name in _PATHS & vars(options).keys():
         value = getattr(options, name)
         if isinstance(value, list):
             setattr(options, name, expand(value))
         elif value:
-            first, *more = expand([value])
-            if more:
-                parser.error(f"{value} matches {len(more) + 1} files, and one is wanted")
-            setattr(options, name, first)
+            setattr(options, name, only_match(value))
     if "steps" in options:
-        options.steps = [expand([step])[0] if isinstance(step, str) else step for step in options.steps]
+        options.steps = [only_match(step) if isinstance(step, str) else step for step in options.steps]

@@ -106,7 +106,7 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     still = [name for name, moves in history.items() if all(move and move.distance == 0 for move in moves[1:])]
     notes = [f"Another series lies here too, with {name}." for name in series.others]
     if others := untracked_sets(open_model(snapshots[-1].step.model), root):
-        notes.append(f"The checkpoints also hold {some(others)}, which was not looked at.")
+        notes.append(f"The last checkpoint also holds {some(others)}, which was not looked at.")
     log, bad_loss_step = read_log([snapshot.step for snapshot in snapshots])
     return Run(
         summary=_summary(steps, history, findings, still, bool(groups), skipped, bad_loss_step),
