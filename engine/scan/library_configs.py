@@ -19,6 +19,7 @@ NEMO_CONFIG = "model_config.yaml"
 _CALLING_KEYS = ("_target_", "target", "cls")
 _NEMO_CLASS = re.compile(r"(nemo\.collections|torch\.nn)(\.[a-z][a-z0-9_]*)*\.[A-Z]\w*")
 _CALLS_IT = "NeMo calls what its config names, and this is not one of its own classes."
+_TOO_LARGE = f"Only the first {limits.CONFIG_BYTES:,} bytes of this YAML file were checked for tags that call code."
 
 
 def search(file: Blob, where: str) -> Results:
@@ -49,6 +50,8 @@ def _nemo_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
 
 
 def _tag_findings(file: Blob, where: str) -> Iterator[ScanFinding]:
+    if file.size > limits.CONFIG_BYTES:
+        yield ScanFinding("unverified", where, _TOO_LARGE, None, where)
     data = file.head(limits.CONFIG_BYTES)
     if b"!" in data:  # Every tag starts with this, and most files need no parser.
         from tensorloupe.engine.scan import yaml_tags

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import yaml
@@ -15,7 +14,7 @@ from tensorloupe.engine.scan import second_opinion, vetting
 from tensorloupe.engine.support import jobs
 
 LONGEST_PARSED = 1 << 20  # PyYAML takes seconds for more characters than this.
-_MOST_NAMES = 200
+_MOST_NAMES = 2000
 _OWN = "tag:yaml.org,2002:"
 # PyYAML's tags are a pickle in other words. The rest, such as HyperPyYAML's, are judged by their names alone.
 _PICKLING = re.compile(rf"{_OWN}python/(name|object|object/new|object/apply):(.*)")
@@ -25,6 +24,7 @@ _CALLING = re.compile(
 _SPELT_OTHERWISE = re.compile(r"^%TAG\s|(?<![\w!])!(<|[\w!/:.]*%[0-9A-Fa-f]{2})", re.MULTILINE)
 _CALLS_IT = "A tag in this YAML file makes its loader import or call this name. That code is not judged."
 _NOT_PARSED = "It could not be parsed, so what its tags name is not known."
+_TOO_MANY = f"Its tags name more than {_MOST_NAMES:,} things, and the rest were not looked up in the denylist."
 
 
 def findings_in(text: str, where: str) -> Iterator[ScanFinding]:
@@ -37,7 +37,10 @@ def findings_in(text: str, where: str) -> Iterator[ScanFinding]:
         text = " ".join(tags.others)
     elif is_disguised:
         yield ScanFinding("unverified", where, _NOT_PARSED, None, where)
-    for name in islice(dict.fromkeys(_CALLING.findall(text)), _MOST_NAMES):
+    names = list(dict.fromkeys(_CALLING.findall(text)))
+    if len(names) > _MOST_NAMES:
+        yield ScanFinding("unverified", where, _TOO_MANY, None, where)
+    for name in jobs.paced(names[:_MOST_NAMES]):
         yield second_opinion.called_by_config(name[:200], _CALLS_IT, where)
 
 

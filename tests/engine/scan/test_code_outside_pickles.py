@@ -59,6 +59,19 @@ def test_tags_in_yaml(text, expected):
     assert found("m") == expected
 
 
+def test_a_yaml_file_that_is_not_read_to_its_end_is_not_safe():
+    write_files("m", MODEL | {"hyperparams.yaml": "# padding\n" * 1_100_000 + "a: !apply:os.system [ls]"})
+    assert found("m") == ("unverified", ["hyperparams.yaml"])
+
+
+@pytest.mark.parametrize(("before", "level", "name"), [(300, "dangerous", "os.system"), (2000, "unverified", "h.yaml")])
+def test_a_call_after_many_other_tags_is_found_or_said_to_be_unchecked(before, level, name):
+    text = "".join(f"- !new:mine.Class{number}\n" for number in range(before)) + "- !apply:os.system [ls]"
+    write_files("m", MODEL | {"h.yaml": text})
+    found_level, names = found("m")
+    assert (found_level, names[0]) == (level, name)
+
+
 def test_hyperparameters_that_are_plain_data_are_safe():
     settings = argparse.Namespace(data=Path("a/b"), lr=np.float64(1), mean=np.ones(3), weight=torch.ones(2))
     settings.more = collections.OrderedDict(device=torch.device("cpu"), owner=settings)
