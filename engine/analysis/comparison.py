@@ -13,7 +13,7 @@ from tensorloupe.engine.analysis.originals import lined_up
 from tensorloupe.engine.analysis.outcome import summary_of
 from tensorloupe.engine.analysis.pairing import Pairing
 from tensorloupe.engine.analysis.transposes import looks_transposed, transposed
-from tensorloupe.engine.core.checkpoint import Checkpoint, LongArray, Recovered
+from tensorloupe.engine.core.checkpoint import SMALL_CONSTANT, Checkpoint, LongArray
 from tensorloupe.engine.core.tensor import Tensor, announce_reading
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.readers.common import literals
@@ -244,7 +244,8 @@ def _constants_among(unpaired: Mapping[str, Tensor], side: Checkpoint) -> dict[s
     return {
         name: tensor
         for name, tensor in small.items()
-        if graph and (side.recovered.get(name) == Recovered() or (name in graph.literals and tensor.role != "weight"))
+        if graph
+        and (side.recovered.get(name) == SMALL_CONSTANT or (name in graph.literals and tensor.role != "weight"))
     }
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from tensorloupe.engine.analysis import chunks, layers
 from tensorloupe.engine.analysis.statistics import Stats
-from tensorloupe.engine.core.checkpoint import Checkpoint, Recovered
+from tensorloupe.engine.core.checkpoint import SMALL_CONSTANT, Checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES
 from tensorloupe.engine.core.tensor import Tensor, is_matrix
 from tensorloupe.engine.kernels.widening import Array, computable
@@ -112,7 +112,7 @@ def _may_be_cast(tensor: Tensor) -> bool:
 
 def _is_bound(checkpoint: Checkpoint, tensor: Tensor) -> bool:
     """Return whether a tensor is one nameless number in a graph, such as what a mask is filled with."""
-    return tensor.count == 1 and checkpoint.recovered.get(tensor.name) == Recovered()
+    return tensor.count == 1 and checkpoint.recovered.get(tensor.name) == SMALL_CONSTANT
 
 
 def _non_finite(

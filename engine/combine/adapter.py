@@ -162,8 +162,9 @@ def _trained_tokens(config: Mapping[str, Any], module: str, count: int) -> tuple
     listed = config.get("trainable_token_indices") or config.get("token_indices")
     if isinstance(listed, Mapping):
         listed = next((tokens for name, tokens in listed.items() if module.endswith(name)), None)
-    is_valid = isinstance(listed, list) and all(type(token) is int and token >= 0 for token in listed)
-    return tuple(listed) if isinstance(listed, list) and is_valid and len(listed) == count else ()
+    if not isinstance(listed, list) or len(listed) != count:
+        return ()
+    return tuple(listed) if all(type(token) is int and token >= 0 for token in listed) else ()
 
 
 def require_understood(adapter: Adapter) -> None:

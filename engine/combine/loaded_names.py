@@ -33,8 +33,10 @@ class _Rule(NamedTuple):
     def apply(self, name: str) -> str | None:
         """Return the new name, or None if the rule does not match."""
         scope = next(filter(name.startswith, self.scopes), None)
-        match = scope is not None and re.search(self.renaming.pattern, name[len(scope) :])
-        if scope is None or not match:
+        if scope is None:
+            return None
+        match = re.search(self.renaming.pattern, name[len(scope) :])
+        if not match:
             return None
         replacement = self.renaming.replacement
         if r"\1" in replacement:

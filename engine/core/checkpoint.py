@@ -43,6 +43,9 @@ class Recovered(Struct, frozen=True, gc=False):
     is_stated: bool = False
 
 
+SMALL_CONSTANT = Recovered()
+
+
 class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     """A model as its headers describe it. Values are read only through its `tensors` and `state_dict`.
 

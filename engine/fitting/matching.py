@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tensorloupe.engine.fitting.target import Shape
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.layer_numbers import LAYER_NUMBER
 from tensorloupe.engine.weights.name_matching import likeness, prefix_votes

@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.tensor import Shape
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import as_location
 from tensorloupe.engine.readers import registry
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.support.text import plural, shape_text, some, wide_encoding
-
-Shape = tuple[int, ...]
 
 # These read PyTorch's error from `load_state_dict`, however a terminal, a log or a notebook has quoted it.
 _SECTIONS = re.compile(r"(missing|unexpected)[ _]key(?:\(s\)|s)|size\s+mismatch\s+for", re.IGNORECASE)

@@ -23,9 +23,10 @@ def walk(root: DiskPath) -> Iterator[DiskPath]:
     visited = set()
     while pending:
         folder = pending.pop()
-        if folder.identity() in visited:
+        identity = folder.identity()
+        if identity in visited:
             continue
-        visited.add(folder.identity())
+        visited.add(identity)
         try:
             listing = folder.list_names()
         except TensorloupeError:

@@ -4,9 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from tensorloupe.engine.core.checkpoint import Checkpoint, Recovered
+from tensorloupe.engine.core.checkpoint import SMALL_CONSTANT, Checkpoint, Recovered
 from tensorloupe.engine.core.graph import Graph, Node
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import literals
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.weights.structure import CONSTANTS
 
@@ -25,7 +26,6 @@ _PARAMETERS = {
     ("QLinearConv", 8): "bias",
     ("Gather", 0): "weight",
 }
-_MOST_IN_A_CONSTANT = 16
 _MOST_HOPS = 4
 
 
@@ -42,7 +42,7 @@ def recover(checkpoint: Checkpoint) -> dict[str, Recovered]:
         return {}
     graph = checkpoint.read_graph()
     finder = _Finder(graph, weights)
-    found = {name: Recovered() for name in graph.literals if name in weights and _is_nameless(name)}
+    found = {name: SMALL_CONSTANT for name in graph.literals if name in weights and _is_nameless(name)}
     for weight in jobs.paced(anonymous):
         if weight.name not in found and (recovered := finder.recover(weight)):
             found[weight.name] = recovered
@@ -81,8 +81,8 @@ class _Finder:
         parameter = node and _PARAMETERS.get((node.operator, position))
         if node and node.operator == "Add" and len(weight.shape) == 1 and self.products.intersection(node.inputs):
             parameter = "bias"
-        if not (parameter and weight.shape) and weight.count <= _MOST_IN_A_CONSTANT:
-            return Recovered()
+        if not (parameter and weight.shape) and weight.count <= literals.LONGEST:
+            return SMALL_CONSTANT
         if node is None:
             return None
         is_product = node.operator in (*_PRODUCTS, "QLinearMatMul")

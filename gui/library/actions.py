@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QWidget
 
 from tensorloupe.engine.api.browsing import LocatedModel
 from tensorloupe.engine.api.core import DiskPath, Location, TensorloupeError
@@ -57,10 +57,7 @@ class Actions(QObject):
 
     def confirm(self, question: str, verb: str, work: Callable[[], Outcome]) -> None:
         """Ask a question, and run `work` if the user presses the button with the verb."""
-        box = dialogs.message_box(self.view, "Tensorloupe", question, QMessageBox.Icon.Question)
-        box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: self.run(work))
-        box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
-        box.open()
+        dialogs.confirm(self.view, question, verb, lambda: self.run(work))
 
     def run(self, work: Callable[[], Outcome]) -> None:
         self.shell.worker.submit("write", work, self._on_done, self._on_failed)

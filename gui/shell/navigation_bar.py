@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QToolButton
 
 from tensorloupe.gui.shell.navigator import Navigator
+from tensorloupe.gui.shell.shortcuts import shortcut_text
 from tensorloupe.gui.widgets.controls import IconButton
 from tensorloupe.gui.widgets.layouts import Panel, row
 
@@ -27,7 +27,7 @@ def shortcut_of(title: str) -> str:
 
 
 def _with_keys(text: str, keys: str) -> str:
-    return f"{text} ({QKeySequence(keys).toString(QKeySequence.SequenceFormat.NativeText)})" if keys else text
+    return f"{text} ({shortcut_text(keys)})" if keys else text
 
 
 class NavigationBar(Panel):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeyEvent, QKeySequence
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from tensorloupe.engine.api.browsing import matching_rows
@@ -12,6 +12,7 @@ from tensorloupe.engine.api.core import Tensor
 from tensorloupe.engine.api.text import shape_text
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.shell.menus import Command
+from tensorloupe.gui.shell.shortcuts import shortcut_text
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.labels import Label
 from tensorloupe.gui.widgets.layouts import column
@@ -26,7 +27,7 @@ def _title(entry: Command | Tensor) -> str:
 
 def _remark(entry: Command | Tensor) -> str:
     if isinstance(entry, Command):
-        return QKeySequence(entry.shortcut).toString(QKeySequence.SequenceFormat.NativeText)
+        return shortcut_text(entry.shortcut)
     return shape_text(entry.shape)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QLabel, QLayout, QWidget
 
 from tensorloupe.engine.api.browsing import display_name, existing_stores
@@ -12,6 +11,7 @@ from tensorloupe.engine.api.core import Location
 from tensorloupe.gui.services import settings
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.shell import choosing
+from tensorloupe.gui.shell.shortcuts import shortcut_text
 from tensorloupe.gui.widgets import icons
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.labels import Label, cell_text, tooltip
@@ -58,8 +58,7 @@ class Welcome(Panel):
 
 
 def _shortcuts_text() -> str:
-    native = QKeySequence.SequenceFormat.NativeText
-    return "      ".join(f"{QKeySequence(keys).toString(native)}  {command}" for keys, command in SHORTCUTS.items())
+    return "      ".join(f"{shortcut_text(keys)}  {command}" for keys, command in SHORTCUTS.items())
 
 
 def _recent_links(open_paths: Callable[[list[Location]], None]) -> QLayout:

@@ -69,14 +69,17 @@ def inform(parent: QWidget, headline: str, notes: Sequence[str]) -> None:
     box.open()
 
 
-def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
-    """Ask whether to replace the model at `target`, and call `replace` if so."""
-    box = message_box(
-        parent, "Replace?", f"There is already a model at {target}. Replace it?", QtWidgets.QMessageBox.Icon.Question
-    )
-    box.addButton("Replace", QtWidgets.QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: replace())
+def confirm(parent: QWidget, question: str, verb: str, act: Callable[[], None]) -> None:
+    """Ask before something is lost, and call `act` if the user presses the button with the verb."""
+    box = message_box(parent, "Tensorloupe", question, QtWidgets.QMessageBox.Icon.Question)
+    box.addButton(verb, QtWidgets.QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: act())
     box.setDefaultButton(box.addButton(QtWidgets.QMessageBox.StandardButton.Cancel))
     box.open()
+
+
+def confirm_replacing(parent: QWidget, target: Path, replace: Callable[[], None]) -> None:
+    """Ask whether to replace the model at `target`, and call `replace` if so."""
+    confirm(parent, f"There is already a model at {target}. Replace it?", "Replace", replace)
 
 
 def about(parent: QWidget) -> None:

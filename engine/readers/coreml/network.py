@@ -63,7 +63,7 @@ class Network:
         outputs = tuple(map(self.names.define, layer.texts(schema.Layer.OUTPUTS)))
         attributes = dict(_attributes(settings, options_of("coreml-options.toml", str(field))))
         others = 0 if kind in _BODIES else _checksum(settings, slots)
-        return Node(name, kind, tuple(inputs), outputs, attributes, scope_in_name(name), bodies, "", others)
+        return Node(name, kind, tuple(inputs), outputs, attributes, scope_in_name(name), bodies, other_settings=others)
 
     def _tensor(self, name: str, slot: _Slot) -> Tensor:
         message, quantisation = slot.message, slot.message.message(schema.Weights.QUANTISATION)

@@ -135,7 +135,10 @@ class _Builder:
                 results = tuple(value(layer.name, number, output) for output in range(count))
                 operands = (*map(value_of, call), *(() if is_model else own))
                 scope = (layer.name,) if is_model else ()
-                nodes.append(Node(results[0], layer.kind, operands, results, own_settings, scope, bodies, "", others))
+                node = Node(
+                    results[0], layer.kind, operands, results, own_settings, scope, bodies, other_settings=others
+                )
+                nodes.append(node)
         return Graph(nodes, tuple(map(value_of, inputs)), tuple(map(value_of, outputs)))
 
     def _chain(self, layers: list[Layer], prefix: str) -> tuple[dict[str, list[list[_Use]]], list[_Use], list[_Use]]:
