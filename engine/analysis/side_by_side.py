@@ -49,5 +49,6 @@ def rows_of(a: Checkpoint, b: Checkpoint, comparison: Comparison) -> list[Compar
     for tensor in jobs.paced(structure.in_reading_order(a.tensors.values(), places_of(a))):
         pair = pairs.get(tensor.name)
         rows.append(ComparisonRow(tensor, b.tensors[pair.b] if pair else None, pair))
-    only_b = structure.in_reading_order((b.tensors[name] for name in comparison.only_b), places_of(b))
+    unpaired = (*comparison.only_b, *comparison.constants.get("B", ()))
+    only_b = structure.in_reading_order((b.tensors[name] for name in unpaired), places_of(b))
     return rows + [ComparisonRow(None, tensor) for tensor in only_b]

@@ -5,6 +5,7 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
 from tensorloupe.engine import check_health, compare, open_checkpoint
+from tensorloupe.engine.analysis.side_by_side import rows_of
 
 
 def test_an_infinite_fill_value_is_no_fault_and_an_infinite_weight_is():
@@ -48,6 +49,14 @@ def test_a_graphs_constants_are_accounted_for_apart_from_the_weights():
     assert (comparison.only_b, comparison.constants, comparison.differs) == ([], {"B": constants}, True)
     assert [entry.name for entry in comparison.not_compared] == constants and len(comparison.unpaired_rows()) == 1
     assert compare("m.onnx", "m.safetensors").constants == {"A": constants}
+
+
+def test_either_sides_constants_have_rows():
+    constants = write_graph("m.onnx", 1e-5)
+    save_file({"fc.weight": WEIGHT}, "m.safetensors")
+    graph, weights = open_checkpoint("m.onnx"), open_checkpoint("m.safetensors")
+    for a, b, word in ((graph, weights, "only in A"), (weights, graph, "only in B")):
+        assert {row.shown.name for row in rows_of(a, b, compare(a, b)) if row.word == word} == set(constants)
 
 
 def test_two_graphs_with_other_constants_do_not_have_the_same_weights():
