@@ -80,8 +80,12 @@ def _without_digits(names: list[str]) -> str:
 
 
 def _shows_a_sign(recipe: Recipe, names: list[str], kinds: str) -> bool:
-    signs = [sign for sign in map(patterns.pattern, recipe.signs) if sign.literal.translate(_NO_DIGITS) in kinds]
+    signs = [sign for sign in map(patterns.pattern, recipe.signs) if _may_match(sign, kinds)]
     return any(sign.match(name) is not None for sign in signs for name in jobs.paced(names))
+
+
+def _may_match(sign: patterns.Pattern, kinds: str) -> bool:
+    return all(any(text.translate(_NO_DIGITS) in kinds for text in texts) for texts in sign.required_texts())
 
 
 def load_recipe(name_or_path: str | os.PathLike[str]) -> Recipe:

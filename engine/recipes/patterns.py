@@ -7,7 +7,7 @@ expression. A template looks like `blocks.{i + 1}.*`, where each slot in braces 
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -118,11 +118,23 @@ class Pattern:
         self.captures = [token.capture for token in self.tokens if token.capture]
         if len(set(self.captures)) < len(self.captures):
             raise ValueError(f'"{text}" captures one name twice; write {{name=*}} for a second *')
-        try:
-            self.expression = regex.compile("".join(token.expression() for token in self.tokens), regex.DOTALL)
-        except regex.error as error:
-            raise ValueError(f'a capture in "{text}" has no proper name') from error
+        if not all(name.isidentifier() for name in self.captures):
+            raise ValueError(f'a capture in "{text}" has no proper name')
         self._needs_no_limit = _backtracks_little(self.tokens)
+
+    @cached_property
+    def expression(self) -> "regex.Pattern[str]":
+        """Its regular expression. Compiling is slow, and most patterns are only checked or never meet their literal."""
+        return regex.compile("".join(token.expression() for token in self.tokens), regex.DOTALL)
+
+    def required_texts(self) -> list[list[str]]:
+        """Return lists of texts, such that each name which it matches has a text of every list."""
+        required = []
+        for token in self.tokens:
+            texts = [token.text] if token.is_literal else (token.options or "").split("|")
+            if not (token.is_optional or "#" in texts or "*" in texts):
+                required.append(texts)
+        return required
 
     def match(self, name: str) -> Captures | None:
         """Return the captures if the whole name matches, and otherwise None."""
