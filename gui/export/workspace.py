@@ -154,11 +154,8 @@ class ExportWorkspace(Workspace):
             command.hide()
         head = Panel("bar", row(title, command, margins=(16, 12, 14, 12), grow=title))
         options = QScrollArea(widgetResizable=True)
-        options.setWidget(self.form)
         options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.pages = QStackedWidget()
-        for page in (options, self.side_files, self.steps, self.fitting, self.config, self.metadata, self.costs):
-            self.pages.addWidget(page)
         self.tabs = TabBar()
         self.tabs.present(TABS, 0)
         self.tabs.chosen.connect(self.pages.setCurrentIndex)
@@ -169,6 +166,10 @@ class ExportWorkspace(Workspace):
         body = splitter("", (side, 440), (self.result, 1000), (self.detail, 400))
         body.setStretchFactor(1, 1)
         self.setLayout(column(head, body, self.foot, grow=body))
+        # The pages go in last, since Qt styles a widget again whenever any of its ancestors gets a parent.
+        for page in (options, self.side_files, self.steps, self.fitting, self.config, self.metadata, self.costs):
+            self.pages.addWidget(page)
+        options.setWidget(self.form)
 
     def _connect(self) -> None:
         for part in (self.form, self.side_files, self.steps, self.config, self.metadata, self.foot):
