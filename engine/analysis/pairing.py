@@ -148,33 +148,38 @@ class Pairing:
 
     def _by_content(self) -> None:
         """Pair the tensors whose values are equal up to rounding: within one dtype first, then across float dtypes."""
-        combinations = sorted(product(_dtypes(self.only_a), _dtypes(self.only_b)))
+        if not (self.only_a and self.only_b):
+            return
+        of_a, of_b = _by_dtype(self.only_a), _by_dtype(self.only_b)
+        combinations = sorted(product(of_a, of_b))
         same = [(a, b) for a, b in combinations if a == b]
         mixed = [(a, b) for a, b in combinations if a != b and DTYPES[a].kind == DTYPES[b].kind == "float"]
         for dtype_a, dtype_b in same + mixed:
-            candidates = list(self._candidates(dtype_a, dtype_b))
+            in_a = [tensor for tensor in of_a[dtype_a] if tensor.name in self.only_a]
+            in_b = [tensor for tensor in of_b[dtype_b] if tensor.name in self.only_b]
+            candidates = list(_candidates(_Sides(in_a, in_b), dtype_a, dtype_b))
             for (a, b), difference in zip(candidates, differences(candidates), strict=True):
                 if difference.is_rounding:
                     self._join(a.name, b.name)
                     self.measured[a.name] = difference
 
-    def _candidates(self, dtype_a: str, dtype_b: str) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the pairs of these dtypes whose shapes and samples agree, which are worth comparing in full."""
-        in_a, in_b = _of_dtype(self.only_a, dtype_a), _of_dtype(self.only_b, dtype_b)
-        shapes = {tensor.shape for tensor in in_a} & {tensor.shape for tensor in in_b}
-        in_a = [tensor for tensor in in_a if tensor.shape in shapes]
-        in_b = [tensor for tensor in in_b if tensor.shape in shapes]
-        coarser = min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype))
-        keys = _shapes_and_samples(in_a, dtype_a, coarser), _shapes_and_samples(in_b, dtype_b, coarser)
-        with many_reads():
-            for group in jobs.paced(_with_equal_keys(_Sides(in_a, in_b), *keys)):
-                if len(group.a) == len(group.b) == 1:
-                    yield group.a[0], group.b[0]
-                    continue
-                ordered = _Sides(in_reading_order(group.a), in_reading_order(group.b))
-                equals = _grouped(ordered, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [ordered]
-                for equal in equals:
-                    yield from _pair_equals(equal)
+
+def _candidates(sides: _Sides, dtype_a: str, dtype_b: str) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the pairs of tensors of these dtypes whose shapes and samples agree, which are worth comparing in full."""
+    shapes = {tensor.shape for tensor in sides.a} & {tensor.shape for tensor in sides.b}
+    in_a = [tensor for tensor in sides.a if tensor.shape in shapes]
+    in_b = [tensor for tensor in sides.b if tensor.shape in shapes]
+    coarser = min(dtype_a, dtype_b, key=lambda dtype: (DTYPES[dtype].bits, dtype))
+    keys = _shapes_and_samples(in_a, dtype_a, coarser), _shapes_and_samples(in_b, dtype_b, coarser)
+    with many_reads():
+        for group in jobs.paced(_with_equal_keys(_Sides(in_a, in_b), *keys)):
+            if len(group.a) == len(group.b) == 1:
+                yield group.a[0], group.b[0]
+                continue
+            ordered = _Sides(in_reading_order(group.a), in_reading_order(group.b))
+            equals = _grouped(ordered, lambda tensor: tensor.values.sha256()) if dtype_a == dtype_b else [ordered]
+            for equal in equals:
+                yield from _pair_equals(equal)
 
 
 def _by_recovered_name(tensors: Mapping[str, Tensor], recovered: Mapping[str, Recovered]) -> dict[str, Tensor]:
@@ -183,13 +188,12 @@ def _by_recovered_name(tensors: Mapping[str, Tensor], recovered: Mapping[str, Re
     return {name: tensor for name, tensor in zip(names, tensors.values(), strict=True) if name}
 
 
-def _dtypes(tensors: Mapping[str, Tensor]) -> set[str]:
-    return {tensor.values.dtype for tensor in tensors.values() if chunks.is_readable(tensor)}
-
-
-def _of_dtype(tensors: Mapping[str, Tensor], dtype: str) -> list[Tensor]:
-    readable = filter(chunks.is_readable, jobs.paced(tensors.values()))
-    return [tensor for tensor in readable if tensor.values.dtype == dtype]
+def _by_dtype(tensors: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+    """Return the tensors that can be read, by the dtype of their values."""
+    groups = defaultdict(list)
+    for tensor in filter(chunks.is_readable, jobs.paced(tensors.values())):
+        groups[(tensor.decoded or tensor).dtype].append(tensor)
+    return groups
 
 
 def _shapes_and_samples(tensors: list[Tensor], dtype: str, coarser: str) -> Iterable[Hashable]:

@@ -1,8 +1,8 @@
 """A checkpoint: a cheap, immutable description of a model's files that holds none of them open."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ from tensorloupe.engine.support.text import plural, shape_text, size_text
 
 if TYPE_CHECKING:
     import torch
+
+T = TypeVar("T")
 
 
 class LongArray(Sequence[Any]):
@@ -176,6 +178,23 @@ class Checkpoint(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         if len(taken) in (0, len(self.tensors)):
             return list(self.tensors), {}
         return [name for name in self.tensors if name not in taken], further
+
+
+def once_per_checkpoint(work: Callable[[Checkpoint], T]) -> Callable[[Checkpoint], T]:
+    """Decorate a function whose answer depends on a checkpoint alone, so that the checkpoint keeps it.
+
+    The answer is shared, so nobody may change it. It must not refer to the checkpoint, which would make a cycle.
+    """
+    key = f"{work.__module__}.{work.__name__}"
+
+    @wraps(work)
+    def answer(checkpoint: Checkpoint) -> T:
+        known: dict[str, T] = vars(checkpoint)
+        if key not in known:
+            known[key] = work(checkpoint)
+        return known[key]
+
+    return answer
 
 
 def by_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +9,24 @@ import msgspec
 from msgspec import Struct
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.dtypes import DTYPES
+from tensorloupe.engine.core.dtypes import BY_CODE, DTYPES
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import limits
+from tensorloupe.engine.readers.safetensors.reading import Entry
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import natural, plural, some
 
 _DTYPE_ORDER = {name: rank for rank, name in enumerate(DTYPES)}  # The widest come first, which aligns every tensor.
+_CODES = {dtype.name: code for code, dtype in BY_CODE.items()}
 
 
-class Shard(Struct, frozen=True, dict=True):
-    """One safetensors file: its header, and the tensors whose bytes follow it."""
+class Shard(Struct, frozen=True):
+    """One safetensors file: its header, the tensors whose bytes follow it, and the size of both together."""
 
     header: bytes
     tensors: list[Tensor]
-
-    @cached_property
-    def size(self) -> int:
-        return len(self.header) + sum(tensor.nbytes for tensor in self.tensors)
+    size: int
 
 
 def storable(checkpoint: Checkpoint) -> tuple[dict[str, Tensor], list[str]]:
@@ -43,7 +41,7 @@ def storable(checkpoint: Checkpoint) -> tuple[dict[str, Tensor], list[str]]:
             widened[tensor.dtype, tensor.decoded.dtype] += 1
             tensor = tensor.values
         dtype = DTYPES[tensor.dtype]
-        fills_whole_bytes = tensor.count * dtype.bits % 8 == 0
+        fills_whole_bytes = dtype.bits % 8 == 0 or tensor.count * dtype.bits % 8 == 0
         if not (dtype.code and fills_whole_bytes) or name == "__metadata__":
             refused.append(f"{name} ({tensor.dtype})")
         tensors[name] = tensor
@@ -86,7 +84,7 @@ def make_shard(tensors: list[Tensor], metadata: Mapping[str, str], path: Path) -
     end = 0
     for tensor in jobs.paced(tensors):
         begin, end = end, end + tensor.nbytes
-        entries[tensor.name] = {"dtype": DTYPES[tensor.dtype].code, "shape": tensor.shape, "data_offsets": (begin, end)}
+        entries[tensor.name] = Entry(_CODES[tensor.dtype], tensor.shape, (begin, end))
     try:
         text = msgspec.json.encode(entries)
     except UnicodeError as error:
@@ -101,4 +99,5 @@ def make_shard(tensors: list[Tensor], metadata: Mapping[str, str], path: Path) -
             options=[Option("max_shard_size"), Option("strip_metadata")],
         )
     text += b" " * (-len(text) % 8)
-    return Shard(len(text).to_bytes(8, "little") + text, tensors)
+    header = len(text).to_bytes(8, "little") + text
+    return Shard(header, tensors, len(header) + end)

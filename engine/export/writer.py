@@ -88,7 +88,7 @@ def _reserve_space(file: BinaryIO, size: int) -> None:
 
 def copy(file: Blob, path: Path) -> None:
     """Copy any file, by writing it as a shard that has one tensor of bytes and no header."""
-    write_shard(Shard(b"", [Tensor("", "uint8", (file.size,), file)]), path)
+    write_shard(Shard(b"", [Tensor("", "uint8", (file.size,), file)], file.size), path)
 
 
 def check_header(shard: Shard, path: Path) -> None:

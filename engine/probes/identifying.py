@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, cast
 from msgspec import structs
 
 from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.probes import description, metadata_claims, signatures
 from tensorloupe.engine.probes.catalogue import claims, differences, naming, well_known
 from tensorloupe.engine.probes.catalogue.naming import Naming
 from tensorloupe.engine.probes.catalogue.outline import Outline
-from tensorloupe.engine.probes.catalogue.weights import outline_of
+from tensorloupe.engine.probes.catalogue.weights import model_tensors, name_index, outline_of
 from tensorloupe.engine.probes.identity import OPEN, Evidence, Identity, closed, identity_from
 from tensorloupe.engine.probes.labels import labels_of
-from tensorloupe.engine.probes.markers import NameIndex, index_of
+from tensorloupe.engine.probes.markers import NameIndex
 from tensorloupe.engine.probes.signatures import Chain, Kind
 
 if TYPE_CHECKING:
@@ -39,11 +38,10 @@ def identify(checkpoint: AnyModel) -> Identity:
         TensorloupeError: One of the user's signatures has a mistake.
     """
     checkpoint = as_checkpoint(checkpoint)
-    tensors = _model_tensors(checkpoint)
-    if checkpoint.tensors and not tensors:
+    index = name_index(checkpoint)
+    if checkpoint.tensors and not index.names:
         return Identity("optimiser", title=description.of_optimiser(checkpoint.tensors))
-    index = _index_of(tensors)
-    if modules := _modules(checkpoint, tensors, index):
+    if modules := adapter_modules(checkpoint):
         from tensorloupe.engine.probes.adapter_identity import adapter_identity
 
         identity = adapter_identity(modules, checkpoint)
@@ -60,7 +58,7 @@ def identify(checkpoint: AnyModel) -> Identity:
 
 def _model_identity(checkpoint: Checkpoint, index: NameIndex) -> Identity:
     """Return a whole model's identity: by the user's signatures, else the catalogue, else our own signatures."""
-    outline, claim = outline_of(checkpoint, index), claims.claim_of(checkpoint)
+    outline, claim = outline_of(checkpoint), claims.claim_of(checkpoint)
     found = naming.name_model(outline, index, claim)
     chain = signatures.chain_of("models", index, found.fits[0].name if found.fits else None)
     identity = identity_from(chain, index)
@@ -136,25 +134,13 @@ def _unfitting(signed: Identity, found: Naming, index: NameIndex, claim: claims.
 
 
 def adapter_modules(checkpoint: Checkpoint) -> list["AdapterModule"]:
-    """Return an adapter's modules, or none if the checkpoint is not an adapter."""
-    tensors = _model_tensors(checkpoint)
-    return _modules(checkpoint, tensors, _index_of(tensors))
-
-
-def _model_tensors(checkpoint: Checkpoint) -> list[Tensor]:
-    return [tensor for tensor in checkpoint.weights.values() if tensor.role != "optimiser"]
-
-
-def _index_of(tensors: list[Tensor]) -> NameIndex:
-    return index_of({tensor.name: tensor.shape for tensor in tensors})
-
-
-def _modules(checkpoint: Checkpoint, tensors: list[Tensor], index: NameIndex) -> list["AdapterModule"]:
-    """Return the modules among some tensors, or none unless they make up nearly the whole model."""
+    """Return an adapter's modules, or none unless such modules make up nearly the whole model."""
+    index = name_index(checkpoint)
     if not any(hint in index.outline for hint in _ADAPTER_HINTS):
         return []
     from tensorloupe.engine.probes import adapters
 
+    tensors = model_tensors(checkpoint)
     modules = adapters.find_modules(tensors, checkpoint)
     # A merged model may keep stray adapter keys, and an IP-Adapter may bring LoRA pairs along.
     adapted = {part.name for module in modules for role, part in module.parts.items() if role != "weight"}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from tensorloupe.engine.core.checkpoint import Checkpoint
+from tensorloupe.engine.core.checkpoint import Checkpoint, once_per_checkpoint
 from tensorloupe.engine.core.dtypes import DTYPES, byte_count
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
@@ -40,6 +40,7 @@ class ModelSize(Struct, frozen=True):
         return self.quantisation or next(iter(self.dtypes), None)
 
 
+@once_per_checkpoint
 def count(checkpoint: Checkpoint) -> ModelSize:
     """Return the totals of a checkpoint's values and bytes."""
     counted = tally(checkpoint.weights.values())

@@ -47,10 +47,10 @@ def take_root(checkpoint: Checkpoint, key: str | None) -> Remapped:
 def _notes_on_the_rest(checkpoint: Checkpoint, root: roots.Root) -> list[str]:
     """Return notes on the tensors outside a root, and on the values that are not tensors."""
     notes = []
-    taken = {tensor.name for tensor in root.tensors}
-    others = (tensor for tensor in jobs.paced(checkpoint.tensors.values()) if tensor.name not in taken)
-    left = Counter(_container_outside(tensor, root) for tensor in others)
-    if left:
+    if len(root.tensors) < len(checkpoint.tensors):
+        taken = {tensor.name for tensor in root.tensors}
+        others = (tensor for tensor in jobs.paced(checkpoint.tensors.values()) if tensor.name not in taken)
+        left = Counter(_container_outside(tensor, root) for tensor in others)
         listed = (name if count == 1 else f"{name} ({plural(count, 'tensor')})" for name, count in left.items())
         notes.append(f"Left out {some(listed, 12)}.")
     if values := dict.fromkeys(name.partition(".")[0] for name in checkpoint.values if not _is_torch_bookkeeping(name)):

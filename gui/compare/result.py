@@ -27,6 +27,7 @@ class ComparisonResult:
     a: Checkpoint
     b: Checkpoint
     is_of_adapter: bool = False  # Then A and B have the weights that an adapter changes, before and after.
+    opened: tuple[Checkpoint, Checkpoint] | None = None  # These are A and B before any recipe or root.
 
 
 Opened = Mapping[Location, Checkpoint]
@@ -42,6 +43,7 @@ def open_sides(paths: Sequence[Location | None]) -> tuple[Opened, list[list[str]
 def compare_sides(side_a: Side, side_b: Side, recipe: str | None, opened: Opened) -> ComparisonResult:
     """Compare two checkpoints, after applying any recipe to A. Those that were not just `opened` are opened anew."""
     a, b = (opened.get(side.path) or open_checkpoint(side.path) for side in (side_a, side_b))
+    as_opened = a, b
     if recipe or side_a.root:
         a = remap_checkpoint(a, *filter(None, [recipe]), root=side_a.root)
     if side_b.root:
@@ -49,7 +51,7 @@ def compare_sides(side_a: Side, side_b: Side, recipe: str | None, opened: Opened
     if not recipe and (pair := base_and_adapter(a, b)):
         return result_of_effect(effect_of(*pair))
     comparison = compare(a, b)
-    return ComparisonResult(comparison, rows_of(a, b, comparison), a, b)
+    return ComparisonResult(comparison, rows_of(a, b, comparison), a, b, opened=as_opened)
 
 
 def result_of_effect(effect: Effect) -> ComparisonResult:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
+from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
 from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
@@ -164,18 +163,16 @@ class CompareWorkspace(PairWorkspace):
 
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
-        a, b = self.first.path(), self.second.path()
-        if not (a and b):
+        if not (self.result and self.result.opened):
             return
+        source, target = self.result.opened
 
-        def work() -> "tuple[Checkpoint, Learnt]":
+        def work() -> "Learnt":
             from tensorloupe.engine.api.learning import learn_recipe
 
-            source = open_checkpoint(a)
-            return source, learn_recipe(source, open_checkpoint(b))
+            return learn_recipe(source, target)
 
-        def on_done(result: "tuple[Checkpoint, Learnt]") -> None:
-            source, learnt = result
+        def on_done(learnt: "Learnt") -> None:
             dialog = LearntDialog(learnt.summary, learnt.text, self, self.shell.worker)
             dialog.accepted.connect(partial(self.shell.export_result, self.first.currentText(), source, learnt.text))
             dialog.open()

@@ -3,17 +3,30 @@
 from functools import lru_cache
 
 from tensorloupe.engine.core import roots
-from tensorloupe.engine.core.checkpoint import Checkpoint
-from tensorloupe.engine.core.tensor import Shape
+from tensorloupe.engine.core.checkpoint import Checkpoint, once_per_checkpoint
+from tensorloupe.engine.core.tensor import Shape, Tensor
 from tensorloupe.engine.probes.catalogue.outline import Outline
-from tensorloupe.engine.probes.markers import MOST_REMEMBERED, NameIndex
+from tensorloupe.engine.probes.markers import MOST_REMEMBERED, NameIndex, index_of
 from tensorloupe.engine.weights.counting import ema_copies
 
 _INDEX_DTYPES = {"int64", "bool"}  # No layer learns these, so they are tables of positions, or masks.
 
 
-def outline_of(checkpoint: Checkpoint, index: NameIndex) -> Outline:
+def model_tensors(checkpoint: Checkpoint) -> list[Tensor]:
+    """Return a checkpoint's weights without an optimiser's state."""
+    return [tensor for tensor in checkpoint.weights.values() if tensor.role != "optimiser"]
+
+
+@once_per_checkpoint
+def name_index(checkpoint: Checkpoint) -> NameIndex:
+    """Return the index of a checkpoint's `model_tensors`."""
+    return index_of({tensor.name: tensor.shape for tensor in model_tensors(checkpoint)})
+
+
+@once_per_checkpoint
+def outline_of(checkpoint: Checkpoint) -> Outline:
     """Return the outline of a checkpoint's likeliest set of weights, without training state and averaged copies."""
+    index = name_index(checkpoint)
     root = roots.find_roots(checkpoint.weights.values())[0]
     copies = ema_copies(root) if ".ema." in index.outline else ()
     tensors = [tensor for tensor in root.tensors if tensor.name not in copies] if copies else root.tensors
