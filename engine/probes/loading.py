@@ -12,6 +12,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.probes.catalogue import store
 from tensorloupe.engine.probes.identity import Identity
+from tensorloupe.engine.weights.counting import ema_copies
 
 _HEAD = re.compile(r"(^|\.)(fc|head|heads|classifier|classif|last_linear)(\.\w+)*\.weight$")
 _HIDDEN_LAYER = re.compile(r"pre_logits|conv_head|norm|mlp|\.fc1\.")
@@ -110,6 +111,8 @@ def _vision_lines(library: str, checkpoint: Checkpoint, identity: Identity) -> s
         f"model = {factory}({name!r}{head})",
         f"state = open_checkpoint({str(checkpoint.path.normalised())!r}).state_dict({root})",
     ]
+    if copies := sorted({name.removeprefix(wrapper).partition(".")[0] + "." for name in ema_copies(sets[0])}):
+        lines.append(f"state = {{key: value for key, value in state.items() if not key.startswith({tuple(copies)})}}")
     if prefix:
         lines.append(f"state = {{key.removeprefix({prefix!r}): value for key, value in state.items()}}")
     if identity.has_other_head and not is_headless_timm:

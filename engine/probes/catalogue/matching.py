@@ -15,6 +15,7 @@ _MOST_PREFIXES = 64  # No real model has its parts under more.
 _LARGEST_HEAD = 16
 _FEWEST_TELLING = 8
 _BROKEN_SHARE = 0.2  # Two lengths may be equal in every model that was built, and still be free to differ.
+_INPUT = re.compile("word_embed|patch_embed|embed_tokens")
 _HEAD = r"head|classif|^fc|^cls$|score|logit|linear|proj(ection)?$|^out|regress|^dense|pooler|^crf|^pred"
 
 # People and trainers wrap any model in these. Another prefix, such as `roberta.`, says something.
@@ -38,6 +39,8 @@ class Fit:
     def __init__(self, outline: Outline, architecture: Architecture, layout: Layout, prefix: str, present: int) -> None:
         self.outline, self.architecture, self.layout, self.prefix = outline, architecture, layout, prefix
         self.options = _options_in_use(architecture, layout, present) if layout.options else []
+        if self.options and _lacks_its_inputs(architecture, layout, present):
+            self.options = []
         self.equals: list[Fit] = []
         added = removed = 0
         for option in self.options:
@@ -163,6 +166,15 @@ class Fit:
             words, before = words[1:], before[1:]
         is_linear = all(len(shape) <= 2 for shape in self.outline.shapes[pattern])
         return is_linear and bool(re.search(_HEAD, words[0])) and pattern not in self.extra_inside
+
+
+def _lacks_its_inputs(architecture: Architecture, layout: Layout, present: int) -> bool:
+    """Return whether a model has lost the embeddings that take its input, as a saved part of one has.
+
+    Some configs can switch each of those off, but no whole model does without them all.
+    """
+    has_lost_one = any(map(_INPUT.search, architecture.patterns_in(layout.required & ~present)))
+    return has_lost_one and not any("emb" in pattern for pattern in architecture.patterns_in(present))
 
 
 def _options_in_use(architecture: Architecture, layout: Layout, present: int) -> list[Option]:

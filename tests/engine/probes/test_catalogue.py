@@ -137,6 +137,12 @@ def test_what_fits_nothing_is_compared_and_not_named(llama):
         assert (found.architectures, found.family, found.kind) == ((), None, "language-model")
 
 
+def test_an_encoder_without_its_embeddings_is_not_named_as_a_model_that_can_switch_them_off():
+    shapes = shapes_of("BertModel", **SMALL)
+    found = identity_of({name: shape for name, shape in shapes.items() if not name.startswith("embeddings.")})
+    assert (found.title, found.architectures, found.kind) == ("Like BERT, without embeddings", (), "language-model")
+
+
 def test_the_parts_of_a_model_of_ones_own():
     shapes = shapes_of("CLIPVisionModel", "eyes.", **SMALL) | shapes_of("Qwen2ForCausalLM", "brain.", **DECODER)
     found = identity_of(shapes | {"mm_projector.0.weight": (48, 48)})

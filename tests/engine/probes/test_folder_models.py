@@ -118,8 +118,7 @@ def test_the_loading_lines_have_the_head_that_the_config_names_if_it_is_tied():
     assert "GPT2Model.from" in how_to_load(open_checkpoint("m"), identify("m")).lines
 
 
-@pytest.mark.parametrize(("name", "is_other"), [("fc", False), ("fc.1", True)])
-def test_the_loading_lines_say_when_a_head_is_not_the_librarys(name, is_other):
+def resnet18(head):
     shapes = {"conv1.weight": (64, 3, 7, 7), "bn1.weight": (64,), "bn1.bias": (64,)}
     for stage, (before, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
         layers = [
@@ -128,7 +127,22 @@ def test_the_loading_lines_say_when_a_head_is_not_the_librarys(name, is_other):
         for conv, norm, inputs, size in layers + [("0.downsample.0", "0.downsample.1", before, 1)] * (stage > 1):
             shapes[f"layer{stage}.{conv}.weight"] = width, inputs, size, size
             shapes |= {f"layer{stage}.{norm}.{part}": (width,) for part in ("weight", "bias")}
-    shapes |= {f"{name}.weight": (7, 512), f"{name}.bias": (7,)}
-    torch.save({key: torch.zeros(()).expand(shape) for key, shape in shapes.items()}, "m.pth")
+    shapes |= {f"{head}.weight": (7, 512), f"{head}.bias": (7,)}
+    return {key: torch.zeros(()).expand(shape) for key, shape in shapes.items()}
+
+
+def test_the_loading_lines_leave_out_an_averaged_copy():
+    state = resnet18("fc")
+    both = {f"{prefix}.{key}": tensor for prefix in ("model", "model_ema") for key, tensor in state.items()}
+    torch.save({"state_dict": both}, "m.ckpt")
+    lines = how_to_load(open_checkpoint("m.ckpt"), identify("m.ckpt")).lines.splitlines()
+    scope = {"open_checkpoint": open_checkpoint}
+    exec("\n".join(line for line in lines if line.startswith("state =")), scope)
+    assert scope["state"].keys() == state.keys()
+
+
+@pytest.mark.parametrize(("name", "is_other"), [("fc", False), ("fc.1", True)])
+def test_the_loading_lines_say_when_a_head_is_not_the_librarys(name, is_other):
+    torch.save(resnet18(name), "m.pth")
     lines = how_to_load(open_checkpoint("m.pth"), identify("m.pth")).lines
     assert "'resnet18', num_classes=7" in lines and ("strict=False" in lines) == is_other
