@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -17,6 +18,8 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels import numbers, sums
 from tensorloupe.engine.kernels.numbers import Array
 from tensorloupe.engine.locate.arguments import AnyModel
+from tensorloupe.engine.locate.distinct_names import distinct_names
+from tensorloupe.engine.locate.model import display_name
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import content_key
 from tensorloupe.engine.support import jobs
@@ -71,13 +74,16 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
                 )
             counters.append(name)
         tensors[name] = tensor
-    terms = zip([1 - math.fsum(shares), *shares], [first, *others], strict=True)
-    notes = [f"Averaged {some((f'{share:.4g} × {model.path.name}' for share, model in terms), 8)}."]
-    notes += [f"{other.path.name}: {note}" for other in others for note in other.notes if note not in first.notes]
+    paths = [model.path for model in (first, *others)]
+    names = distinct_names(paths, list(map(display_name, paths)))
+    terms = zip([1 - math.fsum(shares), *shares], names, strict=True)
+    notes = [f"Averaged {some((f'{share:.4g} × {name}' for share, name in terms), 8)}."]
+    for name, other in zip(names[1:], others, strict=True):
+        notes += [f"{name}: {note}" for note in other.notes if note not in first.notes]
     if is_adapter(first):
         notes.append("These are adapters. Their factors were averaged, which suits the steps of one run only.")
     if counters:
-        notes.append(f"Kept {plural(len(counters), 'counter')} from {first.path.name}: {some(counters)}.")
+        notes.append(f"Kept {plural(len(counters), 'counter')} from {names[0]}: {some(counters)}.")
     problems = tuple(problem for model in (first, *others) for problem in model.problems)
     return structs.replace(with_tensors(first, tensors, *notes), problems=problems)
 
@@ -149,18 +155,31 @@ def _averaged(first: Tensor, others: Sequence[Tensor], shares: Sequence[float]) 
         return first
     tensors, weights = zip(*terms, strict=True)
     if first.dtype == "float64" or _kind(first) == "complex":
-        return ops.elementwise(_wide_average, [first, *tensors], first.dtype, weights)
+        return ops.elementwise(_wide_average, [first, *tensors], first.dtype, weights, first.name)
     exact = structs.replace(first, dtype="float32", source=_Averaged(first, tensors, weights), offset=0)
     return casting.rounded(exact, first.dtype)
 
 
-def _wide_average(first: Array, *rest: Array) -> Array:
-    """Average values that float32 cannot hold. The last argument has the weights of the arrays after the first."""
-    *others, weights = rest
+def _wide_average(first: Array, *rest: Any) -> Array:
+    """Average values that float32 cannot hold. After the arrays come the others' weights, and the tensor's name."""
+    *others, weights, name = rest
+    _require_alike_where_not_finite([first, *others], name)
     terms = (
         np.where(other == first, 0, weight * (other - first)) for other, weight in zip(others, weights, strict=True)
     )
     return np.asarray(first + sum(terms), first.dtype)
+
+
+def _require_alike_where_not_finite(arrays: Sequence[Array], name: str) -> None:
+    """Refuse a NaN or an Inf that only some of the models have, since it would take the place of their average."""
+    first, *others = arrays
+    for other in others:
+        places = ~(np.isfinite(first) & np.isfinite(other))
+        if not np.array_equal(first[places], other[places], equal_nan=True):
+            raise TensorloupeError(
+                f"{name} holds NaN or Inf in some of the models, and their average would too.",
+                "Check the health of each, and leave out those that have diverged.",
+            )
 
 
 class _Averaged(Source, frozen=True, gc=False):
@@ -185,6 +204,9 @@ class _Averaged(Source, frozen=True, gc=False):
                 data, encoding = numbers.for_kernels(_stored(other, start, len(part), buffer), other.dtype)
                 sums.add_difference(total, part, data, encoding, weight, numbers.tiles.narrow[0])
             part[:] = total
+            if not np.isfinite(part).all():
+                arrays = [tensor.flat(start, start + len(part)) for tensor in (self.first, *self.others)]
+                _require_alike_where_not_finite([array.astype(np.float64) for array in arrays], self.first.name)
 
 
 def _stored(tensor: Tensor, start: int, count: int, buffer: Array) -> Array:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import quantisers
 import torch
@@ -37,6 +39,29 @@ def test_a_difference_is_added_and_what_all_share_is_untouched():
     found = average(paths, [0.3, -0.3]).state_dict()
     torch.testing.assert_close(found["w"], a + 0.3 * (b - c))
     assert torch.equal(found["frozen"], frozen) and torch.equal(found["ids"], torch.arange(4))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(("spoilt", "value"), [(0, torch.nan), (2, torch.nan), (1, torch.inf)])
+def test_a_model_that_has_diverged_refuses_the_export(dtype, spoilt, value):
+    paths, weights = saved(3, dtype)
+    weights[spoilt][250, 7] = value
+    save_file({"w": weights[spoilt]}, paths[spoilt])
+    assert "w holds NaN or Inf" in str(refusal(export_checkpoint, average(paths), "out.safetensors"))
+    assert not Path("out.safetensors").exists()
+
+
+def test_a_nan_that_all_share_is_kept():
+    paths, _ = saved(2, unset=torch.tensor([torch.nan, 1.0]))
+    assert average(paths).state_dict()["unset"].isnan().tolist() == [True, False]
+
+
+def test_models_of_one_name_are_told_apart():
+    for run in "ab":
+        Path(run).mkdir()
+        save_file({"w": torch.ones(2)}, f"{run}/last.safetensors")
+    notes = average(["a/last.safetensors", "b/last.safetensors"]).notes
+    assert notes == ("Averaged 0.5 × a/last.safetensors, 0.5 × b/last.safetensors.",)
 
 
 def test_only_counters_may_differ_among_integers():
