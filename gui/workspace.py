@@ -1,12 +1,12 @@
 """The two sides of the boundary between the main window and its workspaces, such as Browse, Compare and Export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from PySide6.QtWidgets import QLineEdit
 
-from tensorloupe.engine.api.core import Checkpoint, Location, Node, Option
+from tensorloupe.engine.api.core import Checkpoint, Location, Node, Option, Tensor
 from tensorloupe.gui.document import GraphSubject
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
@@ -34,6 +34,9 @@ class Shell(Protocol):
     def selected_models(self) -> list[Location]:
         """Return the paths of the models that are selected in Browse."""
 
+    def export_in_view(self) -> None:
+        """Export the result or the model that the workspace in view shows, or else what Browse has chosen."""
+
     def export(self, *, tab: str = "", options: Sequence[Option] = ()) -> None:
         """Export the current model or the selected ones. Without options, an earlier export of them goes on."""
 
@@ -49,8 +52,13 @@ class Shell(Protocol):
     def extract(self) -> None:
         """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
-        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
+    def export_result(
+        self, name: str, checkpoint: Checkpoint, steps: str = "", options: Sequence[Option] = (), source: object = None
+    ) -> None:
+        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps.
+
+        `source` is the `own_result` that the model was made from.
+        """
 
     def copy_model(self) -> None:
         """Ask for a folder, and copy the current model there with all its files."""
@@ -66,6 +74,7 @@ class Workspace(Panel):
         self.shell = shell
         self.count = ""
         self.origin: object = None  # This is what Browse had chosen when it was opened.
+        self.source: object = None  # This is the `own_result` of another workspace, if it was opened on one.
 
     def show_count(self, text: str) -> None:
         """Set the text that the status bar has while this workspace is in view."""
@@ -85,9 +94,17 @@ class Workspace(Panel):
         """Read its models again, and keep the user's choices."""
         raise NotImplementedError
 
-    def export(self) -> bool:
-        """Open Export on what it shows. Return False to have the window export what Browse has chosen instead."""
-        return False
+    def own_result(self) -> object:
+        """Return a value that stands for what `export` would give now, or None to export what Browse has chosen."""
+        return None
+
+    def export(self) -> None:
+        """Open Export on its `own_result`."""
+        raise NotImplementedError
+
+    def findable(self) -> tuple[Sequence[Tensor], Callable[[str], None]] | None:
+        """Return the tensors that Ctrl+K finds and the function that selects one by name, if not those of Browse."""
+        return None
 
     def is_worth_keeping(self) -> bool:
         """Return whether there is anything in it to come back to."""

@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 from tensorloupe.gui.plots.base import Plot
 from tensorloupe.gui.widgets.keys import KeyLabel
 from tensorloupe.gui.widgets.labels import ElidedLabel
-from tensorloupe.gui.widgets.records import WIDEST_CELL, RecordTable
+from tensorloupe.gui.widgets.records import ICON_WIDTH, WIDEST_CELL, RecordTable
 
 CELL_MARGINS = 20
 
@@ -84,8 +84,9 @@ def _cells(table):
             continue
         rows = range(min(table.source.rowCount(), 50) if column.width else 0)
         cells = (table.source.index(row, section).data() for row in rows)
+        room = table.columnWidth(section) - CELL_MARGINS - (ICON_WIDTH if column.icon else 0)
         for text in {column.title, *(cell for cell in cells if len(cell) <= WIDEST_CELL)}:
-            if table.fontMetrics().horizontalAdvance(text) > table.columnWidth(section) - CELL_MARGINS:
+            if table.fontMetrics().horizontalAdvance(text) > room:
                 yield f"{text!r} is cut off under {column.title}"
 
 

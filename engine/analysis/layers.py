@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ class Line(Struct, frozen=True):
     layers: list[int]
     values: list[float]
     tensors: list[str]
+    count: int = 0  # This is the number of tensors in all its points.
 
 
 class Gap(Struct, frozen=True):
@@ -51,6 +52,8 @@ def across_layers(
 ) -> list[Line]:
     """Return a line for each of the largest roles that occur in several layers. A layer's experts give their mean.
 
+    Roles that are 0 throughout are left out, unless all are: a change to the biases alone must not look like none.
+
     Args:
         values: The statistic to plot, by tensor.
         sizes: The size of each tensor, by which the roles are ranked.
@@ -66,7 +69,9 @@ def across_layers(
             role = role_of(place)
             points[role][int(number[0])].append(_Point(value, name))
             role_sizes[role] += sizes[name]
-    largest = [role for role, _ in role_sizes.most_common() if len(points[role]) > 1][:MOST_LINES]
+    repeated = [role for role, _ in role_sizes.most_common() if len(points[role]) > 1]
+    telling = [role for role in repeated if any(point.value for point in chain(*points[role].values()))]
+    largest = (telling or repeated)[:MOST_LINES]
     # Roles under a hundredth of the largest, such as biases, would only crowd the plot.
     roles = sorted(role for role in largest if role_sizes[role] * 100 >= role_sizes[largest[0]])
     return [_line(label, points[role]) for role, label in zip(roles, _labels(roles), strict=True)]
@@ -75,7 +80,7 @@ def across_layers(
 def _line(label: str, points: Mapping[int, list[_Point]]) -> Line:
     layers = sorted(points)
     means = [fmean(point.value for point in points[layer]) for layer in layers]
-    return Line(label, layers, means, [points[layer][0].tensor for layer in layers])
+    return Line(label, layers, means, [points[layer][0].tensor for layer in layers], sum(map(len, points.values())))
 
 
 def _labels(roles: list[str]) -> list[str]:

@@ -49,6 +49,8 @@ def _changes(pairs: list["Pair"]) -> str:
     first, *others = words
     parts = [f"{counts[first]:,} of {plural(len(pairs), 'tensor')} {first}"]
     parts += [f"{counts[word]:,} {word}" for word in others]
+    if non_finite := sum(pair.non_finite > 0 for pair in pairs):
+        parts.append(f"{non_finite:,} with NaN or Inf on one side")
     if any(pair.a != pair.b for pair in pairs):
         parts.append("under other names")
     return ", ".join(parts)

@@ -16,7 +16,6 @@ from tensorloupe.engine.analysis.inspection import measure_once as measure_once
 from tensorloupe.engine.analysis.inspection import parse_index as parse_index
 from tensorloupe.engine.analysis.inspection import read_cells as read_cells
 from tensorloupe.engine.analysis.inspection import sparkline as sparkline
-from tensorloupe.engine.analysis.layers import MOST_LINES as MOST_LINES
 from tensorloupe.engine.analysis.layers import Line as Line
 from tensorloupe.engine.analysis.layers import across_layers as across_layers
 from tensorloupe.engine.analysis.npy_file import npy_pieces as npy_pieces

@@ -37,6 +37,7 @@ from tensorloupe.engine.recipes.step_descriptions import describe as describe
 from tensorloupe.engine.recipes.step_text import WrittenStep as WrittenStep
 from tensorloupe.engine.remap.loadable import ConfigIncomplete as ConfigIncomplete
 from tensorloupe.engine.remap.plan import remap_checkpoint as remap_checkpoint
+from tensorloupe.engine.remap.plan import without_damage as without_damage
 from tensorloupe.engine.remap.recipe_runner import RecipeFailed as RecipeFailed
 from tensorloupe.engine.remap.remapped import Remapped as Remapped
 from tensorloupe.engine.weights.cast_losses import exactly as exactly

@@ -16,6 +16,7 @@ from tensorloupe.engine.support.text import path_text, printable, size_text
 
 T = TypeVar("T")
 
+_LONGEST_VALUE = 1000  # A longer pattern would bury the message that it is offered in.
 _terminal = threading.Lock()  # This keeps the progress bar from being drawn into the middle of other output.
 _bar: list[Any] = []  # This holds the progress bar while there is one.
 
@@ -75,7 +76,7 @@ def _flag(option: Option) -> str:
     from tensorloupe.engine.support.shell import quote_command
 
     words = [flag_of(option.name)]
-    if option.value is not None:
+    if option.value is not None and len(option.value) <= _LONGEST_VALUE:
         words.append(option.value)
     return quote_command(words)
 

@@ -36,6 +36,8 @@ class Learnt(Struct, frozen=True, dict=True):
         unused: The tensors of A that it does not use.
         result: What it makes of A.
         target: The weights of B.
+        root: The one of A's several sets of weights that the recipe is for, which a conversion has to be given.
+        target_root: The one of B's several sets that it produces.
     """
 
     text: str
@@ -43,6 +45,8 @@ class Learnt(Struct, frozen=True, dict=True):
     unused: list[str]
     result: Checkpoint
     target: Checkpoint
+    root: str | None = None
+    target_root: str | None = None
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -52,10 +56,12 @@ class Learnt(Struct, frozen=True, dict=True):
     @property
     def summary(self) -> str:
         """A sentence or two on how much of B the recipe reproduces."""
+        target = f"B's set {self.target_root}" if self.target_root else "B"
+        source = f" It starts from A's set {self.root}." if self.root else ""
         if not self.unexplained:
-            return "The recipe reproduces every tensor of B exactly."
-        missed = f"{plural(len(self.unexplained), 'tensor')} of B: {some(self.unexplained)}"
-        return f"The recipe does not explain {missed}. It reproduces the rest exactly."
+            return f"The recipe reproduces every tensor of {target} exactly.{source}"
+        missed = f"{plural(len(self.unexplained), 'tensor')} of {target}: {some(self.unexplained)}"
+        return f"The recipe does not explain {missed}. It reproduces the rest exactly.{source}"
 
 
 def learn_recipe(a: AnyModel, b: AnyModel) -> Learnt:
@@ -112,7 +118,7 @@ def _learn(a: Checkpoint, b: Checkpoint) -> Learnt:
             "Leave those tensors out of the example, and write their rules yourself.",
             where=b.path,
         )
-    return Learnt(text, unexplained, unused, replay, target)
+    return Learnt(text, unexplained, unused, replay, target, root, target_root)
 
 
 def _reproduced(replay: Checkpoint, target: Checkpoint, links: list[Link], source: Checkpoint) -> set[str]:

@@ -76,6 +76,11 @@ def written_steps(text: str, name: str) -> list[WrittenStep]:
     return written
 
 
+def count_rules(text: str, name: str) -> int:
+    """Return how many rules and renames a recipe's text has outside its steps. Raises as `written_steps` does."""
+    return 0 if is_blank(text) else len(list(parse_as_written(text, name).all_rules()))
+
+
 def _lines_of(step: Step, lines: list[str], start: int) -> range | None:
     """Return the lines of the table that begins at `start`, without the comments after it, if it is this step."""
     stop = start + 1

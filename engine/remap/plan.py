@@ -27,7 +27,7 @@ from tensorloupe.engine.remap.safeguards import check_damage, check_groups, cont
 from tensorloupe.engine.remap.selection import selected, take_root
 from tensorloupe.engine.remap.settings import with_settings
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.support.timed_regex import Expression
 from tensorloupe.engine.weights.schemes import settings
@@ -72,6 +72,20 @@ def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
     # The export decides whether a wrong checksum refuses it. Every other problem has been dealt with.
     corrupt = tuple(problem for problem in checkpoint.problems if problem.kind == "corrupt")
     return structs.replace(_with_metadata(checkpoint, result, conversion), problems=corrupt)
+
+
+def without_damage(checkpoint: Checkpoint) -> list[Option]:
+    """Return the option that leaves a model's damaged tensors out of a conversion, if those are what refuses it."""
+    patterns: list[str] = []
+    for _ in checkpoint.problems:  # Each refusal is about one problem.
+        try:
+            plan_conversion(checkpoint, Conversion(drop=patterns))
+        except TensorloupeError as error:
+            if offered := [option.value for option in error.options if option.name == "drop" and option.value]:
+                patterns += offered
+                continue
+        break
+    return [Option("drop", "|".join(patterns))] if patterns else []
 
 
 def load_passes(steps: Sequence[PassOrPath]) -> list[Pass]:

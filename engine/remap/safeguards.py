@@ -1,6 +1,5 @@
 """Refusing a conversion that would use damaged tensors, or separate the tensors of a quantised weight."""
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec import structs
@@ -15,8 +14,7 @@ from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.weights import quantisation
-
-MOST_SPELLED_OUT = 10
+from tensorloupe.engine.weights.cast_losses import exactly
 
 
 def check_damage(
@@ -76,9 +74,7 @@ def _dropping(unusable: set[str], chosen: Remapped) -> list[Option]:
     if len(names) == len(chosen.tensors):
         return []
     names += sorted(unusable - _sources(chosen, names))  # These are so damaged that they are not even listed.
-    if len(names) > MOST_SPELLED_OUT:
-        return [DROP]
-    return [Option(DROP.name, f"^({'|'.join(map(re.escape, names))})$")]
+    return [Option(DROP.name, exactly(names))]
 
 
 def content_key(tensor: Tensor) -> Hashable:

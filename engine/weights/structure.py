@@ -39,6 +39,12 @@ class Branch(Struct, eq=False, gc=False):
     def title(self) -> str:
         return f"{self.label} ×{self.repeats}" if self.repeats else self.label or self.prefix
 
+    def below(self, prefix: str) -> "Branch":
+        """Return the branch with a prefix or, if there is none, the deepest one that would hold it."""
+        holders = (child for child in self.children if prefix.startswith(child.prefix))
+        holder = max(holders, key=lambda child: len(child.prefix), default=None)
+        return holder.below(prefix) if holder else self
+
 
 def _dotted(name: str) -> str:
     """Return a name with a dot between all its segments. Its length stays the same."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorloupe.engine.api.adapters import AdapterFit, Effect, adapter_fit, bake, effect_of, is_adapter
-from tensorloupe.engine.api.browsing import open_checkpoint
+from tensorloupe.engine.api.browsing import display_name, open_checkpoint
 from tensorloupe.engine.api.core import Checkpoint, Location, TensorloupeError
 from tensorloupe.engine.api.text import natural, plural
 from tensorloupe.gui.adapters.frame import AdapterFrame
@@ -25,7 +25,7 @@ _MISFIT_COLUMNS: list[Column[tuple[str, str]]] = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Pairing:
     """A model, an adapter, and how they fit."""
 
@@ -40,6 +40,10 @@ class _Choice(NamedTuple):
     pairing: _Pairing
     strength: float
     alpha: float | None
+
+
+def _in_words(choices: Sequence[_Choice]) -> str:
+    return ", ".join(f"{display_name(each.pairing.adapter.path)} at {each.strength:g}" for each in choices)
 
 
 def _pair_up(first: Location, second: Location) -> _Pairing:
@@ -142,8 +146,7 @@ class BakeWorkspace(AdapterFrame):
 
     def _say(self, sentence: str, remark: str = "", role: str = "muted", can_save: bool = False) -> None:
         if self.added:
-            earlier = ", ".join(f"{each.pairing.adapter.path.name} at {each.strength:g}" for each in self.added)
-            remark = f"{remark} Also baked: {earlier}.".strip()
+            remark = f"{remark} Also baked: {_in_words(self.added)}.".strip()
         self.say(sentence, remark, role, can_save)
         self.another.setEnabled(can_save and self.pairing is not None)
         absent = {name for pairing, *_ in self._chosen() if pairing.fit.fits for name in pairing.fit.absent}
@@ -177,10 +180,13 @@ class BakeWorkspace(AdapterFrame):
         else:
             self.detail.present(comparison_details(self.result, str(self.second.path())))
 
-    def save(self) -> None:
+    def own_result(self) -> list[_Choice] | None:
+        return self._chosen() if self.save_button.isEnabled() else None
+
+    def export(self) -> None:
         chosen = self._chosen()
         base, adapters = chosen[0].pairing.base, [each.pairing.adapter for each in chosen]
         strengths, alphas = [each.strength for each in chosen], [each.alpha for each in chosen]
-        name = f"{base.path.name} with {', '.join(adapter.path.name for adapter in adapters)}"
         work = partial(bake, base, adapters, strengths, alpha=alphas, skip_absent=True)
-        self.channel.submit(work, partial(self.shell.export_result, name), self._on_failed)
+        name = f"{display_name(base.path)} with {_in_words(chosen)}"
+        self.channel.submit(work, partial(self.shell.export_result, name, source=chosen), self._on_failed)

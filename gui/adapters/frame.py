@@ -21,7 +21,7 @@ from tensorloupe.gui.workspace import Shell
 
 
 class AdapterFrame(PairWorkspace):
-    """A subclass implements `load`, `show_details` and `save`."""
+    """A subclass implements `load`, `show_details`, `own_result` and `export`."""
 
     def __init__(self, shell: Shell, names: tuple[str, str], number: NumberSlider) -> None:
         """`names` are those of the two models."""
@@ -34,7 +34,7 @@ class AdapterFrame(PairWorkspace):
         self.alpha.setSpecialValueText("Type the alpha")
         self.alpha.setKeyboardTracking(False)
         self.alpha.setAccessibleName("Alpha")
-        self.save_button = button("Save…", self.save, "primary")
+        self.save_button = button("Save…", shell.export_in_view, "primary")
         self._lay_out()
         self._connect()
         self.alpha.hide()
@@ -67,10 +67,6 @@ class AdapterFrame(PairWorkspace):
         """Show the current row in the detail pane or, without one, the whole result."""
         raise NotImplementedError
 
-    def save(self) -> None:
-        """Open the result in the Export workspace."""
-        raise NotImplementedError
-
     def start_again(self) -> None:
         """Load models that have just been chosen. An alpha that was typed belonged to the earlier ones."""
         with QSignalBlocker(self.alpha):
@@ -81,11 +77,6 @@ class AdapterFrame(PairWorkspace):
     def reload(self) -> None:
         self.files.watch(self.paths())
         self.load()
-
-    def export(self) -> bool:
-        if can_save := self.save_button.isEnabled():
-            self.save()
-        return can_save
 
     def typed_alpha(self) -> float | None:
         return self.alpha.value() or None

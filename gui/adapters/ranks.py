@@ -148,10 +148,13 @@ class ExtractWorkspace(AdapterFrame):
         title = current.name if current else "The whole update"
         self.detail.present(Details(self.parts, title, tabs, copied_text=title))
 
-    def save(self) -> None:
+    def own_result(self) -> tuple[Decomposition, int] | None:
+        return (self.parts, int(self.number.value())) if self.parts and self.save_button.isEnabled() else None
+
+    def export(self) -> None:
         assert self.parts
         rank = int(self.number.value())
-        show = partial(self.shell.export_result, f"a LoRA of rank {rank}")
+        show = partial(self.shell.export_result, f"a LoRA of rank {rank}", source=self.own_result())
         self.channel.submit(partial(self.parts.adapter, rank), show, partial(self.fail, "No LoRA can be made"))
 
 

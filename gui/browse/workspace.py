@@ -55,6 +55,7 @@ class BrowseWorkspace(Workspace):
         self.document: Document | None = None
         self.library: Library | None = None  # This is made when a folder is first shown.
         self.awaited: tuple[Location, str] | None = None  # This tensor is selected once its model has opened.
+        self._awaited_branch = ""  # The branch with this prefix is chosen once the current model's tree is built.
         self._usual_sizes: list[int] = []  # The panes had these widths before statistics widened the table.
         self.loader = DocumentLoader(shell.worker)
         self.files = FileTree()
@@ -102,6 +103,8 @@ class BrowseWorkspace(Workspace):
         previous, self.item = self.item, item
         if previous is not item:
             self._restore_panes()
+            self._awaited_branch = ""
+            self.show_count("")
         if previous and previous is not item and previous.model and not previous.entry:
             self.scans.add([previous])  # It was left before its verdict arrived.
         self.loader.channel.drop()
@@ -130,13 +133,14 @@ class BrowseWorkspace(Workspace):
     def subject_name(self) -> str:
         return self.document.name if self.document else self.item.name if self.item else ""
 
-    def return_to(self, path: Location, tensor: str | None, query: str) -> None:
-        """Show a listed model or folder again, with the filter and the tensor that it had."""
+    def return_to(self, path: Location, tensor: str | None, query: str, branch: str) -> None:
+        """Show a listed model or folder again, with the filter, the branch and the tensor that it had."""
         item = self.files.items_by_path[path]
         if item is not self.item:
             self.files.choose(item)
             self.tensors.filter.setText(query)
             self.awaited = None if tensor is None else (path, tensor)
+            self._awaited_branch = branch
         elif tensor is not None:
             self.reveal(tensor)
 
@@ -217,6 +221,9 @@ class BrowseWorkspace(Workspace):
             (path, name), self.awaited = self.awaited, None
             if path in (document.model.path, document.checkpoint.path):
                 self.reveal(name)
+        if self._awaited_branch and document.tree:
+            self.structure.reveal(document.tree.below(self._awaited_branch))
+            self._awaited_branch = ""
         # The tree is the step after the verdict, so this turns to Safety only once.
         if document.entry and document.entry.verdict == "dangerous" and document.tree is None:
             self.show_model("Safety")
@@ -259,17 +266,29 @@ class BrowseWorkspace(Workspace):
         shell = self.shell
         actions: dict[Action, Callable[[], None]] = {
             "export weights": shell.export,
+            "export whole tensors": self._export_whole_tensors,
             "make loadable": partial(shell.export, tab="Config"),
             "copy": shell.copy_model,
-            "prune": self._prune,
-            "halve": partial(self._prune, halves=True),
+            "prune": self.prune,
+            "halve": partial(self.prune, halves=True),
             "dequantise": partial(shell.export, options=[Option("dequantise")]),
             "bake": shell.bake,
             "lower rank": shell.extract,
         }
         actions[action]()
 
-    def _prune(self, halves: bool = False) -> None:
+    def _export_whole_tensors(self) -> None:
+        """Open Export with the damaged tensors left out."""
+        if checkpoint := self.checkpoint():
+
+            def choose_options() -> list[Option]:
+                from tensorloupe.engine.api.export import without_damage
+
+                return without_damage(checkpoint)
+
+            self._export_with(choose_options)
+
+    def prune(self, halves: bool = False) -> None:
         """Open Export on the model's main weights, without its training state."""
         document = self.document
         if not (document and (entry := document.entry) and (checkpoint := document.checkpoint)):
@@ -281,6 +300,12 @@ class BrowseWorkspace(Workspace):
             root, drop = pruning(checkpoint) if entry.spare.training else (None, [])
             values = {"root": root, "drop": "|".join(drop), "dtype": "float16" if halves else None}
             return [Option(name, value) for name, value in values.items() if value]
+
+        self._export_with(choose_options)
+
+    def _export_with(self, choose_options: Callable[[], list[Option]]) -> None:
+        """Open Export with the options that a function gives on the worker, unless the model is left meanwhile."""
+        document = self.document
 
         def export(options: list[Option]) -> None:
             if self.document is document:

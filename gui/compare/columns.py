@@ -1,11 +1,14 @@
 """The columns of the Compare workspace's table."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
 
 from tensorloupe.engine.api.analysis import ComparisonRow
+from tensorloupe.engine.api.core import Tensor
 from tensorloupe.engine.api.text import natural, shape_text
+from tensorloupe.gui.compare.result import ComparisonResult
 from tensorloupe.gui.widgets.records import Column, muted
 
 _STATUS_COLOURS = {
@@ -16,6 +19,7 @@ _STATUS_COLOURS = {
     "changed": "unverified",
     "not compared": "unreadable",
 }
+_NON_FINITE = "At {:,} of its values, only one side is NaN or Inf. The numbers in this row leave those out."
 
 
 def row_name(row: ComparisonRow) -> str:
@@ -23,6 +27,10 @@ def row_name(row: ComparisonRow) -> str:
     names = dict.fromkeys(tensor.name for tensor in (row.a, row.b) if tensor)
     text = "  →  ".join(names)
     return f"{row.pair.recovered} ({text})" if row.pair and row.pair.recovered else text
+
+
+def row_status(row: ComparisonRow) -> str:
+    return "NaN or Inf" if row.pair and row.pair.non_finite else row.word
 
 
 def _difference_column(title: str, field: str, digits: int) -> Column[ComparisonRow]:
@@ -50,13 +58,31 @@ PAIR_COLUMNS: list[Column[ComparisonRow]] = [
     Column("Key", row_name, key=lambda row: natural(row_name(row)), is_key=True),
     Column(
         "Status",
-        lambda row: row.word,
+        row_status,
         width="not compared",
-        colour=lambda row: _STATUS_COLOURS.get(row.word, "dangerous"),
+        colour=lambda row: _STATUS_COLOURS.get(row_status(row), "dangerous"),
+        hint=lambda row: _NON_FINITE.format(row.pair.non_finite) if row.pair and row.pair.non_finite else row.word,
     ),
     _difference_column("Largest change", "max_abs", digits=3),
     _difference_column("Relative change", "relative_norm", digits=3),
     _difference_column("Cosine", "cosine", digits=6),
+]
+
+
+def _name_column(title: str, side: Callable[[ComparisonRow], Tensor | None]) -> Column[ComparisonRow]:
+    def name(row: ComparisonRow) -> str:
+        return tensor.name if (tensor := side(row)) else ""
+
+    return Column(title, name, key=lambda row: natural(name(row)), is_key=True)
+
+
+# These are for two models that name most of their tensors differently, where no value has changed and where some has.
+RENAMED_COLUMNS = [_name_column("In A", lambda row: row.a), _name_column("In B", lambda row: row.b), PAIR_COLUMNS[1]]
+RENAMED_AND_CHANGED_COLUMNS = [
+    *RENAMED_COLUMNS,
+    structs.replace(PAIR_COLUMNS[2], needs=1000),
+    PAIR_COLUMNS[3],
+    structs.replace(PAIR_COLUMNS[4], needs=1100),
 ]
 
 # These are for a model and its quantised form.
@@ -87,3 +113,16 @@ UPDATE_COLUMNS: list[Column[ComparisonRow]] = [
     Column("‖ΔW‖ / ‖W‖", _update_size, _error, width="‖ΔW‖ / ‖W‖", numeric=True),
     PAIR_COLUMNS[2],
 ]
+
+
+def columns_for(result: ComparisonResult) -> list[Column[ComparisonRow]]:
+    """Return the columns that suit a comparison."""
+    pairs = result.comparison.pairs
+    if result.is_of_adapter:
+        return UPDATE_COLUMNS
+    if result.comparison.bits:
+        return QUANTISED_COLUMNS
+    # A recovered name has no column of its own.
+    if 2 * sum(pair.a != pair.b and not pair.recovered for pair in pairs) <= len(pairs):
+        return PAIR_COLUMNS
+    return RENAMED_AND_CHANGED_COLUMNS if any(pair.status == "changed" for pair in pairs) else RENAMED_COLUMNS

@@ -1,6 +1,7 @@
 """What the workspaces on two models have in common."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from PySide6.QtGui import QShowEvent
@@ -49,10 +50,12 @@ class PairWorkspace(Workspace):
             picker.choose(path)
 
     def reveal(self, name: str) -> None:
-        """Clear the filter, and select the row of one of the first model's tensors."""
+        """Clear the filter, and select the row of a tensor of either model."""
         self.filter.clear()
-        numbers = (number for number, row in enumerate(self.table.records) if row.a and row.a.name == name)
-        self.table.wanted = next(numbers, None)
+        rows = self.table.records
+        in_a = (number for number, row in enumerate(rows) if row.a and row.a.name == name)
+        in_b = (number for number, row in enumerate(rows) if row.b and row.b.name == name)
+        self.table.wanted = next(chain(in_a, in_b), None)
         self.table.refresh()
 
     def showEvent(self, event: QShowEvent) -> None:

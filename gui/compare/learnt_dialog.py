@@ -22,7 +22,6 @@ class LearntDialog(QDialog):
         self.text.setAccessibleName("Recipe")
         self.text.setTabChangesFocus(True)
         self.text.setFont(theme.monospace())
-        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
 
         def save() -> None:
             saving.ask_and_save(self, worker, "learnt.toml", "Recipe (*.toml)", lambda _: [recipe_text.encode()])

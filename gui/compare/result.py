@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensorloupe.engine.api.adapters import Effect, base_and_adapter, effect_of
 from tensorloupe.engine.api.analysis import Comparison, ComparisonRow, compare, rows_of
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint, Location, find_roots
+from tensorloupe.engine.api.core import Checkpoint, Location, Tensor, find_roots, jobs
 from tensorloupe.engine.api.export import remap_checkpoint
 
 
@@ -27,7 +27,8 @@ class ComparisonResult:
     a: Checkpoint
     b: Checkpoint
     is_of_adapter: bool = False  # Then A and B have the weights that an adapter changes, before and after.
-    opened: tuple[Checkpoint, Checkpoint] | None = None  # These are A and B before any recipe or root.
+    a_as_opened: Checkpoint | None = None  # This is A before any recipe or root.
+    tensors: Sequence[Tensor] = ()  # These are A's, and then those of B that have other names.
 
 
 Opened = Mapping[Location, Checkpoint]
@@ -43,7 +44,7 @@ def open_sides(paths: Sequence[Location | None]) -> tuple[Opened, list[list[str]
 def compare_sides(side_a: Side, side_b: Side, recipe: str | None, opened: Opened) -> ComparisonResult:
     """Compare two checkpoints, after applying any recipe to A. Those that were not just `opened` are opened anew."""
     a, b = (opened.get(side.path) or open_checkpoint(side.path) for side in (side_a, side_b))
-    as_opened = a, b
+    a_as_opened = a
     if recipe or side_a.root:
         a = remap_checkpoint(a, *filter(None, [recipe]), root=side_a.root)
     if side_b.root:
@@ -51,10 +52,18 @@ def compare_sides(side_a: Side, side_b: Side, recipe: str | None, opened: Opened
     if not recipe and (pair := base_and_adapter(a, b)):
         return result_of_effect(effect_of(*pair))
     comparison = compare(a, b)
-    return ComparisonResult(comparison, rows_of(a, b, comparison), a, b, opened=as_opened)
+    rows = rows_of(a, b, comparison)
+    return ComparisonResult(comparison, rows, a, b, a_as_opened=a_as_opened, tensors=_tensors_of(rows))
 
 
 def result_of_effect(effect: Effect) -> ComparisonResult:
     """Return what an adapter does to its base as a comparison. This runs on the worker."""
     rows = rows_of(effect.before, effect.after, effect.comparison)
-    return ComparisonResult(effect.comparison, rows, effect.before, effect.after, is_of_adapter=True)
+    return ComparisonResult(
+        effect.comparison, rows, effect.before, effect.after, is_of_adapter=True, tensors=_tensors_of(rows)
+    )
+
+
+def _tensors_of(rows: Sequence[ComparisonRow]) -> list[Tensor]:
+    named = {row.a.name: row.a for row in jobs.paced(rows) if row.a}
+    return [*named.values(), *(row.b for row in jobs.paced(rows) if row.b and row.b.name not in named)]

@@ -8,9 +8,7 @@ from PySide6.QtWidgets import QCheckBox
 from tensorloupe.engine.api.analysis import (
     Comparison,
     ComparisonRow,
-    Line,
     Spectrum,
-    across_layers,
     on_one_range,
     spectrum,
 )
@@ -18,7 +16,7 @@ from tensorloupe.engine.api.browsing import places_of
 from tensorloupe.engine.api.core import Tensor, jobs
 from tensorloupe.engine.api.text import number_text, shape_text, shorten
 from tensorloupe.gui.compare.result import ComparisonResult
-from tensorloupe.gui.detail.layers import LayersView
+from tensorloupe.gui.detail.layers import LayersView, Numbers
 from tensorloupe.gui.detail.page import LINE_BREAK, Markup, PageView, joined, styled
 from tensorloupe.gui.detail.spectrum import SpectrumPlot
 from tensorloupe.gui.detail.unchecked import write_unchecked
@@ -40,6 +38,7 @@ class ChangeByLayer(LayersView[ComparisonResult]):
 
     MEASURES = _CHANGES
     NOTHING = "No tensor of a numbered layer was compared, so there is nothing to plot across."
+    UNMEASURED = "without this number, or with NaN or Inf on one side"
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
@@ -52,11 +51,11 @@ class ChangeByLayer(LayersView[ComparisonResult]):
         self.notes.setVisible(bool(subject.comparison.notes))
         super().present(subject)
 
-    def lines(self, subject: ComparisonResult, field: str) -> list[Line]:
-        values = {pair.a: getattr(pair, field) for pair in subject.comparison.pairs}
-        return across_layers(
-            values, {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a}, places_of(subject.a)
-        )
+    def numbers(self, subject: ComparisonResult, field: str) -> Numbers:
+        pairs = jobs.paced(subject.comparison.pairs)
+        values = {pair.a: None if pair.non_finite else getattr(pair, field) for pair in pairs}
+        sizes = {row.a.name: row.a.count for row in jobs.paced(subject.rows) if row.a}
+        return Numbers(values, sizes, places_of(subject.a))
 
 
 class ErrorByLayer(ChangeByLayer):

@@ -1,6 +1,6 @@
 """Tools ▸ Compare: two checkpoints, one sentence on how they differ, and every pair of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.core import Location, TensorloupeError
+from tensorloupe.engine.api.core import Location, Option, Tensor, TensorloupeError
 from tensorloupe.engine.api.export import recipe_files
 from tensorloupe.engine.api.graph import Baseline
-from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, QUANTISED_COLUMNS, UPDATE_COLUMNS, row_name
+from tensorloupe.gui.compare.columns import ERROR_COLUMN, PAIR_COLUMNS, columns_for, row_name, row_status
 from tensorloupe.gui.compare.details import comparison_details, row_details
 from tensorloupe.gui.compare.frame import PairWorkspace
 from tensorloupe.gui.compare.learnt_dialog import LearntDialog
@@ -34,9 +34,9 @@ FIRST_ROWS = 20  # About this many are in view.
 
 
 def _starts_with_no_news(result: ComparisonResult) -> bool:
-    """Return whether the models differ, but only in rows that the user would have to scroll to."""
-    first_difference = next((number for number, row in enumerate(result.rows) if row.word != "same"), 0)
-    return first_difference >= FIRST_ROWS
+    """Return whether the models differ, but most of the rows that are in view at first do not."""
+    same_at_first = sum(row.word == "same" for row in result.rows[:FIRST_ROWS])
+    return same_at_first > FIRST_ROWS // 2 and any(row.word != "same" for row in result.rows)
 
 
 class CompareWorkspace(PairWorkspace):
@@ -163,9 +163,9 @@ class CompareWorkspace(PairWorkspace):
 
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
-        if not (self.result and self.result.opened):
+        if not (self.result and self.result.a_as_opened):
             return
-        source, target = self.result.opened
+        name, source, target = self.first.currentText(), self.result.a_as_opened, self.result.b
 
         def work() -> "Learnt":
             from tensorloupe.engine.api.learning import learn_recipe
@@ -174,7 +174,8 @@ class CompareWorkspace(PairWorkspace):
 
         def on_done(learnt: "Learnt") -> None:
             dialog = LearntDialog(learnt.summary, learnt.text, self, self.shell.worker)
-            dialog.accepted.connect(partial(self.shell.export_result, self.first.currentText(), source, learnt.text))
+            options = [Option("root", learnt.root)] if learnt.root else []
+            dialog.accepted.connect(partial(self.shell.export_result, name, source, learnt.text, options))
             dialog.open()
 
         def on_error(error: TensorloupeError) -> None:
@@ -204,12 +205,11 @@ class CompareWorkspace(PairWorkspace):
         self._show_details()
 
     def _choose_columns(self, result: ComparisonResult) -> None:
-        """Show each pair's bits and error, worst first, for a quantised model, and otherwise the usual columns."""
-        is_quantised = bool(result.comparison.bits)
-        columns = UPDATE_COLUMNS if result.is_of_adapter else QUANTISED_COLUMNS if is_quantised else PAIR_COLUMNS
+        """Show the columns that suit a comparison. A quantised model's worst error comes first."""
+        columns = columns_for(result)
         if columns is not self.table.source.columns:
             self.table.set_columns(columns)
-            section = columns.index(ERROR_COLUMN) if is_quantised else -1
+            section = columns.index(ERROR_COLUMN) if ERROR_COLUMN in columns else -1
             self.table.horizontalHeader().setSortIndicator(section, Qt.SortOrder.DescendingOrder)
 
     def _filter(self) -> None:
@@ -218,7 +218,7 @@ class CompareWorkspace(PairWorkspace):
 
         def choose() -> Sequence[int]:
             numbers = [number for number, row in enumerate(rows) if not only_different or row.word != "same"]
-            return with_words(numbers, text, lambda number: f"{row_name(rows[number])} {rows[number].word}")
+            return with_words(numbers, text, lambda number: f"{row_name(rows[number])} {row_status(rows[number])}")
 
         self.table.present(rows, choose)
 
@@ -236,6 +236,9 @@ class CompareWorkspace(PairWorkspace):
             self.detail.present(row_details(current, self.result))
         else:
             self.detail.present(comparison_details(self.result, str(self.first.path())))
+
+    def findable(self) -> tuple[Sequence[Tensor], Callable[[str], None]] | None:
+        return (self.result.tensors, self.reveal) if self.result else None
 
     def reveal(self, name: str) -> None:
         self.only_different.setChecked(False)

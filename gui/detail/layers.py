@@ -1,11 +1,11 @@
 """The Layers tab: a number plotted across a model's layers, with a line for each role that a tensor has in them."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from PySide6.QtWidgets import QCheckBox
 
-from tensorloupe.engine.api.analysis import MOST_LINES, Line, across_layers, measure_checkpoint
+from tensorloupe.engine.api.analysis import Line, across_layers, measure_checkpoint
 from tensorloupe.engine.api.browsing import unpacked
 from tensorloupe.engine.api.core import jobs
 from tensorloupe.engine.api.text import plural
@@ -20,11 +20,29 @@ from tensorloupe.gui.widgets.layouts import column, row
 S = TypeVar("S")
 
 
+class Numbers(NamedTuple):
+    """What `across_layers` plots. A tensor's value is None if it could not be measured."""
+
+    values: Mapping[str, float | None]
+    sizes: Mapping[str, int]
+    places: Mapping[str, str]
+
+
+def _left_out(numbers: Numbers, lines: list[Line], unmeasured_reason: str) -> str:
+    """Return the words for the tensors that no line stands for."""
+    unmeasured = sum(value is None for value in jobs.paced(numbers.values.values()))
+    undrawn = len(numbers.values) - unmeasured - sum(line.count for line in lines)
+    reasons = {"smaller, all 0 or outside the layers": undrawn if lines else 0, unmeasured_reason: unmeasured}
+    parts = [f"{plural(count, 'tensor')} ({reason})" for reason, count in reasons.items() if count]
+    return f"Left out: {'; '.join(parts)}." if parts else ""
+
+
 class LayersView(View[S]):
-    """Plots the measure that is chosen in a combo box. A subclass gives `MEASURES` and implements `lines`."""
+    """Plots the measure that is chosen in a combo box. A subclass gives `MEASURES` and implements `numbers`."""
 
     MEASURES: Mapping[str, str]  # Each measure's label, and the name of the field that holds it.
     NOTHING = "There are no numbered layers to plot across."
+    UNMEASURED = "unreadable, or with no finite value"
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker, "long")
@@ -46,35 +64,30 @@ class LayersView(View[S]):
         self.subject = subject
         self._load()
 
-    def lines(self, subject: S, field: str) -> list[Line]:
-        """Return the lines for one of the `MEASURES`. This runs on the worker."""
+    def numbers(self, subject: S, field: str) -> Numbers:
+        """Return the numbers for one of the `MEASURES`. This runs on the worker."""
         raise NotImplementedError
-
-    def count_unmeasured(self, subject: S, field: str) -> int:
-        """Return how many tensors `lines` had no number for. This runs on the worker."""
-        return 0
 
     def _load(self) -> None:
         subject, field = self.subject, self.MEASURES[self.measure.currentText()]
         assert subject is not None
 
-        def work() -> tuple[list[Line], int]:
-            return self.lines(subject, field), self.count_unmeasured(subject, field)
+        def work() -> tuple[list[Line], str]:
+            numbers = self.numbers(subject, field)
+            lines = across_layers(*numbers)
+            return lines, _left_out(numbers, lines, self.UNMEASURED)
 
         self.plot.present(())
         self.left_out.hide()
         self.channel.submit(work, lambda result: self._show(*result), self.fail)
 
-    def _show(self, lines: list[Line], unmeasured: int) -> None:
-        notes = [f"These are the {MOST_LINES} largest kinds of weight."] if len(lines) == MOST_LINES else []
-        if unmeasured:
-            notes.append(f"Left out: {plural(unmeasured, 'tensor')} that cannot be read, or with no finite value.")
-        self.left_out.setText(" ".join(notes))
-        self.left_out.setVisible(bool(notes))
+    def _show(self, lines: list[Line], left_out: str) -> None:
+        self.left_out.setText(left_out)
+        self.left_out.setVisible(bool(left_out))
         if lines:
             self.plot.present(lines, self.measure.currentText().lower())
         else:
-            self.failed.emit(" ".join([self.NOTHING, *notes]))
+            self.failed.emit(f"{self.NOTHING} {left_out}".strip())
 
 
 _STATISTICS = {
@@ -95,12 +108,8 @@ class StatisticsByLayer(LayersView[Document]):
 
     MEASURES = _STATISTICS
 
-    def lines(self, subject: Document, field: str) -> list[Line]:
+    def numbers(self, subject: Document, field: str) -> Numbers:
         assert subject.checkpoint
         measured = measure_checkpoint(unpacked(subject.checkpoint), subject.stats)
-        values = {name: getattr(stats, field) for name, stats in measured.items()}
-        return across_layers(values, {tensor.name: tensor.count for tensor in subject.tensors}, subject.places)
-
-    def count_unmeasured(self, subject: Document, field: str) -> int:
-        measured = (subject.stats.get(tensor.name) for tensor in jobs.paced(subject.tensors) if tensor.count)
-        return sum(getattr(stats, field, None) is None for stats in measured)
+        sizes = {tensor.name: tensor.count for tensor in jobs.paced(subject.tensors) if tensor.count}
+        return Numbers({name: getattr(measured.get(name), field, None) for name in sizes}, sizes, subject.places)

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import islice
 
 from tensorloupe.engine.api.browsing import files_with_tensors
-from tensorloupe.engine.api.core import Checkpoint, FactsSection, Location
+from tensorloupe.engine.api.core import Checkpoint, FactsSection, Location, Option
 from tensorloupe.engine.api.library import LibraryEntry, file_hashes, identity_rows
 from tensorloupe.engine.api.text import plural, shape_text, size_text, some
 from tensorloupe.gui.detail.loading import LoadingSection
@@ -57,12 +57,14 @@ class ModelOverview(PageView[Document]):
 
     def _write_problems(self, document: Document) -> None:
         messages = [str(document.error)] if document.error else []
-        if document.checkpoint:
-            messages += [problem.message for problem in document.checkpoint.problems]
+        problems = document.checkpoint.problems if document.checkpoint else ()
+        messages += [problem.message for problem in problems]
         if messages:
             self.page.heading("Problems")
         for message in messages[:PROBLEMS_SHOWN]:
             self.page.paragraph(styled(message, "dangerous"))
+        if any(problem.kind == "lost" and Option("drop") in problem.options for problem in problems):
+            self.page.paragraph(self.action_link("Export only the whole tensors…", "export whole tensors"))
 
     def _write_interface(self, checkpoint: Checkpoint) -> None:
         sections = (section for section in checkpoint.sections if isinstance(section, FactsSection))

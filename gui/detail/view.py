@@ -10,7 +10,17 @@ from tensorloupe.engine.api.core import TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Lane, Worker
 
 S = TypeVar("S")
-Action = Literal["export weights", "make loadable", "copy", "prune", "halve", "dequantise", "bake", "lower rank"]
+Action = Literal[
+    "export weights",
+    "export whole tensors",
+    "make loadable",
+    "copy",
+    "prune",
+    "halve",
+    "dequantise",
+    "bake",
+    "lower rank",
+]
 
 
 class View(QWidget, Generic[S]):

@@ -9,7 +9,16 @@ from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent, QTextCursor, QTextFormat
-from PySide6.QtWidgets import QInputDialog, QListWidget, QMenu, QPlainTextEdit, QPushButton, QTextEdit, QTreeWidgetItem
+from PySide6.QtWidgets import (
+    QInputDialog,
+    QListWidget,
+    QListWidgetItem,
+    QMenu,
+    QPlainTextEdit,
+    QPushButton,
+    QTextEdit,
+    QTreeWidgetItem,
+)
 
 from tensorloupe.engine.api.browsing import build_tree
 from tensorloupe.engine.api.core import Tensor, TensorloupeError
@@ -23,6 +32,7 @@ from tensorloupe.engine.api.export import (
     edits,
     step_text,
 )
+from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.services.worker import Channel, Worker
 from tensorloupe.gui.structure.tree import BranchItem, StructureTree
 from tensorloupe.gui.widgets import theme
@@ -161,16 +171,21 @@ class StepsPane(Panel):
         text = self.editor.toPlainText()
         self.written = None
         self.remove.setEnabled(False)
+
+        def parse() -> tuple[list[WrittenStep], int]:
+            return step_text.written_steps(text, OWN_RECIPE), step_text.count_rules(text, OWN_RECIPE)
+
         # While the text does not parse, the last steps stay in view, greyed out. The preview reports the mistake.
-        self.parser.submit(
-            lambda: step_text.written_steps(text, OWN_RECIPE), self._show_steps, lambda _: self.list.setEnabled(False)
-        )
+        self.parser.submit(parse, lambda parsed: self._show_steps(*parsed), lambda _: self.list.setEnabled(False))
         self.changed.emit()
 
-    def _show_steps(self, written: list[WrittenStep]) -> None:
+    def _show_steps(self, written: list[WrittenStep], rules: int) -> None:
         self.list.clear()
         for number, entry in enumerate(written[:MOST_LISTED], 1):
             self.list.addItem(cell_text(f"{number}. {describe(entry.step)}"))
+        if rules:
+            remark = QListWidgetItem(f"The text below has {plural(rules, 'rule')} outside any step.", self.list)
+            remark.setFlags(Qt.ItemFlag.NoItemFlags)
         self.list.setEnabled(True)
         self.written = written
 

@@ -214,8 +214,10 @@ class ExportWorkspace(Workspace):
         self.foot.target.setText(str(suggestions.destination))
         self.config.offer(suggestions.fitting, suggestions.other_architectures)
         self.setEnabled(True)
+        tab = self.tabs.currentIndex()
         for choose in self.remedies.offer(options).values():
             choose()
+        self.tabs.setCurrentIndex(tab)  # Setting an option turns to its tab.
         if self.config.isVisible() and suggestions.fitting:
             self.config.choose(suggestions.fitting[0])
         if self.fitting.isVisible():
@@ -246,9 +248,6 @@ class ExportWorkspace(Workspace):
 
     def subject_name(self) -> str:
         return self.name
-
-    def export(self) -> bool:
-        return True  # It is open already.
 
     def reload(self) -> None:
         def on_opened(checkpoint: Checkpoint) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Graph, Location, Node, TensorloupeError, ValueType, jobs
+from tensorloupe.engine.api.core import Checkpoint, Graph, Location, Node, TensorloupeError, ValueType, jobs
 from tensorloupe.engine.api.graph import DARK, LIGHT, Baseline, Box, Diagram, Key, View, Wiring
 from tensorloupe.engine.api.text import plural
 from tensorloupe.gui.detail.pane import DetailPane
@@ -166,12 +166,13 @@ class GraphWorkspace(Workspace):
     def is_worth_keeping(self) -> bool:
         return not self.is_outdated
 
-    def export(self) -> bool:
-        """Export the drawn model, if Browse has chosen another."""
-        if self.subject.checkpoint.path not in self.shell.selected_models():
-            self.shell.export_result(self.subject.name, self.subject.checkpoint)
-            return True
-        return False
+    def own_result(self) -> Checkpoint | None:
+        """Return the drawn model, if Browse has chosen another."""
+        checkpoint = self.subject.checkpoint
+        return None if checkpoint.path in self.shell.selected_models() else checkpoint
+
+    def export(self) -> None:
+        self.shell.export_result(self.subject.name, self.subject.checkpoint, source=self.own_result())
 
     def paths(self) -> Sequence[Location]:
         baseline = self.subject.baseline

@@ -68,7 +68,7 @@ VERDICT_COLUMN = Column[FileItem](
     "Verdict",
     text=lambda item: item.entry.verdict.capitalize() if item.entry else "",
     key=lambda item: LEVELS.index(item.entry.verdict) if item.entry else None,
-    width="Unreadable --",
+    width="Unreadable",
     colour=lambda item: item.entry.verdict if item.entry else "muted",
     icon=lambda item: item.entry.verdict if item.entry else "pending",
 )

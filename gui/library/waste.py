@@ -101,7 +101,7 @@ class WastePage(Panel):
             return "accent" if id(waste) in self.ticked else "muted"
 
         return [
-            Column("Remedy", lambda waste: _REMEDIES[waste.remedy], width="Remedy --", icon=box, colour=colour),
+            Column("Remedy", lambda waste: _REMEDIES[waste.remedy], width="Remedy", icon=box, colour=colour),
             Column("Name", lambda waste: self._name(waste.path), hint=lambda waste: str(waste.path), is_name=True),
             Column("What it is", lambda waste: capitalised(waste.kind), width="Unfinished download"),
             Column("Saves", lambda waste: size_text(waste.size), lambda waste: waste.size, "888.8 MB", numeric=True),

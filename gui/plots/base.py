@@ -1,5 +1,7 @@
 """A plot that follows the theme, labels its axes, answers the keyboard and can be saved."""
 
+from typing import Any
+
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QKeyEvent, QPainter
@@ -11,6 +13,7 @@ from tensorloupe.gui.widgets import picture_tools, theme
 pg.setConfigOptions(antialias=True, imageAxisOrder="row-major")
 
 DRAWABLE = 1e150  # Larger values are clipped to this, because Qt multiplies coordinates.
+_LEAST_SPAN = 0.004  # As a share of its values, a vertical axis spans at least this.
 _ZOOM_FACTORS = {"+": 0.5, "=": 0.5, "-": 2.0}
 _PAN_STEPS: dict[int, tuple[float, float]] = {  # These go rightwards and downwards, as shares of the view.
     Qt.Key.Key_Left: (-0.2, 0),
@@ -20,11 +23,23 @@ _PAN_STEPS: dict[int, tuple[float, float]] = {  # These go rightwards and downwa
 }
 
 
+class ViewBox(pg.ViewBox):  # type: ignore[misc]
+    """Fits values that hardly vary into a range around them. pyqtgraph would show them as 0, or magnify their noise."""
+
+    def childrenBounds(self, *arguments: Any, **options: Any) -> Any:
+        x_range, y_range = super().childrenBounds(*arguments, **options)
+        if y_range:
+            middle = sum(y_range) / 2
+            margin = abs(middle) * _LEAST_SPAN / 2
+            y_range = [min(y_range[0], middle - margin), max(y_range[1], middle + margin)]
+        return [x_range, y_range]
+
+
 class Plot(pg.PlotWidget):  # type: ignore[misc]
     """The base class of the plots. A subclass implements `redraw`."""
 
     def __init__(self, worker: Worker, name: str, x_label: str, y_label: str) -> None:
-        super().__init__(enableMenu=False)
+        super().__init__(viewBox=ViewBox(enableMenu=False), enableMenu=False)
         self.labels = {"bottom": x_label, "left": y_label}
         self.setAccessibleName(name)
         self.plotItem.layout.setContentsMargins(6, picture_tools.HEIGHT, 16, 6)

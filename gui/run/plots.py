@@ -12,7 +12,7 @@ from PySide6.QtGui import QFontMetrics
 from tensorloupe.engine.api.analysis import Histogram, colour_range
 from tensorloupe.engine.api.runs import LayerMap, Log
 from tensorloupe.engine.api.text import printable
-from tensorloupe.gui.plots.base import DRAWABLE, Plot, style_axis
+from tensorloupe.gui.plots.base import DRAWABLE, Plot, ViewBox, style_axis
 from tensorloupe.gui.plots.picture import PicturePlot
 from tensorloupe.gui.services.worker import Worker
 from tensorloupe.gui.widgets import picture_tools, theme
@@ -103,7 +103,7 @@ class LogPlot(Plot):
     def __init__(self, worker: Worker, above: Plot) -> None:
         super().__init__(worker, "Loss and learning rate", "step", "")
         self.log: Log = {}
-        self.rate_box = pg.ViewBox(enableMouse=False)
+        self.rate_box = ViewBox(enableMouse=False)
         self.scene().addItem(self.rate_box)
         self.showAxis("right")
         right = self.getAxis("right")

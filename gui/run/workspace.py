@@ -109,15 +109,13 @@ class RunWorkspace(Workspace):
         layers = Panel("content")
         self.map_enlarger = EnlargeButton(layers)
         tools = row(self.measures, self.map_enlarger, margins=(8, 8, 8, 1), grow=self.measures)
-        plots = column(Panel("bar", tools), self.map, self.log)
-        plots.setStretchFactor(self.map, 3)
-        plots.setStretchFactor(self.log, 1)
+        above = Panel(layout=column(Panel("bar", tools), self.map, grow=self.map))
         self.log.setMinimumHeight(150)
         self.log.hide()
-        layers.setLayout(plots)
+        layers.setLayout(column(splitter("", (above, 470), (self.log, 170), vertical=True)))
         tensors = Panel()
         tensors.setLayout(column(row(self.filter, EnlargeButton(tensors), margins=(10, 10, 8, 4)), self.table))
-        for plot in (self.line, self.ridges):
+        for plot in (self.log, self.line, self.ridges):
             plot.tools.add(EnlargeButton(plot))
         side = splitter("", (tensors, 230), (self.line, 190), (self.ridges, 240), vertical=True)
         self.advice.setAlignment(Qt.AlignmentFlag.AlignCenter)

@@ -22,6 +22,9 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
     def has_tensors() -> bool:
         return bool(browser.document and browser.document.tensors)
 
+    def has_training_state() -> bool:
+        return bool(browser.document and browser.document.entry and browser.document.entry.spare.training)
+
     def is_browsing() -> bool:
         return window.workspace() is browser
 
@@ -73,6 +76,7 @@ def menu_table(window: Navigator, in_view: InView, show_palette: Callable[[], No
         ],
         "&Tools": [
             Command("Check &Health", partial(window.show_model_tab, "Health"), "Ctrl+Shift+H", has_tensors),
+            Command("&Prune the Training State…", browser.prune, enabled=has_training_state),
             Command("&Compare…", window.compare, "Ctrl+D"),
             Command("&Bake an Adapter…", window.bake, "Ctrl+B"),
             Command("E&xtract a LoRA, or Lower Its Rank…", window.extract),

@@ -11,12 +11,13 @@ MOST_PLACES = 200
 
 
 class Place(Struct, eq=False):
-    """A workspace. In Browse it is also a model or a folder, with the tensor and the filter that it last had."""
+    """A workspace. In Browse it is also a model or a folder, with its last tensor, filter and branch."""
 
     workspace: Workspace
     path: Location | None = None
     tensor: str | None = None
     query: str = ""
+    branch: str = ""
 
     def is_at(self, other: "Place | None") -> bool:
         return other is not None and (self.workspace, self.path) == (other.workspace, other.path)

@@ -1,9 +1,12 @@
 """The commands that act on whatever is in view: its table, its picture, its filter, its tabs and its panes."""
 
+from functools import partial
 from typing import Any, TypeVar
 
-from PySide6.QtWidgets import QApplication, QWidget
+from PySide6.QtWidgets import QApplication, QPushButton, QWidget
+from shiboken6 import isValid
 
+from tensorloupe.gui.shell.menus import Command
 from tensorloupe.gui.shell.navigator import Navigator
 from tensorloupe.gui.widgets import saving
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
@@ -11,6 +14,11 @@ from tensorloupe.gui.widgets.picture_tools import PictureTools
 from tensorloupe.gui.widgets.records import RecordTable
 
 W = TypeVar("W", bound=QWidget)
+
+
+def _press(button: QPushButton) -> None:
+    if isValid(button):  # A button under an error goes when the error does.
+        button.click()
 
 
 class InView:
@@ -22,6 +30,11 @@ class InView:
     def table(self) -> RecordTable[Any] | None:
         """Return the table that has the focus, or else the widest one."""
         return max(self._visible(RecordTable), key=lambda table: (table.hasFocus(), table.width()), default=None)
+
+    def buttons(self) -> list[Command]:
+        """Return a command for each button that can be pressed."""
+        buttons = (button for button in self._visible(QPushButton) if button.isEnabled() and button.text())
+        return [Command(button.text(), partial(_press, button)) for button in buttons]
 
     def save_table(self) -> None:
         if table := self.table():

@@ -43,6 +43,7 @@ class MenuBar(QMenuBar):
     def __init__(self, table: MenuTable) -> None:
         super().__init__()
         self.commands: dict[QAction, Command] = {}
+        self.submenus: dict[QMenu, Submenu] = {}
         for title, entries in table.items():
             menu = self.addMenu(title)
             for entry in entries:
@@ -53,6 +54,15 @@ class MenuBar(QMenuBar):
         for action, command in self.commands.items():
             action.setEnabled(bool(command.enabled()))
 
+    def possible_commands(self) -> list[Command]:
+        """Return the commands that can be carried out now, and then the submenus' entries as further ones."""
+        commands = [command for command in self.commands.values() if command.enabled()]
+        for menu, submenu in self.submenus.items():
+            _refill(menu, submenu.fill)
+            actions = (action for action in menu.actions() if action.isEnabled() and action.text())
+            commands += [Command(f"{submenu.title}: {action.text()}", action.trigger) for action in actions]
+        return commands
+
     def _add(self, menu: QMenu, entry: Command | Submenu | None) -> None:
         if isinstance(entry, Command):
             action = menu.addAction(entry.title)
@@ -62,6 +72,7 @@ class MenuBar(QMenuBar):
         elif isinstance(entry, Submenu):
             submenu = menu.addMenu(entry.title)
             submenu.aboutToShow.connect(partial(_refill, submenu, entry.fill))
+            self.submenus[submenu] = entry
         else:
             menu.addSeparator()
 

@@ -75,6 +75,7 @@ class Navigator(QMainWindow):
         self.pages.turned.connect(self._on_moved)
         self.browser.changed.connect(self._on_moved)
         self.browser.tensors.chosen.connect(self._remember_place)
+        self.browser.structure.chosen.connect(self._remember_place)
 
     # Opening and closing models.
 
@@ -144,8 +145,13 @@ class Navigator(QMainWindow):
 
     def export_in_view(self) -> None:
         """Export the result or the model that the workspace in view shows, or else what Browse has chosen."""
-        workspace = self.workspace()
-        if not (workspace and workspace.export()):
+        workspace, kept = self.workspace(), self.pages.kept.get("Export")
+        result = workspace.own_result() if workspace else None
+        if kept and (kept is workspace or (result and result == kept.source)):
+            self.pages.turn_to(kept)
+        elif workspace and result:
+            workspace.export()
+        else:
             self.export()
 
     def export(self, *, tab: str = "", options: Sequence[Option] = ()) -> None:
@@ -173,10 +179,16 @@ class Navigator(QMainWindow):
         else:
             self.status.tell("Select the models to export first.", "muted")
 
-    def export_result(self, name: str, checkpoint: Checkpoint, steps: str = "") -> None:
+    def export_result(
+        self, name: str, checkpoint: Checkpoint, steps: str = "", options: Sequence[Option] = (), source: object = None
+    ) -> None:
         """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
         self._is_usual_export = False
-        self._enter(lazy_workspaces.export, lambda make: make(self, name, checkpoint, [], "Options", False, steps))
+        self._enter(
+            lazy_workspaces.export,
+            lambda make: make(self, name, checkpoint, [], "Options", False, steps, options),
+            source,
+        )
 
     def follow_run(self, paths: Sequence[Location] = ()) -> None:
         """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""
@@ -211,12 +223,13 @@ class Navigator(QMainWindow):
         paths = [document.model.path] if document and document.is_adapter else self.choices.pair()
         self._enter(lazy_workspaces.extract, lambda make: make(self, paths))
 
-    def _enter(self, import_class: Callable[[], T], create: Callable[[T], Workspace]) -> None:
+    def _enter(self, import_class: Callable[[], T], create: Callable[[T], Workspace], source: object = None) -> None:
         """Have the worker import a workspace's class, and then turn to the workspace that `create` makes of it."""
 
         def on_imported(imported: T) -> None:
             workspace = create(imported)
             workspace.origin = self._entrances[workspace.title].chosen()
+            workspace.source = source
             self.pages.turn_to(workspace)
 
         self.worker.submit("view", importer(import_class), on_imported)
@@ -234,12 +247,14 @@ class Navigator(QMainWindow):
 
     def visit(self, title: str) -> None:
         """Turn to a workspace as it was left, or open it anew if Browse has since chosen another subject for it."""
-        kept = self.pages.kept.get(title)
+        kept, current = self.pages.kept.get(title), self.workspace()
         if kept is self.browser:
             self._turn_to_browser()
+        elif title == "Export" and current and current.own_result():
+            self.export_in_view()
         elif kept and kept.is_worth_keeping() and self._entrances[title].chosen() in (None, kept.origin):
             self.pages.turn_to(kept)
-        elif not kept or kept is not self.workspace():
+        elif not kept or kept is not current:
             self._entrances[title].open()
 
     def show_tensor(self, checkpoint: Checkpoint, name: str) -> None:
@@ -274,7 +289,7 @@ class Navigator(QMainWindow):
         if place:
             self._is_returning = True
             if place.path:
-                self.browser.return_to(place.path, place.tensor, place.query)
+                self.browser.return_to(place.path, place.tensor, place.query, place.branch)
             self._is_returning = False
             self.pages.turn_to(place.workspace)
 
@@ -300,6 +315,8 @@ class Navigator(QMainWindow):
         here, item, tensor = self.history.here, self.browser.item, self.browser.tensors.table.current()
         if here and item and here.path == item.path and self.browser.checkpoint():
             here.tensor, here.query = tensor.name if tensor else None, self.browser.tensors.filter.text()
+            if self.browser.structure.root:
+                here.branch = branch.prefix if (branch := self.browser.tensors.branch) else ""
 
     def _exists(self, place: Place) -> bool:
         is_kept = place.workspace in self.pages.kept.values()

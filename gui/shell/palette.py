@@ -1,4 +1,4 @@
-"""The command palette: one box that finds any command, or any tensor of the current model."""
+"""The command palette: one box that finds any command, or any tensor of the model or the comparison in view."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

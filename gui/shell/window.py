@@ -57,11 +57,12 @@ class Window(Navigator):
             assert document and document.checkpoint
             self.show_tensor(document.checkpoint, name)
 
-        document = self.browser.document
-        commands = [
-            each for each in self.menu_bar.commands.values() if each.enabled() and each.run != self.show_palette
-        ]
-        Palette(self, self.worker, commands, document.tensors if document else (), reveal).open()
+        document, workspace = self.browser.document, self.workspace()
+        tensors, select = (workspace and workspace.findable()) or (document.tensors if document else (), reveal)
+        commands = [each for each in self.menu_bar.possible_commands() if each.run != self.show_palette]
+        titles = {each.title.replace("&", "") for each in commands}
+        buttons = [each for each in self.in_view.buttons() if each.title not in titles]
+        Palette(self, self.worker, [*buttons, *commands], tensors, select).open()
 
     def _ask_to_fetch(self, question: FetchQuestion) -> None:
         fetching.ask(self, question)

@@ -19,12 +19,14 @@ class BranchItem(QTreeWidgetItem):
     """The row of one branch."""
 
     def __init__(self, branch: Branch, total_parameters: int) -> None:
-        super().__init__([cell_text(branch.title), count_text(branch.parameters)])
+        super().__init__([cell_text(branch.title), count_text(branch.parameters) if branch.parameters else "–"])
         self.branch = branch
         self.setTextAlignment(COUNT_COLUMN, RIGHT)
         self.setData(SHARE_COLUMN, Role.UserRole, branch.parameters / total_parameters if total_parameters else 0.0)
         tensors = plural(branch.stop - branch.start, "tensor")
         facts = f"{tensors}, {plural(branch.parameters, 'parameter')}, {size_text(branch.bytes)}"
+        if not branch.parameters:
+            self.setToolTip(COUNT_COLUMN, "Buffers, training state, tied tensors and further copies do not count.")
         self.setToolTip(NAME_COLUMN, tooltip(f"{branch.path}\n{facts}".strip()))
         if branch.children:
             self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)

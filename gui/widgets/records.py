@@ -33,6 +33,7 @@ T = TypeVar("T")
 _ANSWERED_ROLES = (DISPLAY_ROLE, ALIGNMENT_ROLE, FOREGROUND_ROLE, TOOLTIP_ROLE, DECORATION_ROLE)
 _ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 _CELL_PADDING = 26  # In pixels.
+ICON_WIDTH = 22  # These are the pixels of a cell's icon and of the gap after it.
 NEVER_FITS = 1 << 20  # A column that needs this many pixels stays hidden.
 _SAMPLED = 500  # This many records decide how wide the columns are.
 WIDEST_CELL = 26  # A column widens for a text of up to this many characters.
@@ -287,6 +288,7 @@ class RecordTable(QTableView, Generic[T]):
             if column.width:
                 texts = column.width, column.title, self._longest.get(section, "")
                 fixed[section] = max(map(metrics.horizontalAdvance, texts)) + _CELL_PADDING
+                fixed[section] += ICON_WIDTH if column.icon else 0
             else:
                 flexible.append(section)
         # Beside many fixed columns, a lone column of names would otherwise be squeezed until it says nothing.

@@ -122,3 +122,27 @@ def test_a_typed_alpha_belongs_to_its_own_adapter(user, updates):
     found = load(saved(user, workspace))
     for name, update in updates.items():
         torch.testing.assert_close(found[name], 1 + (3 + 1) * update)
+
+
+def test_the_export_tab_gives_what_bake_shows_now(user, updates):
+    user.open("base.safetensors")
+    of_the_base = user.visit("Export")
+    user.visit("Browse")
+    bake = drop(user, "lora.safetensors")
+    at_full_strength = user.visit("Export")
+    assert at_full_strength is not of_the_base and at_full_strength.name.endswith("lora.safetensors at 1")
+    user.visit("Bake")
+    assert user.visit("Export") is at_full_strength
+    user.visit("Bake")
+    user.workspace(lambda: bake.number.slider.setValue(10))
+    found = user.visit("Export").preview.plan.state_dict()
+    torch.testing.assert_close({name: found[name] for name in updates}, {n: 1 + 0.5 * u for n, u in updates.items()})
+
+
+def test_the_export_tab_gives_the_rank_that_extract_shows_now(user, updates):
+    user.open("lora.safetensors")
+    extract = user.workspace(user.window.extract)
+    for rank in (1, 2):
+        user.workspace(lambda rank=rank: extract.number.slider.setValue(rank))
+        assert {min(tensor.shape) for tensor in user.visit("Export").preview.tensors if tensor.shape} == {rank}
+        assert user.visit("Extract") is extract

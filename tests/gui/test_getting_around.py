@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,28 @@ def test_the_palette_finds_tensors_and_commands(opened):
     assert opened.browser.tensors.table.current().name == "embed.weight"
     choose_in_palette(opened, "export")
     assert type(opened.window.workspace()).__name__ == "ExportWorkspace"
+
+
+def test_the_palette_finds_submenus_buttons_and_both_sides_of_a_comparison(opened):
+    choose_in_palette(opened, "columns std")
+    assert opened.browser.tensors.extra_columns == ["Std"]
+    save_file({f"net.{name}": tensor for name, tensor in weights().items()}, "renamed.safetensors")
+    opened.open("m.safetensors", "renamed.safetensors")
+    compare = opened.workspace(opened.window.compare)
+    choose_in_palette(opened, "net.embed")
+    assert opened.window.workspace() is compare and compare.table.current().b.name == "net.embed.weight"
+    choose_in_palette(opened, "learn")
+    assert compare.findChild(LearntDialog)
+
+
+def test_a_file_that_is_cut_short_offers_its_whole_tensors(user):
+    state = {f"layers.{number:02}.weight": torch.full((4,), float(number)) for number in range(40)}
+    save_file(state, "m.safetensors")
+    os.truncate("m.safetensors", os.path.getsize("m.safetensors") - 25 * 16)
+    user.open("m.safetensors")
+    export = user.follow("Export only the whole tensors")
+    user.workspace(export.foot.ask)
+    torch.testing.assert_close(load(export.foot.path()), dict(list(state.items())[:15]))
 
 
 def test_the_detail_pane_fills_the_window_and_comes_back(opened):

@@ -179,3 +179,19 @@ def test_export_in_browse_is_of_the_model_and_not_of_an_earlier_result(pair):
     assert pair.visit("Export") is result
     pair.visit("Browse")
     assert pair.workspace(pair.browser.banner.export.click) is not result
+
+
+def test_back_returns_to_the_branch_that_was_chosen(pair):
+    pair.workspace(lambda: pair.browser.structure.reveal(pair.browser.document.tree.below("layers.")))
+    pair.pick("layers.1.fc.weight")
+    shown = pair.cells()
+    choose(pair, "b.safetensors")
+    assert len(pair.cells()) > len(shown)
+    pair.command("Back")
+    assert pair.cells() == shown and pair.browser.tensors.table.current().name == "layers.1.fc.weight"
+
+
+def test_a_file_without_tensors_does_not_keep_the_count_of_another(pair):
+    Path("page.safetensors").write_text("<!DOCTYPE html>")
+    pair.open("page.safetensors")
+    assert pair.window.status.count == ""
