@@ -55,8 +55,20 @@ class NameIndex:
         """Yield every tensor that a marker matches."""
         spellings, shape = parse(marker)
         for spelling in spellings:
-            if all(word in self.outline for word in spelling.words):
+            if self._may_have(spelling):
                 yield from (match for match in self._matches(spelling) if _shape_matches(match.shape, shape))
+
+    def last_numbers(self, marker: str) -> set[tuple[int, ...]]:
+        """Return the distinct last numbers of the tensors that a marker matches. One without numbers gives `()`."""
+        spellings, shape = parse(marker)
+        if shape is not None or any(spelling.least != (0,) for spelling in spellings):
+            return {match.numbers[-1:] for match in self.find(marker)}
+        # A layer's number is all that matters here, so its thousands of tensors need not be looked up.
+        possible = (spelling for spelling in spellings if self._may_have(spelling))
+        return {(int(digits),) for spelling in possible for digits in set(re.findall(spelling.expression, self.text))}
+
+    def _may_have(self, spelling: "Spelling") -> bool:
+        return all(word in self.outline for word in spelling.words)
 
     def first(self, marker: str) -> MarkerMatch | None:
         """Return one tensor that a marker matches, and the same one whatever the order of the keys."""

@@ -46,9 +46,7 @@ class FactRule(Struct, forbid_unknown_fields=True):
 
     def _measure(self, index: NameIndex) -> int | None:
         if self.axis is None:
-            return (
-                len({match.numbers[-1:] for marker in _alternatives(self.of) for match in index.find(marker)}) or None
-            )
+            return len({last for marker in _alternatives(self.of) for last in index.last_numbers(marker)}) or None
         match = met(self.of, index)
         if match is None or not -len(match.shape) <= self.axis < len(match.shape):
             return None

@@ -1,11 +1,15 @@
 """Which of a checkpoint's values are parameters. The banner, the structure tree and the treemap all count this way."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 
 from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.sources.blob import Blob
+from tensorloupe.engine.core.sources.packing import Packing
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.support import jobs
 
@@ -106,8 +110,16 @@ def ema_copies(root: roots.Root) -> set[str]:
 
 
 def _may_have_ties(tensors: Collection[Tensor]) -> bool:
-    """Rule out ties quickly where every tensor has an offset of its own in a file."""
-    return len({tensor.offset for tensor in tensors if isinstance(tensor.source, Blob)}) < len(tensors)
+    """Rule out ties quickly where every tensor has an offset of its own in a file, as its codes do if it has any."""
+    offsets: dict[Blob, set[int]] = defaultdict(set)
+    for source, neighbours in groupby(tensors, attrgetter("source")):
+        if isinstance(source, Packing):
+            codes = source.parts[0]
+            source, neighbours = codes.source, iter([codes])
+        if not isinstance(source, Blob):
+            return True
+        offsets[source].update(map(attrgetter("offset"), neighbours))
+    return sum(map(len, offsets.values())) < len(tensors)
 
 
 def _unseen(tensors: Iterable[Tensor], seen: set[object]) -> list[Tensor]:

@@ -18,6 +18,7 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
     from tensorloupe.engine.core.codings import with_coded_weights
     from tensorloupe.engine.weights import quantisation
     from tensorloupe.engine.weights.schemes.finding import lone_codes, weight_of
+    from tensorloupe.engine.weights.schemes.forms import Forms
     from tensorloupe.engine.weights.schemes.settings import settings_of
 
     tensors = with_coded_weights(checkpoint.tensors)
@@ -34,11 +35,12 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
         return tensors
     parts.update(group.codes.name for group in groups)
     taken = tensors.keys() - parts
+    forms = {prefix: Forms(config) for prefix, config in settings.items()}
     by_codes = {}
     with jobs.collector_paused(), many_reads():
         for group in jobs.paced(groups):
             prefix = _prefix_of(group.name, models)
-            weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], settings[prefix])
+            weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], forms[prefix])
             by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight
             taken.add(weight.name)
     loose = quantisation.loose_scales(tensors, nodes) - parts
@@ -54,7 +56,7 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
 
 
 def _prefix_of(name: str, prefixes: Iterable[str]) -> str:
-    return next(prefix for prefix in prefixes if name.startswith(prefix))
+    return next(filter(name.startswith, prefixes))
 
 
 def unpacked(checkpoint: Checkpoint) -> Checkpoint:

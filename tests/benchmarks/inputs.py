@@ -2,11 +2,13 @@
 
 import io
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import frameworks
@@ -117,23 +119,39 @@ def write_shards(path):
         write_tensors(dict(tensors[number::500]), "safetensors", path / f"model-{number + 1:05}-of-00500.safetensors")
 
 
+def write_holes(path, tensors):
+    """A safetensors file that is a hole after its header. Each tensor has a dtype, its size in bytes and a shape."""
+    entries, end = {}, 0
+    for name, (dtype, item_size, shape) in tensors.items():
+        begin, end = end, end + item_size * math.prod(shape)
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+    header = json.dumps(entries).encode()
+    with open(path, "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(file.tell() + end)
+
+
 def write_sparse(path):
-    """200 GB in 40 shards, which are holes after their headers."""
+    """200 GB in 40 shards."""
     path.mkdir()
-    size = 2 * 5000 * 20_000
     for shard in range(40):
-        entries = {
-            f"model.layers.{shard}.w{n}.weight": {
-                "dtype": "BF16",
-                "shape": [5000, 20_000],
-                "data_offsets": [n * size, (n + 1) * size],
-            }
-            for n in range(25)
-        }
-        header = json.dumps(entries).encode()
-        with open(path / f"model-{shard + 1:05}-of-00040.safetensors", "wb") as file:
-            file.write(len(header).to_bytes(8, "little") + header)
-            file.truncate(file.tell() + 25 * size)
+        tensors = {f"model.layers.{shard}.w{n}.weight": ("BF16", 2, [5000, 20_000]) for n in range(25)}
+        write_holes(path / f"model-{shard + 1:05}-of-00040.safetensors", tensors)
+
+
+def write_mixture(path):
+    """The 44,544 experts' weights of DeepSeek-V3: 654 GB of FP8 scaled by blocks, in 58 shards with an index."""
+    path.mkdir()
+    shards = {}
+    for layer in range(58):
+        tensors, shard = {}, f"model-{layer + 1:05}-of-00058.safetensors"
+        for expert, role in product(range(256), ("gate", "up", "down")):
+            name = f"model.layers.{layer}.mlp.experts.{expert}.{role}_proj.weight"
+            shape = [7168, 2048] if role == "down" else [2048, 7168]
+            tensors |= {name: ("F8_E4M3", 1, shape), f"{name}_scale_inv": ("F32", 4, [n // 128 for n in shape])}
+        write_holes(path / shard, tensors)
+        shards |= dict.fromkeys(tensors, shard)
+    (path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}, indent=2))
 
 
 def write_zero3(path):
@@ -177,7 +195,7 @@ def write(name, path):
     stem, _, suffix = name.partition(".")
     writers = {"inline": write_onnx, "vocabulary": write_gguf, "library": write_library}
     writers |= {"shards": write_shards, "sparse": write_sparse, "deflated": write_deflated, "zero3": write_zero3}
-    writers["run"] = write_run
+    writers |= {"run": write_run, "mixture": write_mixture}
     if special := WRITERS.get(name) or writers.get(stem):
         return special(path)
     size, _, change = stem.partition("-")

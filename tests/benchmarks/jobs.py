@@ -114,7 +114,7 @@ def every_job():
         yield Job("compare", "large.safetensors", second=f"large-{form}.safetensors")
     yield Job("float8", "large.safetensors")
     yield from (Job("health", f"medium-{form}.{suffix}") for form, suffix in SUFFIXES.items())
-    yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards", "sparse"))
+    yield from (Job("list", name) for name in ("inline.onnx", "vocabulary.gguf", "shards", "sparse", "mixture"))
     yield Job("duplicates", "library", ("Python", "window"))
     yield from (Job("scan", "library", EVERY_INTERFACE, state) for state in ("", "again"))
     yield from (

@@ -15,7 +15,7 @@ _MOST_PREFIXES = 64  # No real model has its parts under more.
 _LARGEST_HEAD = 16
 _FEWEST_TELLING = 8
 _BROKEN_SHARE = 0.2  # Two lengths may be equal in every model that was built, and still be free to differ.
-_INPUT = re.compile("word_embed|patch_embed|embed_tokens")
+_INPUTS = ("word_embed", "patch_embed", "embed_tokens")
 _HEAD = r"head|classif|^fc|^cls$|score|logit|linear|proj(ection)?$|^out|regress|^dense|pooler|^crf|^pred"
 
 # People and trainers wrap any model in these. Another prefix, such as `roberta.`, says something.
@@ -173,8 +173,8 @@ def _lacks_its_inputs(architecture: Architecture, layout: Layout, present: int) 
 
     Some configs can switch each of those off, but no whole model does without them all.
     """
-    has_lost_one = any(map(_INPUT.search, architecture.patterns_in(layout.required & ~present)))
-    return has_lost_one and not any("emb" in pattern for pattern in architecture.patterns_in(present))
+    lost = " ".join(architecture.patterns_in(layout.required & ~layout.fixed & ~present))
+    return any(word in lost for word in _INPUTS) and "emb" not in " ".join(architecture.patterns_in(present))
 
 
 def _options_in_use(architecture: Architecture, layout: Layout, present: int) -> list[Option]:

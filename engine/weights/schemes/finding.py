@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from tensorloupe.engine.core.sources.base import Missing
@@ -23,12 +22,12 @@ from tensorloupe.engine.weights.schemes import (
     scaled,
     torchao,
 )
-from tensorloupe.engine.weights.schemes.layout import ACTIVATION_PARTS, Group, Layer, Layout, Undecodable
+from tensorloupe.engine.weights.schemes.forms import Forms
+from tensorloupe.engine.weights.schemes.layout import ACTIVATION_PARTS, Group, Layout, Undecodable
 
 # Where two layouts fit the same codes, the earlier one has them.
 _SCHEMES = (gptq, awq, bitsandbytes, compressed_tensors, float4, mlx, scaled, torchao, named_only)
 LAYOUTS: list[Layout] = [layout for scheme in _SCHEMES for layout in scheme.LAYOUTS]
-_MARKS = tuple({mark for layout in LAYOUTS for mark in layout.marks})
 # This has been divided out of the weight, and multiplies the inputs instead.
 _SMOOTHING = "pre_quant_scale"
 _WEIGHT_ENDINGS = ("weight", "weight_packed")
@@ -38,18 +37,21 @@ _USE_ITS_LIBRARY = "Dequantise it with the library that wrote it."
 
 def groups_by_name(tensors: Mapping[str, Tensor]) -> list[Group]:
     """Return the groups that the tensors' names show. Nothing is read."""
-    marked = [name for name in jobs.paced(tensors) if name.endswith(_MARKS)]
     by_last_segment = defaultdict(list)
-    for name in jobs.paced(marked):
+    for name in jobs.paced(tensors):
         by_last_segment[name.rpartition(".")[2]].append(name)
+    last_segments = "\n".join([*by_last_segment, ""])
     groups: dict[str, Group] = {}
     for layout in LAYOUTS:
+        # A model uses few of a layout's endings, so the others need not be looked up for each weight.
+        endings = [ending for ending in _endings(layout) if ending.rpartition(".")[2] + "\n" in last_segments]
         for stem in jobs.paced(_stems(layout, by_last_segment)):
             codes = tensors.get(stem + layout.codes)
-            if not codes or codes.coding or codes.name in groups:
+            if codes is None or (layout.dtypes and codes.dtype not in layout.dtypes):
                 continue
-            if layout.dtypes is None or codes.dtype in layout.dtypes:
-                groups[codes.name] = _group(layout, stem, tensors)
+            if not (codes.coding or codes.name in groups):
+                parts = {ending: tensors[stem + ending] for ending in endings if stem + ending in tensors}
+                groups[codes.name] = Group(layout.scheme, stem + layout.weight, parts, layout.decode)
     return list(groups.values())
 
 
@@ -65,12 +67,10 @@ def _stems(layout: Layout, by_last_segment: Mapping[str, Sequence[str]]) -> list
     return stems
 
 
-def _group(layout: Layout, stem: str, tensors: Mapping[str, Tensor]) -> Group:
-    endings = (layout.codes, *layout.marks, *layout.others)
-    if layout.weight:
-        endings += (*ACTIVATION_PARTS, _SMOOTHING)
-    parts = {ending: tensors[stem + ending] for ending in endings if stem + ending in tensors}
-    return Group(layout.scheme, stem + layout.weight, parts, layout.decode)
+def _endings(layout: Layout) -> tuple[str, ...]:
+    """Return the endings of all the parts that a weight may have, with that of the codes first."""
+    of_its_layer = (*ACTIVATION_PARTS, _SMOOTHING) if layout.weight else ()
+    return layout.codes, *layout.marks, *layout.others, *of_its_layer
 
 
 def lone_codes(tensors: Iterable[Tensor], settings: Mapping[str, Any]) -> list[Group]:
@@ -85,23 +85,22 @@ def lone_codes(tensors: Iterable[Tensor], settings: Mapping[str, Any]) -> list[G
     return [Group(scheme, tensor.name, {"codes": tensor}, None) for tensor in codes]
 
 
-def weight_of(group: Group, path: str, settings: Mapping[str, Any]) -> Tensor:
+def weight_of(group: Group, path: str, forms: Forms) -> Tensor:
     """Return a group as one lazy float32 tensor. If it cannot be decoded, reading it says why.
 
     Args:
         group: The stored tensors.
         path: The layer's name inside its model, by which a config may refer to it.
-        settings: The model's quantisation config.
+        forms: The decoder for that model.
     """
     # A tensor subclass is listed beside its attributes, and stores nothing itself.
-    parts = tuple(part for ending, part in group.parts.items() if not (part.missing and ending in _WRAPPERS))
-    owner = group.parts.get("") or group.codes
-    as_weight = partial(Tensor, group.name, "float32", path=owner.path, role=owner.role)
+    parts = tuple([part for ending, part in group.parts.items() if not (ending in _WRAPPERS and part.missing)])
+    owner = group.parts.get("", group.codes)
     scheme, shape = group.scheme, None
     try:
         if not group.decode:
             raise Undecodable(scheme)
-        decoded = group.decode(Layer(path, group.parts, settings))
+        decoded = forms.decoded(group.decode, path, group.parts)
         if _SMOOTHING in group.parts:
             raise Undecodable(f"{decoded.scheme} with smoothed inputs", decoded.values.shape)
     except Undecodable as layout:
@@ -113,7 +112,10 @@ def weight_of(group: Group, path: str, settings: Mapping[str, Any]) -> Tensor:
         missing = Missing.from_error(error)
     else:
         values = decoded.values
-        activations = tuple(part for ending, part in group.parts.items() if ending in ACTIVATION_PARTS)
+        activations = tuple([part for ending, part in group.parts.items() if ending in ACTIVATION_PARTS])
         facts = decoded.scales, decoded.has_signed_scales, decoded.assumption, activations
-        return as_weight(values.shape, Packing(values.source, decoded.scheme, parts, *facts), values.offset)
-    return as_weight(shape or owner.shape, Packing(missing, scheme, parts))
+        packing = Packing(values.source, decoded.scheme, parts, *facts)
+        return Tensor(group.name, "float32", values.shape, packing, values.offset, owner.path, owner.role)
+    return Tensor(
+        group.name, "float32", shape or owner.shape, Packing(missing, scheme, parts), 0, owner.path, owner.role
+    )
