@@ -17,6 +17,7 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
         return checkpoint.tensors
     from tensorloupe.engine.core.codings import with_coded_weights
     from tensorloupe.engine.weights import quantisation
+    from tensorloupe.engine.weights.schemes.fetching import fetched_ahead
     from tensorloupe.engine.weights.schemes.finding import lone_codes, weight_of
     from tensorloupe.engine.weights.schemes.forms import Forms
     from tensorloupe.engine.weights.schemes.settings import settings_of
@@ -38,7 +39,7 @@ def weights_of(checkpoint: Checkpoint, overrides: Mapping[str, Any] = {}) -> Map
     forms = {prefix: Forms(config) for prefix, config in settings.items()}
     by_codes = {}
     with jobs.collector_paused(), many_reads():
-        for group in jobs.paced(groups):
+        for group in jobs.paced(fetched_ahead(groups)):
             prefix = _prefix_of(group.name, models)
             weight = weight_of(group, group.name.removeprefix(prefix).rpartition(".")[0], forms[prefix])
             by_codes[group.codes.name] = weight.named(group.codes.name) if weight.name in taken else weight

@@ -72,7 +72,7 @@ def tensors_of(path):
 
 def listing(path):
     if os.path.isdir(path):
-        return all(listing(file) for file in files_of(path))
+        return all(listing(file) for file in files_of(path) if not file.endswith(".json"))
     if path.endswith(".safetensors"):
         from safetensors import safe_open
 

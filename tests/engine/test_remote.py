@@ -210,6 +210,20 @@ def test_shards_are_read_side_by_side(server):
     assert len(open_checkpoint("hf://me/sharded").tensors) == 8
 
 
+def test_the_shapes_that_quantised_layers_state_are_read_side_by_side(server):
+    stored = {}
+    for number in range(4):
+        stored[f"layers.{number}.weight_packed"] = np.zeros((512, 128), "i4")
+        stored[f"layers.{number}.weight_scale"] = np.ones((512, 1), "f4")
+        stored[f"layers.{number}.weight_shape"] = np.array([512, 1024], "i4")
+    save_file(stored, server.folder / "packed.safetensors")
+    checkpoint = open_checkpoint(f"{server.url}/packed.safetensors")
+    all_asked = threading.Barrier(4, timeout=10)
+    server.intercept = lambda path: all_asked.wait() and None
+    server.requests.clear()
+    assert {weight.shape for weight in checkpoint.weights.values()} == {(512, 1024)} and len(server.requests) == 4
+
+
 def test_the_token_stays_with_the_hub_and_an_expired_redirect_is_renewed(server):
     with serving(server.folder) as store:
         signature = ["first"]

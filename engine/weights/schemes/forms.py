@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 
 from msgspec import Struct, structs
 
-from tensorloupe.engine.core.sources.base import Source
+from tensorloupe.engine.core.sources.base import Memory, Source
 from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
+from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.support.errors import TensorloupeError
 from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Undecodable
 
@@ -41,14 +42,17 @@ class Forms:
         for ending, part in parts.items():
             if part.decoded or not isinstance(part.source, Blob):
                 return None
-            key += ending, part.dtype, part.shape
+            key += ending, part.dtype, part.shape, _stand_in_source(ending, part)
         if key not in self._forms:
             self._forms[key] = self._new_form(decode, parts)
         return self._forms[key]
 
     def _new_form(self, decode: Decode, parts: Mapping[str, Tensor]) -> "_Form | None":
         """Return None unless the parts' dtypes and shapes settle the layout, and its scales are among the parts."""
-        stand_ins = {ending: Tensor(ending, part.dtype, part.shape, _Unread()) for ending, part in parts.items()}
+        stand_ins = {
+            ending: Tensor(ending, part.dtype, part.shape, _stand_in_source(ending, part))
+            for ending, part in parts.items()
+        }
         try:
             example = decode(Layer("", stand_ins, self.settings))
         except (_WasRead, Undecodable, ValueError, TensorloupeError):
@@ -70,6 +74,16 @@ class _WasRead(Exception):
 class _Unread(Source, frozen=True, gc=False):
     def read_into(self, out: memoryview, offset: int) -> NoReturn:
         raise _WasRead
+
+
+_UNREAD = _Unread()
+
+
+def _stand_in_source(ending: str, part: Tensor) -> Source:
+    """Return the source for a part's stand-in. The few bytes in which a layer states its shape belong to its form."""
+    if ending == "weight_shape" and part.count <= limits.RANK:
+        return Memory(bytes(part.source.read(part.offset, part.nbytes)))
+    return _UNREAD
 
 
 class _Form(Struct, frozen=True, eq=False):
