@@ -117,12 +117,10 @@ UPDATE_COLUMNS: list[Column[ComparisonRow]] = [
 
 def columns_for(result: ComparisonResult) -> list[Column[ComparisonRow]]:
     """Return the columns that suit a comparison."""
-    pairs = result.comparison.pairs
     if result.is_of_adapter:
         return UPDATE_COLUMNS
     if result.comparison.bits:
         return QUANTISED_COLUMNS
-    # A recovered name has no column of its own.
-    if 2 * sum(pair.a != pair.b and not pair.recovered for pair in pairs) <= len(pairs):
+    if 2 * result.renamed <= len(result.comparison.pairs):
         return PAIR_COLUMNS
-    return RENAMED_AND_CHANGED_COLUMNS if any(pair.status == "changed" for pair in pairs) else RENAMED_COLUMNS
+    return RENAMED_AND_CHANGED_COLUMNS if result.words["changed"] or result.words["rounded"] else RENAMED_COLUMNS

@@ -23,7 +23,7 @@ def comparison_details(result: ComparisonResult, path_a: str) -> Details:
         Tab("Layers", _import_error_by_layer if result.comparison.bits else _import_change_by_layer, result),
         Tab("Metadata and Config", _import_metadata_differences, result.comparison),
     ]
-    if result.comparison.not_compared:
+    if result.has_gaps:
         tabs.append(Tab("Not Compared", _import_not_compared, result.comparison))
     return Details(result, "The comparison", tabs, copied_text=path_a)
 

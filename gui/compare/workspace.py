@@ -36,7 +36,7 @@ FIRST_ROWS = 20  # About this many are in view.
 def _starts_with_no_news(result: ComparisonResult) -> bool:
     """Return whether the models differ, but most of the rows that are in view at first do not."""
     same_at_first = sum(row.word == "same" for row in result.rows[:FIRST_ROWS])
-    return same_at_first > FIRST_ROWS // 2 and any(row.word != "same" for row in result.rows)
+    return same_at_first > FIRST_ROWS // 2 and result.words["same"] < len(result.rows)
 
 
 class CompareWorkspace(PairWorkspace):
@@ -163,9 +163,9 @@ class CompareWorkspace(PairWorkspace):
 
     def _learn(self) -> None:
         """Work out the recipe that turns A into B, and show it in a dialog."""
-        if not (self.result and self.result.a_as_opened):
+        if not (self.result and self.result.source):
             return
-        name, source, target = self.first.currentText(), self.result.a_as_opened, self.result.b
+        name, source, target = self.first.currentText(), self.result.source, self.result.b
 
         def work() -> "Learnt":
             from tensorloupe.engine.api.learning import learn_recipe
