@@ -76,16 +76,11 @@ def plan_conversion(checkpoint: Checkpoint, conversion: Conversion) -> Remapped:
 
 def without_damage(checkpoint: Checkpoint) -> list[Option]:
     """Return the option that leaves a model's damaged tensors out of a conversion, if those are what refuses it."""
-    patterns: list[str] = []
-    for _ in checkpoint.problems:  # Each refusal is about one problem.
-        try:
-            plan_conversion(checkpoint, Conversion(drop=patterns))
-        except TensorloupeError as error:
-            if offered := [option.value for option in error.options if option.name == "drop" and option.value]:
-                patterns += offered
-                continue
-        break
-    return [Option("drop", "|".join(patterns))] if patterns else []
+    try:
+        plan_conversion(checkpoint, Conversion())
+    except TensorloupeError as error:
+        return [option for option in error.options if option.name == "drop" and option.value]
+    return []
 
 
 def load_passes(steps: Sequence[PassOrPath]) -> list[Pass]:

@@ -11,7 +11,7 @@ from tensorloupe.engine.readers.common.damage import DROP
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.selection import NameFilter
 from tensorloupe.engine.support import jobs
-from tensorloupe.engine.support.errors import Option, TensorloupeError
+from tensorloupe.engine.support.errors import Option, Problem, TensorloupeError
 from tensorloupe.engine.support.text import some
 from tensorloupe.engine.weights import quantisation
 from tensorloupe.engine.weights.cast_losses import exactly
@@ -36,21 +36,22 @@ def check_damage(
 def _check_problems(checkpoint: Checkpoint, chosen: Remapped, result: Remapped, selection: NameFilter) -> None:
     blocking = [problem for problem in checkpoint.problems if problem.kind in ("lost", "ambiguous")]
     used = _sources(result, result.tensors) if blocking else set()
+
+    def needed(problem: Problem) -> set[str]:
+        listed = checkpoint.tensors
+        return {name for name in problem.tensors if name in used or (name not in listed and selection.keeps(name))}
+
     for problem in blocking:
         if not problem.tensors:
             # Nobody knows what else was lost, so only tensors that are asked for by name can be vouched for.
             if problem.kind == "ambiguous" or not selection.select:
                 raise problem.as_error()
-            continue
-        needed = {
-            name
-            for name in problem.tensors
-            if name in used or (name not in checkpoint.tensors and selection.keeps(name))
-        }
-        if needed:
+        elif needed(problem):
             options = [option for option in problem.options if option != DROP]
-            if DROP in problem.options:
-                options += _dropping(needed, chosen)
+            if DROP in problem.options:  # One pattern covers all the damaged shards.
+                options += _dropping(
+                    {name for each in blocking if DROP in each.options for name in needed(each)}, chosen
+                )
             raise structs.replace(problem, options=tuple(options)).as_error()
 
 

@@ -51,14 +51,17 @@ def test_the_palette_finds_submenus_buttons_and_both_sides_of_a_comparison(opene
     assert compare.findChild(LearntDialog)
 
 
-def test_a_file_that_is_cut_short_offers_its_whole_tensors(user):
-    state = {f"layers.{number:02}.weight": torch.full((4,), float(number)) for number in range(40)}
-    save_file(state, "m.safetensors")
-    os.truncate("m.safetensors", os.path.getsize("m.safetensors") - 25 * 16)
-    user.open("m.safetensors")
+def test_shards_that_are_cut_short_offer_their_whole_tensors(user):
+    whole = {}
+    for shard in (1, 2):
+        state = {f"layers.{shard}.{number:02}": torch.full((4,), float(number)) for number in range(40)}
+        save_file(state, path := f"m-0000{shard}-of-00002.safetensors")
+        os.truncate(path, os.path.getsize(path) - 25 * 16)
+        whole |= dict(list(state.items())[:15])
+    user.open(path)
     export = user.follow("Export only the whole tensors")
     user.workspace(export.foot.ask)
-    torch.testing.assert_close(load(export.foot.path()), dict(list(state.items())[:15]))
+    torch.testing.assert_close(load(export.foot.path()), whole)
 
 
 def test_the_detail_pane_fills_the_window_and_comes_back(opened):
