@@ -9,7 +9,7 @@ from tensorloupe.engine.analysis.coverage import Unchecked
 from tensorloupe.engine.analysis.health_checks import SEVERITIES, HealthFinding, Severity, run_checks
 from tensorloupe.engine.analysis.reading import Reading, read_everything
 from tensorloupe.engine.analysis.row_checks import check_rows
-from tensorloupe.engine.analysis.scales import check_scales
+from tensorloupe.engine.analysis.scales import check_orphans, check_scales
 from tensorloupe.engine.analysis.statistics import Stats
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources import checksums
@@ -112,7 +112,7 @@ def check_health(checkpoint: AnyModel, known: dict[str, Stats] | None = None, *,
             findings += of_check
         if packed := [tensor for tensor in checkpoint.tensors.values() if tensor.packing]:
             checked.append("quantisation scales")
-            findings += check_scales(packed)
+            findings += [*check_scales(packed), *check_orphans(checkpoint.tensors)]
     findings = [_with_own_name(finding, checkpoint) for finding in findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     unchecked = _unchecked(checkpoint, reading, quantised.weights)

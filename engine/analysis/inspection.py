@@ -38,7 +38,7 @@ def measure_missing(tensors: Iterable[Tensor], known: dict[str, Stats]) -> None:
 def sparkline(tensor: Tensor, stats: Stats | None) -> list[float]:
     """Return the bars of a small histogram, the tallest being 1. There are none without statistics or finite values."""
     counted = histogram(tensor, stats, SPARKLINE_BINS) if stats else None
-    if counted is None:
+    if counted is None or not counted.counts.any():
         return []
     bars: list[float] = (counted.counts / counted.counts.max()).tolist()
     return bars

@@ -1,7 +1,7 @@
 """The checks of quantised weights' scales. One wrong scale ruins every value that shares it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels.widening import Array
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.text import plural, some
+from tensorloupe.engine.weights import quantisation
 
 EXPLODED = 1000  # A scale may be this many times the root mean square of the others in its tensor.
 FEWEST_TO_COMPARE = 4
@@ -39,6 +40,12 @@ def check_scales(weights: Sequence[Tensor]) -> Iterator[HealthFinding]:
     for label, names in assumed.items():
         message = f"No config settles the layout of {some(names)}, so these figures are for {label}."
         yield HealthFinding("note", "assumed", names[0], message)
+
+
+def check_orphans(weights: Mapping[str, Tensor]) -> Iterator[HealthFinding]:
+    """Yield a finding for each quantised layer that has lost its codes."""
+    for name in quantisation.orphans(weights):
+        yield HealthFinding("warning", "scale", name, f"{name} belongs to a quantised weight whose codes are missing.")
 
 
 def _numbers_of(weight: Tensor) -> list[Tensor]:

@@ -60,6 +60,8 @@ def dequantised(checkpoint: Checkpoint, chosen: Remapped, overrides: Mapping[str
     if not schemes:
         return chosen.noting("There was no quantised weight to dequantise.")
     notes = [f"Dequantised {plural(count, 'weight')} from {scheme}." for scheme, count in schemes.items()]
+    if orphans := quantisation.orphans(tensors):
+        notes.append(f"The codes that go with {some(orphans)} are missing, so the result lacks those weights.")
     return _as_float_model(result).noting(*notes)
 
 
@@ -115,12 +117,14 @@ def _as_float_model(plan: Remapped) -> Remapped:
     # torchao's files describe each tensor in the metadata, and list their names.
     described = plan.metadata.keys() & {"tensor_names", *plan.tensors} if "tensor_names" in plan.metadata else set()
     described.add(settings.COMFYUI_METADATA)
+    config = _float_config(plan.config)
+    emptied = (plan.config_file.name,) if plan.config_file and plan.config and not config else ()
     return structs.replace(
         plan,
-        config=_float_config(plan.config),
+        config=config,
         components=_float_parts(plan.components),
         further_sets=_float_parts(plan.further_sets),
-        untrue_files=settings.FILE_NAMES,
+        untrue_files=(*settings.FILE_NAMES, *emptied),
     ).without_metadata([key for key in plan.metadata if key in described])
 
 

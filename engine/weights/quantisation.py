@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _PART = re.compile(r"scale|zero|absmax|amax|codebook|smooth|quant_map|(^|_)(shift|offset|biases|s|suh|svh)$", re.I)
 _ORDINARY = re.compile(r"(logit|layer)_?scale|scale_shift")
 _CACHE_SCALES = (".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale")
+_ONLY_BESIDE_CODES = (".qzeros", ".weight_scale", ".weight_scale_inv", ".biases")
+_CODES = ("weight", "qweight", "weight_packed")
 _ONNX_OPERATOR = re.compile(r"[Qq]uantize|Integer|NBits|Bnb4|(^|\.)Q[A-Z]")
 
 
@@ -90,6 +92,12 @@ def loose_scales(tensors: Mapping[str, Tensor], nodes: Sequence[Node] = ()) -> s
     by_name |= {tensor.name for tensor in _operands(tensors, nodes) if _is_part(tensor)}
     converters = (node for node in jobs.paced(nodes) if node.operator in ("QuantizeLinear", "DequantizeLinear"))
     return by_name | {name for node in converters for name in node.inputs[1:] if name in tensors}
+
+
+def orphans(weights: Mapping[str, Tensor]) -> list[str]:
+    """Return the scales and zero points among a model's `weights` whose layer has no weight at all."""
+    parts = (name.rpartition(".") for name in jobs.paced(weights) if name.endswith(_ONLY_BESIDE_CODES))
+    return [f"{layer}.{own}" for layer, _, own in parts if not any(f"{layer}.{codes}" in weights for codes in _CODES)]
 
 
 def is_marker(name: str) -> bool:

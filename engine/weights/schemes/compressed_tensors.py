@@ -9,7 +9,7 @@ from tensorloupe.engine.kernels.packed import dequantised, unpacked
 from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.weights.schemes.blocks import shifted, transposed
 from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Layout, matrix_shape, whole_number
-from tensorloupe.engine.weights.schemes.scaled import block_of, weight_settings
+from tensorloupe.engine.weights.schemes.scaled import block_of, weight_settings, zero_points
 
 
 def decode(layer: Layer) -> Decoded:
@@ -20,7 +20,7 @@ def decode(layer: Layer) -> Decoded:
     bits, assumption = _bits(layer, shape[-1], packed.shape[-1])
     codes = unpacked(packed, bits, shape)
     zeros: Tensor | float = 1 << (bits - 1)  # A field is its value plus this, and so is a field of the zeros.
-    if stored_zeros := layer.parts.get("weight_zero_point"):
+    if stored_zeros := zero_points(layer):
         zeros = _zeros(stored_zeros, bits, scales)
     if order := layer.parts.get("weight_g_idx"):
         group_size = ceil_div(shape[-1], matrix_shape(scales)[1])

@@ -7,9 +7,18 @@ from tensorloupe.engine.core.sources.packing import Assumption
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.kernels.affine import affine
 from tensorloupe.engine.kernels.packed import dequantised
+from tensorloupe.engine.support.arithmetic import ceil_div
 from tensorloupe.engine.support.text import shape_text
 from tensorloupe.engine.weights.schemes.blocks import block_length, exponents
-from tensorloupe.engine.weights.schemes.layout import FLOAT8, Decoded, Layer, Layout, Undecodable, matrix_shape
+from tensorloupe.engine.weights.schemes.layout import (
+    FLOAT8,
+    Decoded,
+    Layer,
+    Layout,
+    Undecodable,
+    matrix_shape,
+    whole_number,
+)
 
 # Every one of these multiplies, whatever its name says.
 _SCALES = ("weight_scale", "weight_scale_inv", "scale_weight", "scale", "_scale_inv", "_scale")
@@ -25,14 +34,34 @@ def decode(layer: Layer) -> Decoded:
         raise Undecodable(f"{kind} of {method}")
     if is_comfyui(layer) and (kind != "FP8" or scales.count > 1):  # It may rotate such codes, and tiles such scales.
         raise Undecodable(f"ComfyUI's {kind} by {'block' if kind == 'FP8' else 'row'}")
-    zeros = layer.parts.get("weight_zero_point", 0.0)
+    zeros = (zero_points(layer) if kind == "int8" else layer.parts.get("weight_zero_point")) or 0.0
     if order := layer.parts.get("weight_g_idx"):
         group_size = max(1, matrix_shape(codes)[1] // matrix_shape(scales)[1])
         values = dequantised(codes, scales, (1, group_size), zeros=zeros, groups=order)
         return Decoded(f"{kind} by block", values, (scales,))
     block, assumption = block_of(codes.shape, scales, layer.settings)
+    if _extent(codes, scales, block) == "block":
+        _require_stated_block(codes, scales, layer.settings.get("weight_block_size"))
     scheme = f"{kind} by {_extent(codes, scales, block)}"
     return Decoded(scheme, affine(codes, scales, block, zeros), (scales,), assumption=assumption)
+
+
+def zero_points(layer: Layer) -> Tensor | None:
+    """Return a layer's zero points, which it has to have if its config quantises every weight asymmetrically."""
+    groups = weight_settings(layer.settings)
+    is_asymmetric = bool(groups) and all(group.get("symmetric") is False for group in groups)
+    return layer["weight_zero_point"] if is_asymmetric else layer.parts.get("weight_zero_point")
+
+
+def _require_stated_block(codes: Tensor, scales: Tensor, stated: object) -> None:
+    """Refuse scales that other blocks than the config's would fit. That size holds for all of a model's weights."""
+    if isinstance(stated, list) and len(stated) == 2 and all(map(whole_number, stated)):
+        grid = tuple(map(ceil_div, codes.shape[-2:], stated))
+        if scales.shape[-2:] != grid:
+            raise ValueError(
+                f"its config's blocks of {shape_text(tuple(stated))} need {shape_text(grid)} scales, "
+                f"and it has {shape_text(scales.shape[-2:])}"
+            )
 
 
 def _extent(codes: Tensor, scales: Tensor, block: tuple[int, ...]) -> str:
