@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from msgspec import Struct
 from PySide6.QtWidgets import QLineEdit
 
 from tensorloupe.engine.api.core import Checkpoint, Location, Node, Option, Tensor
@@ -13,6 +14,33 @@ from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.layouts import Panel
 from tensorloupe.gui.widgets.status_bar import StatusBar
 from tensorloupe.gui.widgets.tab_bar import TabBar
+
+
+class ExportSubject(Struct, frozen=True, eq=False):
+    """What the Export workspace opens on.
+
+    Attributes:
+        name: The model's name, for the heading.
+        batch: The paths of several models to export with the same steps, or none to export only `checkpoint`.
+        tab: The tab to open.
+        weights_only: Whether to leave the model's code behind at first.
+        steps: A recipe's text for the Steps tab.
+        options: The settings to start with.
+        source: The `own_result` of another workspace that this stands for.
+        made_from: The models that it was worked out from, if it is in no file.
+        tag: The word that the suggested name ends with.
+    """
+
+    name: str
+    checkpoint: Checkpoint
+    batch: Sequence[Location] = ()
+    tab: str = "Options"
+    weights_only: bool = False
+    steps: str = ""
+    options: Sequence[Option] = ()
+    source: object = None
+    made_from: Sequence[Location] = ()
+    tag: str = "export"
 
 
 class Shell(Protocol):
@@ -52,13 +80,8 @@ class Shell(Protocol):
     def extract(self) -> None:
         """Open the workspace that makes a LoRA: from the current adapter, or from two models."""
 
-    def export_result(
-        self, name: str, checkpoint: Checkpoint, steps: str = "", options: Sequence[Option] = (), source: object = None
-    ) -> None:
-        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps.
-
-        `source` is the `own_result` that the model was made from.
-        """
+    def export_result(self, subject: ExportSubject) -> None:
+        """Open the Export workspace on a model that a workspace has at hand."""
 
     def copy_model(self) -> None:
         """Ask for a folder, and copy the current model there with all its files."""
@@ -74,7 +97,6 @@ class Workspace(Panel):
         self.shell = shell
         self.count = ""
         self.origin: object = None  # This is what Browse had chosen when it was opened.
-        self.source: object = None  # This is the `own_result` of another workspace, if it was opened on one.
 
     def show_count(self, text: str) -> None:
         """Set the text that the status bar has while this workspace is in view."""

@@ -73,6 +73,8 @@ def choose_root(tensors: Collection[Tensor], key: str) -> Root:
     if container is None:
         known = sorted({_key(container) for container in containers if len(container) == 1})
         cause = f"there is no container called {key}."
+        if not (known or any(tensor.name.startswith(f"{key}.") for tensor in tensors)):
+            raise TensorloupeError(cause, "It holds just one set of weights, so convert it without choosing one.")
         if not known:
             remedy = "The state dict is flat, so select its tensors by name instead."
             raise TensorloupeError(cause, remedy, options=[Option("select", f"^{re.escape(key + '.')}")])

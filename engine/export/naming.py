@@ -35,13 +35,13 @@ def suggested_folder(checkpoint: Checkpoint) -> Path:
     return Path.home()
 
 
-def suggested_target(checkpoint: Checkpoint) -> Path:
-    """Return a free name for an export in the suggested folder."""
+def suggested_target(checkpoint: Checkpoint, tag: str = "export") -> Path:
+    """Return a free name for an export in the suggested folder. `tag` says what it is, such as an average."""
     name = model_name(checkpoint)
     folder = suggested_folder(checkpoint)
-    tags = ["-export", *(f"-export-{number}" for number in range(2, 1000))]
+    names = [f"{name}-{tag}", *(f"{name}-{tag}-{number}" for number in range(2, 1000))]
     if needs_folder(checkpoint):
-        candidates = [folder / f"{name}{tag}" for tag in tags]
-    else:
-        candidates = [folder / f"{name}{tag}{SUFFIX}" for tag in ("", *tags)]
+        candidates = [folder / each for each in names]
+    else:  # Only the same weights may take the model's own name.
+        candidates = [folder / f"{each}{SUFFIX}" for each in ([name, *names] if tag == "export" else names)]
     return next((path for path in candidates if not DiskPath(path).is_present()), candidates[0])

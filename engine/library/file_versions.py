@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tensorloupe.engine.core.location import FileVersion, Location
-from tensorloupe.engine.locate import roles
+from tensorloupe.engine.locate import knowledge, roles
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.subfolders import MODULES
 from tensorloupe.engine.readers.common.json_files import CONFIG_NAMES
@@ -31,3 +31,13 @@ def of_model(model: LocatedModel) -> Versions:
         files += roles.every_file(model)
     folder = model.entry.parent
     return versions_of([*files, *(folder / name for name in (*CONFIG_NAMES, MODULES))])
+
+
+def without_logs(model: LocatedModel) -> Versions:
+    """Return `of_model` without the logs, which a run that is still training keeps writing beside its model."""
+    weights = set(model.weight_files())
+    return [(path, version) for path, version in of_model(model) if path in weights or not _is_log(path)]
+
+
+def _is_log(path: Location) -> bool:
+    return path.suffix in (".csv", ".jsonl", ".wandb") or knowledge.private_kind(path.name) == "a log"

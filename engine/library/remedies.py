@@ -16,18 +16,17 @@ from tensorloupe.engine.export.costs import cast_costs
 from tensorloupe.engine.export.exporting import export_checkpoint
 from tensorloupe.engine.library import stores
 from tensorloupe.engine.library.belongings import Guard, belongings_of, on_disk
-from tensorloupe.engine.library.duplicates import duplicates_among
+from tensorloupe.engine.library.duplicates import duplicates_among, find_duplicates
 from tensorloupe.engine.library.file_versions import are_current
 from tensorloupe.engine.library.hashes import same_bytes
 from tensorloupe.engine.library.losses import difference
-from tensorloupe.engine.library.waste import Waste, files_now
+from tensorloupe.engine.library.waste import Waste, files_now, slimmer_path
 from tensorloupe.engine.locate.companions import companions_of
 from tensorloupe.engine.locate.model import LocatedModel
 from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.locate.searching import find_models
 from tensorloupe.engine.places import housekeeping
 from tensorloupe.engine.places.disk import DiskPath
-from tensorloupe.engine.readers.common import file_names
 from tensorloupe.engine.remap.plan import remap_checkpoint
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -67,10 +66,21 @@ def apply_remedies(chosen: Sequence[Waste], library: Sequence[Location]) -> Outc
     return _each(apply, [waste for waste in chosen if not (waste.remedy == "prune" and waste.path in halved)])
 
 
-def trash_models(models: Sequence[LocatedModel], library: Sequence[Location]) -> Outcome:
-    """Send models to the trash, with the side files that no other model needs."""
+def trash_models(
+    models: Sequence[LocatedModel], library: Sequence[Location], duplicate_sets: Sequence[Sequence[Location]] = ()
+) -> Outcome:
+    """Send models to the trash, with the side files that no other model needs.
+
+    A model that was chosen as one of `duplicate_sets` goes only if it still equals one of its set that stays.
+    """
     guard = Guard(library)
     chosen = {model.path for model in models}
+    staying = {
+        path: [other for other in paths if other not in chosen]
+        for paths in duplicate_sets
+        for path in paths
+        if path in chosen
+    }
 
     def trash(model: LocatedModel) -> str:
         going = belongings_of(model).own
@@ -79,6 +89,9 @@ def trash_models(models: Sequence[LocatedModel], library: Sequence[Location]) ->
         if others := [other.path.name_from(model.path) for other in inside if other.path not in chosen]:
             cause = f"this folder holds other models too ({some(others)}), so it stays."
             raise TensorloupeError(cause, "Select them as well, or move them out first.", where=model.path)
+        if (copies := staying.get(model.path)) and not any(_are_duplicates(model, copy) for copy in copies):
+            cause = f"{some(map(str, copies))} no longer holds the same data as this, so this stays."
+            raise TensorloupeError(cause, "Find the duplicates again.", where=model.path)
         housekeeping.send_to_trash(going)
         return f"{model.name} is in the trash."
 
@@ -105,6 +118,10 @@ def _each(act: Callable[[T], str], items: Iterable[T]) -> Outcome:
         except TensorloupeError as error:
             outcome.refused.append(str(error))
     return outcome
+
+
+def _are_duplicates(model: LocatedModel, other: Location) -> bool:
+    return other.is_present() and bool(find_duplicates([model.path, other]))
 
 
 def _trash_waste(waste: Waste, guard: Guard) -> str:
@@ -148,9 +165,8 @@ def pruning(checkpoint: Checkpoint) -> tuple[str | None, list[str]]:
 
 def _write_slimmer(model: LocatedModel, halves: bool) -> str:
     """Write a model's main weights beside it as safetensors, under a new name and with its side files."""
-    path, tag = on_disk(model.path), "fp16" if halves else "pruned"
-    stem = f"{path.name if model.is_folder else file_names.stem_of(path.name)}-{tag}"
-    target = path.with_name(stem if model.is_folder else f"{stem}.safetensors")
+    path, target = on_disk(model.path), slimmer_path(model, halves)
+    stem = target.name if model.is_folder else target.stem
     checkpoint = open_model(model)
     root, drop = pruning(checkpoint)
     plan = remap_checkpoint(checkpoint, root=root, drop=drop, dtype="float16" if halves else None)

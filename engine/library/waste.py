@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library import stores
@@ -195,13 +195,31 @@ def _waste_in(model: LocatedModel, entry: LibraryEntry, guard: Guard) -> Iterato
         yield Waste("unfinished download", model, entry.size, note="It is incomplete, but may be the only copy.")
     elif (model.is_folder or entry.spare.training or entry.spare.float32) and not stores.manager_of(model.path):
         if training := entry.spare.training:
-            yield Waste("training state", model, training, "prune", losses=("EMA and optimiser state",))
+            yield _unless_written(
+                Waste("training state", model, training, "prune", losses=("EMA and optimiser state",))
+            )
         if entry.spare.float32:
             losses = ("precision", "EMA and optimiser state") if training else ("precision",)
-            yield Waste("float32", model, entry.spare.float32, "halve", losses=losses)
+            yield _unless_written(Waste("float32", model, entry.spare.float32, "halve", losses=losses))
         if model.is_folder and not model.folder_format:
             with suppress(TensorloupeError):
                 yield from _pickled_twins(entry, guard)
+
+
+def slimmer_path(model: LocatedModel, halves: bool) -> DiskPath:
+    """Return where a model is written when it is pruned or halved."""
+    path, tag = on_disk(model.path), "fp16" if halves else "pruned"
+    return path.with_name(
+        f"{path.name}-{tag}" if model.is_folder else f"{file_names.stem_of(path.name)}-{tag}.safetensors"
+    )
+
+
+def _unless_written(waste: Waste) -> Waste:
+    """Return a finding without its remedy if the file that the remedy would write is there already."""
+    target = slimmer_path(waste.model, halves=waste.remedy == "halve")
+    if not target.is_present():
+        return waste
+    return structs.replace(waste, remedy=None, losses=(), note=f"{target.name} lies beside it already.")
 
 
 def _pickled_twins(entry: LibraryEntry, guard: Guard) -> Iterator[Waste]:

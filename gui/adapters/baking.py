@@ -16,7 +16,7 @@ from tensorloupe.gui.compare.result import ComparisonResult, result_of_effect
 from tensorloupe.gui.widgets.controls import button
 from tensorloupe.gui.widgets.number_slider import NumberSlider
 from tensorloupe.gui.widgets.records import Column
-from tensorloupe.gui.workspace import Shell
+from tensorloupe.gui.workspace import ExportSubject, Shell
 
 _MISFIT_ADVICE = "Every module has to find a weight of its shape.\nChoose the model that the adapter was trained on."
 _MISFIT_COLUMNS: list[Column[tuple[str, str]]] = [
@@ -187,6 +187,10 @@ class BakeWorkspace(AdapterFrame):
         chosen = self._chosen()
         base, adapters = chosen[0].pairing.base, [each.pairing.adapter for each in chosen]
         strengths, alphas = [each.strength for each in chosen], [each.alpha for each in chosen]
-        work = partial(bake, base, adapters, strengths, alpha=alphas, skip_absent=True)
-        name = f"{display_name(base.path)} with {_in_words(chosen)}"
-        self.channel.submit(work, partial(self.shell.export_result, name, source=chosen), self._on_failed)
+        name, paths = f"{display_name(base.path)} with {_in_words(chosen)}", self.paths()
+
+        def work() -> ExportSubject:
+            baked = bake(base, adapters, strengths, alpha=alphas, skip_absent=True)
+            return ExportSubject(name, baked, source=chosen, made_from=paths, tag="baked")
+
+        self.channel.submit(work, self.shell.export_result, self._on_failed)

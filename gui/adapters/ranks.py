@@ -16,7 +16,7 @@ from tensorloupe.gui.detail.view import ViewFactory
 from tensorloupe.gui.services.worker import Channel
 from tensorloupe.gui.widgets.number_slider import NumberSlider
 from tensorloupe.gui.widgets.records import Column, muted
-from tensorloupe.gui.workspace import Shell
+from tensorloupe.gui.workspace import ExportSubject, Shell
 
 MOST_RANK = 64  # Typing a higher one works the fine-tune out again.
 USUAL_RANK = 16
@@ -71,7 +71,7 @@ def _at_rank(parts: Decomposition, rank: int) -> _AtRank:
     energy = sum(module.energy for module in parts.modules.values()) or 1
     rows = [
         _Module(name, module.shape, module.energy / energy, module.kept(rank))
-        for name, module in jobs.paced(parts.modules.items())
+        for name, module in jobs.paced(sorted(parts.modules.items(), key=lambda entry: natural(entry[0])))
     ]
     return _AtRank(rank, parts.shares(), rows, rank * sum(sum(row.shape) for row in rows))
 
@@ -153,9 +153,13 @@ class ExtractWorkspace(AdapterFrame):
 
     def export(self) -> None:
         assert self.parts
-        rank = int(self.number.value())
-        show = partial(self.shell.export_result, f"a LoRA of rank {rank}", source=self.own_result())
-        self.channel.submit(partial(self.parts.adapter, rank), show, partial(self.fail, "No LoRA can be made"))
+        parts, rank, paths = self.parts, int(self.number.value()), self.paths()
+
+        def work() -> ExportSubject:
+            name = f"a LoRA of rank {rank}"
+            return ExportSubject(name, parts.adapter(rank), source=(parts, rank), made_from=paths, tag=f"rank-{rank}")
+
+        self.channel.submit(work, self.shell.export_result, partial(self.fail, "No LoRA can be made"))
 
 
 def _shares_view() -> ViewFactory[Shares]:

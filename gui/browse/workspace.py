@@ -121,6 +121,9 @@ class BrowseWorkspace(Workspace):
             self.item.path.refresh()
         if self.item and not self.item.model:
             self.scans.add(self.files.below(self.item))
+            self.watcher.look_now()
+        if library := self._visible_library():
+            library.reload()
         self.load(self.item)
 
     def checkpoint(self) -> Checkpoint | None:
@@ -204,7 +207,7 @@ class BrowseWorkspace(Workspace):
         if not self.library:
             self.library = library = library_class(self.files, self.shell)
             self.scans.changed.connect(library.refresh_soon)
-            self.watcher.changed.connect(library.refresh_soon)
+            self.watcher.changed.connect(library.on_disk_changed)
             library.counted.connect(self.show_count)
             library.commands.finished.connect(self.watcher.look_now)
             self.stack.addWidget(library)

@@ -101,7 +101,9 @@ QUANTISED_COLUMNS: list[Column[ComparisonRow]] = [
 def _update_size(row: ComparisonRow) -> str:
     if not (row.pair and row.pair.max_abs is not None):
         return "replaced" if row.a else "added"
-    return "" if (size := _error(row)) is None else f"{100 * size:#.3g}%".replace(".%", "%")
+    if (size := _error(row)) is None:
+        return ""
+    return f"{size:,.0%}" if size >= 0.9995 else f"{100 * size:#.3g}%"
 
 
 # These are for an adapter and its base.

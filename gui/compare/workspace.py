@@ -25,7 +25,7 @@ from tensorloupe.gui.widgets.labels import Label, cell_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.widgets.word_filter import with_words
-from tensorloupe.gui.workspace import Shell
+from tensorloupe.gui.workspace import ExportSubject, Shell
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.learning import Learnt
@@ -175,7 +175,8 @@ class CompareWorkspace(PairWorkspace):
         def on_done(learnt: "Learnt") -> None:
             dialog = LearntDialog(learnt.summary, learnt.text, self, self.shell.worker)
             options = [Option("root", learnt.root)] if learnt.root else []
-            dialog.accepted.connect(partial(self.shell.export_result, name, source, learnt.text, options))
+            subject = ExportSubject(name, source, steps=learnt.text, options=options)
+            dialog.accepted.connect(partial(self.shell.export_result, subject))
             dialog.open()
 
         def on_error(error: TensorloupeError) -> None:

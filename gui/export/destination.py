@@ -1,7 +1,8 @@
 """The foot of the export workspace: where to save, the saving, and how it went."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Signal
@@ -20,6 +21,8 @@ from tensorloupe.gui.widgets.layouts import Panel, column, row
 from tensorloupe.gui.widgets.styling import restyle
 from tensorloupe.gui.workspace import Shell
 
+EXISTING_NAMED = 8
+
 
 class Destination(Panel):
     """The path to save to, the Save button, and a line on the export's size or outcome."""
@@ -29,8 +32,10 @@ class Destination(Panel):
     noted = Signal(list)  # The notes of a finished export, which may say more than its preview did.
     failed = Signal(list)  # The errors of an export.
 
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, require_unchanged: Callable[[], None]) -> None:
+        """`require_unchanged` runs on the worker before each export, and raises to refuse it."""
         super().__init__("foot")
+        self.require_unchanged = require_unchanged
         self.shell = shell
         self.writer = Channel(shell.worker, "write")  # It has no owner, so an export outlives its workspace.
         self.preview: Preview | None = None  # This is None while a new one is being worked out.
@@ -117,22 +122,34 @@ class Destination(Panel):
             elif not is_in_view:
                 shell.status.tell(outcome.message())
 
-        self.writer.submit(lambda: write_previewed(preview, force), on_done, lambda error: on_done([error]))
+        def write() -> Sequence[Export | TensorloupeError]:
+            self.require_unchanged()
+            return write_previewed(preview, force)
+
+        self.writer.submit(write, on_done, lambda error: on_done([error]))
         self.say("Saving…")
         self._update_save_button()
 
     def _show_outcome(self, outcome: "_Outcome") -> None:
-        """Say how an export went. If only existing files stood in its way, offer to replace them."""
-        errors = outcome.errors
-        saved_what_is_shown = bool(outcome.exports) and self.preview is outcome.preview
+        """Say how an export went. If existing files stood in its way, offer to replace them."""
+        errors, preview = outcome.errors, outcome.preview
+        existing = [error for error in errors if isinstance(error, AlreadyExists)]
+        saved_what_is_shown = bool(outcome.exports) and self.preview is preview
         self.say(outcome.message(), "success" if outcome.exports and not errors else "muted")
         self._update_save_button()
         self.show_result.setVisible(saved_what_is_shown)
-        if errors and not outcome.exports and all(isinstance(error, AlreadyExists) for error in errors):
-            dialogs.confirm_replacing(self, outcome.destination, lambda: self._write(outcome.preview, force=True))
+        replace = partial(self._write, preview, force=True)
+        if existing and not outcome.is_batch:
+            dialogs.confirm_replacing(self, outcome.destination, replace)
         elif errors:
             self.failed.emit(errors)
+            if existing:
+                causes = [error.cause for error in existing[:EXISTING_NAMED]]
+                question = f"Replace the earlier results of {plural(len(existing), 'model')}?"
+                dialogs.confirm(self, "\n\n".join([question, "\n".join(causes)]), "Replace", replace)
         elif saved_what_is_shown:
+            if outcome.is_batch and preview.export:  # These take the place of an earlier attempt's errors.
+                self.noted.emit(list(preview.export.notes))
             self.saved.emit()
 
 

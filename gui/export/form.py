@@ -102,15 +102,16 @@ class ExportForm(Panel):
         self.dtype.currentIndexChanged.connect(lambda index: self.keep_dtype.setVisible(index > 0))
 
     def offer_roots(self, roots: Sequence[Root], total: int, parts: Sequence[str]) -> None:
-        """Fill the menu of weights, without emitting `changed`.
+        """Fill the menu of weights, without emitting `changed`. A choice that is still among them stays.
 
         Args:
             roots: The checkpoint's sets of weights. If there are several, the user has to choose one.
             total: How many tensors the checkpoint has.
             parts: The names of the components and further sets that can be exported alone.
         """
-        must_choose = len(roots) > 1
+        must_choose, chosen = len(roots) > 1, self.root.currentData()
         with QSignalBlocker(self):
+            self.root.clear()
             if must_choose:
                 self.root.addItem("Choose a set of weights…", None)
             for root in roots:
@@ -120,6 +121,7 @@ class ExportForm(Panel):
                 self.root.addItem(f"Everything ({plural(total, 'tensor')})", EVERYTHING)
             for name in parts:
                 self.root.addItem(cell_text(f"Only {name}"), name)
+            self.root.setCurrentIndex(max(0, self.root.findData(chosen)) if chosen else 0)
 
     def offer_recipes(self, recipes: Sequence[tuple[Recipe, bool]]) -> None:
         """Fill the menu of recipes. Each is given with whether it suits the model, and those that do come first."""

@@ -61,7 +61,7 @@ class Remedies:
             case "drop":
                 return "Choose what to leave out", partial(self._focus, form.drop)
             case "select" if value:
-                return "Export only those", partial(self._add_pattern, form.select, value)
+                return "Export only those", partial(self._select, value)
             case "select":
                 return "Choose what to export", partial(self._focus, form.select)
             case "root" if value == EVERYTHING:
@@ -108,6 +108,11 @@ class Remedies:
     def _add_pattern(self, box: QLineEdit, pattern: str) -> None:
         self.show_tab("Options")
         _extend_pattern(box, pattern)
+
+    def _select(self, pattern: str) -> None:
+        """Select tensors by name, in place of a set of weights that the model turns out not to have."""
+        self.form.root.setCurrentIndex(0)
+        self._add_pattern(self.form.select, pattern)
 
     def _take_root(self, key: str) -> None:
         self.show_tab("Options")

@@ -12,7 +12,7 @@ from PySide6.QtGui import QAction, QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QLineEdit, QScrollArea, QStackedWidget
 
 from tensorloupe.engine.api.browsing import open_checkpoint
-from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Option, Root, TensorloupeError, find_roots
+from tensorloupe.engine.api.core import Checkpoint, DiskPath, Location, Root, TensorloupeError, find_roots
 from tensorloupe.engine.api.export import (
     ConfigIncomplete,
     Conversion,
@@ -52,7 +52,7 @@ from tensorloupe.gui.widgets.enlarging import EnlargeButton
 from tensorloupe.gui.widgets.labels import ElidedLabel, capitalised, copy_text
 from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Shell, Workspace
+from tensorloupe.gui.workspace import ExportSubject, Shell, Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.engine.api.analysis import Stats
@@ -85,40 +85,20 @@ def _brief(notes: Sequence[str]) -> str:
 
 
 class ExportWorkspace(Workspace):
-    """Previews an export after every change to its tabs, and saves what was previewed.
-
-    Args:
-        shell: The main window.
-        name: The model's name, for the heading.
-        checkpoint: The model to preview.
-        batch: The paths of several models to export with the same steps, or none to export only `checkpoint`.
-        tab: The one of `TABS` to open.
-        weights_only: Whether to leave the model's code behind at first.
-        steps: A recipe's text for the Steps tab.
-        options: The settings to start with.
-    """
+    """Previews an export after every change to its tabs, and saves what was previewed."""
 
     title = "Export"
 
-    def __init__(
-        self,
-        shell: Shell,
-        name: str,
-        checkpoint: Checkpoint,
-        batch: Sequence[Location],
-        tab: str,
-        weights_only: bool,
-        steps: str = "",
-        options: Sequence[Option] = (),
-    ) -> None:
+    def __init__(self, shell: Shell, subject: ExportSubject) -> None:
         super().__init__(shell)
-        self.checkpoint = checkpoint
-        self.batch = batch
-        self.name = name
+        self.subject = subject
+        self.checkpoint = checkpoint = subject.checkpoint
+        self.batch = batch = subject.batch
+        self.is_outdated = False  # A model that is in no file was worked out from files that have since changed.
         self.reopener = Channel(shell.worker, "open", self)
-        # Saving refuses a file that has changed, so it is enough to look when the user comes back.
+        # Saving refuses files that have changed, so it is enough to look when the user comes back.
         self.files = ChangeWatch(self, shell.worker, polls=False)
-        self.files.watch([checkpoint.path])
+        self.files.watch(subject.made_from or [checkpoint.path])
         self.planner = Channel(shell.worker, "plan", self)
         self.preview = Preview()
         self.plan_stats: dict[str, Stats] = {}  # What the detail pane has measured of the plan's tensors.
@@ -130,25 +110,25 @@ class ExportWorkspace(Workspace):
         self.fitting = TargetPane(checkpoint, shell.worker)
         self.config = ConfigPane()
         self.metadata = MetadataPane(checkpoint.metadata, checkpoint.plain_values)
-        self.side_files = SideFilesPane(weights_only, is_batch=bool(batch))
+        self.side_files = SideFilesPane(subject.weights_only, is_batch=bool(batch))
         self.costs = CostPane(shell.worker)
         self.remedies = Remedies(self.form, self.side_files, self.config, self.metadata, self.show_tab)
         self.detail = DetailPane(shell.worker)
-        self.foot = Destination(shell)
-        self._lay_out(f"Export {plural(len(batch), 'model')}, previewing {name}" if batch else f"Export {name}")
+        self.foot = Destination(shell, self._require_unchanged)
+        self._lay_out(f"{plural(len(batch), 'model')}, previewing {subject.name}" if batch else subject.name)
         self.detail.hide()
         if draft := shell.drafts.get(checkpoint.path):
             self.steps.editor.setPlainText(draft)
-        if steps:
-            self.steps.replace(steps)
+        if subject.steps:
+            self.steps.replace(subject.steps)
         self._connect()
-        self.show_tab("Steps" if (draft or steps) and tab == "Options" else tab)
+        self.show_tab("Steps" if (draft or subject.steps) and subject.tab == "Options" else subject.tab)
         self.setEnabled(False)
-        self.planner.submit(self._find_suggestions, partial(self._offer, options))
+        self.planner.submit(partial(self._suggestions_for, checkpoint), self._offer)
 
     def _lay_out(self, heading: str) -> None:
         title = ElidedLabel("headline")
-        title.setText(heading)
+        title.setText(f"Export {heading}")
         command = button("Copy the command line", self.copy_command, "link")
         if isinstance(self.checkpoint, Remapped):  # No command starts from a model that is in no file.
             command.hide()
@@ -174,7 +154,7 @@ class ExportWorkspace(Workspace):
     def _connect(self) -> None:
         for part in (self.form, self.side_files, self.steps, self.config, self.metadata, self.foot):
             part.changed.connect(self.replan)
-        self.files.changed.connect(self.reload)
+        self.files.changed.connect(self._on_files_changed)
         for enlarger in self.findChildren(EnlargeButton):
             enlarger.restored.connect(self._show_details)
         self.costs.kept.connect(self.remedies.keep_dtype)
@@ -193,29 +173,33 @@ class ExportWorkspace(Workspace):
         context_menus.attach(self.table, self._row_menu)
         self.detail.left_tensor.connect(self.table.selectionModel().clear)
 
-    def _find_suggestions(self) -> _Suggestions:
-        """Return what to offer for the model. This runs on the worker."""
-        checkpoint = self.checkpoint
+    def _suggestions_for(self, checkpoint: Checkpoint) -> _Suggestions:
+        """Return what to offer for a model. This runs on the worker."""
         identity = identify(checkpoint)
         fitting = [name for name in identity.architectures if name in recoverable()]
+        folder = suggested_folder(checkpoint) / "exported"
         return _Suggestions(
             fitting=fitting,
             other_architectures=sorted(recoverable().difference(fitting)),
             roots=find_roots(checkpoint.tensors.values()),
             recipes=available_recipes(identity, checkpoint),
-            destination=suggested_folder(checkpoint) / "exported" if self.batch else suggested_target(checkpoint),
+            destination=folder if self.batch else suggested_target(checkpoint, self.subject.tag),
             is_quantised=bool(count(checkpoint).quantisation),
         )
 
-    def _offer(self, options: Sequence[Option], suggestions: _Suggestions) -> None:
-        self.form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
+    def _offer_weights(self, suggestions: _Suggestions) -> None:
+        form = self.form
+        form.offer_roots(suggestions.roots, len(self.checkpoint.tensors), list(self.checkpoint.parts))
+        form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch) or form.dequantise.isChecked())
+
+    def _offer(self, suggestions: _Suggestions) -> None:
+        self._offer_weights(suggestions)
         self.form.offer_recipes(suggestions.recipes)
-        self.form.dequantise.setVisible(suggestions.is_quantised or bool(self.batch))
         self.foot.target.setText(str(suggestions.destination))
         self.config.offer(suggestions.fitting, suggestions.other_architectures)
         self.setEnabled(True)
         tab = self.tabs.currentIndex()
-        for choose in self.remedies.offer(options).values():
+        for choose in self.remedies.offer(self.subject.options).values():
             choose()
         self.tabs.setCurrentIndex(tab)  # Setting an option turns to its tab.
         if self.config.isVisible() and suggestions.fitting:
@@ -247,20 +231,47 @@ class ExportWorkspace(Workspace):
         self.files.look()
 
     def subject_name(self) -> str:
-        return self.name
+        return self.subject.name
 
     def reload(self) -> None:
-        def on_opened(checkpoint: Checkpoint) -> None:
-            if checkpoint.metadata != self.checkpoint.metadata:
-                self.metadata.present(checkpoint.metadata)
-            self.checkpoint = self.fitting.source = checkpoint
-            self.preview = replace(self.preview, plan_key=None)
-            self.replan()
+        if isinstance(self.checkpoint, Remapped):  # A model that was worked out is in no file.
+            self.files.look()
+            return
+        path = self.checkpoint.path
 
-        if not isinstance(self.checkpoint, Remapped):  # A model that was worked out is in no file.
-            self.files.watch([self.checkpoint.path])
-            reopen = partial(open_checkpoint, self.checkpoint.path)
-            self.reopener.submit(reopen, on_opened, lambda error: self._show(Preview(error=error)))
+        def reopen() -> tuple[Checkpoint, _Suggestions]:
+            checkpoint = open_checkpoint(path)
+            return checkpoint, self._suggestions_for(checkpoint)
+
+        self.files.watch([path])
+        self.reopener.submit(
+            reopen, lambda done: self._on_reopened(*done), lambda error: self._show(Preview(error=error))
+        )
+
+    def _on_reopened(self, checkpoint: Checkpoint, suggestions: _Suggestions) -> None:
+        if checkpoint.metadata != self.checkpoint.metadata:
+            self.metadata.present(checkpoint.metadata)
+        self.checkpoint = self.fitting.source = checkpoint
+        self._offer_weights(suggestions)
+        self.preview = replace(self.preview, plan_key=None)
+        self.replan()
+
+    def _on_files_changed(self) -> None:
+        if isinstance(self.checkpoint, Remapped):
+            self.is_outdated = True
+            self.replan()
+        else:
+            self.reload()
+
+    def _require_unchanged(self) -> None:
+        """Refuse to save a preview of files that have changed. A batch opens each anew. This runs on the worker."""
+        if not self.batch and self.files.has_changed():
+            raise self._outdated_error()
+
+    def _outdated_error(self) -> TensorloupeError:
+        if isinstance(self.checkpoint, Remapped):
+            return TensorloupeError("The files that this was made from have changed.", "Go back, and make it again.")
+        return TensorloupeError("The model's files have changed since this preview.", "Reload it (F5), and save again.")
 
     def paths(self) -> Sequence[Location]:
         return [self.checkpoint.path, *self.batch]
@@ -288,7 +299,7 @@ class ExportWorkspace(Workspace):
         self.foot.expect()
         self.costs.pause()
         self.fitting.withdraw_proposal()
-        if mistake := self.metadata.mistake():
+        if mistake := self._outdated_error() if self.is_outdated else self.metadata.mistake():
             self.planner.drop()
             self._show(Preview(error=mistake))
             return

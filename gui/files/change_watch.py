@@ -6,15 +6,19 @@ from functools import partial
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.engine.api.core import Location
-from tensorloupe.gui.files.searching import search
+from tensorloupe.engine.api.browsing import LocatedModel, file_versions, find_models
+from tensorloupe.engine.api.core import Location, TensorloupeError
 from tensorloupe.gui.services.worker import Channel, Worker
 
 INTERVAL_MILLISECONDS = 2000
 
 
 def _versions(paths: Sequence[Location]) -> list[object]:
-    return [found.versions for path in paths if not path.is_remote for found in search(path)]
+    try:
+        found = (each for path in paths if not path.is_remote for each in find_models(path))
+        return [file_versions.without_logs(each) for each in found if isinstance(each, LocatedModel)]
+    except TensorloupeError:
+        return []
 
 
 class ChangeWatch(QObject):
@@ -42,8 +46,13 @@ class ChangeWatch(QObject):
         if self.paths and self.widget.isVisible() and not self.channel.busy:
             self._submit()
 
+    def has_changed(self) -> bool:
+        """Return whether the files now differ from those that are shown. This runs on the worker."""
+        paths, shown = self.paths, self.versions
+        return shown is not None and shown != _versions(paths)
+
     def _submit(self) -> None:
-        self.channel.submit(partial(_versions, self.paths), self._compare, lambda _: self._compare([]))
+        self.channel.submit(partial(_versions, self.paths), self._compare)
 
     def _compare(self, versions: list[object]) -> None:
         before, self.versions = self.versions, versions

@@ -32,7 +32,7 @@ from tensorloupe.gui.widgets.picture_tools import PictureTools
 from tensorloupe.gui.widgets.records import Column, RecordTable
 from tensorloupe.gui.widgets.saving import ask_and_save
 from tensorloupe.gui.widgets.tab_bar import TabBar
-from tensorloupe.gui.workspace import Shell, Workspace
+from tensorloupe.gui.workspace import ExportSubject, Shell, Workspace
 
 _NODE_COLUMNS: list[Column[Node]] = [
     Column("Operator", lambda node: node.operator, width="MatMulInteger"),
@@ -172,7 +172,7 @@ class GraphWorkspace(Workspace):
         return None if checkpoint.path in self.shell.selected_models() else checkpoint
 
     def export(self) -> None:
-        self.shell.export_result(self.subject.name, self.subject.checkpoint, source=self.own_result())
+        self.shell.export_result(ExportSubject(self.subject.name, self.subject.checkpoint, source=self.own_result()))
 
     def paths(self) -> Sequence[Location]:
         baseline = self.subject.baseline

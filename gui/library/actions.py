@@ -26,6 +26,7 @@ class Actions(QObject):
         self.view = view
         self.files = files
         self.shell = shell
+        self.duplicate_sets: Sequence[Sequence[Location]] = ()  # These are the sets that the user is looking at.
 
     def opened_paths(self) -> list[Location]:
         """Return all that is open in the window. Links anywhere in it must go on working."""
@@ -53,7 +54,9 @@ class Actions(QObject):
         names = some(model.name for model in models)
         whole = " A model's folder goes with everything in it." if any(model.is_folder for model in models) else ""
         question = f"Send {names} to the trash? Side files go too.{whole}"
-        self.confirm(question, "Send to the Trash", partial(trash_models, models, self.opened_paths()))
+        self.confirm(
+            question, "Send to the Trash", partial(trash_models, models, self.opened_paths(), self.duplicate_sets)
+        )
 
     def confirm(self, question: str, verb: str, work: Callable[[], Outcome]) -> None:
         """Ask a question, and run `work` if the user presses the button with the verb."""

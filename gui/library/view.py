@@ -1,6 +1,7 @@
 """The library: every model below a folder as a table or a gallery, and what wastes space there."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -49,6 +50,7 @@ class Library(Panel):
         self.listing = Channel(shell.worker, "view", self)
         self.folder: FileItem | None = None
         self.duplicate_sets: dict[Location, int] = {}  # While only duplicates are shown, the number of each one's set.
+        self.compared: dict[Location, object] = {}  # These are the versions of those models' files when they matched.
         self.empty_columns: set[str] = set()
         self.commands = Actions(self, files, shell)
         self.title = ElidedLabel("headline")
@@ -98,7 +100,7 @@ class Library(Panel):
         CellFilter(self.table).chosen.connect(self.toggle_word)
         self.gallery.copy_asked.connect(self.commands.copy_triggers)
         self.strip.fit_chosen.connect(lambda path: self._open(self.files.items_by_path.get(path)))
-        self.commands.finished.connect(self._on_files_changed)
+        self.commands.finished.connect(self.reload)
         for view in (self.table, self.gallery):
             view.activated.connect(lambda: self._open(self.table.current()))
             context_menus.attach(view, self._menu)
@@ -114,9 +116,27 @@ class Library(Panel):
             self.waste.forget()
             self.bar.setCurrentIndex(0)
             self.table.present(())
+            self.filter.clear()
             self._show_only([])
         self.title.setText(folder.text(0))
         self.refresh()
+
+    def on_disk_changed(self) -> None:
+        """Take the models that have changed or gone out of their sets of duplicates, and refresh."""
+        self.waste.mark_outdated()
+        sets = defaultdict(list)
+        for path, number in self.duplicate_sets.items():
+            if (item := self.files.items_by_path.get(path)) and item.versions == self.compared[path]:
+                sets[number].append(path)
+        remaining = [paths for paths in sets.values() if len(paths) > 1]
+        if sum(map(len, remaining)) < len(self.duplicate_sets):
+            self._show_only(remaining)
+        self.refresh_soon()
+
+    def reload(self) -> None:
+        """Look for wasted space again, now or when its tab is next shown."""
+        self.waste.forget()
+        self._turn()
 
     def refresh_soon(self) -> None:
         """Refresh after a moment, once for however many verdicts arrive meanwhile."""
@@ -151,6 +171,7 @@ class Library(Panel):
             self._show_only([])
             return
         listed, folder = list(self.files.items_by_path.values()), self.folder
+        self.compared = {item.path: item.versions for item in listed}
 
         def find() -> list[list[Location]]:
             items = [item for item in jobs.paced(listed) if folder and item.is_below(folder.path)]
@@ -251,6 +272,8 @@ class Library(Panel):
         """Show the chosen tab or, in place of an empty table or gallery, the reason why it is empty."""
         tab = self.bar.currentIndex()
         if self.folder and TABS[tab] == "Wasted space":
+            if self.waste.is_outdated and self.pages.currentWidget() is not self.waste:
+                self.waste.forget()
             self.pages.setCurrentWidget(self.waste)
             self.waste.present(self.folder.path)
             return
@@ -261,10 +284,6 @@ class Library(Panel):
         self.clear.setVisible(not problem)
         self.pages.setCurrentIndex(0)
         self.views.setCurrentIndex(self.views.indexOf(self.empty_page) if is_empty else tab)
-
-    def _on_files_changed(self) -> None:
-        self.waste.forget()
-        self._turn()
 
     def _on_selection(self) -> None:
         selected = self.table.selected()
@@ -288,6 +307,7 @@ class Library(Panel):
     def _show_only(self, sets: list[list[Location]]) -> None:
         """Show only these sets of duplicates or, if there are none, every model."""
         self.duplicate_sets = {path: number for number, paths in enumerate(sets, 1) for path in paths}
+        self.commands.duplicate_sets = sets
         self.duplicates.setText("Show all" if sets else "Find duplicates")
         self.table.set_columns(self._columns())
         self.refresh()

@@ -28,6 +28,7 @@ class WastePage(Panel):
         self.commands = actions
         self.channel = Channel(actions.shell.worker, "long", self)
         self.folder: Location | None = None
+        self.is_outdated = False
         self.ticked: dict[int, Waste] = {}  # The ticked findings, by their identities.
         self.total, self.kinds = ElidedLabel("headline"), ElidedLabel("muted")
         self.table = RecordTable("Wasted space", self._columns(), actions.shell.worker)
@@ -58,8 +59,15 @@ class WastePage(Panel):
         self.folder = None
         self.channel.drop()
 
+    def mark_outdated(self) -> None:
+        """Say that files have changed since the search. A new one would clear the user's ticks."""
+        if self.folder and not self.channel.busy:
+            self.is_outdated = True
+            self.kinds.setText("Files have changed since this search. Look again for what is there now.")
+
     def search(self) -> None:
         if self.folder:
+            self.is_outdated = False
             self._show([])
             self.total.setText("Looking for wasted space…")
             self.kinds.setText("")

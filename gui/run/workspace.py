@@ -31,7 +31,7 @@ from tensorloupe.gui.widgets.layouts import Panel, column, row, splitter
 from tensorloupe.gui.widgets.records import Column, RecordTable
 from tensorloupe.gui.widgets.tab_bar import TabBar
 from tensorloupe.gui.widgets.word_filter import with_words
-from tensorloupe.gui.workspace import Shell, Workspace
+from tensorloupe.gui.workspace import ExportSubject, Shell, Workspace
 
 LOOK_AGAIN_MILLISECONDS = 5000
 _INVITATION = "Drop a training run's folder here"
@@ -268,7 +268,10 @@ class RunWorkspace(Workspace):
     def average_steps(self, run: Run, positions: Sequence[int]) -> None:
         """Open Export on the average of some steps. The latest of them gives the config and the side files."""
         name = f"the average of {plural(len(positions), 'step')}"
-        self.measurer.submit(
-            lambda: average([run.checkpoint_at(at) for at in reversed(positions)]),
-            partial(self.shell.export_result, name),
-        )
+        paths = [run.snapshots[at].step.model.path for at in positions]
+
+        def work() -> ExportSubject:
+            averaged = average([run.checkpoint_at(at) for at in reversed(positions)])
+            return ExportSubject(name, averaged, made_from=paths, tag="average")
+
+        self.measurer.submit(work, self.shell.export_result)

@@ -30,7 +30,7 @@ from tensorloupe.gui.shell.pages import Pages
 from tensorloupe.gui.shell.welcome import Welcome
 from tensorloupe.gui.widgets import dialogs
 from tensorloupe.gui.widgets.status_bar import StatusBar
-from tensorloupe.gui.workspace import Workspace
+from tensorloupe.gui.workspace import ExportSubject, Workspace
 
 if TYPE_CHECKING:
     from tensorloupe.gui.export.workspace import ExportWorkspace
@@ -145,9 +145,9 @@ class Navigator(QMainWindow):
 
     def export_in_view(self) -> None:
         """Export the result or the model that the workspace in view shows, or else what Browse has chosen."""
-        workspace, kept = self.workspace(), self.pages.kept.get("Export")
+        workspace, kept = self.workspace(), self._kept_export()
         result = workspace.own_result() if workspace else None
-        if kept and (kept is workspace or (result and result == kept.source)):
+        if kept and (kept is workspace or (result and result == kept.subject.source)):
             self.pages.turn_to(kept)
         elif workspace and result:
             workspace.export()
@@ -156,21 +156,19 @@ class Navigator(QMainWindow):
 
     def export(self, *, tab: str = "", options: Sequence[Option] = ()) -> None:
         """Export the current model or the selected ones. Without options, an earlier export of them goes on."""
-        document, selected, kept = self.browser.document, self.browser.selected_models(), self.pages.kept.get("Export")
+        document, selected, kept = self.browser.document, self.browser.selected_models(), self._kept_export()
         if kept and self._is_usual_export and selected and kept.origin == self.choices.for_export() and not options:
             self.pages.turn_to(kept)
             if tab:
-                cast("ExportWorkspace", kept).show_tab(tab)
+                kept.show_tab(tab)
             return
         batch = [model.path for model in selected] if len(selected) > 1 and not options else []
         weights_only = bool(document and document.is_suspect)
 
         def show(name: str, checkpoint: Checkpoint) -> None:
             self._is_usual_export = not options
-            self._enter(
-                lazy_workspaces.export,
-                lambda make: make(self, name, checkpoint, batch, tab or "Options", weights_only, "", options),
-            )
+            subject = ExportSubject(name, checkpoint, batch, tab or "Options", weights_only, options=options)
+            self._enter(lazy_workspaces.export, lambda make: make(self, subject))
 
         if document and document.checkpoint:
             show(document.name, document.checkpoint)
@@ -179,16 +177,13 @@ class Navigator(QMainWindow):
         else:
             self.status.tell("Select the models to export first.", "muted")
 
-    def export_result(
-        self, name: str, checkpoint: Checkpoint, steps: str = "", options: Sequence[Option] = (), source: object = None
-    ) -> None:
-        """Open the Export workspace on a model that a workspace has at hand, with a recipe's text as its steps."""
+    def export_result(self, subject: ExportSubject) -> None:
+        """Open the Export workspace on a model that a workspace has at hand."""
         self._is_usual_export = False
-        self._enter(
-            lazy_workspaces.export,
-            lambda make: make(self, name, checkpoint, [], "Options", False, steps, options),
-            source,
-        )
+        self._enter(lazy_workspaces.export, lambda make: make(self, subject))
+
+    def _kept_export(self) -> "ExportWorkspace | None":
+        return cast("ExportWorkspace | None", self.pages.kept.get("Export"))
 
     def follow_run(self, paths: Sequence[Location] = ()) -> None:
         """Open the Run workspace: on some paths, or else on the selected models, or on the folder that is in view."""
@@ -223,13 +218,12 @@ class Navigator(QMainWindow):
         paths = [document.model.path] if document and document.is_adapter else self.choices.pair()
         self._enter(lazy_workspaces.extract, lambda make: make(self, paths))
 
-    def _enter(self, import_class: Callable[[], T], create: Callable[[T], Workspace], source: object = None) -> None:
+    def _enter(self, import_class: Callable[[], T], create: Callable[[T], Workspace]) -> None:
         """Have the worker import a workspace's class, and then turn to the workspace that `create` makes of it."""
 
         def on_imported(imported: T) -> None:
             workspace = create(imported)
             workspace.origin = self._entrances[workspace.title].chosen()
-            workspace.source = source
             self.pages.turn_to(workspace)
 
         self.worker.submit("view", importer(import_class), on_imported)

@@ -130,7 +130,7 @@ def test_the_export_tab_gives_what_bake_shows_now(user, updates):
     user.visit("Browse")
     bake = drop(user, "lora.safetensors")
     at_full_strength = user.visit("Export")
-    assert at_full_strength is not of_the_base and at_full_strength.name.endswith("lora.safetensors at 1")
+    assert at_full_strength is not of_the_base and at_full_strength.subject.name.endswith("lora.safetensors at 1")
     user.visit("Bake")
     assert user.visit("Export") is at_full_strength
     user.visit("Bake")

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from tensorloupe.engine.api.core import as_location
 from tensorloupe.gui.widgets.enlarging import EnlargeButton
+from tensorloupe.gui.workspace import ExportSubject
 
 
 @pytest.fixture
@@ -174,7 +175,9 @@ def test_run_asks_for_a_folder_and_takes_one(pair):
 
 
 def test_export_in_browse_is_of_the_model_and_not_of_an_earlier_result(pair):
-    result = pair.workspace(lambda: pair.window.export_result("a result", pair.browser.document.checkpoint))
+    result = pair.workspace(
+        lambda: pair.window.export_result(ExportSubject("a result", pair.browser.document.checkpoint))
+    )
     pair.visit("Browse")
     assert pair.visit("Export") is result
     pair.visit("Browse")

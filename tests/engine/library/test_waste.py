@@ -204,6 +204,7 @@ def test_a_folder_is_halved_with_its_config_and_without_its_optimiser():
     assert {waste.remedy for waste in found} == {"prune", "halve"}
     assert len(remedies.apply_remedies(found, ZOO).done) == 1
     assert listed("zoo/m-fp16") == ["config.json", "model.safetensors"] and len(listed("zoo/m")) == 3
+    assert [waste.remedy for waste in find_waste("zoo") if waste.kind == "float32"] == [None]
 
 
 def test_every_shard_of_the_copy_that_stays_is_compared_again(trashed):
