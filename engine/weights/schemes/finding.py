@@ -51,7 +51,9 @@ def groups_by_name(tensors: Mapping[str, Tensor]) -> list[Group]:
                 continue
             if not (codes.coding or codes.name in groups):
                 parts = {ending: tensors[stem + ending] for ending in endings if stem + ending in tensors}
-                groups[codes.name] = Group(layout.scheme, stem + layout.weight, parts, layout.decode)
+                groups[codes.name] = Group(
+                    layout.scheme, stem + layout.weight, parts, layout.decode, shares_its_form=True
+                )
     return list(groups.values())
 
 
@@ -98,9 +100,7 @@ def weight_of(group: Group, path: str, forms: Forms) -> Tensor:
     owner = group.parts.get("", group.codes)
     scheme, shape = group.scheme, None
     try:
-        if not group.decode:
-            raise Undecodable(scheme)
-        decoded = forms.decoded(group.decode, path, group.parts)
+        decoded = forms.decoded(group, path)
         if _SMOOTHING in group.parts:
             raise Undecodable(f"{decoded.scheme} with smoothed inputs", decoded.values.shape)
     except Undecodable as layout:

@@ -14,7 +14,7 @@ from tensorloupe.engine.core.sources.blob import Blob
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.readers.common import limits
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.weights.schemes.layout import Decoded, Layer, Undecodable
+from tensorloupe.engine.weights.schemes.layout import Decoded, Group, Layer, Undecodable
 
 Decode = Callable[[Layer], Decoded]
 
@@ -26,9 +26,13 @@ class Forms:
         self.settings = settings
         self._forms: dict[Hashable, _Form | None] = {}
 
-    def decoded(self, decode: Decode, path: str, parts: Mapping[str, Tensor]) -> Decoded:
-        """Return what `decode` makes of a layer, and raise as it does."""
-        form = None if path in self.settings else self._form_of(decode, parts)
+    def decoded(self, group: Group, path: str) -> Decoded:
+        """Return what a group's `decode` makes of the layer at `path`, and raise as it does."""
+        decode, parts = group.decode, group.parts
+        if not decode:
+            raise Undecodable(group.scheme)
+        has_own_settings = path in self.settings
+        form = self._form_of(decode, parts) if group.shares_its_form and not has_own_settings else None
         if form is None:
             return decode(Layer(path, parts, self.settings))
         example = form.example

@@ -85,12 +85,18 @@ class Layout(Struct, frozen=True):
 
 
 class Group(Struct, frozen=True, gc=False):
-    """The stored tensors of one quantised weight, with the codes first. `name` is that of its float form."""
+    """The stored tensors of one quantised weight, with the codes first.
+
+    Attributes:
+        name: The name of its float form.
+        shares_its_form: Whether `decode` makes the same of any parts like these, whatever their names.
+    """
 
     scheme: str
     name: str
     parts: Mapping[str, Tensor]
     decode: Callable[[Layer], Decoded] | None
+    shares_its_form: bool = False
 
     @property
     def codes(self) -> Tensor:

@@ -60,6 +60,14 @@ def test_quantised_layers_have_the_values_that_keras_gives_them(name):
     assert len(load_file("out.safetensors")) == len(packed) + 1  # The one bias is left as it is.
 
 
+def test_an_unzipped_int8_model_has_the_same_weights():
+    zipfile.ZipFile(FOLDER / "int8.keras").extractall("m")
+    zipped, unzipped = (open_checkpoint(path).weights for path in (FOLDER / "int8.keras", "m"))
+    assert any(weight.packing for weight in unzipped.values())
+    for name, weight in zipped.items():
+        np.testing.assert_array_equal(unzipped[name].numpy(), weight.numpy())
+
+
 def test_without_a_config_int8_is_told_by_its_values_and_int4_is_never_taken_for_it():
     for name in ("int8", "int4"):
         Path(f"{name}.h5").write_bytes(zipfile.ZipFile(FOLDER / f"{name}.keras").read("model.weights.h5"))
