@@ -60,8 +60,8 @@ def test_models_of_one_name_are_told_apart():
     for run in "ab":
         Path(run).mkdir()
         save_file({"w": torch.ones(2)}, f"{run}/last.safetensors")
-    notes = average(["a/last.safetensors", "b/last.safetensors"]).notes
-    assert notes == ("Averaged 0.5 × a/last.safetensors, 0.5 × b/last.safetensors.",)
+    a, b = (Path(run, "last.safetensors") for run in "ab")
+    assert average([a, b]).notes == (f"Averaged 0.5 × {a}, 0.5 × {b}.",)
 
 
 def test_only_counters_may_differ_among_integers():
