@@ -158,7 +158,7 @@ class ExportWorkspace(Workspace):
         for enlarger in self.findChildren(EnlargeButton):
             enlarger.restored.connect(self._show_details)
         self.costs.kept.connect(self.remedies.keep_dtype)
-        self.fitting.changed.connect(self._on_target)
+        self.fitting.changed.connect(self._replan_and_keep_asking)
         for menu in (self.config.architecture, self.form.recipe):
             menu.currentIndexChanged.connect(self._suit_destination)
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
@@ -243,6 +243,9 @@ class ExportWorkspace(Workspace):
             checkpoint = open_checkpoint(path)
             return checkpoint, self._suggestions_for(checkpoint)
 
+        if self.isEnabled():  # Until the model has been read again, no earlier preview may be saved.
+            self.planner.drop()
+            self.foot.expect()
         self.files.watch([path])
         self.reopener.submit(
             reopen, lambda done: self._on_reopened(*done), lambda error: self._show(Preview(error=error))
@@ -254,7 +257,7 @@ class ExportWorkspace(Workspace):
         self.checkpoint = self.fitting.source = checkpoint
         self._offer_weights(suggestions)
         self.preview = replace(self.preview, plan_key=None)
-        self.replan()
+        self._replan_and_keep_asking()
 
     def _on_files_changed(self) -> None:
         if isinstance(self.checkpoint, Remapped):
@@ -322,8 +325,8 @@ class ExportWorkspace(Workspace):
             self.foot.target.setText(f"{destination}.safetensors")
             self.replan()
 
-    def _on_target(self) -> None:
-        """Preview again. A target changes nothing that is written, so a Save that was waiting still stands."""
+    def _replan_and_keep_asking(self) -> None:
+        """Preview again after something that changed none of the user's choices, so a waiting Save still stands."""
         was_asked = self.foot.is_asked
         self.replan()
         if was_asked:

@@ -29,6 +29,16 @@ def test_an_edited_config_is_not_exported_as_it_was(user):
     assert json.loads((export.foot.path() / "config.json").read_text()) == {"eps": 0.5}
 
 
+def test_saving_while_the_model_is_read_again_waits_for_that(user):
+    write_files("m", {"model.safetensors": weights(), "config.json": {"eps": 1}})
+    user.open("m")
+    export = user.visit("Export")
+    Path("m/config.json").write_text('{"eps": 0.5}')
+    export.reload()
+    user.workspace(export.foot.ask)
+    assert json.loads((export.foot.path() / "config.json").read_text()) == {"eps": 0.5}
+
+
 def test_a_bake_of_an_adapter_that_has_changed_cannot_be_saved(user):
     save_file({"fc.weight": torch.ones(4, 4)}, "base.safetensors")
     factors = {
