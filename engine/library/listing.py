@@ -10,14 +10,23 @@ import msgspec
 
 from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.library.entries import LibraryEntry
+from tensorloupe.engine.probes.identity import Identity
 from tensorloupe.engine.probes.summary import kind_in_words, kind_spellings
 from tensorloupe.engine.support import spreadsheet
+
+
+def _families(identity: Identity) -> str:
+    """Return the families that a model may be of or, for one that has none, its likeliest architecture."""
+    if identity.candidates or not identity.architectures:
+        return ", ".join(identity.candidates)
+    return identity.architectures[0].partition("/")[2]
+
 
 FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {
     "verdict": lambda entry: entry.verdict,
     "path": lambda entry: str(entry.path),
     "kind": lambda entry: entry.identity.kind,
-    "family": lambda entry: ", ".join(entry.identity.candidates),
+    "family": lambda entry: _families(entry.identity),
     "title": lambda entry: entry.identity.title,
     "algorithm": lambda entry: entry.identity.algorithm,
     "trigger": lambda entry: entry.trigger_phrase,

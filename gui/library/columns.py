@@ -74,7 +74,7 @@ VERDICT_COLUMN = Column[FileItem](
 )
 FACT_COLUMNS = [
     Column("Kind", lambda item: kind_in_words(item.entry.identity) if item.entry else "", width="Language model"),
-    _field_column("Family", "family", "sd1, sd2 ---"),
+    _field_column("Family", "family", "hunyuan-video"),
     _field_column("Format", "format", "safetensors", needs=1000, colour=muted),
     _field_column("Params", "parameters", "88.8 M", count_text, numeric=True),
     _field_column("Dtype", "dtype", "GPTQ 4-bit", needs=1200, colour=muted),

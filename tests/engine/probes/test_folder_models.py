@@ -98,6 +98,15 @@ def test_the_filter_takes_people_s_words_and_the_documented_values():
     assert found == ["kind:LoRA", "kind:adapter"]
 
 
+def test_a_model_without_a_family_is_filed_under_its_architecture():
+    config = transformers.DistilBertConfig(dim=8, hidden_dim=12, n_layers=2, n_heads=2, vocab_size=30)
+    transformers.DistilBertModel(config).save_pretrained("m")
+    [entry] = scan_paths("m")
+    assert not entry.identity.candidates
+    found = [word for word in ("family:distilbert", "family:bert") if word_matches(word, Path("m"), entry)]
+    assert found == ["family:distilbert"]
+
+
 def test_the_loading_lines_run_and_a_bare_state_dict_is_offered_a_config():
     config = transformers.BertConfig(hidden_size=8, intermediate_size=12, num_hidden_layers=2, num_attention_heads=2)
     transformers.BertForSequenceClassification(config).save_pretrained("it's mine")
