@@ -6,7 +6,7 @@ from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace, RawDe
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tensorloupe.engine.support.text import printable
+from tensorloupe.engine.support.text import parse_size, printable
 
 EXAMPLES = (
     "scan ~/Downloads",
@@ -84,13 +84,10 @@ def _count(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    """Parse a size such as `5GB` or `512MiB` into bytes."""
-    if match := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower()):
-        number, prefix, is_binary = match.groups()
-        base = 1024 if is_binary else 1000
-        if size := int(float(number) * base ** ["", "k", "m", "g", "t"].index(prefix)):
-            return size
-    raise ArgumentTypeError(f"{text} is not a size such as 5GB")
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from error
 
 
 def _add_variant(parser: ArgumentParser) -> None:

@@ -1,9 +1,13 @@
 """Every option of a conversion, as one value that the command line, the window and the Python functions share."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from tensorloupe.engine.support.errors import TensorloupeError
+from tensorloupe.engine.support.text import parse_size
 
 
 class Conversion(Struct, frozen=True, kw_only=True):
@@ -65,6 +69,18 @@ class Conversion(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     verify: bool = False
     force: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("select", "drop", "steps", "keep_dtype", "carry", "leave"):
+            # A lone string is a sequence too, and each of its letters would be taken for a pattern.
+            if isinstance(value := getattr(self, name), str | os.PathLike):
+                structs.force_setattr(self, name, (os.fspath(value),))
+        size: object = self.max_shard_size
+        if isinstance(size, str):
+            try:
+                structs.force_setattr(self, "max_shard_size", parse_size(size))
+            except ValueError as error:
+                raise TensorloupeError(f"{error}.", "Give a size like that, or a number of bytes.") from error
 
     @property
     def recovers_config(self) -> bool:

@@ -47,6 +47,16 @@ def size_text(size: int) -> str:
     return _scaled(size, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
+def parse_size(text: str) -> int:
+    """Return the bytes in a size such as `5GB` or `512MiB`. Raises `ValueError` for any other text."""
+    if match := re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([kmgt]?)(i?)b?\s*", text.lower()):
+        number, prefix, is_binary = match.groups()
+        base = 1024 if is_binary else 1000
+        if size := int(float(number) * base ** ["", "k", "m", "g", "t"].index(prefix)):
+            return size
+    raise ValueError(f"{text} is not a size such as 5GB")
+
+
 def count_text(count: int) -> str:
     """Return a count as text such as `86.6 M`."""
     return _scaled(count, ("", "k", "M", "B", "T"))
