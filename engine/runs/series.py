@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 
 from msgspec import Struct
 
@@ -33,6 +33,7 @@ class Series(Struct, frozen=True):
 
     steps: list[SavedStep]
     others: list[str] = []
+    is_by_position: bool = False  # Whether the steps only count the checkpoints, since their names give no order.
 
 
 def find_series(paths: Sequence[Location]) -> Series:
@@ -44,11 +45,7 @@ def find_series(paths: Sequence[Location]) -> Series:
     for path in paths:
         require_present(path)
     if len(paths) > 1:
-        models = [locate(path) for path in paths]
-        numbers = _numbers([str(path) for path in paths])
-        if numbers is None or any(earlier >= later for earlier, later in pairwise(numbers)):
-            numbers = list(range(1, len(paths) + 1))
-        return Series([SavedStep(number, model) for number, model in zip(numbers, models, strict=True)])
+        return _given_series(paths)
     [folder] = paths
     found = (model for model in find_models(folder) if isinstance(model, LocatedModel))
     candidates = _numbered_series(folder, found) if folder.is_dir() else []
@@ -57,6 +54,22 @@ def find_series(paths: Sequence[Location]) -> Series:
         raise TensorloupeError("there is no numbered series of checkpoints here.", remedy, where=folder)
     longest, *others = candidates
     return Series(longest, [other[-1].model.path.name_from(folder) for other in others])
+
+
+def _given_series(paths: Sequence[Location]) -> Series:
+    """Return models in the order given, unless that is a wildcard's, which puts step 1000 before step 500."""
+    names, models = list(map(str, paths)), list(map(locate, paths))
+    numbers = _numbers(names)
+    if numbers and (numbers == sorted(numbers) or _could_be_from_a_wildcard(names)):
+        return Series(sorted(map(SavedStep, numbers, models), key=lambda step: step.number))
+    return Series([SavedStep(number, model) for number, model in enumerate(models, 1)], is_by_position=True)
+
+
+def _could_be_from_a_wildcard(names: list[str]) -> bool:
+    """Return whether names differ only in their numbers, and are sorted as text. Some shells ignore punctuation."""
+    if len({_NUMBER.sub("#", name) for name in names}) > 1:
+        return False
+    return names in (sorted(names), sorted(names, key=lambda name: re.sub(r"[\W_]", "", name)))
 
 
 def looks_like_run(folder: Location) -> bool:

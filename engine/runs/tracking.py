@@ -8,6 +8,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.location import FileVersion
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.locate.arguments import AnyModel, as_list, location_of
+from tensorloupe.engine.locate.distinct_names import distinct_names
 from tensorloupe.engine.locate.opening import open_model
 from tensorloupe.engine.runs import divergence
 from tensorloupe.engine.runs.divergence import RunFinding
@@ -105,6 +106,10 @@ def track_run(paths: AnyModel | Iterable[AnyModel], *, root: str | None = None, 
     findings = divergence.find_divergence(steps, history, groups)
     still = [name for name, moves in history.items() if all(move and move.distance == 0 for move in moves[1:])]
     notes = [f"Another series lies here too, with {name}." for name in series.others]
+    if series.is_by_position:
+        given = distinct_names(places, [place.name for place in places])
+        numbered = (f"{number} is {name}" for number, name in enumerate(given, 1))
+        notes.append(f"The steps count the checkpoints as they were given: {some(numbered, 12)}.")
     if others := untracked_sets(open_model(snapshots[-1].step.model), root):
         notes.append(f"The last checkpoint also holds {some(others)}, which was not looked at.")
     log, bad_loss_step = read_log([snapshot.step for snapshot in snapshots])

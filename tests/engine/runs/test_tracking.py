@@ -99,9 +99,18 @@ def test_steps_are_read_from_names(names, steps, is_run):
 
 def test_given_files_keep_their_order_and_a_folder_without_a_series_is_refused():
     write_run(states(2))
-    assert track_run(["run/step-200.safetensors", "run/step-100.safetensors"]).steps == [1, 2]
+    run = track_run(["run/step-200.safetensors", "run/step-100.safetensors"])
+    assert run.steps == [1, 2] and "1 is step-200.safetensors, 2 is step-100.safetensors" in run.notes[0]
     Path("run/step-200.safetensors").unlink()
     assert "no numbered series" in refusal(track_run, "run")
+
+
+@pytest.mark.parametrize("listed", [(100, 1000, 900), (1000, 100, 900)])
+def test_the_order_of_a_wildcard_is_not_taken_for_that_of_the_run(listed):
+    write_run(states(10))
+    run = track_run([f"run/step-{step}.safetensors" for step in listed])
+    assert run.steps == [100, 900, 1000] and not run.notes
+    assert run.checkpoint_at(2).path.name == "step-1000.safetensors"
 
 
 @pytest.fixture
