@@ -12,7 +12,7 @@ from transformers import ViTForImageClassification
 PIXELS = torch.randn(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
 
-def timm_forward(tensors, sizes, eps):
+def timm_forward(tensors, sizes, eps, activation=F.gelu):
     def layer(name):
         return tensors[f"{name}.weight"], tensors.get(f"{name}.bias")
 
@@ -25,7 +25,7 @@ def timm_forward(tensors, sizes, eps):
         fused = F.linear(norm(f"{block}.norm1", x), *layer(f"{block}.attn.qkv"))
         mixed = F.scaled_dot_product_attention(*fused.unflatten(-1, (3, sizes["num_heads"], -1)).permute(2, 0, 3, 1, 4))
         x = x + F.linear(mixed.transpose(1, 2).flatten(2), *layer(f"{block}.attn.proj"))
-        hidden = F.gelu(F.linear(norm(f"{block}.norm2", x), *layer(f"{block}.mlp.fc1")))
+        hidden = activation(F.linear(norm(f"{block}.norm2", x), *layer(f"{block}.mlp.fc1")))
         x = x + F.linear(hidden, *layer(f"{block}.mlp.fc2"))
     return F.linear(norm("norm", x)[:, 0], *layer("head"))
 
@@ -86,3 +86,36 @@ def test_a_native_libai_checkpoint_gives_its_logits_in_transformers():
     assert "--set num_attention_heads=" in refusal(convert, "model_final", "vit-libai-to-hf")
     convert("model_final", "vit-libai-to-hf", target="hf", overrides={"num_attention_heads": 4})
     torch.testing.assert_close(loaded("hf")(PIXELS).logits, libai.vit(tensors, config("libai"), PIXELS, 1e-5))
+
+
+def timm_with(**arguments):
+    small_vit().save_pretrained("m")
+    tensors, stated = convert("m", "vit-hf-to-timm", target="timm"), config("timm")
+    stated["model_args"] |= arguments
+    Path("timm/config.json").write_text(json.dumps(stated))
+    return tensors, stated["model_args"]
+
+
+@pytest.mark.parametrize(
+    ("name", "activation"),
+    [
+        ("relu", F.relu),
+        ("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
+        ("quick_gelu", lambda x: x * torch.sigmoid(1.702 * x)),
+    ],
+)
+def test_timms_activation_reaches_the_config(name, activation):
+    tensors, sizes = timm_with(act_layer=name)
+    convert("timm", "vit-timm-to-hf", target="back")
+    torch.testing.assert_close(loaded("back")(PIXELS).logits, timm_forward(tensors, sizes, 1e-6, activation))
+
+
+@pytest.mark.parametrize(("key", "value"), [("act_layer", "celu"), ("norm_layer", "rmsnorm"), ("global_pool", "avg")])
+def test_timms_arguments_that_transformers_cannot_follow_are_refused(key, value):
+    timm_with(**{key: value})
+    assert value in refusal(convert, "timm", "vit-timm-to-hf")
+
+
+def test_a_model_without_a_final_norm_is_refused():
+    timm_with()
+    assert "ends in a LayerNorm" in refusal(convert, "timm", "vit-timm-to-hf", drop=[r"^norm\."])
