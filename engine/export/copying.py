@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.model_files import ModelFiles
 from tensorloupe.engine.core.sources.blob import Blob
-from tensorloupe.engine.export import side_files, staging, writer
+from tensorloupe.engine.export import leftovers, side_files, staging, writer
 from tensorloupe.engine.locate import weight_sets
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.places.disk import DiskPath
@@ -54,6 +54,7 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
     if not force:
         staging.refuse_existing(files)
     _refuse_preferred_weights(checkpoint, files)
+    leftovers.refuse_model_with_adapter(files)
     size = sum(file.size for file in files.values())
     fetching.announce(sum(file.size for file in files.values() if file.fetches()))
     with staging.staged(target, target, size) as staging_folder:
@@ -63,6 +64,8 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
         staging_folder.commit(force)
     copied = Copied(files)
     copied.notes = tuple(side_files.notes_on(model_files, others))
+    if checkpoint.config_file:
+        copied.notes += tuple(leftovers.notes_on(files, model_files.home))
     return copied
 
 

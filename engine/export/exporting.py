@@ -12,7 +12,7 @@ from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.conversion import WRITE_OPTIONS, Conversion, conversion_from
 from tensorloupe.engine.core.integrity import checking_checksums, refuse_known_damage
 from tensorloupe.engine.core.tensor import announce_reading
-from tensorloupe.engine.export import staging, writer
+from tensorloupe.engine.export import leftovers, staging, writer
 from tensorloupe.engine.export.layout import Layout, lay_out, names_a_folder
 from tensorloupe.engine.export.shards import Shard
 from tensorloupe.engine.export.side_files import Policy, SideFile
@@ -77,7 +77,10 @@ def write_plan(
         check_files(affected)
     if not conversion.force:
         staging.refuse_existing(affected)
+    leftovers.refuse_model_with_adapter(layout.files)
     notes = (*plan.notes, *layout.notes)
+    if layout.is_folder:
+        notes += tuple(leftovers.notes_on(layout.files, plan.model_files.home))
     if not conversion.ignore_checksums:
         refuse_known_damage(plan)
     notes += (DRY_RUN_NOTE,) if conversion.dry_run else _write(plan, layout, conversion)
