@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+from msgspec import structs
 
 from tensorloupe.engine.combine import dialects, updates
 from tensorloupe.engine.core.checkpoint import Checkpoint
@@ -15,6 +17,9 @@ from tensorloupe.engine.probes.identifying import adapter_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 
+C = TypeVar("C", bound=Checkpoint)
+
+_COMPONENT = re.compile(r"unet|transformer|text_encoder|diffusion_model")
 _ADDED = re.compile(r"(.+)\.(diff_b|b_norm|w_norm|lora_B(?:\.[^.]+)?\.bias)")
 _SAVED_WRAPPER = re.compile(r"\.(base_layer|token_adapter|modules_to_save\.[^.]+)(?=\.)")
 _TRAINED_TOKENS = re.compile(r"(.+?)(?:\.token_adapter)?\.trainable_tokens_delta(?:\.[^.]+)?")
@@ -90,8 +95,25 @@ def is_adapter(checkpoint: Checkpoint) -> bool:
     return "peft_type" in (checkpoint.config or {}) or bool(adapter_modules(checkpoint))
 
 
+def is_whole_peft_model(checkpoint: Checkpoint) -> bool:
+    """Return whether a checkpoint is a PeftModel's whole state dict, which has a base's weights and an adapter's."""
+    return any(peft.PREFIX in name and ".base_layer." in name for name in jobs.paced(checkpoint.tensors))
+
+
+def without_wrapper(checkpoint: C) -> C:
+    """Return an adapter without what a trainer put before all of PEFT's names, such as `module.`."""
+    wrapper, is_pefts, _ = next(iter(checkpoint.tensors), "").partition(peft.PREFIX)
+    if not (is_pefts and wrapper.endswith(".")) or _COMPONENT.search(wrapper):
+        return checkpoint
+    if not all(name.startswith(wrapper + peft.PREFIX) for name in jobs.paced(checkpoint.tensors)):
+        return checkpoint
+    renamed = (tensor.named(name.removeprefix(wrapper)) for name, tensor in jobs.paced(checkpoint.tensors.items()))
+    return structs.replace(checkpoint, tensors={tensor.name: tensor for tensor in renamed})
+
+
 def read_adapter(checkpoint: Checkpoint) -> Adapter:
     """Return the changes that an adapter makes. No weight is read, and no alpha."""
+    checkpoint = without_wrapper(checkpoint)
     adapter = Adapter(checkpoint)
     main = (checkpoint.tensors[name] for name in checkpoint.split_further_sets()[0])
     tensors = {each.name: each for each in main if not each.name.endswith(".alpha") or each.count > 1}

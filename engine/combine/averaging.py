@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from tensorloupe.engine.combine.adapter import is_adapter, read_adapter, scale_of
+from tensorloupe.engine.combine.config_agreement import differing_settings
 from tensorloupe.engine.combine.inputs import check_weights, float_weights, with_tensors
 from tensorloupe.engine.combine.updates import read_factor
 from tensorloupe.engine.core import ops
@@ -48,7 +49,8 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
         root: The set of weights to take from each, if they have several.
 
     Raises:
-        TensorloupeError: The names, the shapes or the integers of the models differ.
+        TensorloupeError: The names, the shapes or the integers of the models differ, or their configs give their
+            rows different meanings.
     """
     if not models:
         raise TensorloupeError("There is nothing to average.", "Choose some models.")
@@ -80,6 +82,8 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     notes = [f"Averaged {some((f'{share:.4g} × {name}' for share, name in terms), 8)}."]
     for name, other in zip(names[1:], others, strict=True):
         notes += [f"{name}: {note}" for note in other.notes if note not in first.notes]
+        if not is_adapter(first) and (settings := differing_settings(first, other)):
+            notes.append(f"The config of {name} differs in {some(settings, 8)}. The result has that of {names[0]}.")
     if is_adapter(first):
         notes.append("These are adapters. Their factors were averaged, which suits the steps of one run only.")
     if counters:
@@ -118,7 +122,7 @@ def _require_one_run(first: Remapped, other: Remapped) -> None:
     sample = scaled[:: max(1, len(scaled) // _MODULES_SAMPLED)]
     products = np.zeros((2, 2))
     for down in jobs.paced([change.parts["down"] for change in sample if "down" in change.parts]):
-        pair = np.stack([read_factor(each).ravel() for each in (down, other.tensors[down.name])])
+        pair = np.stack([read_factor(each).ravel() for each in (down, b.checkpoint.tensors[down.name])])
         products += pair @ pair.T
     if products[0, 1] < _LEAST_COSINE * math.sqrt(products[0, 0] * products[1, 1]):
         reason = "its factors are unrelated to those"

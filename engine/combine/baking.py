@@ -6,7 +6,15 @@ from typing import NamedTuple
 from msgspec import structs
 
 from tensorloupe.engine.combine import heads
-from tensorloupe.engine.combine.adapter import Adapter, is_adapter, read_adapter, require_understood, scale_of
+from tensorloupe.engine.combine.adapter import (
+    Adapter,
+    is_adapter,
+    is_whole_peft_model,
+    read_adapter,
+    require_understood,
+    scale_of,
+)
+from tensorloupe.engine.combine.adapter_files import with_tokenizer_of, without_adapters
 from tensorloupe.engine.combine.changed_weights import ChangedWeights
 from tensorloupe.engine.combine.inputs import (
     check_weights,
@@ -23,7 +31,7 @@ from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint, as_list
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import TensorloupeError
-from tensorloupe.engine.support.text import plural
+from tensorloupe.engine.support.text import plural, some
 
 
 class Ingredient(NamedTuple):
@@ -86,6 +94,8 @@ def bake(
     changed = changed_tensors(index, active)
     notes = [note for each in fitted for note in each.account()]
     baked = _with_true_ties(model.noting(*notes), index, changed)
+    for each in sorted(active, key=lambda each: heads.embedding_of(each.tensors) is not None):
+        baked = with_tokenizer_of(baked, each.adapter.checkpoint)  # One that changes the embedding has the last word.
     problems = (*model.problems, *(problem for each in active for problem in each.adapter.checkpoint.problems))
     return structs.replace(_with_true_heads(baked, index, changed, active), problems=problems)
 
@@ -93,14 +103,14 @@ def bake(
 def prepared(base: Checkpoint, adapters: Sequence[Checkpoint], root: str | None = None) -> Remapped:
     """Return a base as the adapters are baked into it: as floats, and under names that they know."""
     is_renamed = any(needs_transformers_names(base, adapter) for adapter in adapters)
-    return float_weights(with_transformers_names(base) if is_renamed else base, root)
+    return without_adapters(float_weights(with_transformers_names(base) if is_renamed else base, root), adapters)
 
 
 def ingredient(
     model: Remapped, index: Base, opened: Checkpoint, strength: float, alpha: float | None, *, skip_absent: bool
 ) -> Ingredient:
     """Place an adapter's changes in a model, whose modules `index` has. Raises unless it fits."""
-    if not is_adapter(opened):
+    if not (is_adapter(opened) or is_whole_peft_model(opened)):
         raise TensorloupeError("it is not an adapter.", "Choose a LoRA or one of its relatives.", where=opened.path)
     if opened.config is None and opened.config_file:
         raise next(problem for problem in opened.problems if problem.kind == "notice").as_error()
@@ -151,9 +161,13 @@ def _with_true_heads(
     """Return a baked model with a config that fits the embedding and the heads that the adapters brought."""
     if not baked.config:
         return baked
-    config, notes = heads.with_true_sizes(baked.config, index.tensors, changed)
+    resized = heads.Resizing(baked.config, index.tensors, changed)
+    if resized.unexplained:
+        note = f"Left out the config, which has no known setting for the new size of {some(resized.unexplained)}."
+        return structs.replace(baked, config=None, config_file=None).noting(note)
+    config, notes = resized.config, resized.notes
     for each in ingredients:
-        if each.tensors - index.tensors.keys():
-            config, more = heads.for_task(config, each.adapter.config.get("task_type"))
+        if any(placed.change.replaces_all for placed in each.placed):
+            config, more = heads.for_task(config, each.adapter.config, baked.tensors)
             notes += more
     return structs.replace(baked, config=config).noting(*notes)

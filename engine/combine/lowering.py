@@ -15,6 +15,7 @@ from tensorloupe.engine.combine.adapter import (
     refuse_unused_alpha,
     require_understood,
     scale_of,
+    without_wrapper,
 )
 from tensorloupe.engine.combine.decomposition import Decomposition, check_rank, factor_tensors, in_memory
 from tensorloupe.engine.combine.inputs import float_weights, with_tensors
@@ -75,7 +76,7 @@ def decompose_adapter(adapter: AnyModel, alpha: float | None = None) -> Lowering
     Raises:
         TensorloupeError: It is another kind of adapter, or none.
     """
-    source = float_weights(adapter)
+    source = without_wrapper(float_weights(adapter))
     if not is_adapter(source):
         remedy = "To extract a LoRA from a fine-tune, give its base too."
         raise TensorloupeError("it is not an adapter.", remedy, where=source.path)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from tensorloupe.engine.combine.adapter import is_adapter, refuse_unused_alpha
+from tensorloupe.engine.combine.adapter import is_adapter, is_whole_peft_model, refuse_unused_alpha
 from tensorloupe.engine.combine.averaging import average
 from tensorloupe.engine.combine.baking import bake
 from tensorloupe.engine.combine.inputs import check_weights
+from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.locate.arguments import AnyModel, as_checkpoint
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.support.errors import TensorloupeError
@@ -31,7 +32,7 @@ def merge(
     """
     first, opened = as_checkpoint(base), [as_checkpoint(other) for other in others]
     given = None if weights is None else check_weights(weights, len(opened))
-    adapters = [number for number, other in enumerate(opened) if is_adapter(other)]
+    adapters = [number for number, other in enumerate(opened) if _is_baked_into(first, other)]
     models = [number for number in range(len(opened)) if number not in adapters]
     refuse_unused_alpha([] if is_adapter(first) else [opened[number] for number in adapters], alpha)
     if is_adapter(first):
@@ -48,3 +49,8 @@ def merge(
     strengths = given and [given[number] for number in adapters]
     chosen = [opened[number] for number in adapters]
     return bake(first, chosen, strengths, alpha=alpha, skip_absent=skip_absent, root=root)
+
+
+def _is_baked_into(first: Checkpoint, other: Checkpoint) -> bool:
+    """Two whole PeftModels are averaged, but one is baked into its plain base."""
+    return is_adapter(other) or (is_whole_peft_model(other) and not is_whole_peft_model(first))

@@ -30,6 +30,7 @@ class ModelFile(Struct, frozen=True):
     name: str  # The path from the model's folder, with forward slashes.
     role: FileRole
     is_folder: bool = False
+    home: Location | None = None  # The folder of the model that it was taken from, if that is another one.
 
 
 class ModelFiles(Struct, frozen=True):

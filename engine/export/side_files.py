@@ -78,7 +78,7 @@ def choose(files: ModelFiles, written: Collection[Location], policy: Policy) -> 
         TensorloupeError: The policy names a file that the model does not have, or one that cannot be carried.
     """
     entries = [inner for entry in files.entries if entry.path not in written for inner in _expanded(entry)]
-    chosen = [_judged(entry, files.home, policy) for entry in jobs.paced(entries)]
+    chosen = [_judged(entry, entry.home or files.home, policy) for entry in jobs.paced(entries)]
     for name in (*policy.carry, *policy.leave):
         if not any(_is_named(file, [name]) for file in chosen):
             known = some((file.name for file in chosen), 12) or "none"
