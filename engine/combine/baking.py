@@ -166,6 +166,8 @@ def _with_true_heads(
         note = f"Left out the config, which has no known setting for the new size of {some(resized.unexplained)}."
         return structs.replace(baked, config=None, config_file=None).noting(note)
     config, notes = resized.config, resized.notes
+    if resized.has_new_tokens and not any(entry.home for entry in baked.model_files.with_role("tokenizer")):
+        notes.append("No tokenizer lies with the adapter. Use the one that it was trained with.")
     for each in ingredients:
         if any(placed.change.replaces_all for placed in each.placed):
             config, more = heads.for_task(config, each.adapter.config, baked.tensors)

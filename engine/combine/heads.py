@@ -93,6 +93,7 @@ class Resizing:
     def __init__(self, config: Mapping[str, Any], before: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> None:
         self.config: Mapping[str, Any] = config
         self.notes: list[str] = []
+        self.has_new_tokens = False
         lengths = {
             name: (len(before[name]), len(tensor))
             for name, tensor in changed.items()
@@ -119,7 +120,8 @@ class Resizing:
         size, text = {"vocab_size": count}, self.config.get("text_config")
         inner = {"text_config": {**text, **size}} if isinstance(text, Mapping) else {}
         self.config = {**self.config, **inner, **(size if "vocab_size" in self.config or not inner else {})}
-        self.notes.append(f"The vocabulary now has {count:,} tokens, and needs the tokenizer that it was trained with.")
+        self.notes.append(f"The vocabulary now has {count:,} tokens.")
+        self.has_new_tokens = True
 
     def _count_classes(self, count: int) -> None:
         config = {key: value for key, value in self.config.items() if key not in _CLASS_NAMES}

@@ -51,10 +51,10 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
     # The file that the model is opened by takes its name last.
     paths = [*(file.path for file in others if file.is_carried), *reversed(checkpoint.files)]
     files: dict[Path, Blob] = {target / path.name_from(model_files.home): path.open_blob() for path in paths}
+    leftovers.refuse_model_with_adapter(files)
     if not force:
         staging.refuse_existing(files)
     _refuse_preferred_weights(checkpoint, files)
-    leftovers.refuse_model_with_adapter(files)
     size = sum(file.size for file in files.values())
     fetching.announce(sum(file.size for file in files.values() if file.fetches()))
     with staging.staged(target, target, size) as staging_folder:

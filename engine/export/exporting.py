@@ -75,9 +75,9 @@ def write_plan(
     affected = [*layout.files, *_outdated(layout)]
     if check_files:
         check_files(affected)
+    leftovers.refuse_model_with_adapter(layout.files)
     if not conversion.force:
         staging.refuse_existing(affected)
-    leftovers.refuse_model_with_adapter(layout.files)
     notes = (*plan.notes, *layout.notes)
     if layout.is_folder:
         notes += tuple(leftovers.notes_on(layout.files, plan.model_files.home))

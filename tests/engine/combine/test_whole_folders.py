@@ -48,6 +48,16 @@ def test_a_baked_model_has_the_tokenizer_that_its_adapter_was_trained_with():
     assert "Its tokenizer is the one that was saved with adapter." in export.notes
 
 
+def test_new_tokens_without_their_tokenizer_are_pointed_out():
+    larger = llama()
+    larger.resize_token_embeddings(34, mean_resizing=False)
+    adapted(larger, lora(["q_proj"], modules_to_save=["embed_tokens", "lm_head"]))
+    llama().save_pretrained("base")
+    assert bake("base", "adapter").notes[-1].startswith("No tokenizer")
+    tokenizer().save_pretrained("adapter")
+    assert bake("base", "adapter").notes[-1] == "The vocabulary now has 34 tokens."
+
+
 def test_an_adapter_in_its_bases_folder_is_applied_once():
     model = adapted(llama(), lora(["q_proj"]), "base")
     export_checkpoint(merge("base/model.safetensors", "base/adapter_model.safetensors"), "out")
@@ -58,6 +68,7 @@ def test_an_adapter_in_its_bases_folder_is_applied_once():
 @pytest.mark.parametrize("force", [False, True])
 def test_a_model_and_an_adapter_are_not_brought_into_one_folder(force):
     adapted(llama(), lora(["q_proj"]))
+    tokenizer().save_pretrained("adapter")
     before = names_below(".")
     assert "holds an adapter" in refusal(export_checkpoint, bake("base", "adapter"), "adapter", force=force)
     assert "holds an adapter" in refusal(copy_checkpoint, "base", "adapter", force=force)
