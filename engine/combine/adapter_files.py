@@ -22,17 +22,17 @@ def with_tokenizer_of(baked: Remapped, adapter: Checkpoint) -> Remapped:
     brought = [
         structs.replace(entry, name=PurePosixPath(files.weights_folder, entry.name).as_posix(), home=home)
         for entry in adapter.model_files.entries
-        if entry.path.parent == home and (_is_tokenizers(entry) or _PROCESSOR_CONFIG.fullmatch(entry.name))
+        if entry.path.parent == home and (_is_tokenizer_file(entry) or _PROCESSOR_CONFIG.fullmatch(entry.name))
     ]
     if not brought:
         return baked
     replaced = {entry.name for entry in brought}
     if _is_whole_tokenizer(brought):  # A file left from the base's, such as its chat template, would override it.
         folder = files.home / files.weights_folder
-        own = (entry for entry in files.entries if entry.path.parent == folder and _is_tokenizers(entry))
+        own = (entry for entry in files.entries if entry.path.parent == folder and _is_tokenizer_file(entry))
         replaced |= {entry.name for entry in own if entry.path.name != "chat_template.json"}  # That is a processor's.
     entries = (*(entry for entry in files.entries if entry.name not in replaced), *brought)
-    what = "tokenizer" if any(map(_is_tokenizers, brought)) else "processor"
+    what = "tokenizer" if any(map(_is_tokenizer_file, brought)) else "processor"
     result = structs.replace(baked, model_files=structs.replace(files, entries=entries))
     return result.noting(f"Its {what} is the one that was saved with {adapter.path.name}.")
 
@@ -52,10 +52,10 @@ def without_adapters(base: Remapped, adapters: Sequence[Checkpoint]) -> Remapped
     )
 
 
-def _is_tokenizers(entry: ModelFile) -> bool:
+def _is_tokenizer_file(entry: ModelFile) -> bool:
     return not entry.is_folder and (entry.role == "tokenizer" or entry.path.name == "tokenizer_config.json")
 
 
 def _is_whole_tokenizer(entries: Sequence[ModelFile]) -> bool:
-    names = [entry.path.name for entry in entries if _is_tokenizers(entry)]
+    names = [entry.path.name for entry in entries if _is_tokenizer_file(entry)]
     return "tokenizer_config.json" in names and not all(map(_NO_VOCABULARY.fullmatch, names))

@@ -24,6 +24,7 @@ from tensorloupe.engine.combine.inputs import (
     with_transformers_names,
 )
 from tensorloupe.engine.combine.placing import Base, Placed, place
+from tensorloupe.engine.combine.resizing import Resizing
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.sources.blob import many_reads
 from tensorloupe.engine.core.tensor import Tensor
@@ -161,7 +162,7 @@ def _with_true_heads(
     """Return a baked model with a config that fits the embedding and the heads that the adapters brought."""
     if not baked.config:
         return baked
-    resized = heads.Resizing(baked.config, index.tensors, changed)
+    resized = Resizing(baked.config, index.tensors, changed)
     if resized.unexplained:
         note = f"Left out the config, which has no known setting for the new size of {some(resized.unexplained)}."
         return structs.replace(baked, config=None, config_file=None).noting(note)

@@ -1,4 +1,4 @@
-"""A language model's embedding and heads, and what an adapter that changes them does to its config."""
+"""A language model's embedding and heads, and the class that runs a head which an adapter brings."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,25 +7,21 @@ from typing import Any
 from tensorloupe.engine.combine.adapter import Change
 from tensorloupe.engine.combine.loaded_names import class_name, loaded_model
 from tensorloupe.engine.combine.transformers_classes import known
-from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.probes import peft
 from tensorloupe.engine.support.text import some
 
 HEAD = "lm_head.weight"
-_EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared)\.weight$")
+EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared)\.weight$")
 _TASK_CLASSES = {
     "SEQ_CLS": "ForSequenceClassification",
     "TOKEN_CLS": "ForTokenClassification",
     "QUESTION_ANS": "ForQuestionAnswering",
 }
-_CLASSIFIER = re.compile(r"(score|classifier|classifier\.out_proj)\.weight")
-_DETECTOR = re.compile(r"(^|\.)(class_labels_classifier|class_predictor)\.")
-_CLASS_NAMES = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
 
 
 def embedding_of(tensors: Collection[str]) -> str | None:
     """Return the name of the token embedding, if there is exactly one."""
-    names = [name for name in tensors if _EMBEDDING.search(name)]
+    names = [name for name in tensors if EMBEDDING.search(name)]
     return names[0] if len(names) == 1 else None
 
 
@@ -77,73 +73,7 @@ def _missing_modules(config: Mapping[str, Any], tensors: Collection[str]) -> lis
     needed = [module for module in known().classes[name].modules if "#" not in module]
     if name.endswith(("ForSequenceClassification", "ForMultipleChoice")) and "classifier" in needed:
         needed += [module for module in loaded.modules if module.endswith(".pooler.dense")]  # Its input is pooled.
-    names = [*(loaded.name_of(name).name for name in tensors), *(name for tie in loaded.ties for name in tie.names)]
-    filled = {name.rpartition(".")[0] for name in names}
+    stored = [loaded.name_of(tensor).name for tensor in tensors]
+    tied = [tensor for tie in loaded.ties for tensor in tie.names]
+    filled = {tensor.rpartition(".")[0] for tensor in stored + tied}
     return [module for module in needed if module not in filled]
-
-
-class Resizing:
-    """A config that counts the tokens and the classes of a model's tensors after some have been replaced.
-
-    Attributes:
-        notes: Sentences on what changed.
-        unexplained: The tensors with a new length that no setting accounts for.
-    """
-
-    def __init__(self, config: Mapping[str, Any], before: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> None:
-        self.config: Mapping[str, Any] = config
-        self.notes: list[str] = []
-        self.has_new_tokens = False
-        lengths = {
-            name: (len(before[name]), len(tensor))
-            for name, tensor in changed.items()
-            if name in before and tensor.shape and tensor.shape != before[name].shape
-        }
-        explained = set()
-        # A speech model has no embedding, and its vocabulary is that of its head.
-        embeddings = [name for name in before if _EMBEDDING.search(name)] or [HEAD]
-        if tokens := next((lengths[name] for name in embeddings if name in lengths), None):
-            self._count_tokens(tokens[1])
-            explained.add(tokens)
-        classes = _class_count(config)
-        for name, (old, new) in lengths.items():
-            spare = 1 if _DETECTOR.search(name) else 0  # A detector has one more output, for no object.
-            if old == classes + spare and (old, new) not in explained and _class_count(self.config) == classes:
-                self._count_classes(new - spare)
-                explained.add((old, new))
-        for name in filter(_CLASSIFIER.fullmatch, changed.keys() - before.keys()):
-            if changed[name].shape and len(changed[name]) != _class_count(self.config):
-                self._count_classes(len(changed[name]))
-        self.unexplained = [name for name, change in lengths.items() if change not in explained]
-
-    def _count_tokens(self, count: int) -> None:
-        size, text = {"vocab_size": count}, self.config.get("text_config")
-        inner = {"text_config": {**text, **size}} if isinstance(text, Mapping) else {}
-        self.config = {**self.config, **inner, **(size if "vocab_size" in self.config or not inner else {})}
-        self.notes.append(f"The vocabulary now has {count:,} tokens.")
-        self.has_new_tokens = True
-
-    def _count_classes(self, count: int) -> None:
-        config = {key: value for key, value in self.config.items() if key not in _CLASS_NAMES}
-        if _is_timms(config):
-            config["num_classes"] = count
-            for key in ("pretrained_cfg", "model_args"):
-                if isinstance(inner := config.get(key), Mapping) and "num_classes" in inner:
-                    config[key] = {**{k: v for k, v in inner.items() if k not in _CLASS_NAMES}, "num_classes": count}
-        else:
-            config["id2label"] = {str(number): f"LABEL_{number}" for number in range(count)}
-            config["label2id"] = {f"LABEL_{number}": number for number in range(count)}
-        self.config = config
-        self.notes.append(f"The adapter's head has {count:,} classes, whose names it does not hold.")
-
-
-def _is_timms(config: Mapping[str, Any]) -> bool:
-    return "architecture" in config and "num_classes" in config
-
-
-def _class_count(config: Mapping[str, Any]) -> int:
-    labels = config.get("id2label")
-    count = config["num_classes"] if _is_timms(config) else config.get("num_labels")
-    if isinstance(count, int):
-        return count
-    return len(labels) if isinstance(labels, Mapping) else 2
