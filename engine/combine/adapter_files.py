@@ -9,6 +9,7 @@ from msgspec import structs
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.model_files import ModelFile
 from tensorloupe.engine.remap.remapped import Remapped
+from tensorloupe.engine.support.text import some
 
 _PROCESSOR_CONFIG = re.compile(r"\w*processor_config\.json")
 _NO_VOCABULARY = re.compile(r"(tokenizer_config|special_tokens_map|added_tokens|chat_template)\.json|.*\.jinja")
@@ -32,9 +33,15 @@ def with_tokenizer_of(baked: Remapped, adapter: Checkpoint) -> Remapped:
         own = (entry for entry in files.entries if entry.path.parent == folder and _is_tokenizer_file(entry))
         replaced |= {entry.name for entry in own if entry.path.name != "chat_template.json"}  # That is a processor's.
     entries = (*(entry for entry in files.entries if entry.name not in replaced), *brought)
-    what = "tokenizer" if any(map(_is_tokenizer_file, brought)) else "processor"
     result = structs.replace(baked, model_files=structs.replace(files, entries=entries))
-    return result.noting(f"Its {what} is the one that was saved with {adapter.path.name}.")
+    if _is_whole_tokenizer(brought):
+        return result.noting(f"Its tokenizer is the one that was saved with {adapter.path.name}.")
+    return result.noting(f"Took only {some(entry.path.name for entry in brought)} from {adapter.path.name}.")
+
+
+def has_adapters_tokenizer(baked: Remapped) -> bool:
+    """Return whether a baked model has a whole tokenizer from an adapter."""
+    return _is_whole_tokenizer([entry for entry in baked.model_files.entries if entry.home])
 
 
 def without_adapters(base: Remapped, adapters: Sequence[Checkpoint]) -> Remapped:

@@ -82,7 +82,9 @@ def average(models: Sequence[AnyModel], weights: Sequence[float] | None = None, 
     notes = [f"Averaged {some((f'{share:.4g} × {name}' for share, name in terms), 8)}."]
     for name, other in zip(names[1:], others, strict=True):
         notes += [f"{name}: {note}" for note in other.notes if note not in first.notes]
-        if not is_adapter(first) and (settings := differing_settings(first, other)):
+        if bool(first.config) != bool(other.config):
+            notes.append(f"Only one of {names[0]} and {name} has a config, so their settings were not compared.")
+        elif not is_adapter(first) and (settings := differing_settings(first, other)):
             notes.append(f"The config of {name} differs in {some(settings, 8)}. The result has that of {names[0]}.")
     if is_adapter(first):
         notes.append("These are adapters. Their factors were averaged, which suits the steps of one run only.")

@@ -14,7 +14,7 @@ from tensorloupe.engine.combine.adapter import (
     require_understood,
     scale_of,
 )
-from tensorloupe.engine.combine.adapter_files import with_tokenizer_of, without_adapters
+from tensorloupe.engine.combine.adapter_files import has_adapters_tokenizer, with_tokenizer_of, without_adapters
 from tensorloupe.engine.combine.changed_weights import ChangedWeights
 from tensorloupe.engine.combine.inputs import (
     check_weights,
@@ -48,6 +48,11 @@ class Ingredient(NamedTuple):
     def tensors(self) -> set[str]:
         """The names of the tensors that it changes or adds."""
         return {part.tensor for each in self.placed for part in each.rows}
+
+    @property
+    def saved(self) -> list[str]:
+        """The names of the tensors that it brings whole."""
+        return [part.tensor for each in self.placed if each.change.replaces_all for part in each.rows]
 
     def account(self) -> list[str]:
         """Return sentences on what baking it does."""
@@ -162,15 +167,20 @@ def _with_true_heads(
     """Return a baked model with a config that fits the embedding and the heads that the adapters brought."""
     if not baked.config:
         return baked
-    resized = Resizing(baked.config, index.tensors, changed)
+    resized = Resizing(
+        baked.config, index.tensors, {name: changed[name] for each in ingredients for name in each.saved}
+    )
     if resized.unexplained:
         note = f"Left out the config, which has no known setting for the new size of {some(resized.unexplained)}."
         return structs.replace(baked, config=None, config_file=None).noting(note)
     config, notes = resized.config, resized.notes
-    if resized.has_new_tokens and not any(entry.home for entry in baked.model_files.with_role("tokenizer")):
+    if resized.has_new_tokens and not has_adapters_tokenizer(baked):
         notes.append("No tokenizer lies with the adapter. Use the one that it was trained with.")
     for each in ingredients:
-        if any(placed.change.replaces_all for placed in each.placed):
+        if each.saved:
             config, more = heads.for_task(config, each.adapter.config, baked.tensors)
             notes += more
+    new_matrices = [name for name, tensor in changed.items() if name not in index.tensors and len(tensor.shape) > 1]
+    if unplaced := heads.unknown_to_class(config, new_matrices):
+        notes.append(f"It is not known whether the class that the config names will load the new {some(unplaced)}.")
     return structs.replace(baked, config=config).noting(*notes)

@@ -13,15 +13,15 @@ _UNNAMED_LABEL = re.compile(r"LABEL_[0-9]+")
 
 
 def differing_settings(first: Checkpoint, other: Checkpoint) -> list[str]:
-    """Return the settings to which two models' configs give different values.
+    """Return the settings to which two models' configs give different values, or which only one states.
 
     Raises:
         TensorloupeError: A row of their weights stands for another class or another head in each.
     """
     a, b = dict(_flattened(first.config or {})), dict(_flattened(other.config or {}))
-    keys = [key for key in a if key in b and a[key] != b[key] and not _BOOKKEEPING.search(key)]
+    keys = [key for key in a | b if a.get(key) != b.get(key) and not _BOOKKEEPING.search(key)]
     for key in keys:
-        if _HEAD_COUNT.search(key) and a[key] and b[key]:
+        if _HEAD_COUNT.search(key) and a.get(key) and b.get(key):
             raise TensorloupeError(
                 f"its {key} is {b[key]}, and that of {first.path} is {a[key]}, so their weights do not correspond.",
                 "Choose models that were trained from one base.",

@@ -56,6 +56,14 @@ def for_task(
     return config, notes
 
 
+def unknown_to_class(config: Mapping[str, Any], weights: list[str]) -> list[str]:
+    """Return the weights for which the config's class is not known to have a module."""
+    loaded = loaded_model(config)
+    if not loaded:
+        return weights
+    return [name for name in weights if loaded.name_of(name).name.removesuffix(".weight") not in loaded.modules]
+
+
 def _trained_class(family: str, adapter_config: Mapping[str, Any]) -> str | None:
     """PEFT records either the task, or the class that it wrapped."""
     if ending := _TASK_CLASSES.get(str(adapter_config.get("task_type"))):

@@ -8,6 +8,9 @@ from tensorloupe.engine.combine.heads import EMBEDDING, HEAD
 from tensorloupe.engine.core.tensor import Tensor
 
 _CLASSIFIER = re.compile(r"(score|classifier|classifier\.out_proj)\.weight")
+_ANY_CLASSIFIER = re.compile(
+    r"(.*[._])?(score|classifier(\.out_proj)?|class_predictor)\.weight|(head(\.fc)?|fc)\.weight"
+)
 _DETECTOR = re.compile(r"(^|\.)(class_labels_classifier|class_predictor)\.")
 _CLASS_NAMES = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
 
@@ -25,26 +28,31 @@ class Resizing:
         unexplained: The tensors with a new length that no setting accounts for.
     """
 
-    def __init__(self, config: Mapping[str, Any], before: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> None:
+    def __init__(self, config: Mapping[str, Any], before: Mapping[str, Tensor], replaced: Mapping[str, Tensor]) -> None:
         self.config: Mapping[str, Any] = config
         self.notes: list[str] = []
         self.has_new_tokens = False
         lengths = {
             name: _Lengths(len(before[name]), len(tensor))
-            for name, tensor in changed.items()
+            for name, tensor in replaced.items()
             if name in before and tensor.shape and tensor.shape != before[name].shape
         }
         explained = [self._follow_tokens(before, lengths)]
         explained.append(self._follow_classes({name: each for name, each in lengths.items() if each not in explained}))
         self.unexplained = [name for name, each in lengths.items() if each not in explained]
-        for name in filter(_CLASSIFIER.fullmatch, changed.keys() - before.keys()):
-            if changed[name].shape and len(changed[name]) != _class_count(self.config):
-                self._count_classes(len(changed[name]))
+        for name in filter(_CLASSIFIER.fullmatch, replaced.keys() - before.keys()):
+            if replaced[name].shape and len(replaced[name]) != _class_count(self.config):
+                self._count_classes(len(replaced[name]))
+        same_size = (name for name in replaced if name in before and name not in lengths)
+        if config.keys() & _CLASS_NAMES and any(map(_ANY_CLASSIFIER.fullmatch, same_size)):
+            self.notes.append("The names of the classes are the base's. The adapter does not hold those of its head.")
 
     def _follow_tokens(self, names: Iterable[str], lengths: Mapping[str, _Lengths]) -> _Lengths | None:
         """Count the tokens anew if the vocabulary was resized, and return its lengths."""
-        # A speech model has no embedding, and its vocabulary is that of its head.
-        for name in list(filter(EMBEDDING.search, names)) or [HEAD]:
+        tables = list(filter(EMBEDDING.search, names))
+        if not tables and "vocab_size" in self.config:  # A speech model's vocabulary is that of its head.
+            tables = [HEAD]
+        for name in tables:
             if name in lengths:
                 self._count_tokens(lengths[name].new)
                 return lengths[name]
@@ -88,9 +96,12 @@ def _is_timms(config: Mapping[str, Any]) -> bool:
     return "architecture" in config and "num_classes" in config
 
 
-def _class_count(config: Mapping[str, Any]) -> int:
+def _class_count(config: Mapping[str, Any]) -> int | None:
+    """Return the number of classes, if the config tells. One of transformers that is silent on them has two."""
     labels = config.get("id2label")
     count = config["num_classes"] if _is_timms(config) else config.get("num_labels")
     if isinstance(count, int):
         return count
-    return len(labels) if isinstance(labels, Mapping) else 2
+    if isinstance(labels, Mapping):
+        return len(labels)
+    return 2 if config.keys() & {"architectures", "model_type"} else None

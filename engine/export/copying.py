@@ -65,7 +65,7 @@ def copy_checkpoint(checkpoint: AnyModel, folder: str | os.PathLike[str], *, for
     copied = Copied(files)
     copied.notes = tuple(side_files.notes_on(model_files, others))
     if checkpoint.config_file:
-        copied.notes += tuple(leftovers.notes_on(files, model_files.home))
+        copied.notes += tuple(leftovers.notes_on(files))
     return copied
 
 

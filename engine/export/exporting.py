@@ -80,7 +80,7 @@ def write_plan(
         staging.refuse_existing(affected)
     notes = (*plan.notes, *layout.notes)
     if layout.is_folder:
-        notes += tuple(leftovers.notes_on(layout.files, plan.model_files.home))
+        notes += tuple(leftovers.notes_on(layout.files))
     if not conversion.ignore_checksums:
         refuse_known_damage(plan)
     notes += (DRY_RUN_NOTE,) if conversion.dry_run else _write(plan, layout, conversion)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tensorloupe.engine.core.location import Location
 from tensorloupe.engine.locate import knowledge
 from tensorloupe.engine.places.disk import DiskPath
 from tensorloupe.engine.readers.common import file_names
@@ -26,12 +25,12 @@ def refuse_model_with_adapter(files: Iterable[Path]) -> None:
         raise TensorloupeError(cause, "Name another folder.", where=folder)
 
 
-def notes_on(files: Iterable[Path], source: Location) -> list[str]:
+def notes_on(files: Iterable[Path]) -> list[str]:
     """Return a note on the older configs and tokenizer files that stay beside the new files, if there are any."""
     notes = []
     for folder, _, old in _by_folder(files):
         stale = sorted(name for name in old if knowledge.role_by_name(name) in ("config", "tokenizer"))
-        if stale and source.identity() != DiskPath(folder).identity():
+        if stale:
             notes.append(f"{folder} also holds {some(stale, 12)}, which may not suit the new weights.")
     return notes
 

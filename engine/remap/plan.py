@@ -24,6 +24,7 @@ from tensorloupe.engine.remap.recipe_runner import RecipeFailed, apply_recipe
 from tensorloupe.engine.remap.recovered_names import with_recovered_names
 from tensorloupe.engine.remap.remapped import Remapped
 from tensorloupe.engine.remap.safeguards import check_damage, check_groups, content_key
+from tensorloupe.engine.remap.saved_modules import with_true_saved_modules
 from tensorloupe.engine.remap.selection import selected, take_root
 from tensorloupe.engine.remap.settings import with_settings
 from tensorloupe.engine.support import jobs
@@ -124,6 +125,7 @@ def _plan_tensors(checkpoint: Checkpoint, conversion: Conversion, passes: list[P
         result = on_main_weights(result, partial(_run_pass, next_pass, conversion.overrides, checkpoint))
     check_damage(checkpoint, chosen, result, conversion.select, conversion.drop)
     check_groups(before_steps, result)
+    result = with_true_saved_modules(rooted, result)
     if conversion.recovers_config:
         from tensorloupe.engine.remap.loadable import made_loadable
 

@@ -11,15 +11,17 @@ from tensorloupe.engine.support.text import some
 _TASK_HEADS = ("score", "classifier", "qa_outputs")  # PEFT looks for these under a task, whether listed or not.
 
 
-def with_true_saved_modules(adapter: Remapped, dropped: list[str]) -> Remapped:
+def with_true_saved_modules(before: Remapped, adapter: Remapped) -> Remapped:
     """Return a model whose config, if it is PEFT's, lists no saved module that has gone. PEFT would not load that."""
     config = adapter.config or {}
     listed = config.get("modules_to_save")
     if not isinstance(listed, list):
         return adapter
+    used = {source for name in adapter.tensors for source in adapter.origin(name).sources}
+    dropped = {name for name in before.tensors if used.isdisjoint(before.origin(name).sources)}
     saved, lost = [], set()
     for ending in map(str, listed):
-        kept = _modules_ending_in(ending, adapter.tensors)
+        kept = _modules_ending_in(ending, before.tensors.keys() - dropped)
         gone = _modules_ending_in(ending, dropped) - kept
         saved += sorted(kept) if gone else [ending]
         lost |= gone

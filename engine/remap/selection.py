@@ -9,7 +9,6 @@ from tensorloupe.engine.core import roots
 from tensorloupe.engine.core.checkpoint import Checkpoint
 from tensorloupe.engine.core.tensor import Tensor
 from tensorloupe.engine.remap.remapped import Remapped
-from tensorloupe.engine.remap.saved_modules import with_true_saved_modules
 from tensorloupe.engine.support import jobs
 from tensorloupe.engine.support.errors import Option, TensorloupeError
 from tensorloupe.engine.support.text import plural, some
@@ -123,5 +122,4 @@ def selected(source: Remapped, select: Sequence[str], drop: Sequence[str]) -> Re
         )
     left = [name for name in source.tensors if name not in kept]
     result = structs.replace(source, tensors={name: tensor for name, tensor in source.tensors.items() if name in kept})
-    note = f"Left out {plural(len(left), 'tensor')}: {some(left)}." if left else "Nothing was left out."
-    return with_true_saved_modules(result.noting(note), left)
+    return result.noting(f"Left out {plural(len(left), 'tensor')}: {some(left)}." if left else "Nothing was left out.")

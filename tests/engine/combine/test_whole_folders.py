@@ -177,3 +177,59 @@ def test_an_adapter_without_a_saved_module_still_loads(dropped):
     loaded = peft.PeftModel.from_pretrained(kind.from_pretrained("first"), "smaller")
     export_checkpoint(bake("first", "smaller"), "out")
     assert_same_output(loaded, output(as_its_config_says("out")))
+
+
+def bare_adapter(stated, head, rows, new_rows, **settings):
+    """Write a base whose head has `rows`, if it has one, and an adapter that saves a head of `new_rows`."""
+    base = {"body.weight": torch.ones(8, 8)} | ({f"{head}.weight": torch.ones(rows, 8)} if rows else {})
+    write_files("base", {"model.safetensors": base, "config.json": stated})
+    tensors = {"body.lora_A.weight": torch.ones(2, 8), "body.lora_B.weight": torch.ones(8, 2)}
+    tensors[f"{head}.weight"] = torch.zeros(new_rows, 8)
+    settings |= {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "modules_to_save": [head]}
+    named = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
+    write_files("adapter", {"adapter_model.safetensors": named, "adapter_config.json": settings})
+
+
+@pytest.mark.parametrize(("head", "rows"), [("head", 2), ("lm_head", 9)])
+def test_no_count_is_made_up_for_a_config_of_an_unknown_kind(head, rows):
+    bare_adapter({"outputs": rows}, head, rows, 4)
+    baked = bake("base", "adapter")
+    assert baked.config is None and "Left out the config" in baked.notes[-1]
+
+
+def test_class_names_that_a_new_head_inherits_are_said_to_be_the_bases():
+    bare_adapter({"id2label": {"0": "cat", "1": "dog", "2": "eel"}}, "classifier", 3, 3)
+    assert "names of the classes are the base's" in bake("base", "adapter").notes[-1]
+
+
+@pytest.mark.parametrize("settings", [{}, {"task_type": "SEQ_CLS"}])
+def test_a_new_head_that_no_known_class_runs_is_pointed_out(settings):
+    bare_adapter({"architectures": ["OwnModel"]}, "score", 0, 2, **settings)
+    assert "is not known whether" in bake("base", "adapter").notes[-1]
+
+
+def test_a_part_of_a_tokenizer_is_not_called_the_tokenizer():
+    adapted(llama(), lora(["q_proj"]))
+    tokenizer("a").save_pretrained("base")
+    write_files("adapter", {"chat_template.jinja": "new"})
+    assert bake("base", "adapter").notes[-1] == "Took only chat_template.jinja from adapter."
+
+
+def test_what_a_bake_in_place_leaves_of_the_old_tokenizer_is_named():
+    adapted(llama(), lora(["q_proj"]))
+    write_files("base", {"chat_template.jinja": "old"})
+    tokenizer("a").save_pretrained("adapter")
+    assert "chat_template.jinja" in export_checkpoint(bake("base", "adapter"), "base", force=True).notes[-1]
+
+
+def test_an_average_says_which_settings_it_could_not_compare():
+    first = classifier("first", ["bad", "good"])
+    assert "window" in average([first, classifier("more", ["bad", "good"], window=4)]).notes[-1]
+    Path(classifier("bare", ["good", "bad"]), "config.json").unlink()
+    assert "were not compared" in average([first, "bare"]).notes[-1]
+
+
+def test_a_saved_module_that_a_recipe_drops_leaves_the_config_too():
+    bare_adapter({}, "head", 3, 3)
+    Path("r.toml").write_text('version = 1\n[[rule]]\nfrom = "base_model.model.head.weight"\ndrop = true')
+    assert remap_checkpoint("adapter", "r.toml").config["modules_to_save"] is None
