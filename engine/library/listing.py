@@ -16,10 +16,8 @@ from tensorloupe.engine.support import spreadsheet
 
 
 def _families(identity: Identity) -> str:
-    """Return the families that a model may be of or, for one that has none, its likeliest architecture."""
-    if identity.candidates or not identity.architectures:
-        return ", ".join(identity.candidates)
-    return identity.architectures[0].partition("/")[2]
+    """Return the families that a model may be of or, for one that has none, every architecture that fits."""
+    return ", ".join(identity.candidates or [name.partition("/")[2] for name in identity.architectures])
 
 
 FIELDS: dict[str, Callable[[LibraryEntry], Any]] = {

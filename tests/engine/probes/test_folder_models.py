@@ -107,6 +107,14 @@ def test_a_model_without_a_family_is_filed_under_its_architecture():
     assert found == ["family:distilbert"]
 
 
+def test_weights_that_fit_several_architectures_are_filed_under_each():
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    transformers.HubertModel(transformers.HubertConfig(**sizes)).save_pretrained("m")
+    Path("m/config.json").unlink()
+    [entry] = scan_paths("m")
+    assert all(word_matches(word, Path("m"), entry) for word in ("family:hubert", "family:wav2vec2"))
+
+
 def test_the_loading_lines_run_and_a_bare_state_dict_is_offered_a_config():
     config = transformers.BertConfig(hidden_size=8, intermediate_size=12, num_hidden_layers=2, num_attention_heads=2)
     transformers.BertForSequenceClassification(config).save_pretrained("it's mine")
